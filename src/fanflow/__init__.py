@@ -1,0 +1,109 @@
+"""Flows in which several agents work on one request at once, and their answers are merged."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from langchain_core.messages import AIMessage, HumanMessage
+
+    from fanflow.agents.call import call_agent, call_agent_auto, create_registry_node
+    from fanflow.agents.llm import Agent, call_llm
+    from fanflow.agents.registry import RegistryClient
+    from fanflow.errors import (
+        AgentError,
+        AgentTimeout,
+        FlowError,
+        InputRequired,
+        InvalidGraph,
+        JoinFailed,
+    )
+    from fanflow.graph.builder import GraphBuilder
+    from fanflow.graph.compiled import FlowGraph
+    from fanflow.graph.model import END, START, Join, chain
+    from fanflow.graph.results import BranchResult, branch_results, merge_results, tagged
+    from fanflow.graph.state import FlowState, Update
+    from fanflow.graph.text import (
+        build_agent_context,
+        extract_latest_output_data,
+        extract_latest_text,
+        extract_query,
+        runtime_output_text,
+    )
+    from fanflow.server.app import create_app
+    from fanflow.server.card import Card, Skill
+    from fanflow.server.serving import serve
+    from fanflow.settings import Settings
+    from fanflow.spec.load import load_graph
+
+__all__ = [
+    "END",
+    "START",
+    "AIMessage",
+    "Agent",
+    "AgentError",
+    "AgentTimeout",
+    "BranchResult",
+    "Card",
+    "FlowError",
+    "FlowGraph",
+    "FlowState",
+    "GraphBuilder",
+    "HumanMessage",
+    "InputRequired",
+    "InvalidGraph",
+    "Join",
+    "JoinFailed",
+    "RegistryClient",
+    "Settings",
+    "Skill",
+    "Update",
+    "branch_results",
+    "build_agent_context",
+    "call_agent",
+    "call_agent_auto",
+    "call_llm",
+    "chain",
+    "create_app",
+    "create_registry_node",
+    "extract_latest_output_data",
+    "extract_latest_text",
+    "extract_query",
+    "load_graph",
+    "merge_results",
+    "runtime_output_text",
+    "serve",
+    "tagged",
+]
+
+# Loaded on first use: LangGraph and the A2A SDK take seconds, which `flow new` must not pay.
+_HOMES = {
+    "langchain_core.messages": "AIMessage HumanMessage",
+    "fanflow.agents.call": "call_agent call_agent_auto create_registry_node",
+    "fanflow.agents.llm": "Agent call_llm",
+    "fanflow.agents.registry": "RegistryClient",
+    "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",
+    "fanflow.graph.builder": "GraphBuilder",
+    "fanflow.graph.compiled": "FlowGraph",
+    "fanflow.graph.model": "END START Join chain",
+    "fanflow.graph.results": "BranchResult branch_results merge_results tagged",
+    "fanflow.graph.state": "FlowState Update",
+    "fanflow.graph.text": "build_agent_context extract_latest_output_data extract_latest_text "
+    "extract_query runtime_output_text",
+    "fanflow.server.app": "create_app",
+    "fanflow.server.card": "Card Skill",
+    "fanflow.server.serving": "serve",
+    "fanflow.settings": "Settings",
+    "fanflow.spec.load": "load_graph",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(home), name)
+                return globals()[name]
+        raise AttributeError(f"module 'fanflow' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

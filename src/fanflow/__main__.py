@@ -1,0 +1,3 @@
+from fanflow.cli.main import main
+
+main()

@@ -1,0 +1,107 @@
+"""The `flow` command: choose a subcommand, and turn its errors into an exit status."""
+
+import io
+import sys
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from fanflow.cli.console import out, show_problem
+from fanflow.errors import FlowError, UsageError
+
+# Each is the module `fanflow.cli.NAME`, whose `NAME` is a function or a group of commands.
+COMMANDS = (
+    "new",
+    "templates",
+    "run",
+    "serve",
+    "dev",
+    "worker",
+    "branch",
+    "graph",
+    "doctor",
+    "update",
+)
+CREATION_FLAGS = {"--template", "-t", "--runtime-source", "--branch", "--description"}
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        args = _with_command(sys.argv[1:])
+        _app(args[0])(args, prog_name="flow")
+    except FlowError as error:
+        for problem in error.problems:
+            show_problem(problem)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _with_command(args: list[str]) -> list[str]:
+    """`flow NAME` is short for `flow new NAME`, unless NAME looks like a mistyped command."""
+    if not args:
+        return ["new"]
+    first = args[0]
+    if first in (*COMMANDS, "--help", "-h", "--version"):
+        return args
+    creating = any(arg.partition("=")[0] in CREATION_FLAGS for arg in args)
+    if not creating and (command := _near_command(first)):
+        raise UsageError(
+            f'there is no command "{first}"',
+            hint=f"did you mean `flow {command}`? To create a project, run `flow new {first}`",
+        )
+    return ["new", *args]
+
+
+def _near_command(word: str) -> str | None:
+    word = word.lower()
+    near = [
+        *([f"--{word}"] if word in ("help", "version") else []),
+        *get_close_matches(word, COMMANDS, n=1, cutoff=0.75),
+        *(command for command in COMMANDS if sorted(command) == sorted(word)),
+    ]
+    return near[0] if near else None
+
+
+def _app(wanted: str) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.callback()(_flow)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        if not find_spec(f"fanflow.cli.{name}"):
+            continue
+        command = getattr(import_module(f"fanflow.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        out.print(f"fanflow {version('fanflow')}")
+        raise typer.Exit
+
+
+def _flow(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Create, grow and run flows in which several agents answer one request at once.
+
+    `flow` alone starts the wizard, and `flow NAME` is short for `flow new NAME`.
+    """

@@ -1,0 +1,123 @@
+"""Everything that fanflow raises. An error gives the problem, the place and the next step."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong, as data. `at` is `file:line`."""
+
+    code: str
+    message: str
+    hint: str | None = None
+    at: str | None = None
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        lines = [f"{self.severity} {self.code}: {self.message}"]
+        if self.at:
+            lines.append(f"  at {self.at}")
+        if self.hint:
+            lines.append(f"  help: {self.hint}")
+        return "\n".join(lines)
+
+
+class FlowError(Exception):
+    """The base of all our errors. Its message holds no secret, so a remote caller may see it."""
+
+    code = "FLOW_ERROR"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        hint: str | None = None,
+        at: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+        self.hint = hint
+        self.at = at
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (Problem(self.code, str(self), self.hint, self.at),)
+
+
+class UsageError(FlowError):
+    """A command was given wrongly, which makes its exit status 2."""
+
+    code = "USAGE"
+
+
+class InvalidGraph(FlowError):
+    """A graph failed its checks. `problems` holds all that is wrong with it."""
+
+    code = "INVALID_GRAPH"
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self._problems = tuple(problems)
+        super().__init__("\n".join(map(str, self._problems)))
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems
+
+
+class JoinFailed(FlowError):
+    """Too few branches succeeded. `errors` gives the reason for each one that did not."""
+
+    code = "JOIN_FAILED"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        errors: Mapping[str, str] | None = None,
+        hint: str | None = None,
+        at: str | None = None,
+    ) -> None:
+        super().__init__(message, hint=hint, at=at)
+        self.errors = dict(errors or {})
+
+
+class AgentError(FlowError):
+    """An agent, a model or a registry could not be reached, or did not answer."""
+
+    code = "AGENT_ERROR"
+
+
+class AgentTimeout(AgentError):
+    """An agent or a model did not answer in time."""
+
+    code = "AGENT_TIMEOUT"
+
+
+class InputRequired(AgentError):
+    """An agent asked a question. Answer it with `call_agent`, passing these two ids."""
+
+    code = "INPUT_REQUIRED"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        question: str = "",
+        task_id: str | None = None,
+        context_id: str | None = None,
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(message, hint=hint)
+        self.question = question
+        self.task_id = task_id
+        self.context_id = context_id
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """A hint that names the nearest of the known words, if one is near."""
+    near = get_close_matches(word, known, n=1)
+    return f'did you mean "{near[0]}"?' if near else None

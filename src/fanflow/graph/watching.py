@@ -1,0 +1,75 @@
+"""Watching a run from outside: the events that it reports, and how to ask for them."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from fanflow.errors import FlowError
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+WATCHER = "__fanflow_watcher"  # LangGraph keeps keys that start with __ out of checkpoints.
+
+Status = Literal["running", "paused", "ok", "failed", "timeout", "cancelled"]
+
+log = logging.getLogger("fanflow")
+
+
+@dataclass(frozen=True)
+class NodeEvent:
+    """A node started or stopped. `name` is `node`, or `worker[3]` for one item of a fan_out."""
+
+    node: str
+    name: str
+    status: Status
+    text: str = ""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class BranchEvent:
+    """A branch started, or its last node ended. `hint` says how to cure the error."""
+
+    source: str
+    status: Literal["running", "ok", "failed", "timeout", "cancelled"]
+    text: str = ""
+    error: str | None = None
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of the exit node's answer, as it is made."""
+
+    text: str
+
+
+Event = NodeEvent | BranchEvent | Chunk
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """Who is told of a run's events. `listen` is called on the run's loop and must not block."""
+
+    listen: Callable[[Event], None] | None = None
+    wants_chunks: bool = False
+    hides_errors: bool = False
+
+    def describe(self, error: BaseException) -> str:
+        """An error's text for this watcher. A hidden one is logged under a reference."""
+        if isinstance(error, FlowError):
+            return str(error)
+        if not self.hides_errors:
+            return f"{type(error).__name__}: {error}".removesuffix(": ")
+        reference = uuid.uuid4().hex[:12]
+        log.error("error %s", reference, exc_info=error)
+        return f"internal error, logged as {reference}"
+
+    def attach(self, config: RunnableConfig) -> RunnableConfig:
+        """The config for a run that this watcher follows."""
+        return {**config, "configurable": {**config.get("configurable", {}), WATCHER: self}}

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+OUTSIDE_SETTINGS = ("FLOW_", "OLLAMA_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")
+
+
+def pytest_configure():
+    """The developer's own keys and servers must never be reached from a test."""
+    for name in [name for name in os.environ if name.startswith(OUTSIDE_SETTINGS)]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def service():
+    """Where .ci/run put an outside server. A missing one fails the test; it is never skipped."""
+
+    def find(name):
+        variable = f"FANFLOW_TEST_{name.upper()}"
+        if variable not in os.environ:
+            pytest.fail(f"{variable} is not set: run .ci/run, or source .ci/services/{name}.sh")
+        return os.environ[variable]
+
+    return find
