@@ -1,0 +1,1 @@
+"""Calling out: A2A agents, the registry, models and the demo agents."""

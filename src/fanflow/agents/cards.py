@@ -1,0 +1,92 @@
+"""Finding an agent's card, and choosing from it how to speak to the agent."""
+
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+
+import httpx
+from a2a.client.card_resolver import parse_agent_card
+from a2a.types import AgentCard, AgentInterface
+from google.protobuf.json_format import ParseError
+
+from fanflow.agents.failures import HttpFailure
+from fanflow.agents.peer import Peer, http_url
+from fanflow.errors import AgentError
+
+BINDINGS = ["JSONRPC", "HTTP+JSON"]
+CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+
+
+async def fetch_card(peer: Peer) -> AgentCard:
+    """The card that a URL names, or is the base of, or is an endpoint in."""
+    path = peer.url.path.rstrip("/")
+    for card_path in [path] if path.endswith(".json") else [path + each for each in CARD_PATHS]:
+        if card := await _card_at(peer, card_path):
+            return card
+    for card_path in CARD_PATHS if path else ():
+        # The card at the root may be another agent's, unless it names the path that we were given.
+        card = await _card_at(peer, card_path)
+        if card and any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces):
+            return card
+    raise AgentError(f"{peer.name} has no agent card", hint=peer.address_hint)
+
+
+def card_in(document: object) -> AgentCard | None:
+    """The card that a JSON document is, if it is one, in the form of either protocol version."""
+    if isinstance(document, dict):
+        with suppress(ParseError):
+            card = parse_agent_card(document)
+            return card if card.supported_interfaces else None
+    return None
+
+
+def narrowed(card: AgentCard, peer: Peer) -> AgentCard:
+    """What a call needs of a card: one interface, the newest that we speak, at a usable address."""
+    usable = [
+        AgentInterface(
+            url=str(_reachable(url, peer.url)),
+            protocol_binding=each.protocol_binding.upper(),
+            protocol_version=version,
+            tenant=each.tenant,
+        )
+        for each in card.supported_interfaces
+        if each.protocol_binding.upper() in BINDINGS
+        and (version := _spoken_version(each.protocol_version))
+        and (url := http_url(each.url))
+    ]
+    if not usable:
+        offers = {f"{i.protocol_binding} {i.protocol_version}" for i in card.supported_interfaces}
+        raise AgentError(
+            f"{peer.name} has no interface that we speak{peer.quoted(', '.join(sorted(offers)))}",
+            hint="its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3",
+        )
+    best = max(usable, key=lambda each: each.protocol_version)
+    return AgentCard(name=card.name, capabilities=card.capabilities, supported_interfaces=[best])
+
+
+async def _card_at(peer: Peer, path: str) -> AgentCard | None:
+    try:
+        return card_in(await peer.get(peer.url.copy_with(path=path)))
+    except HttpFailure as failure:
+        if failure.status in (400, 404, 405, 410):
+            return None
+        raise
+
+
+def _spoken_version(version: str) -> str | None:
+    """Cards from before 0.3 are still about, and their agents understand what we send."""
+    major = re.match(r"v?(\d+)", version or "1")
+    return {"0": "0.3", "1": "1.0"}.get(major[1]) if major else None
+
+
+def _reachable(named: httpx.URL, reached: httpx.URL) -> httpx.URL:
+    """Many cards name the address that the server is bound to, which means nothing from here."""
+    if named.host in ("0.0.0.0", "::") or (_is_loopback(named) and not _is_loopback(reached)):
+        return reached.copy_with(raw_path=named.raw_path)
+    return named
+
+
+def _is_loopback(url: httpx.URL) -> bool:
+    with suppress(ValueError):
+        return ip_address(url.host).is_loopback
+    return url.host == "localhost"

@@ -1,0 +1,87 @@
+"""A2A parts to and from our result: `output_text`, and `output_data` and `files` if there are any.
+
+One data part is `output_data` itself, and several are a list. A file is a dict of `url` or
+`base64`, with `filename` and `media_type` where they are known, so a result is always plain JSON.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from a2a.types import Part
+from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Value
+from pydantic_core import to_jsonable_python
+
+
+def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
+    """A message is never sent in chunks, so each of its text parts is a line of its own."""
+    return _result("\n".join(part.text for part in parts if part.text), parts)
+
+
+def result_of_artifacts(artifacts: Sequence[Sequence[Part]]) -> dict[str, Any]:
+    return _result(text_of_artifacts(artifacts), [part for parts in artifacts for part in parts])
+
+
+def text_of_artifacts(artifacts: Iterable[Sequence[Part]]) -> str:
+    """Each artifact is a paragraph, and its text parts are chunks that join with nothing."""
+    return "\n\n".join(filter(None, ("".join(part.text for part in parts) for parts in artifacts)))
+
+
+def parts_of(result: Mapping[str, Any]) -> list[Part]:
+    """The parts that carry a result. The first is always its text."""
+    parts = [text_part(result.get("output_text") or "")]
+    if result.get("output_data") is not None:
+        parts.append(data_part(result["output_data"]))
+    return [*parts, *map(_file_part, result.get("files") or ())]
+
+
+def text_part(text: str) -> Part:
+    return Part(text=text.encode(errors="replace").decode())  # Protobuf refuses lone surrogates.
+
+
+def data_part(data: object) -> Part:
+    """What JSON cannot hold, such as a date or a dataclass, goes in its usual JSON form."""
+    plain = to_jsonable_python(data, fallback=str, inf_nan_mode="null", bytes_mode="base64")
+    return Part(data=ParseDict(plain, Value()))
+
+
+def _result(text: str, parts: Sequence[Part]) -> dict[str, Any]:
+    result: dict[str, Any] = {"output_text": text}
+    if data := [_plain(part.data) for part in parts if part.HasField("data")]:
+        result["output_data"] = data[0] if len(data) == 1 else data
+    if files := [_file(part) for part in parts if part.WhichOneof("content") in ("raw", "url")]:
+        result["files"] = files
+    return result
+
+
+def _plain(value: Value) -> Any:
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            # Protobuf's maps have no order, and this one is at least the same in every run.
+            return {key: _plain(each) for key, each in sorted(value.struct_value.fields.items())}
+        case "list_value":
+            return [_plain(each) for each in value.list_value.values]
+        case "number_value":
+            number = value.number_value  # Always a float, so 3 arrives as 3.0.
+            return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+        case "string_value":
+            return value.string_value
+        case "bool_value":
+            return value.bool_value
+    return None
+
+
+def _file(part: Part) -> dict[str, str]:
+    about = {"filename": part.filename, "media_type": part.media_type}
+    content = (
+        {"url": part.url} if part.HasField("url") else {"base64": b64encode(part.raw).decode()}
+    )
+    return {key: value for key, value in about.items() if value} | content
+
+
+def _file_part(file: Mapping[str, str]) -> Part:
+    part = Part(url=file["url"]) if "url" in file else Part(raw=b64decode(file["base64"]))
+    part.filename = file.get("filename", "")
+    part.media_type = file.get("media_type", "")
+    return part

@@ -1,0 +1,186 @@
+"""Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
+
+import re
+import time
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+
+import httpx
+from a2a.utils.errors import A2AError
+from opentelemetry import propagate
+
+from fanflow.agents.connections import borrowed_client
+from fanflow.agents.failures import HttpFailure, quoted, stated_reason
+from fanflow.errors import AgentError, FlowError
+
+MOST_BYTES = 32 * 2**20
+
+_NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def origin_of(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A server, with the headers that go to its origin and to no other."""
+
+    name: str
+    """As in a message: `the agent http://…`."""
+    url: httpx.URL = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    address_hint: str
+    access_hint: str
+    transport: httpx.AsyncBaseTransport | None = None
+
+    @classmethod
+    def at(
+        cls,
+        address: str,
+        *,
+        name: str,
+        headers: Mapping[str, str],
+        address_hint: str,
+        access_hint: str,
+    ) -> "Peer":
+        """Check the address and headers, and move the address's credentials into a header."""
+        url = http_url(address)
+        if url is None:
+            raise AgentError(f"{name} has no valid address", hint=address_hint)
+        if url.userinfo:
+            login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+            headers = {"Authorization": f"Basic {login}", **headers}
+        headers = {key: value.strip() for key, value in headers.items()}
+        for key, value in headers.items():
+            if not (re.fullmatch(r"[!-9;-~]+", key) and re.fullmatch(r"[\t -~]*", value)):
+                problem = f"a header for {name} has a character that HTTP does not allow"
+                raise AgentError(problem, hint=access_hint)
+        return cls(name, url.copy_with(userinfo=b""), headers, address_hint, access_hint)
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[httpx.AsyncClient]:
+        """A client that raises an HttpFailure for any status of 400 or above."""
+        async with (
+            httpx.AsyncClient(transport=self.transport)
+            if self.transport
+            else borrowed_client(origin_of(self.url))
+        ) as client:
+            client.event_hooks = {"request": [self._sign], "response": [self._check]}
+            yield client
+
+    async def get(self, url: httpx.URL | str) -> object:
+        """The JSON at a URL, or None if what is there is not JSON."""
+        with self.translating():
+            async with self.client() as client:
+                return _json_of(await client.get(url, headers={"Accept": "application/json"}))
+
+    def quoted(self, words: str) -> str:
+        """What the server said, fit for a message even if it repeats our credentials."""
+        return quoted(words, [*self.headers.values(), *self.url.params.values()])
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """Turn what httpx and the A2A SDK raise into an AgentError, without their text."""
+        try:
+            yield
+        except FlowError:
+            raise
+        except Exception as error:  # The SDK raises all sorts on a reply that it cannot parse.
+            raise self._translated(error) from error
+
+    def _translated(self, error: BaseException) -> AgentError:
+        if isinstance(error, A2AError):
+            if not error.__cause__:
+                return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
+            error = error.__cause__
+        detail = f"{type(error).__name__}{self.quoted(str(error))}"
+        if isinstance(error, _NO_CONNECTION):
+            hint = f"{self.address_hint} ({origin_of(error.request.url)} gave {detail})"
+            return HttpFailure(f"{self.name} is unreachable", hint=hint, connected=False)
+        if isinstance(error, httpx.TransportError):
+            return HttpFailure(f"the connection to {self.name} broke", hint=detail)
+        return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
+
+    async def _sign(self, request: httpx.Request) -> None:
+        propagate.inject(request.headers)
+        if origin_of(request.url) == origin_of(self.url):
+            request.headers.update(self.headers)
+        else:
+            for key in self.headers:  # A redirect copies them from the request before it.
+                request.headers.pop(key, None)
+
+    async def _check(self, response: httpx.Response) -> None:
+        response.stream = _Limited(response, self.name)
+        if response.is_error:
+            await response.aread()
+            raise self._refusal(response)
+
+    def _refusal(self, response: httpx.Response) -> HttpFailure:
+        status, origin = response.status_code, origin_of(response.url)
+        if status in (401, 403):
+            hint = self.access_hint
+            if self.headers and origin != origin_of(self.url):
+                hint = f"it sent us on to {origin}, which gets no headers; use that address"
+            return HttpFailure(
+                f"{self.name} denied access (HTTP {status})", hint=hint, status=status
+            )
+        return HttpFailure(
+            f"{self.name} answered HTTP {status}{self.quoted(stated_reason(_json_of(response)))}",
+            hint=self.address_hint if status in (404, 405) else None,
+            status=status,
+            retry_after=_seconds(response.headers.get("Retry-After", "")),
+        )
+
+
+def http_url(address: str) -> httpx.URL | None:
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(address)
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
+            return url
+    return None
+
+
+class _Limited(httpx.AsyncByteStream):
+    """A body that ends in an error once it passes the limit, counted after decompression."""
+
+    def __init__(self, response: httpx.Response, sender: str) -> None:
+        encoding = {"Content-Encoding": response.headers.pop("Content-Encoding", "identity")}
+        self._body = httpx.Response(200, headers=encoding, stream=response.stream)
+        self._sender = sender
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body.aiter_bytes():
+            size += len(chunk)
+            if size > MOST_BYTES:
+                raise AgentError(
+                    f"{self._sender} sent a reply of over {MOST_BYTES // 2**20} MiB",
+                    hint="have it send large results as links to files",
+                )
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def _json_of(response: httpx.Response) -> object:
+    with suppress(ValueError, RecursionError):
+        return response.json()
+    return None
+
+
+def _seconds(retry_after: str) -> float:
+    """Retry-After is a number of seconds or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0

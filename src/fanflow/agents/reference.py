@@ -1,0 +1,62 @@
+"""From an agent reference (a URL, a `demo:` name or a registry id) to a server and its card."""
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+
+from a2a.types import AgentCard
+
+from fanflow.agents.cache import Cache
+from fanflow.agents.cards import fetch_card, narrowed
+from fanflow.agents.demo import demo_peer, is_demo
+from fanflow.agents.failures import shown
+from fanflow.agents.peer import Peer, is_url
+from fanflow.agents.registry import Listing, RegistryClient
+from fanflow.errors import AgentError
+
+_cards = Cache[AgentCard]()
+
+
+class Reference:
+    def __init__(self, agent: str, headers: Mapping[str, str] | None = None) -> None:
+        if not isinstance(agent, str) or not agent.strip():
+            raise AgentError(
+                "an agent must be given as a URL, a demo: name or a registry id",
+                hint="check its value in app/config.py; for an Agent, use call_llm",
+            )
+        self.text = agent.strip()
+        self.name = f"the agent {shown(self.text)}"
+        self._headers = headers or {}
+        self._registry: RegistryClient | None = None
+        self._card_key: Hashable = None
+
+    @property
+    def is_id(self) -> bool:
+        return not (is_url(self.text) or is_demo(self.text))
+
+    async def locate(self) -> tuple[Peer, AgentCard]:
+        listing = Listing(self.text)
+        if self.is_id:
+            self._registry = self._registry or RegistryClient()
+            listing = await self._registry._look_up(self.text)
+        peer = self._peer(listing.url)
+        self._card_key = (listing.url, *peer.headers.items())
+        card = listing.card or await _cards.get(self._card_key, partial(fetch_card, peer))
+        return peer, narrowed(card, peer)
+
+    def forget(self) -> None:
+        """Look it up afresh next time: the agent may have moved, or changed its card."""
+        _cards.forget(self._card_key)
+        if self._registry:
+            self._registry._forget(self.text)
+
+    def _peer(self, url: str) -> Peer:
+        if is_demo(url):
+            return demo_peer(url)
+        place = "the registry" if self.is_id else "app/config.py"
+        return Peer.at(
+            url,
+            name=self.name,
+            headers=self._headers,
+            address_hint=f"start the agent, or correct its address in {place}",
+            access_hint='give call_agent its key, as in headers={"Authorization": "Bearer …"}',
+        )
