@@ -54,6 +54,10 @@ class UsageError(FlowError):
     code = "USAGE"
 
 
+class WiringError(FlowError):
+    """A mistake in a graph that shows only as it runs. No retry or Join makes up for it."""
+
+
 class InvalidGraph(FlowError):
     """A graph failed its checks. `problems` holds all that is wrong with it."""
 
@@ -117,7 +121,11 @@ class InputRequired(AgentError):
         self.context_id = context_id
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that was probably meant."""
+    return next(iter(get_close_matches(word, known, n=1)), None)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    """A hint that names the nearest of the known words, if one is near."""
-    near = get_close_matches(word, known, n=1)
-    return f'did you mean "{near[0]}"?' if near else None
+    near = nearest(word, known)
+    return near and f'did you mean "{near}"?'

@@ -33,13 +33,14 @@ class NodeEvent:
 
 @dataclass(frozen=True)
 class BranchEvent:
-    """A branch started, or its last node ended. `hint` says how to cure the error."""
+    """A branch started, or its last node ended. `hint` and `at` are not for remote callers."""
 
     source: str
     status: Literal["running", "ok", "failed", "timeout", "cancelled"]
     text: str = ""
     error: str | None = None
     hint: str | None = None
+    at: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,10 @@ class Watcher:
             return str(error)
         if not self.hides_errors:
             return f"{type(error).__name__}: {error}".removesuffix(": ")
-        reference = uuid.uuid4().hex[:12]
-        log.error("error %s", reference, exc_info=error)
-        return f"internal error, logged as {reference}"
+        if "_log_reference" not in vars(error):  # Its node, and then its run, both report it.
+            vars(error)["_log_reference"] = reference = uuid.uuid4().hex[:12]
+            log.error("error %s", reference, exc_info=error)
+        return f"internal error, logged as {vars(error)['_log_reference']}"
 
     def attach(self, config: RunnableConfig) -> RunnableConfig:
         """The config for a run that this watcher follows."""

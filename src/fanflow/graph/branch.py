@@ -1,0 +1,168 @@
+"""One node of one branch, as a LangGraph task. It turns a failure into a report to the gate."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
+
+from fanflow.errors import WiringError
+from fanflow.graph.calls import choose_one
+from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.gate import wave_of
+from fanflow.graph.internals import read_state, writes_before_resume
+from fanflow.graph.model import Link, Route
+from fanflow.graph.race import CutOff, Race
+from fanflow.graph.records import LATEST, PASSES, PROGRESS, REPORTS, RESULTS, Branch, Write
+from fanflow.graph.results import is_tagged, output_of, text_of
+from fanflow.graph.run import Run
+from fanflow.graph.steps import is_timeout, stop_event
+from fanflow.graph.watching import BranchEvent, NodeEvent
+from fanflow.graph.work import Work, answers_in, is_failure, journalled
+from fanflow.project import place_of
+
+
+@dataclass(frozen=True)
+class BranchStep:
+    work: Work
+    fan: FanOut
+    onward: Link
+
+    async def __call__(self, send: dict[str, int], config: RunnableConfig) -> Command[Any]:
+        run, index = Run.of(config), send["branch"]
+        values = read_state(config, [*self.work.schema.keys, PROGRESS, RESULTS, PASSES])
+        race = run.race or await self._resumed_race(run, values, config)
+        branch: Branch = values[PROGRESS]["branches"][index]
+        passes = self.work.count_pass(values, self._name(branch))
+        writes: list[Write] = []
+        cause = None
+        try:
+            branch, writes = await self._contend(run, race, index, values, config)
+        except CutOff:
+            branch = race.cut_off(index)
+        except (Exception, asyncio.CancelledError) as error:
+            if not _is_branch_failure(error):
+                self._tell_stop(run, branch, error)
+                raise
+            branch, cause = _failed(run, branch, error), error
+        self._tell_end(run, branch, cause)
+        race.record(index, branch, cause)
+        if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
+            branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
+        report = (REPORTS, {"index": index, "branch": branch})
+        return Command(update=[*journalled(run, writes), *passes, report])
+
+    async def _resumed_race(self, run: Run, values: dict[str, Any], config: RunnableConfig) -> Race:
+        async with run.race_lock:
+            if run.race is None:
+                progress = values[PROGRESS]
+                race = Race(self.fan, progress["branches"], wave_of(self.fan, progress["waiting"]))
+                for report in await writes_before_resume(config, REPORTS):
+                    race.record(report["index"], report["branch"])
+                run.race = race
+            return run.race
+
+    async def _contend(
+        self, run: Run, race: Race, index: int, values: dict[str, Any], config: RunnableConfig
+    ) -> tuple[Branch, list[Write]]:
+        branch = values[PROGRESS]["branches"][index]
+        async with race.until_over():
+            try:
+                async with race.slots:
+                    if race.over:
+                        raise CutOff
+                    self._tell_start(run, race, index)
+                    outcome = await self._advance(run, branch, values)
+            except GraphInterrupt:
+                # Under LangGraph's own limit, the others could not start while this one waited.
+                if not config.get("max_concurrency"):
+                    await race.hold_pause(index)
+                raise
+        return outcome
+
+    async def _advance(
+        self, run: Run, branch: Branch, values: dict[str, Any]
+    ) -> tuple[Branch, list[Write]]:
+        schema = self.work.schema
+        state = run.view(schema, {**values, LATEST: _upstream(branch, values)})
+        if "item" in branch:
+            state["item"] = branch["item"]
+        writes = await self.work.do(run, state, branch["source"])
+        if "item" in branch:
+            writes = [(key, _numbered(value, branch["source"])) for key, value in writes]
+        branch = _with_answer(branch, writes)
+        claims = [key for key, _ in writes if not schema.has_reducer(key)]
+        branch = {**branch, "claims": list(dict.fromkeys(branch["claims"] + claims))}
+        if isinstance(self.onward, Route):
+            state = {**schema.after(state, writes), LATEST: _upstream(branch, values)}
+            target = await choose_one(self.onward, state)
+        else:
+            target = self.onward.target
+        if target == self.fan.join:
+            return {**branch, "status": "ok"}, writes
+        return {**branch, "node": target}, writes
+
+    def _name(self, branch: Branch) -> str:
+        """`node`, or `node[3]` in the branch of an item."""
+        _, bracket, number = branch["source"].partition("[")
+        return self.work.node.name + bracket + number
+
+    def _tell_start(self, run: Run, race: Race, index: int) -> None:
+        branch = race.branches[index]
+        if index not in race.announced:
+            race.announced.add(index)
+            run.tell(BranchEvent(branch["source"], "running"))
+        run.tell(NodeEvent(self.work.node.name, self._name(branch), "running"))
+
+    def _tell_end(self, run: Run, branch: Branch, cause: BaseException | None) -> None:
+        status, error = branch["status"], branch["error"]
+        text = "" if error else branch["text"]
+        node_status = "ok" if status == "running" else status
+        run.tell(NodeEvent(self.work.node.name, self._name(branch), node_status, text, error))
+        if status != "running":
+            hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
+            run.tell(BranchEvent(branch["source"], status, text, error, hint, at))
+
+    def _tell_stop(self, run: Run, branch: Branch, error: BaseException) -> None:
+        event = stop_event(run, self.work.node.name, self._name(branch), error)
+        run.tell(event)
+        if event.status != "paused":
+            run.tell(BranchEvent(branch["source"], event.status, error=event.error))
+
+
+def _is_branch_failure(error: BaseException) -> bool:
+    if isinstance(error, Exception):
+        return is_failure(error) and not isinstance(error, WiringError)
+    # A node that awaits something cancelled gets CancelledError, though nobody cancelled the run.
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
+
+
+def _failed(run: Run, branch: Branch, error: BaseException) -> Branch:
+    reason = run.watcher.describe(error)
+    return {**branch, "status": "timeout" if is_timeout(error) else "failed", "error": reason}
+
+
+def _upstream(branch: Branch, values: dict[str, Any]) -> Any:
+    if branch["text"] or branch["output"]:
+        return {**branch["output"], "output_text": branch["text"]}
+    return values[PROGRESS]["upstream"]
+
+
+def _with_answer(branch: Branch, writes: list[Write]) -> Branch:
+    answers = [message for message in answers_in(writes) if is_tagged(message)]
+    if not answers:
+        return branch
+    return {**branch, "text": text_of(answers[-1]), "output": output_of(answers[-1])}
+
+
+def _numbered(value: Any, source: str) -> Any:
+    """Retag `worker` as `worker[3]`, so that a hand-written merge can tell the items apart."""
+    if type(value) is list:
+        return [_numbered(each, source) if is_tagged(each) else each for each in value]
+    if is_tagged(value) and value.additional_kwargs["source"] == source.partition("[")[0]:
+        tags = {**value.additional_kwargs, "source": source}
+        return value.model_copy(update={"additional_kwargs": tags})
+    return value

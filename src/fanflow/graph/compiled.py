@@ -1,0 +1,124 @@
+"""What `build()` returns."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.graph import Graph
+from langgraph.errors import GraphBubbleUp
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import StateSnapshot
+from opentelemetry.trace import StatusCode
+
+from fanflow.errors import FlowError
+from fanflow.graph.internals import ensure_config, nodes_to_resume, with_sync_saver
+from fanflow.graph.model import Edge, GraphModel
+from fanflow.graph.run import RUN, Run
+from fanflow.graph.schema import Schema
+
+_DONE = object()
+
+
+class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A compiled LangGraph graph whose fan-outs are safe. Use it as you would any other."""
+
+    def __init__(self, *, _model: GraphModel, _schema: Schema, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        self._model = _model
+        self._schema = _schema
+
+    async def astream(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        _lent: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> AsyncIterator[Any]:
+        config = ensure_config(self.config, config)
+        for node in await nodes_to_resume(input, config, self.checkpointer):
+            if node not in self.nodes:
+                raise graph_changed(node)
+        run = config["configurable"][RUN] = Run(config, _lent)
+        try:
+            chunks: Any = super().astream(input, config, **options)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+        except Exception as error:
+            if not isinstance(error, GraphBubbleUp):
+                run.span.set_status(StatusCode.ERROR, type(error).__name__)
+            raise
+        finally:
+            run.span.end()
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Iterator[Any]:
+        """The same run on a loop of its own, as only async work can be cut off."""
+        if asyncio._get_running_loop():
+            message = "invoke and stream cannot be used inside an event loop"
+            raise FlowError(message, code="IN_EVENT_LOOP", hint="use ainvoke or astream")
+        config = with_sync_saver(ensure_config(config), self.checkpointer)
+        chunks: Any = self.astream(input, config, **options)
+        with asyncio.Runner() as runner:
+            try:
+                while (chunk := runner.run(_next(chunks))) is not _DONE:
+                    yield chunk
+            finally:
+                runner.run(chunks.aclose())
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = super().get_state(config, subgraphs=subgraphs)
+        if _step_failed(state):
+            return state._replace(values=super().get_state(state.config).values)
+        return state
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = await super().aget_state(config, subgraphs=subgraphs)
+        if _step_failed(state):
+            return state._replace(values=(await super().aget_state(state.config)).values)
+        return state
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
+        """The graph as it was declared, without the hidden nodes that run it."""
+        model, graph = self._model, Graph()
+        nodes = {name: graph.add_node(None, name) for name in model.order}
+        for source, targets in model.successors.items():
+            for target in targets:
+                link = model.link_between(source, target)
+                always = isinstance(link, Edge) and not link.items
+                graph.add_edge(nodes[source], nodes[target], conditional=not always)
+        return graph
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Graph:
+        return self.get_graph(config, xray=xray)
+
+
+def model_of(graph: FlowGraph) -> GraphModel:
+    return graph._model
+
+
+def schema_of(graph: FlowGraph) -> Schema:
+    return graph._schema
+
+
+def graph_changed(node: str) -> FlowError:
+    return FlowError(
+        f'the graph has changed: this run stopped at "{node}", which is no longer in its place',
+        code="GRAPH_CHANGED",
+        hint="send the request again",
+    )
+
+
+def _step_failed(state: StateSnapshot) -> bool:
+    """LangGraph shows such a step's finished writes as if applied, unless given its checkpoint."""
+    return any(task.error and task.result is None for task in state.tasks)
+
+
+async def _next(chunks: AsyncIterator[Any]) -> Any:
+    return await anext(chunks, _DONE)

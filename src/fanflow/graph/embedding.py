@@ -1,0 +1,69 @@
+"""Running a graph as one node of another.
+
+A subgraph returns its whole state, which the outer reducers would add to itself. So the node's
+writes are worked out from what the inner graph did.
+"""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.pregel import Pregel
+
+from fanflow.graph.compiled import FlowGraph, schema_of
+from fanflow.graph.records import JOURNAL, Write
+from fanflow.graph.results import is_tagged, tagged
+from fanflow.graph.schema import LENT_KEYS, Schema
+
+AnyGraph = Pregel[Any, Any, Any, Any]
+
+
+async def embedded_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
+    if isinstance(graph, FlowGraph):
+        return await _journal(graph, outer, state)
+    final = await graph.ainvoke({key: state[key] for key in outer.keys if key in state})
+    return [
+        (key, _growth(outer, key, state.get(key), value))
+        for key, value in final.items()
+        if key in outer.channels and (key not in state or value != state[key])
+    ]
+
+
+async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
+    inner = schema_of(graph)
+    final = await graph.ainvoke(
+        {key: inner.replacing(key, state[key]) for key in inner.channels if key in state},
+        output_keys=[*inner.channels, JOURNAL],
+        _lent={key: state[key] for key in LENT_KEYS if key in state},
+    )
+    return outer.compact(
+        (key, value if outer.has_reducer(key) else final[key])
+        for key, value in (final or {}).get(JOURNAL, ())
+        if key in outer.channels
+    )
+
+
+def _growth(outer: Schema, key: str, before: Any, after: Any) -> Any:
+    """What a plain LangGraph graph, which keeps no journal, added to a key."""
+    if before is None or not outer.has_reducer(key):
+        return after
+    if isinstance(after, list | tuple | str) and after[: len(before)] == before:
+        return after[len(before) :]
+    if isinstance(after, int | float) and outer.reducer(key) is operator.add:
+        return after - before
+    return after
+
+
+def as_branch_answer(source: str, writes: list[Write]) -> list[Write]:
+    """A whole flow as a branch: its `output` is its tagged answer, and its own tags stay inside."""
+    written = dict(writes)
+    if "output" not in written:
+        return writes
+    untagged = [
+        (key, [each for each in value if not is_tagged(each)])
+        if key == "messages" and isinstance(value, list)
+        else (key, value)
+        for key, value in writes
+        if key != "output"
+    ]
+    return [*untagged, *tagged(source, written["output"]).items()]

@@ -1,0 +1,152 @@
+"""The hidden node that runs a fan-out.
+
+The fork and every branch node lead here. The gate selects the branches, sends out each step in
+declared order, and alone leads to the join, which therefore runs exactly once.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Send
+
+from fanflow.errors import FlowError, WiringError
+from fanflow.graph.calls import call, choose_any
+from fanflow.graph.compiled import graph_changed
+from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.model import Edge, GraphModel, Node, Route, quoted
+from fanflow.graph.race import Race
+from fanflow.graph.records import LATEST, PROGRESS, REPORTS, RESULTS, Branch, Progress, Write
+from fanflow.graph.results import BranchResult
+from fanflow.graph.run import Run
+from fanflow.graph.schema import Schema
+from fanflow.graph.text import latest_answer
+from fanflow.graph.watching import BranchEvent
+from fanflow.graph.work import journalled
+
+MAX_ITEMS = 10_000
+WAVE_SIZE = 512  # LangGraph's cost for one step grows with the square of its tasks.
+RESULT_FIELDS = [field.name for field in fields(BranchResult)]
+
+
+def wave_of(fan: FanOut, waiting: list[int]) -> list[int]:
+    return waiting[: max(WAVE_SIZE, fan.policy.max_concurrency or 0)]
+
+
+@dataclass(frozen=True)
+class Gate:
+    fan: FanOut
+    model: GraphModel
+    schema: Schema
+
+    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
+        run = Run.of(config)
+        if values.get(PROGRESS):
+            progress = _with_reports(values)
+        else:
+            progress = await self._open(run.view(self.schema, values))
+        progress = self._without_latecomers(run, progress)
+        writes: list[Write] = []
+        if not progress["waiting"]:
+            progress, held = self._next_step(progress)
+            writes = journalled(run, held)
+        if not progress["waiting"]:
+            run.race = None
+            return Command(update=[*writes, *_closing(progress["branches"])])
+        runners = wave_of(self.fan, progress["waiting"])
+        run.race = Race(self.fan, progress["branches"], runners, run.race)
+        return Command(update=[*writes, (PROGRESS, progress)])
+
+    async def onward(self, values: dict[str, Any]) -> str | list[Send]:
+        if not (progress := values.get(PROGRESS)):
+            return self.fan.join
+        return [
+            Send(progress["branches"][index]["node"], {"branch": index})
+            for index in wave_of(self.fan, progress["waiting"])
+        ]
+
+    async def _open(self, state: Mapping[str, Any]) -> Progress:
+        selected: dict[str, list[Branch]] = {}
+        for link in self.model.links_from[self.fan.fork]:
+            if isinstance(link, Edge) and link.items:
+                worker = self.model.by_name[link.target]
+                items = _listed(link, await call(link.items, state))
+                selected[worker.name] = [
+                    {**_new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
+                    for number, item in enumerate(items)
+                ]
+                continue
+            heads = await choose_any(link, state) if isinstance(link, Route) else link.targets
+            for head in filter(self.fan.branches.__contains__, heads):
+                selected[head] = [_new_branch(self.model.by_name[head])]
+        branches = [branch for head in self.fan.branches for branch in selected.get(head, ())]
+        return {"branches": branches, "step": [], "waiting": [], "upstream": latest_answer(state)}
+
+    def _without_latecomers(self, run: Run, progress: Progress) -> Progress:
+        """Once the race is over, cut off the branches that were between steps or yet to start."""
+        if not any(branch["status"] == "running" for branch in progress["branches"]):
+            return progress
+        race = Race(self.fan, progress["branches"], (), run.race)
+        if not race.over:
+            return progress
+        for index, branch in enumerate(progress["branches"]):
+            if branch["status"] == "running":
+                cut = race.cut_off(index)
+                run.tell(BranchEvent(cut["source"], cut["status"], error=cut["error"]))
+                race.record(index, cut)
+        return {**progress, "branches": race.branches, "waiting": []}
+
+    def _next_step(self, progress: Progress) -> tuple[Progress, list[Write]]:
+        """Line up the next step, and release any writes that the last one held back."""
+        branches = progress["branches"]
+        held = [write for index in progress["step"] for write in branches[index]["held"]]
+        if held:
+            branches = [{**branch, "held": []} for branch in branches]
+        running = [index for index, branch in enumerate(branches) if branch["status"] == "running"]
+        for node in {branches[index]["node"] for index in running} - set(self.fan.members):
+            raise graph_changed(node)
+        step = sorted(running, key=lambda index: self.model.order[branches[index]["node"]])
+        progress = {**progress, "branches": branches, "step": step, "waiting": step}
+        return progress, self.schema.compact(held)
+
+
+def _new_branch(head: Node) -> Branch:
+    return Branch(
+        source=head.name,
+        weight=head.weight,
+        status="running",
+        node=head.name,
+        text="",
+        output={},
+        error=None,
+        claims=[],
+        held=[],
+    )
+
+
+def _listed(edge: Edge, items: object) -> list[Any]:
+    subject = f'the fan_out from {quoted(edge.source)} to "{edge.target}"'
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        message = f"{subject} was given a {type(items).__name__} as its items"
+        raise WiringError(message, code="INVALID_ITEMS", hint="return a list", at=edge.at)
+    listed = list(islice(items, MAX_ITEMS + 1))
+    if len(listed) > MAX_ITEMS:
+        message = f"{subject} has more than {MAX_ITEMS:,} items"
+        hint = "put several pieces of work in each item"
+        raise FlowError(message, code="TOO_MANY_ITEMS", hint=hint, at=edge.at)
+    return listed
+
+
+def _with_reports(values: dict[str, Any]) -> Progress:
+    progress: Progress = values[PROGRESS]
+    reported = {report["index"]: report["branch"] for report in values.get(REPORTS, ())}
+    branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
+    waiting = [index for index in progress["waiting"] if index not in reported]
+    return {**progress, "branches": branches, "waiting": waiting}
+
+
+def _closing(branches: Iterable[Mapping[str, Any]]) -> list[Write]:
+    results = [{name: branch[name] for name in RESULT_FIELDS} for branch in branches]
+    return [(PROGRESS, None), (RESULTS, results), (LATEST, RESULTS)]

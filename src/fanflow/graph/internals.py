@@ -1,0 +1,73 @@
+"""All that we use of LangGraph beyond its public interface, and why its version is bounded."""
+
+from copy import copy
+from functools import wraps
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_READ,
+    CONFIG_KEY_RESUMING,
+    TASKS,
+)
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Command
+
+__all__ = ["ensure_config"]
+
+Saver = BaseCheckpointSaver[Any]
+
+
+def read_state(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
+    """The state at the start of this step. Putting it in each Send would store it once a branch."""
+    state: dict[str, Any] = config["configurable"][CONFIG_KEY_READ](keys)
+    return state
+
+
+async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any]:
+    """What the other tasks of this step wrote before a pause or a crash. They do not run again."""
+    options = config["configurable"]
+    saver = options.get(CONFIG_KEY_CHECKPOINTER)
+    if not isinstance(saver, BaseCheckpointSaver):
+        return []
+    namespace = options["checkpoint_ns"].rpartition("|")[0]
+    step = {"checkpoint_ns": namespace, "checkpoint_id": options["checkpoint_map"][namespace]}
+    saved = await saver.aget_tuple({"configurable": {**options, **step}})
+    writes = (saved and saved.pending_writes) or []
+    return [value for _, written, value in writes if written == channel]
+
+
+async def nodes_to_resume(request: object, config: RunnableConfig, own_saver: object) -> list[str]:
+    """The nodes at which a stored run would go on. LangGraph skips any that no longer exist."""
+    options = config["configurable"]
+    saver = options.get(CONFIG_KEY_CHECKPOINTER, own_saver)
+    resuming = options.get(CONFIG_KEY_RESUMING, request is None or isinstance(request, Command))
+    if not (resuming and isinstance(saver, BaseCheckpointSaver) and "thread_id" in options):
+        return []
+    saved = await saver.aget_tuple(config)
+    values = saved.checkpoint["channel_values"] if saved else {}
+    return [
+        *(key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")),
+        *(send.node for send in values.get(TASKS, ())),
+    ]
+
+
+def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig:
+    """Serve a run's async calls from its saver's sync methods, which are all that some have."""
+    saver = config["configurable"].get(CONFIG_KEY_CHECKPOINTER, own_saver)
+    if not isinstance(saver, BaseCheckpointSaver):
+        return config
+    adapted = copy(saver)
+    for name in ("get_tuple", "put", "put_writes", "get_delta_channel_history"):
+        setattr(adapted, f"a{name}", _awaitable(getattr(saver, name)))
+    return {**config, "configurable": {**config["configurable"], CONFIG_KEY_CHECKPOINTER: adapted}}
+
+
+def _awaitable(method: Any) -> Any:
+    @wraps(method)  # LangGraph reads the signature.
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)
+
+    return call

@@ -1,0 +1,175 @@
+"""A graph as data. Python and YAML both describe one; the checks and the drawings read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from fanflow.errors import FlowError
+
+# LangGraph's own values, repeated so that reading a graph does not import it.
+START = "__start__"
+END = "__end__"
+
+DEFAULT_CONCURRENCY = 64
+
+NodeKind = Literal["registry_node", "llm", "merge", "router", "business"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join:
+    """When the node after a fan-out may run.
+
+    `require` is the fewest branches that must succeed. `first` goes on after that many have, and
+    cancels the rest. `timeout` is one deadline, in seconds, for the whole fan-out.
+    """
+
+    require: int | Literal["all"] = "all"
+    first: int | None = None
+    timeout: float | None = None
+    max_concurrency: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.require != "all" and not is_count(self.require, least=0):
+            raise self._bad("require", '"all" or a whole number')
+        for name in ("first", "max_concurrency"):
+            if getattr(self, name) is not None and not is_count(getattr(self, name), least=1):
+                raise self._bad(name, "a whole number, 1 or more")
+        if self.timeout is not None and not is_duration(self.timeout):
+            raise self._bad("timeout", "a number of seconds, more than 0")
+
+    def _bad(self, name: str, wanted: str) -> FlowError:
+        message = f"Join({name}={getattr(self, name)!r}) is not valid"
+        return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
+
+
+@dataclass(frozen=True)
+class Chain:
+    steps: tuple[Any, ...]
+
+
+def chain(*steps: object) -> Chain:
+    """Several steps as one node, so that a branch runs at its own pace.
+
+    Each step sees the writes of those before it, and is checkpointed. If one fails, the chain
+    writes nothing.
+    """
+    return Chain(steps)
+
+
+@dataclass(frozen=True)
+class Node:
+    """`action` is a function, a Chain or a built graph. `at` is where the user declared it."""
+
+    name: str
+    action: Any
+    kind: NodeKind = "business"
+    timeout: float | None = None
+    retries: int = 0
+    weight: float = 1.0
+    side_effects: bool = False
+    join: Join | None = None
+    at: str | None = None
+
+    @property
+    def is_join(self) -> bool:
+        return self.kind == "merge" or self.join is not None
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Always taken. With `items`, it is taken once for each item that the function gives."""
+
+    source: str
+    target: str
+    items: Callable[[Any], Any] | None = None
+    at: str | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target,)
+
+
+@dataclass(frozen=True)
+class Route:
+    """A conditional edge: `router` returns keys of `choices`."""
+
+    source: str
+    router: Callable[[Any], Any]
+    choices: Mapping[Hashable, str]
+    at: str | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(self.choices.values())
+
+
+Link = Edge | Route
+
+
+@dataclass(frozen=True)
+class GraphModel:
+    """Nodes and links, each in the order declared. `at` is the place of the graph as a whole."""
+
+    nodes: tuple[Node, ...]
+    links: tuple[Link, ...]
+    max_iterations: int | None = None
+    at: str | None = field(default=None, compare=False)
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate([START, *self.by_name, END])}
+
+    @cached_property
+    def links_from(self) -> dict[str, list[Link]]:
+        links: dict[str, list[Link]] = {name: [] for name in self.order}
+        for link in self.links:
+            links[link.source].append(link)
+        return links
+
+    @cached_property
+    def successors(self) -> dict[str, list[str]]:
+        return {
+            name: sorted({to for link in links for to in link.targets}, key=self.order.__getitem__)
+            for name, links in self.links_from.items()
+        }
+
+    @cached_property
+    def predecessors(self) -> dict[str, list[str]]:
+        sources: dict[str, list[str]] = {name: [] for name in self.order}
+        for source, targets in self.successors.items():
+            for target in targets:
+                sources[target].append(source)
+        return sources
+
+    def link_between(self, source: str, target: str) -> Link:
+        return next(link for link in self.links_from[source] if target in link.targets)
+
+
+def label(name: str) -> str:
+    """A node's name as users write it."""
+    return {START: "START", END: "END"}.get(name, name)
+
+
+def quoted(name: str) -> str:
+    """A node's name in a message."""
+    return label(name) if name in (START, END) else f'"{name}"'
+
+
+def is_count(value: object, *, least: int) -> bool:
+    return type(value) is int and value >= least
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def is_duration(value: Any) -> bool:
+    return is_number(value) and value > 0

@@ -1,0 +1,47 @@
+"""What the runtime keeps in a graph's state, beside the user's keys.
+
+All of this is stored in checkpoints, so it is plain data, and its names cannot change.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+PROGRESS = "__fanflow_progress__"  # The fan-out under way.
+REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
+RESULTS = "__fanflow_results__"  # The branches of the latest fan-out to have ended.
+LATEST = "__fanflow_latest__"  # This turn's latest answer, or the key that holds it.
+PASSES = "__fanflow_passes__"  # How often each loop has been entered in this turn.
+JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
+
+Write = tuple[str, Any]
+BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
+
+
+class Branch(TypedDict):
+    source: str
+    weight: float
+    status: Literal["running"] | BranchStatus
+    node: str
+    """The node that it runs next, or ran last."""
+    text: str
+    output: dict[str, Any]
+    error: str | None
+    claims: list[str]
+    """The keys without a reducer that it has written."""
+    held: list[Write]
+    """Its writes in this step, when the step is too wide to run as one wave."""
+    item: NotRequired[Any]
+
+
+class Report(TypedDict):
+    index: int
+    branch: Branch
+
+
+class Progress(TypedDict):
+    branches: list[Branch]
+    step: list[int]
+    """The branches that take this step, in the order in which their writes merge."""
+    waiting: list[int]
+    """Those of them that have not reported yet."""
+    upstream: dict[str, Any]
+    """The latest answer at the fork."""

@@ -1,0 +1,66 @@
+"""What one run of a graph shares between its nodes. Two runs share nothing."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from opentelemetry import trace
+
+from fanflow.graph.attempt import Attempt, current_attempt
+from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.schema import Schema, isolated
+from fanflow.graph.watching import WATCHER, Chunk, Event, Watcher
+
+if TYPE_CHECKING:
+    from fanflow.graph.race import Race
+
+RUN = "__fanflow_run"
+
+tracer = trace.get_tracer("fanflow")
+
+
+class Run:
+    """`lent` is given when the graph runs as another's node: what that node was shown."""
+
+    def __init__(self, config: RunnableConfig, lent: Mapping[str, Any] | None) -> None:
+        options = config["configurable"]
+        self.embedded = lent is not None
+        self.lent = lent or {}
+        self.outer: Attempt | None = current_attempt.get()
+        self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
+        self.watcher: Watcher = options.get(WATCHER) or Watcher()
+        self.span = tracer.start_span("flow run")
+        self.race: Race | None = None
+        self.race_lock = asyncio.Lock()
+
+    @staticmethod
+    def of(config: RunnableConfig) -> Run:
+        run: Run = config["configurable"][RUN]
+        return run
+
+    def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The state as the user's functions see it."""
+        own = {key: values[key] for key in schema.keys if key in values}
+        ours = {key: values[key] for key in (LATEST, RESULTS) if values.get(key) is not None}
+        return {**self.lent, **isolated(own), **ours}
+
+    def tell(self, event: Event) -> None:
+        # To a watcher, a graph inside a node is that one node.
+        if self.watcher.listen and self.outer is None:
+            self.watcher.listen(event)
+
+    def chunk_sender(self) -> Callable[[str], None] | None:
+        """Where the exit node's chunks go, if anywhere."""
+        if self.outer:
+            return self.outer.send_chunk if self.embedded else None
+        if not self.watcher.wants_chunks:
+            return None
+        loop = asyncio.get_running_loop()
+
+        def send(text: str) -> None:
+            loop.call_soon_threadsafe(self.tell, Chunk(text))
+
+        return send

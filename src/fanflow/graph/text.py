@@ -1,0 +1,54 @@
+"""Reading the question and the latest answer from a state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage
+
+from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.results import (
+    as_output,
+    branch_results,
+    merge_results,
+    output_of,
+    runtime_output_text,
+    text_of,
+    this_turn,
+)
+
+UPSTREAM_HEADING = "The answer so far:"
+
+
+def extract_query(state: Mapping[str, Any]) -> str:
+    """This turn's question."""
+    turn = this_turn(state)
+    return str(turn[0].text) if turn and isinstance(turn[0], HumanMessage) else ""
+
+
+def extract_latest_text(state: Mapping[str, Any]) -> str:
+    """The text of this turn's latest answer, or "" if there is none yet."""
+    return runtime_output_text(latest_answer(state))
+
+
+def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
+    """The `output_data` of this turn's latest answer, or {} if it has none."""
+    return latest_answer(state).get("output_data", {})
+
+
+def build_agent_context(state: Mapping[str, Any]) -> str:
+    """The text to send to an agent: the question, then the latest answer if there is one."""
+    question, upstream = extract_query(state), extract_latest_text(state)
+    return f"{question}\n\n{UPSTREAM_HEADING}\n{upstream}" if upstream else question
+
+
+def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
+    """In a branch this is never a sibling's answer, and at a join it is all of them, merged."""
+    latest = state.get(LATEST, "output" if state.get("output") else "messages")
+    if isinstance(latest, dict):
+        return latest
+    if latest == RESULTS:
+        return as_output(merge_results(branch_results(state))["output"])
+    if latest == "output":
+        return as_output(state.get("output"))
+    answers = [message for message in this_turn(state) if isinstance(message, AIMessage)]
+    return {**output_of(answers[-1]), "output_text": text_of(answers[-1])} if answers else {}
