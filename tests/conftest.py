@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
+
 OUTSIDE_SETTINGS = ("FLOW_", "OLLAMA_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")
 
 

@@ -1,5 +1,6 @@
 """Flows in which several agents work on one request at once, and their answers are merged."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -74,6 +75,9 @@ __all__ = [
     "serve",
     "tagged",
 ]
+
+# The A2A SDK's own spans are deprecated: they warn on import, and may record secrets in errors.
+os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 
 # Loaded on first use: LangGraph and the A2A SDK take seconds, which `flow new` must not pay.
 _HOMES = {

@@ -15,8 +15,8 @@ class Attempt:
     thread_id: str | None = None
     send_chunk: Callable[[str], None] | None = None
     """Set only in the exit node of a run whose caller wants chunks. Safe from any thread."""
-    repeatable: bool = True
-    """Cleared while an agent may have accepted a send, so that `retries` cannot send it twice."""
+    sends: int = 0
+    """The calls that an agent may have accepted. After any, the node is not retried."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

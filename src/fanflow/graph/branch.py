@@ -15,7 +15,7 @@ from fanflow.graph.gate import wave_of
 from fanflow.graph.internals import read_state, writes_before_resume
 from fanflow.graph.model import Link, Route
 from fanflow.graph.race import CutOff, Race
-from fanflow.graph.records import LATEST, PASSES, PROGRESS, REPORTS, RESULTS, Branch, Write
+from fanflow.graph.records import LATEST, PASSES, PROGRESS, REPORTS, SHOWN_TO_NODES, Branch, Write
 from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.graph.run import Run
 from fanflow.graph.steps import is_timeout, stop_event
@@ -32,7 +32,7 @@ class BranchStep:
 
     async def __call__(self, send: dict[str, int], config: RunnableConfig) -> Command[Any]:
         run, index = Run.of(config), send["branch"]
-        values = read_state(config, [*self.work.schema.keys, PROGRESS, RESULTS, PASSES])
+        values = read_state(config, [*self.work.schema.keys, *SHOWN_TO_NODES, PROGRESS, PASSES])
         race = run.race or await self._resumed_race(run, values, config)
         branch: Branch = values[PROGRESS]["branches"][index]
         passes = self.work.count_pass(values, self._name(branch))

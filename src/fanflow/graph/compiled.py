@@ -13,8 +13,9 @@ from langgraph.types import StateSnapshot
 from opentelemetry.trace import StatusCode
 
 from fanflow.errors import FlowError
-from fanflow.graph.internals import ensure_config, nodes_to_resume, with_sync_saver
+from fanflow.graph.internals import ensure_config, stored_run, with_sync_saver
 from fanflow.graph.model import Edge, GraphModel
+from fanflow.graph.resuming import check_resumable
 from fanflow.graph.run import RUN, Run
 from fanflow.graph.schema import Schema
 
@@ -38,9 +39,8 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         **options: Any,
     ) -> AsyncIterator[Any]:
         config = ensure_config(self.config, config)
-        for node in await nodes_to_resume(input, config, self.checkpointer):
-            if node not in self.nodes:
-                raise graph_changed(node)
+        if stored := await stored_run(input, config, self.checkpointer):
+            check_resumable(stored, self._model, self.nodes)
         run = config["configurable"][RUN] = Run(config, _lent)
         try:
             chunks: Any = super().astream(input, config, **options)
@@ -105,14 +105,6 @@ def model_of(graph: FlowGraph) -> GraphModel:
 
 def schema_of(graph: FlowGraph) -> Schema:
     return graph._schema
-
-
-def graph_changed(node: str) -> FlowError:
-    return FlowError(
-        f'the graph has changed: this run stopped at "{node}", which is no longer in its place',
-        code="GRAPH_CHANGED",
-        hint="send the request again",
-    )
 
 
 def _step_failed(state: StateSnapshot) -> bool:

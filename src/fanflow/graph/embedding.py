@@ -11,9 +11,9 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from fanflow.graph.compiled import FlowGraph, schema_of
-from fanflow.graph.records import JOURNAL, Write
+from fanflow.graph.records import JOURNAL, SHOWN_TO_NODES, Write
 from fanflow.graph.results import is_tagged, tagged
-from fanflow.graph.schema import LENT_KEYS, Schema
+from fanflow.graph.schema import Schema
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -34,7 +34,7 @@ async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) ->
     final = await graph.ainvoke(
         {key: inner.replacing(key, state[key]) for key in inner.channels if key in state},
         output_keys=[*inner.channels, JOURNAL],
-        _lent={key: state[key] for key in LENT_KEYS if key in state},
+        _lent={key: state[key] for key in ("item", *SHOWN_TO_NODES) if key in state},
     )
     return outer.compact(
         (key, value if outer.has_reducer(key) else final[key])

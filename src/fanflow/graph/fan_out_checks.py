@@ -14,6 +14,9 @@ NESTED = "PARALLEL_NESTED_GROUP_FORBIDDEN"
 
 def nested_fan_outs(survey: Survey) -> Iterator[Problem]:
     for outer, inner in survey.nested:
+        if outer.join != END and END in survey.model.successors[inner.fork]:
+            yield _ends_early(survey, outer, inner.fork, f'the branch at "{inner.fork}"')
+            continue
         message = f'"{inner.fork}" fans out, and is itself in a branch of {quoted(outer.fork)}'
         hint = "put the fan-outs in a row, or make them one wider fan-out"
         yield Problem(NESTED, message, hint, survey.place(inner.fork))

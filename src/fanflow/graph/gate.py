@@ -14,7 +14,6 @@ from langgraph.types import Command, Send
 
 from fanflow.errors import FlowError, WiringError
 from fanflow.graph.calls import call, choose_any
-from fanflow.graph.compiled import graph_changed
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Edge, GraphModel, Node, Route, quoted
 from fanflow.graph.race import Race
@@ -82,7 +81,13 @@ class Gate:
             for head in filter(self.fan.branches.__contains__, heads):
                 selected[head] = [_new_branch(self.model.by_name[head])]
         branches = [branch for head in self.fan.branches for branch in selected.get(head, ())]
-        return {"branches": branches, "step": [], "waiting": [], "upstream": latest_answer(state)}
+        return Progress(
+            fork=self.fan.fork,
+            branches=branches,
+            step=[],
+            waiting=[],
+            upstream=latest_answer(state),
+        )
 
     def _without_latecomers(self, run: Run, progress: Progress) -> Progress:
         """Once the race is over, cut off the branches that were between steps or yet to start."""
@@ -105,8 +110,6 @@ class Gate:
         if held:
             branches = [{**branch, "held": []} for branch in branches]
         running = [index for index, branch in enumerate(branches) if branch["status"] == "running"]
-        for node in {branches[index]["node"] for index in running} - set(self.fan.members):
-            raise graph_changed(node)
         step = sorted(running, key=lambda index: self.model.order[branches[index]["node"]])
         progress = {**progress, "branches": branches, "step": step, "waiting": step}
         return progress, self.schema.compact(held)

@@ -1,5 +1,6 @@
 """All that we use of LangGraph beyond its public interface, and why its version is bounded."""
 
+from collections.abc import Iterable
 from copy import copy
 from functools import wraps
 from typing import Any
@@ -10,14 +11,11 @@ from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
-    TASKS,
 )
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.types import Command
 
 __all__ = ["ensure_config"]
-
-Saver = BaseCheckpointSaver[Any]
 
 
 def read_state(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
@@ -39,19 +37,21 @@ async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any
     return [value for _, written, value in writes if written == channel]
 
 
-async def nodes_to_resume(request: object, config: RunnableConfig, own_saver: object) -> list[str]:
-    """The nodes at which a stored run would go on. LangGraph skips any that no longer exist."""
+async def stored_run(
+    request: object, config: RunnableConfig, own_saver: object
+) -> CheckpointTuple | None:
+    """The checkpoint that this request resumes from, if it resumes."""
     options = config["configurable"]
     saver = options.get(CONFIG_KEY_CHECKPOINTER, own_saver)
     resuming = options.get(CONFIG_KEY_RESUMING, request is None or isinstance(request, Command))
-    if not (resuming and isinstance(saver, BaseCheckpointSaver) and "thread_id" in options):
-        return []
-    saved = await saver.aget_tuple(config)
-    values = saved.checkpoint["channel_values"] if saved else {}
-    return [
-        *(key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")),
-        *(send.node for send in values.get(TASKS, ())),
-    ]
+    if resuming and isinstance(saver, BaseCheckpointSaver) and "thread_id" in options:
+        return await saver.aget_tuple(config)
+    return None
+
+
+def triggered_nodes(channels: Iterable[str]) -> list[str]:
+    """The nodes that a stored run's edges lead to next."""
+    return [name.removeprefix("branch:to:") for name in channels if name.startswith("branch:to:")]
 
 
 def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig:

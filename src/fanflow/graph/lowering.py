@@ -19,7 +19,7 @@ from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.gate import Gate
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
 from fanflow.graph.paths import back_edges
-from fanflow.graph.records import JOURNAL, LATEST, PASSES, PROGRESS, REPORTS, RESULTS
+from fanflow.graph.records import ANSWERS, JOURNAL, LATEST, PASSES, PROGRESS, REPORTS, RESULTS
 from fanflow.graph.schema import Schema
 from fanflow.graph.steps import Choice, LoneStep, NewTurn
 from fanflow.graph.work import Work
@@ -29,6 +29,7 @@ OUR_CHANNELS = {
     PROGRESS: Any,
     RESULTS: Any,
     LATEST: Any,
+    ANSWERS: Any,
     REPORTS: Annotated[list[Any], Topic(dict)],
     PASSES: Annotated[dict[str, int], operator.or_],
     JOURNAL: Annotated[list[Any], operator.add],
@@ -133,8 +134,9 @@ class _Lowering:
 
 
 def _chain_model(node: Node) -> GraphModel:
+    """Steps are named for their functions, so that a stored run cannot resume at another one."""
     steps = [
-        Node(f"{node.name}.{number}", action, at=node.at)
+        Node(f"{node.name}.{number}.{getattr(action, '__name__', 'step')}", action, at=node.at)
         for number, action in enumerate(node.action.steps, start=1)
     ]
     names = [START, *(step.name for step in steps), END]

@@ -10,7 +10,10 @@ REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
 RESULTS = "__fanflow_results__"  # The branches of the latest fan-out to have ended.
 LATEST = "__fanflow_latest__"  # This turn's latest answer, or the key that holds it.
 PASSES = "__fanflow_passes__"  # How often each loop has been entered in this turn.
+ANSWERS = "__fanflow_answers__"  # What earlier turns answered, by the id of their question.
 JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
+
+SHOWN_TO_NODES = (RESULTS, LATEST, ANSWERS)  # For the helpers that nodes call on their state.
 
 Write = tuple[str, Any]
 BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
@@ -38,6 +41,7 @@ class Report(TypedDict):
 
 
 class Progress(TypedDict):
+    fork: str
     branches: list[Branch]
     step: list[int]
     """The branches that take this step, in the order in which their writes merge."""

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from opentelemetry import trace
 
 from fanflow.graph.attempt import Attempt, current_attempt
-from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.records import SHOWN_TO_NODES
 from fanflow.graph.schema import Schema, isolated
 from fanflow.graph.watching import WATCHER, Chunk, Event, Watcher
 
@@ -44,7 +44,7 @@ class Run:
     def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
         """The state as the user's functions see it."""
         own = {key: values[key] for key in schema.keys if key in values}
-        ours = {key: values[key] for key in (LATEST, RESULTS) if values.get(key) is not None}
+        ours = {key: values[key] for key in SHOWN_TO_NODES if values.get(key) is not None}
         return {**self.lent, **isolated(own), **ours}
 
     def tell(self, event: Event) -> None:

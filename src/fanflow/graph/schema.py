@@ -10,9 +10,7 @@ from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.graph.records import LATEST, RESULTS, Write
-
-LENT_KEYS = ("item", LATEST, RESULTS)  # Shown to a node, though not declared in its state class.
+from fanflow.graph.records import SHOWN_TO_NODES, Write
 
 
 class Schema:
@@ -41,7 +39,7 @@ class Schema:
             raise WiringError(message, code="INVALID_UPDATE", hint=hint, at=node.at)
         writes = list((update or {}).items())
         for key, _ in writes:
-            if key not in self.channels and key not in (LATEST, RESULTS):
+            if key not in self.channels and key not in SHOWN_TO_NODES:
                 message = f'node "{node.name}" wrote "{key}", which the state does not have'
                 hint = did_you_mean(str(key), self.channels) or "add it to the state's class"
                 raise WiringError(message, code="UNKNOWN_STATE_KEY", hint=hint, at=node.at)

@@ -6,13 +6,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Overwrite
 
 from fanflow.errors import AgentTimeout
 from fanflow.graph.calls import choose_one
 from fanflow.graph.model import Route
-from fanflow.graph.records import LATEST, PASSES, PROGRESS, RESULTS, Write
+from fanflow.graph.records import ANSWERS, LATEST, PASSES, PROGRESS, RESULTS, Write
 from fanflow.graph.results import is_tagged, runtime_output_text, text_of
 from fanflow.graph.run import Run
 from fanflow.graph.schema import Schema
@@ -40,7 +41,18 @@ class NewTurn:
             **{key: self.schema.replacing(key, value) for key, value in cleared.items()},
             **{key: None for key in (PROGRESS, RESULTS, LATEST) if values.get(key) is not None},
             **({PASSES: Overwrite({})} if values[PASSES] else {}),
+            **_last_answer_kept(values),
         }
+
+
+def _last_answer_kept(values: dict[str, Any]) -> dict[str, Any]:
+    """Out of the way of any merge, but there for a model that is asked a follow-up question."""
+    answer = runtime_output_text(values.get("output"))
+    messages = values.get("messages") if answer else None
+    questions = [each.id for each in messages or () if isinstance(each, HumanMessage) and each.id]
+    if len(questions) < 2:
+        return {}
+    return {ANSWERS: {questions[-2]: answer, **values.get(ANSWERS, {})}}
 
 
 @dataclass(frozen=True)

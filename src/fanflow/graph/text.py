@@ -5,10 +5,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
 
-from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.records import ANSWERS, LATEST, RESULTS
 from fanflow.graph.results import (
     as_output,
     branch_results,
+    is_tagged,
     merge_results,
     output_of,
     runtime_output_text,
@@ -52,3 +53,17 @@ def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
         return as_output(state.get("output"))
     answers = [message for message in this_turn(state) if isinstance(message, AIMessage)]
     return {**output_of(answers[-1]), "output_text": text_of(answers[-1])} if answers else {}
+
+
+def earlier_turns(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
+    """The conversation before this turn: each question, and what the flow answered to it."""
+    messages = list(state.get("messages") or ())
+    turns: list[HumanMessage | AIMessage] = []
+    answer = None
+    for message in messages[: len(messages) - len(this_turn(state))]:
+        if isinstance(message, HumanMessage):
+            answer = state.get(ANSWERS, {}).get(message.id)
+            turns += [message, AIMessage(answer)] if answer else [message]
+        elif isinstance(message, AIMessage) and not (answer or is_tagged(message)):
+            turns.append(AIMessage(message.text))
+    return turns

@@ -60,7 +60,7 @@ class Work:
             try:
                 return await self._once(run, attempt, isolated(state), source)
             except Exception as error:
-                if not (is_failure(error) and attempt.repeatable) or isinstance(error, WiringError):
+                if attempt.sends or not is_failure(error) or isinstance(error, WiringError):
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
@@ -92,8 +92,8 @@ class Work:
             ) from None
         finally:
             current_attempt.reset(token)
-            if run.outer and not attempt.repeatable:
-                run.outer.repeatable = False
+            if run.outer:
+                run.outer.sends += attempt.sends
 
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
         if self.subgraph is None:

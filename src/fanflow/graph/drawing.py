@@ -1,0 +1,131 @@
+"""A graph as text for a terminal.
+
+    START ─┬─ agent_a ─┬─ merge ── END
+           └─ agent_b ─┘
+
+A solid line is always taken, and a dashed one where a router says so. A choice ends its drawing,
+and what it leads to is drawn below.
+"""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from rich.cells import cell_len
+
+from fanflow.graph.fan_outs import FanOut, find_fan_outs
+from fanflow.graph.model import END, START, Chain, GraphModel, Link, Node, Route, label
+
+Block = list[str]  # Rows of text. The first is the main line.
+
+
+def draw_text(model: GraphModel, width: int = 100) -> str:
+    parts = _Drawing(model, width).parts()
+    notes = [f"{node.name}: {'; '.join(said)}" for node in model.nodes if (said := [*_notes(node)])]
+    if model.max_iterations:
+        notes.append(f"a loop makes at most {model.max_iterations} passes")
+    return "\n\n".join("\n".join(row.rstrip() for row in part) for part in (*parts, notes) if part)
+
+
+class _Drawing:
+    def __init__(self, model: GraphModel, width: int) -> None:
+        self.model = model
+        self.width = width
+        self.fan_outs = {fan.fork: fan for fan in find_fan_outs(model)}
+        self.drawn: set[str] = set()
+        self.starts = [START]
+
+    def parts(self) -> Iterator[Block]:
+        for start in self.starts:  # Grows as choices are met.
+            if start not in self.drawn and start != END:
+                yield from self._line(start)
+
+    def _line(self, name: str) -> Iterator[Block]:
+        """From one node to the end, a choice, or a node drawn before, wrapped to the width."""
+        rows = [label(name)]
+        while name != END and name not in self.drawn:
+            self.drawn.add(name)
+            block, following = self._way_on(name)
+            if len(rows[0]) > len(label(name)) and _width(rows) + _width(block) > self.width:
+                yield rows
+                rows = [label(name)]
+            rows = _beside(rows, block)
+            name = following
+        yield rows
+
+    def _way_on(self, name: str) -> tuple[Block, str]:
+        if fan := self.fan_outs.get(name):
+            return _beside(self._fan_out(fan), [label(fan.join)]), fan.join
+        link = self.model.links_from[name][0]
+        if isinstance(link, Route):
+            self.starts.extend(link.targets)
+            rows = [f"{_dashed(key, to)}> {label(to)}" for key, to in link.choices.items()]
+            return _beside(_fork(len(rows)), rows), END
+        return [f" ── {label(link.target)}"], link.target
+
+    def _fan_out(self, fan: FanOut) -> Block:
+        rows = [self._branch(fan, link, head) for link, head in _ways_out(self.model, fan.fork)]
+        longest = max(map(cell_len, rows))
+        rows = [row + "─" * (longest + 1 - cell_len(row)) for row in rows]
+        meet = ["┬─ ", *["┤"] * (len(rows) - 2), "┘"] if len(rows) > 1 else ["─ "]
+        return _beside(_beside(_fork(len(rows)), rows), meet)
+
+    def _branch(self, fan: FanOut, link: Link, head: str) -> str:
+        if isinstance(link, Route):
+            lead = _dashed(
+                " or ".join(str(k) for k, to in link.choices.items() if to == head), head
+            )
+        else:
+            lead = "─ each item ─" if link.items else "─"
+        names = [] if head in (fan.join, END) else [head]
+        while names and (after := self.model.links_from[names[-1]][0]).targets != (fan.join,):
+            if isinstance(after, Route):
+                self.starts.append(names[-1])
+                return f"{lead} {' ── '.join(names)} (see below) "
+            self.drawn.add(names[-1])
+            names.append(after.target)
+        self.drawn.update(names)
+        return f"{lead} {' ── '.join(names)} " if names else lead
+
+
+def _ways_out(model: GraphModel, fork: str) -> list[tuple[Link, str]]:
+    return [(model.link_between(fork, head), head) for head in model.successors[fork]]
+
+
+def _dashed(key: object, target: str) -> str:
+    return "╌" if key == target else f"╌ {key} ╌"
+
+
+def _fork(count: int) -> Block:
+    return [" ─┬", *["  ├"] * (count - 2), "  └"] if count > 1 else [" ─"]
+
+
+def _width(block: Block) -> int:
+    return max(map(cell_len, block))
+
+
+def _beside(left: Block, right: Block) -> Block:
+    width = _width(left)
+    return [
+        one + " " * (width - cell_len(one)) + two
+        for one, two in zip_longest(left, right, fillvalue="")
+    ]
+
+
+def _notes(node: Node) -> Iterator[str]:
+    if join := node.join:
+        if join.first:
+            yield f"goes on after the first {join.first} to succeed"
+        else:
+            yield f"needs {join.require} of its branches to succeed"
+        if join.timeout:
+            yield f"waits {join.timeout:g} s at most"
+        if join.max_concurrency:
+            yield f"lets {join.max_concurrency} run at a time"
+    if isinstance(node.action, Chain):
+        yield f"a chain of {len(node.action.steps)} steps"
+    if node.weight != 1:
+        yield f"weight {node.weight:g}"
+    if node.timeout:
+        yield f"timeout {node.timeout:g} s"
+    if node.retries:
+        yield f"retries {node.retries}"

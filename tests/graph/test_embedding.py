@@ -1,0 +1,98 @@
+import asyncio
+import operator
+from typing import Annotated
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
+from langgraph.types import Command, Overwrite, interrupt
+
+from fanflow import END, START, HumanMessage, Join, build_agent_context, chain, tagged
+from tests.support.graphs import (
+    THREAD,
+    Logged,
+    after,
+    answers,
+    data,
+    fails,
+    fan,
+    logs,
+    merge,
+    run,
+    wired,
+)
+
+
+async def test_a_chain_runs_at_its_own_pace_and_sees_only_its_own_writes():
+    x_done, saw = asyncio.Event(), {}
+    x = chain(
+        logs("x"), logs("x2", saw), lambda state: loop.call_soon_threadsafe(x_done.set) and {}
+    )
+    loop = asyncio.get_running_loop()
+    state = await run(fan(x=x, y=chain(after(x_done, logs("y")), logs("y2", saw))))
+    assert state["log"] == ["p", "x", "x2", "y", "y2", "j"]
+    assert saw == {"x2": ["p", "x"], "y2": ["p", "y"]}
+
+
+async def test_a_chains_step_is_sent_the_answer_before_it():
+    steps = chain(answers("x"), lambda state: tagged("x", build_agent_context(state)))
+    graph = fan(x=steps, y=answers("y")).build()
+    state = await graph.ainvoke({"messages": [HumanMessage("q")]})
+    assert data(state)["results"]["x"] == {"output_text": "q\n\nThe answer so far:\nfrom x"}
+
+
+async def test_a_failed_chain_writes_nothing():
+    state = await run(fan(x=chain(logs("x"), fails()), y=logs("y"), join=Join(require=1)))
+    assert state["log"] == ["p", "y", "j"]
+
+
+async def test_a_paused_chain_resumes_at_its_step():
+    calls = []
+    steps = chain(
+        lambda state: calls.append("first") or {"log": ["x"], "note": "one"},
+        lambda state: {"log": [interrupt("?")], "note": "two"},
+    )
+    graph = fan(x=steps, y=logs("y")).build(InMemorySaver())
+    await graph.ainvoke({"log": []}, THREAD)
+    state = await graph.ainvoke(Command(resume="yes"), THREAD)
+    assert (state["log"], state["note"], calls) == (["p", "x", "yes", "y", "j"], "two", ["first"])
+
+
+async def test_a_chain_may_be_the_merge_and_may_overwrite():
+    j = chain(lambda state: {"log": Overwrite(["only"])}, merge)
+    state = await run(fan(x=answers("x"), y=fails(), j=j, join=Join(require=1)))
+    assert (state["log"], list(data(state)["errors"])) == (["only", "j"], ["y"])
+
+
+async def test_a_built_graph_adds_its_writes_once():
+    inner = wired("START a k END, START b k").build()
+    assert (await run(fan(x=inner, y=logs("y"))))["log"] == ["p", "a", "b", "k", "y", "j"]
+    assert (await run(wired("START p x END", x=inner)))["log"] == ["p", "a", "b", "k"]
+
+
+async def test_a_whole_flow_as_a_branch_answers_with_its_output():
+    inner = fan(a=answers("a"), b=answers("b")).build()
+    state = await run(fan(x=inner, y=inner))
+    assert [message.additional_kwargs["source"] for message in state["messages"]] == ["x", "y"]
+    assert list(data(state)["results"]["y"]["output_data"]["results"]) == ["a", "b"]
+
+
+async def test_a_fan_out_inside_a_built_graph_counts_successes_across_a_resume():
+    def asks(state):
+        return {"log": [interrupt("?")]}
+
+    inner = fan(a=logs("a"), b=asks, c=asks, join=Join(first=2)).build()
+    graph = wired("START x END, START y END", x=inner).build(InMemorySaver())
+    pause = (await graph.ainvoke({"log": []}, THREAD))["__interrupt__"][0]
+    state = await graph.ainvoke(Command(resume={pause.id: "yes"}), THREAD)
+    assert state["log"] == ["p", "a", "yes", "j", "y"]
+
+
+async def test_a_plain_langgraph_graph_adds_its_writes_once():
+    class Counted(Logged, total=False):
+        count: Annotated[int, operator.add]
+
+    plain = StateGraph(Counted).add_node("a", lambda state: {"log": ["a"], "count": 2})
+    inner = plain.add_edge(START, "a").add_edge("a", END).compile()
+    graph = wired("START p x END, p y END", state=Counted, x=inner, y=inner).build()
+    state = await graph.ainvoke({"count": 1, "note": "kept"})
+    assert (state["log"], state["count"], state["note"]) == (["p", "a", "a"], 5, "kept")
