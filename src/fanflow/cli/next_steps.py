@@ -1,0 +1,66 @@
+"""What `flow new` says once it has made a project."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from fanflow.cli.console import out
+from fanflow.scaffold.answers import Answers, Request
+from fanflow.scaffold.catalog import DEMOS, PROVIDERS, TEMPLATES
+from fanflow.scaffold.runtime_spec import is_local
+
+
+def show_next_steps(folder: Path, answers: Answers) -> None:
+    out.print(Text.assemble(("Created ", "green"), (answers.name, "bold"), ". Next:\n"))
+    if folder.resolve() != Path.cwd():
+        _show_command(["cd", _as_argument(folder)])
+    out.print(f'  uv run flow run "{TEMPLATES[answers.template].example}"', style="cyan")
+    _show_command(["uv", "run", "pytest"])
+    _show_command(["uv", "run", "flow", "serve"])
+    for note in _notes(answers):
+        out.print(f"\n{note}")
+
+
+def show_same_command(request: Request) -> None:
+    options = [
+        ("--template", request.template),
+        ("--runtime-source", request.runtime_source),
+        ("--provider", request.provider),
+        ("--model", request.model),
+        *(("--branch", branch) for branch in request.branches),
+        ("--description", request.description),
+        ("--runtime-spec", request.runtime_spec),
+    ]
+    given = [word for flag, value in options if value for word in (flag, value)]
+    out.print("\nThe same without questions:\n")
+    _show_command(["flow", "new", _as_argument(request.destination), *given, "--yes"])
+
+
+def _notes(answers: Answers) -> Iterator[str]:
+    agents = [branch.agent for branch in answers.branches if branch.agent]
+    if any(agent in DEMOS for agent in agents):
+        yield (
+            "The `demo:` agents are stand-ins that count words, and use no model.\n"
+            "Put your own agents in their place in app/config.py."
+        )
+    if ids := [each for each in agents if each not in DEMOS and "://" not in each]:
+        yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
+    for provider, model in answers.models:
+        set_up = PROVIDERS[provider].set_up.format(model=model)
+        yield f"To run, it needs the model {model}: {set_up}.\nIts tests need no model."
+    if is_local(answers.runtime_spec):
+        yield (
+            f"The project depends on a local path: {answers.runtime_spec}\n"
+            "To make it portable, which its Dockerfile needs, commit it and run\n"
+            "`flow update --runtime-spec git+https://HOST/PATH@COMMIT` with fanflow's repository."
+        )
+
+
+def _show_command(words: list[str]) -> None:
+    out.print(f"  {shlex.join(words)}", style="cyan")
+
+
+def _as_argument(folder: Path) -> str:
+    return f"./{folder}" if str(folder).startswith("-") else str(folder)

@@ -1,0 +1,48 @@
+"""Asking on the terminal. Enter takes the default, and Ctrl-C or Ctrl-D ends the command."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import questionary
+from prompt_toolkit.output import create_output
+
+from fanflow.errors import FlowError
+
+
+def text(question: str, default: str, check: Callable[[str], object]) -> str:
+    """Asks again, with the reason, for as long as `check` raises a FlowError."""
+
+    def verdict(typed: str) -> str | bool:
+        try:
+            check(typed.strip() or default)
+        except FlowError as error:
+            return f"{error}: {error.hint}"
+        return True
+
+    # The default is shown and not filled in, as whatever is typed would be added to it.
+    typed: str = _ask(
+        questionary.text,
+        question,
+        instruction=f"({default})",
+        validate=verdict,
+        validate_while_typing=False,
+    )
+    return typed.strip() or default
+
+
+def select(question: str, notes: Mapping[str, str | None], default: str) -> str:
+    """One of the keys. The note of the one under the cursor is shown below them."""
+    choices = [questionary.Choice(name, description=note) for name, note in notes.items()]
+    return str(_ask(questionary.select, question, choices=choices, default=default))
+
+
+def confirm(question: str) -> bool:
+    return bool(_ask(questionary.confirm, question, auto_enter=False))
+
+
+def _ask(kind: Callable[..., questionary.Question], question: str, **options: Any) -> Any:
+    try:
+        return kind(question, output=create_output(sys.stderr), **options).unsafe_ask()
+    except EOFError:
+        raise KeyboardInterrupt from None

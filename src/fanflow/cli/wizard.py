@@ -1,0 +1,100 @@
+"""The questions of `flow new`. Each is asked only if no option has answered it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import typer
+
+from fanflow.cli import prompts
+from fanflow.cli.console import err
+from fanflow.cli.templates import shape
+from fanflow.scaffold.answers import Answers, Request, answers_to
+from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES
+from fanflow.scaffold.create import check_destination
+
+
+def complete(request: Request, runtime_spec: str) -> Request:
+    """The request with all its gaps filled, once the user has confirmed it."""
+    return _Wizard(request, runtime_spec).run()
+
+
+class _Wizard:
+    def __init__(self, request: Request, runtime_spec: str) -> None:
+        self._request = request
+        self._runtime_spec = runtime_spec
+
+    def run(self) -> Request:
+        given = self._request
+        # A wrong option should stop us before any question. Branches depend on the template.
+        self._answers(given if given.template else replace(given, branches=()))
+        self._ask_folder()
+        if not given.template:
+            self._ask_template()
+        if not (given.runtime_source or given.names_a_model):
+            self._ask_runtime_source()
+        if self._so_far.runtime_source == "local" or TEMPLATES[self._so_far.template].needs_model:
+            self._ask_model()
+        if not given.branches:
+            self._ask_branches()
+        self._confirm()
+        return self._request
+
+    @property
+    def _so_far(self) -> Answers:
+        return self._answers(self._request)
+
+    def _answers(self, request: Request) -> Answers:
+        return answers_to(request, self._runtime_spec)
+
+    def _ask_folder(self) -> None:
+        if self._request.folder is None:
+            names = (f"my-flow-{number}" if number > 1 else "my-flow" for number in count(1))
+            free = next(name for name in names if not Path(name).exists())
+            folder = prompts.text(
+                "Project name",
+                free,
+                lambda name: check_destination(Request(folder=name).destination),
+            )
+            self._request = replace(self._request, folder=folder)
+        check_destination(self._request.destination)
+
+    def _ask_template(self) -> None:
+        notes = {name: f"{each.summary}\n\n{shape(each)}" for name, each in TEMPLATES.items()}
+        template = prompts.select("Template", notes, "flow-parallel")
+        self._request = replace(self._request, template=template)
+
+    def _ask_runtime_source(self) -> None:
+        source = prompts.select("Runtime source", RUNTIME_SOURCES, self._so_far.runtime_source)
+        self._request = replace(self._request, runtime_source=source)
+
+    def _ask_model(self) -> None:
+        if not self._request.provider:
+            provider = prompts.select("Provider", dict.fromkeys(PROVIDERS), self._so_far.provider)
+            self._request = replace(self._request, provider=provider)
+        if not self._request.model:
+            self._type("Model", self._so_far.model, lambda text: replace(self._request, model=text))
+
+    def _ask_branches(self) -> None:
+        self._type(
+            "Branches, each NAME or NAME=AGENT",
+            " ".join(branch.name for branch in self._so_far.branches),
+            lambda text: replace(self._request, branches=tuple(text.replace(",", " ").split())),
+        )
+
+    def _type(self, question: str, default: str, filled: Callable[[str], Request]) -> None:
+        answer = prompts.text(question, default, lambda text: self._answers(filled(text)))
+        self._request = filled(answer)
+
+    def _confirm(self) -> None:
+        answers = self._so_far
+        rows = [
+            ("Folder", str(self._request.destination.resolve())),
+            ("Template", answers.template),
+        ]
+        rows += [("Branch", f"{each.name} asks {each.answerer}") for each in answers.branches]
+        err.print("", *(f"  {label:<9} {value}" for label, value in rows), "", sep="\n")
+        if not prompts.confirm("Create it?"):
+            err.print("Nothing was created.")
+            raise typer.Exit(1)

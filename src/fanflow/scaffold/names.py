@@ -1,0 +1,50 @@
+"""From names as people type them to names that code and packaging accept."""
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Collection
+
+from fanflow.errors import UsageError
+
+LONGEST_BRANCH_NAME = 64
+
+# The ends of a graph, and the words that Python or YAML would read as values.
+_RESERVED = {"start", "end", "finalize", "true", "false", "none", "null"}
+
+
+def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection[str] = ()) -> str:
+    """`Agent-A` as `agent_a`, unless that cannot stand beside these branches and other nodes."""
+    name = _identifier(typed)
+    subject = f'"{typed}"' if typed == name else f'"{typed}", which becomes "{name}",'
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UsageError(
+            f'"{typed}" cannot name a branch, as the name goes into Python identifiers',
+            hint="start with a letter, and use only a to z, digits, - and _",
+        )
+    if len(name) > LONGEST_BRANCH_NAME:
+        raise UsageError(
+            f'the branch name "{name[:20]}…" has {len(name)} characters',
+            hint=f"use at most {LONGEST_BRANCH_NAME}",
+        )
+    if keyword.iskeyword(name) or name in _RESERVED:
+        raise UsageError(f"{subject} is a reserved word", hint=f'try "{name}_agent"')
+    for kind, taken in (("branch", branches), ("node", nodes)):
+        if name in map(_identifier, taken):
+            raise UsageError(f"{subject} is already a {kind}'s name", hint="choose another name")
+    return name
+
+
+def package_name(folder: str) -> str:
+    """It always ends in `flow`: a project named as one of its dependencies cannot be installed."""
+    words = re.findall(r"[a-z0-9]+", _unaccented(folder).lower()) or ["my"]
+    return "-".join(words if words[-1] == "flow" else [*words, "flow"])
+
+
+def _identifier(typed: str) -> str:
+    return re.sub(r"[\s._-]+", "_", _unaccented(typed).lower()).strip("_")
+
+
+def _unaccented(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text)
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

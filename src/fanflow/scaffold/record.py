@@ -1,0 +1,85 @@
+""".fanflow.json: a project's answers and its untouched rendering, the base of the next update."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path, PureWindowsPath
+
+from fanflow.errors import FlowError
+from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.changes import read
+
+RECORD = ".fanflow.json"
+FORMAT = 1
+
+_RESTORE = f"restore it from git, as with `git checkout HEAD -- {RECORD}`"
+_UPGRADE = "use a newer fanflow"
+
+
+@dataclass(frozen=True)
+class Record:
+    answers: Answers
+    files: Mapping[str, str]
+
+    def to_bytes(self) -> bytes:
+        # A line of JSON for each line of a file, so that git can compare and merge records.
+        files = {path: self.files[path].split("\n") for path in sorted(self.files)}
+        stored = {"format": FORMAT, "answers": asdict(self.answers), "files": files}
+        return f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode()
+
+
+@dataclass(frozen=True)
+class _Stored:
+    format: int
+    answers: Answers
+    files: dict[str, list[str]]
+
+
+def read_record(root: Path) -> Record:
+    content = read(root, RECORD)
+    if content is None:
+        raise _bad("there is no record of how this project was created", _RESTORE)
+    stored = _parse(content)
+    _check(stored)
+    return Record(stored.answers, {path: "\n".join(lines) for path, lines in stored.files.items()})
+
+
+def _parse(content: bytes) -> _Stored:
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        stored = json.loads(content.decode("utf-8-sig"))
+    except json.JSONDecodeError as error:
+        raise _bad(f"the record is not JSON: {error.msg}", _RESTORE, error.lineno) from None
+    except UnicodeDecodeError:
+        raise _bad("the record is not UTF-8", _RESTORE) from None
+    match stored:
+        case {"format": int(newer)} if newer > FORMAT:
+            raise _bad(f"the record has format {newer}, and this fanflow reads {FORMAT}", _UPGRADE)
+    try:
+        return TypeAdapter(_Stored).validate_python(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "its top"
+        raise _bad(f"the record is damaged at {field}: {first['msg']}", _RESTORE) from None
+
+
+def _check(stored: _Stored) -> None:
+    answers = stored.answers
+    if answers.template not in TEMPLATES:
+        raise _bad(f'this fanflow has no template "{answers.template}"', _UPGRADE)
+    for branch in answers.branches:
+        if not (branch.agent or (branch.provider and branch.model)):
+            raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)
+    for provider in (answers.provider, *(provider for provider, _ in answers.models)):
+        if provider not in PROVIDERS:
+            raise _bad(f'this fanflow has no provider "{provider}"', _UPGRADE)
+    for path in map(PureWindowsPath, stored.files):  # It knows both kinds of slash, and drives.
+        if path.anchor or ".." in path.parts:
+            raise _bad(f"the record names {path.as_posix()}, outside the project", _RESTORE)
+
+
+def _bad(message: str, hint: str, line: int | None = None) -> FlowError:
+    at = f"{RECORD}:{line}" if line else RECORD
+    return FlowError(message, code="BAD_RECORD", hint=hint, at=at)

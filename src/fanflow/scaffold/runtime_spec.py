@@ -1,0 +1,70 @@
+"""How a project names fanflow among its dependencies.
+
+fanflow is on no index, so its bare name would install a stranger's package, or nothing.
+"""
+
+import json
+import re
+from importlib.metadata import distribution
+from pathlib import Path
+
+from fanflow.errors import UsageError
+from fanflow.scaffold.urls import holds_secret, without_secrets
+
+_NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
+_VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
+_FORMS = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
+
+
+def runtime_spec(typed: str | None) -> str:
+    """The requirement for what the user typed, or else for the copy that is running."""
+    spec = this_copy() if typed is None else _requirement(typed.strip())
+    if spec is None:
+        raise UsageError(
+            "this copy of fanflow has no record of where it was installed from",
+            hint=f"say where with --runtime-spec: {_FORMS}",
+        )
+    return spec
+
+
+def this_copy() -> str | None:
+    recorded = distribution("fanflow").read_text("direct_url.json")
+    return requirement_for(recorded) if recorded else None
+
+
+def requirement_for(direct_url_json: str) -> str:
+    origin = json.loads(direct_url_json)
+    url = without_secrets(origin["url"]).replace(" ", "%20")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if folder := origin.get("subdirectory"):
+        url += f"#subdirectory={folder}"
+    return f"fanflow @ {url}"
+
+
+def is_local(spec: str) -> bool:
+    return bool(re.search(r"@ (\w+\+)?file:", spec))
+
+
+def _requirement(typed: str) -> str:
+    if re.fullmatch(rf"{_NAME}{_VERSION}(\s*,\s*{_VERSION})*", typed):
+        return typed  # They have put it on an index of their own.
+    named = re.match(rf"{_NAME}@\s*", typed)
+    location, extras = (typed[named.end() :], named["extras"] or "") if named else (typed, "")
+    return f"fanflow{extras} @ {_url(location)}"
+
+
+def _url(location: str) -> str:
+    if holds_secret(location):
+        raise UsageError(
+            "--runtime-spec holds a login or a key, which would be committed with the project",
+            hint="leave it out, and let git's credential helper or ~/.netrc supply it",
+        )
+    if re.fullmatch(r"(https?|ssh)://\S+\.git(@\S+)?", location):
+        return f"git+{location}"
+    if re.fullmatch(r"[a-z+]+://\S+", location):
+        return location
+    path = Path(location).expanduser()
+    if path.is_file() or (path / "pyproject.toml").is_file():
+        return path.resolve().as_uri()
+    raise UsageError("--runtime-spec does not say where to get fanflow", hint=_FORMS)
