@@ -89,6 +89,13 @@ def test_items_may_not_fan_out_again():
     assert codes(builder) == [NESTED]
 
 
+@pytest.mark.parametrize(
+    ("paths", "worker"), [("START p", END), ("START p, j END", "j"), ("START p w j END", "w")]
+)
+def test_items_need_a_worker_of_their_own(paths, worker):
+    assert codes(wired(paths).fan_out("p", list, worker)) == ["INVALID_ARGUMENT"]
+
+
 def test_two_fan_outs_may_not_share_a_join():
     builder = wired("p a j END, p b j, q c j, q d j").conditional_edge(START, pick, ["p", "q"])
     assert codes(builder) == ["PARALLEL_JOIN_MULTIPLE"]

@@ -21,6 +21,7 @@ CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
     fan_out_checks.branches_that_miss_the_join,
     fan_out_checks.branches_entered_from_outside,
     fan_out_checks.joins_without_a_fan_out,
+    fan_out_checks.items_without_a_worker,
     fan_out_checks.side_effects,
     fan_out_checks.output_writes,
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fanflow.errors import Problem
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import END, quoted
+from fanflow.graph.model import END, Edge, quoted
 from fanflow.graph.paths import reach
 from fanflow.graph.returns import output_return
 from fanflow.graph.survey import Survey
@@ -87,6 +87,18 @@ def joins_without_a_fan_out(survey: Survey) -> Iterator[Problem]:
             message = f'"{node.name}" has a Join, but no fan-out ends there'
             hint = "move the Join to the node where the branches first meet"
             yield Problem("PARALLEL_FAN_OUT_MISSING", message, hint, node.at)
+
+
+def items_without_a_worker(survey: Survey) -> Iterator[Problem]:
+    for fan in survey.flat_fan_outs:
+        links = survey.model.links_from[fan.fork]
+        for link in links:
+            if isinstance(link, Edge) and link.items:
+                shared = any(link.target in other.targets for other in links if other is not link)
+                if shared or link.target not in fan.branches:
+                    message = f"{quoted(link.target)} cannot be the worker of this fan_out"
+                    hint = "name a node that is not the join, and that no other edge leads to"
+                    yield Problem("INVALID_ARGUMENT", message, hint, link.at)
 
 
 def side_effects(survey: Survey) -> Iterator[Problem]:
