@@ -21,7 +21,7 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Part
 from starlette.applications import Starlette
 
 ROOT = Path(__file__).parents[2]
@@ -72,6 +72,9 @@ class SdkAgent(AgentExecutor):
             version="1",
             capabilities=AgentCapabilities(streaming=streaming),
             supported_interfaces=[interface],
+            default_input_modes=["text/plain"],
+            default_output_modes=["text/plain"],
+            skills=[AgentSkill(id="answer", name="Answer", description="Answers.", tags=["test"])],
         )
         handler = DefaultRequestHandler(self, InMemoryTaskStore(), card)
         older = {"enable_v0_3_compat": version == "0.3"}

@@ -8,11 +8,13 @@ from a2a.types import Message, Role
 
 from fanflow.agents import stand_ins
 from fanflow.agents.exchange import Exchange
-from fanflow.agents.failures import resending, shown, time_limit
+from fanflow.agents.failures import resending, time_limit
 from fanflow.agents.parts import text_part
 from fanflow.agents.reference import Reference
 from fanflow.agents.spans import call_span
 from fanflow.graph.attempt import Attempt, current_attempt
+from fanflow.graph.results import tagged
+from fanflow.graph.text import build_agent_context
 
 TIMEOUT = 120.0
 
@@ -52,8 +54,6 @@ def create_registry_node(
     agent: str, *, source: str
 ) -> Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]]:
     """A node that asks an agent, and tags its answer with `source`."""
-    from fanflow.graph.results import tagged
-    from fanflow.graph.text import build_agent_context
 
     async def ask(state: Mapping[str, Any]) -> dict[str, Any]:
         return tagged(source, await call_agent(agent, build_agent_context(state)))
@@ -89,9 +89,9 @@ class _Call:
         self._exchange = Exchange(message, self._send_chunk)
 
     async def make(self, timeout: float | None) -> dict[str, Any]:
-        address = shown(self._agent.text)
+        address = self._agent.shown
         # Counted from the start: a node may fail on one call while another is about to send.
-        self._count_send(+1)
+        self._attempt.sends += 1
         try:
             with call_span("invoke_agent", address, {"gen_ai.agent.id": address}):
                 hint = "give call_agent a longer `timeout`"
@@ -101,7 +101,7 @@ class _Call:
                     return await resending(self._ask, deadline)
         finally:
             if not self._exchange.may_be_accepted:
-                self._count_send(-1)
+                self._attempt.sends -= 1
 
     async def _ask(self) -> dict[str, Any]:
         try:
@@ -124,9 +124,5 @@ class _Call:
     def _conversation(self) -> str | None:
         """The same in every turn and process. Branches run at once, so each has its own."""
         thread, source = self._attempt.thread_id, self._attempt.source
-        name = repr((thread, source, shown(self._agent.text)))
+        name = repr((thread, source, self._agent.shown))
         return str(uuid.uuid5(uuid.NAMESPACE_URL, name)) if thread else None
-
-    def _count_send(self, change: int) -> None:
-        sends = vars(self._attempt)["sends"] = vars(self._attempt).get("sends", 0) + change
-        self._attempt.repeatable = sends == 0

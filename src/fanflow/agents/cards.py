@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 import httpx
 from a2a.client.card_resolver import parse_agent_card
+from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
 from a2a.types import AgentCard, AgentInterface
 from google.protobuf.json_format import ParseError
 
@@ -13,7 +14,7 @@ from fanflow.agents.failures import HttpFailure
 from fanflow.agents.peer import Peer, http_url
 from fanflow.errors import AgentError
 
-BINDINGS = ["JSONRPC", "HTTP+JSON"]
+BINDINGS = ("JSONRPC", "HTTP+JSON")
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
@@ -62,6 +63,20 @@ def narrowed(card: AgentCard, peer: Peer) -> AgentCard:
         )
     best = max(usable, key=lambda each: each.protocol_version)
     return AgentCard(name=card.name, capabilities=card.capabilities, supported_interfaces=[best])
+
+
+def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
+    """For a narrowed card. The SDK's Client would drop a stream, unclosed, at its first message."""
+    (interface,) = card.supported_interfaces
+    is_rest = interface.protocol_binding == "HTTP+JSON"
+    http.headers["A2A-Version"] = interface.protocol_version
+    if interface.protocol_version == "1.0":
+        return (RestTransport if is_rest else JsonRpcTransport)(http, card, interface.url)
+    # A fifth of a second, which only the callers of older agents need pay.
+    from a2a.compat.v0_3.jsonrpc_transport import CompatJsonRpcTransport
+    from a2a.compat.v0_3.rest_transport import CompatRestTransport
+
+    return (CompatRestTransport if is_rest else CompatJsonRpcTransport)(http, card, interface.url)
 
 
 async def _card_at(peer: Peer, path: str) -> AgentCard | None:

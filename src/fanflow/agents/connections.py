@@ -31,7 +31,6 @@ class _Idle:
         return None
 
     async def keep(self, origin: Hashable, client: httpx.AsyncClient) -> None:
-        client.cookies.clear()
         self.clients.append((origin, client))
         if len(self.clients) > MOST_IDLE:
             await self.clients.pop(0)[1].aclose()

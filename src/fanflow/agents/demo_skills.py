@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from fanflow.graph.text import UPSTREAM_HEADING
+
 MOST_KEYWORDS = 5
 LONGEST_SUMMARY = 300
 
 _SENTENCE_END = re.compile(r"(?<=[.!?؟।])\s+|(?<=[。！？])|\n\s*\n")
+# What a flow and the other demos put around an answer is no part of its subject.
+_LABELS = re.compile(
+    rf"^({re.escape(UPSTREAM_HEADING)}$|---$|\[\S+\]$|(Summary|Keywords): |Stats: .*)", re.MULTILINE
+)
 _FILLERS = re.compile(
     r"about|after|all|also|an?|and|any|are|as|at|be|because|been|before|but|by|can|could|did|do"
     r"|does|for|from|had|has|have|he|her|his|how|if|in|into|is|it|its|me|more|most|my|no|not|of|on"
@@ -26,6 +32,8 @@ def echo(text: str) -> dict[str, Any]:
 def summary(text: str) -> dict[str, Any]:
     """The sentence whose words the rest of the text uses most."""
     counts = Counter(_terms(text))
+    # An earlier agent's answer adds weight to words, but the sentence is one of the user's own.
+    text = text.partition(UPSTREAM_HEADING)[0]
     best = max(
         _sentences(text), key=lambda each: sum(counts[t] for t in set(_terms(each))), default=""
     )
@@ -55,7 +63,11 @@ def stats(text: str) -> dict[str, Any]:
 
 
 def _sentences(text: str) -> list[str]:
-    return [" ".join(each.split()) for each in _SENTENCE_END.split(text) if each.strip()]
+    return [
+        " ".join(each.split())
+        for each in _SENTENCE_END.split(_LABELS.sub("", text))
+        if each.strip()
+    ]
 
 
 def _terms(text: str) -> list[str]:
@@ -70,7 +82,7 @@ def _is_filler(word: str) -> bool:
 
 
 def _words(text: str) -> Iterator[str]:
-    for script, letters in groupby(text, _script):
+    for script, letters in groupby(_LABELS.sub("", text), _script):
         word = "".join(letters).strip("'’")
         if script == "han" and len(word) > 4:  # Chinese has no spaces, and most words are pairs.
             yield from (word[start : start + 2] for start in range(0, len(word), 2))

@@ -6,23 +6,26 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from pydantic import SecretStr
 
 from fanflow.agents import stand_ins
 from fanflow.agents.failures import time_limit
-from fanflow.agents.providers import PROVIDERS, HostedModel
+from fanflow.agents.providers import PROVIDERS, HostedModel, no_answer
 from fanflow.agents.spans import call_span
 from fanflow.errors import AgentError, FlowError, did_you_mean
 from fanflow.graph.attempt import current_attempt
+from fanflow.graph.text import earlier_turns
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
 
 TIMEOUT = 600.0
-MOST_HISTORY = 20
+MOST_TURNS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ async def call_llm(
     """
     attempt = current_attempt.get()
     send_chunk = attempt.send_chunk if attempt else None
-    messages = [*_earlier_turns(state or {}), HumanMessage(prompt)]
+    messages = [*_recent(earlier_turns(state or {})), HumanMessage(prompt)]
     async with calling(agent, timeout) as model:
         if agent.tools:
             from fanflow.agents.tool_loop import answer_with_tools  # It imports all of LangChain.
@@ -107,8 +110,7 @@ async def model_of(agent: Agent) -> Model:
     if stand_ins.in_force:
         return Model(stand_ins.in_force[-1].model(agent), explain=lambda error: error)
     if not isinstance(agent.model, str):
-        problem = f"the model {model_name(agent)} gave no answer"
-        return Model(agent.model, lambda error: AgentError(problem, hint=repr(error)))
+        return Model(agent.model, partial(_explain_own_model, agent.model))
     hosted = HostedModel.find(agent.provider, agent.model, agent.base_url)
     return Model(await asyncio.to_thread(hosted.connect), hosted.explain)
 
@@ -117,6 +119,11 @@ def model_name(agent: Agent) -> str:
     if not isinstance(agent, Agent):
         raise AgentError("call_llm needs an Agent", hint="for an A2A agent, use call_agent")
     return agent.model if isinstance(agent.model, str) else type(agent.model).__name__
+
+
+def _explain_own_model(chat: BaseChatModel, error: Exception) -> AgentError:
+    keys = [each.get_secret_value() for each in vars(chat).values() if isinstance(each, SecretStr)]
+    return no_answer(f"the model {type(chat).__name__}", error, keys)
 
 
 async def _answer(
@@ -135,13 +142,7 @@ async def _answer(
     return AIMessage("".join(pieces), response_metadata=metadata)
 
 
-def _earlier_turns(state: Mapping[str, Any]) -> list[BaseMessage]:
-    """The questions and answers before this turn's question, as text that any model accepts."""
-    said = [
-        type(each)(str(each.text))
-        for each in state.get("messages", ())
-        if isinstance(each, HumanMessage | AIMessage) and "source" not in each.additional_kwargs
-    ]
-    questions = [index for index, each in enumerate(said) if isinstance(each, HumanMessage)]
-    recent = [index for index in questions if questions[-1] - index <= MOST_HISTORY]
-    return [each for each in said[recent[0] : recent[-1]] if each.content] if recent else []
+def _recent(turns: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """The latest whole turns, so that a long conversation does not outgrow the model."""
+    starts = [index for index, each in enumerate(turns) if isinstance(each, HumanMessage)]
+    return turns[starts[-MOST_TURNS:][0] :] if starts else ()

@@ -3,10 +3,11 @@
 import re
 import time
 from base64 import b64encode
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from functools import cached_property
 
 import httpx
 from a2a.utils.errors import A2AError
@@ -65,14 +66,20 @@ class Peer:
                 raise AgentError(problem, hint=access_hint)
         return cls(name, url.copy_with(userinfo=b""), headers, address_hint, access_hint)
 
+    @cached_property
+    def origin(self) -> str:
+        return origin_of(self.url)
+
     @asynccontextmanager
     async def client(self) -> AsyncIterator[httpx.AsyncClient]:
         """A client that raises an HttpFailure for any status of 400 or above."""
         async with (
             httpx.AsyncClient(transport=self.transport)
             if self.transport
-            else borrowed_client(origin_of(self.url))
+            else borrowed_client(self.origin)
         ) as client:
+            client.cookies.clear()
+            client.headers["A2A-Version"] = "1.0"
             client.event_hooks = {"request": [self._sign], "response": [self._check]}
             yield client
 
@@ -111,7 +118,7 @@ class Peer:
 
     async def _sign(self, request: httpx.Request) -> None:
         propagate.inject(request.headers)
-        if origin_of(request.url) == origin_of(self.url):
+        if self.headers and origin_of(request.url) == self.origin:
             request.headers.update(self.headers)
         else:
             for key in self.headers:  # A redirect copies them from the request before it.
@@ -127,7 +134,7 @@ class Peer:
         status, origin = response.status_code, origin_of(response.url)
         if status in (401, 403):
             hint = self.access_hint
-            if self.headers and origin != origin_of(self.url):
+            if self.headers and origin != self.origin:
                 hint = f"it sent us on to {origin}, which gets no headers; use that address"
             return HttpFailure(
                 f"{self.name} denied access (HTTP {status})", hint=hint, status=status
@@ -152,13 +159,18 @@ class _Limited(httpx.AsyncByteStream):
     """A body that ends in an error once it passes the limit, counted after decompression."""
 
     def __init__(self, response: httpx.Response, sender: str) -> None:
-        encoding = {"Content-Encoding": response.headers.pop("Content-Encoding", "identity")}
-        self._body = httpx.Response(200, headers=encoding, stream=response.stream)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._raw = response.stream
+        self._encoding = response.headers.pop("Content-Encoding", None)
         self._sender = sender
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks: AsyncIterable[bytes] = self._raw
+        if self._encoding:
+            headers = {"Content-Encoding": self._encoding}
+            chunks = httpx.Response(200, headers=headers, stream=self._raw).aiter_bytes()
         size = 0
-        async for chunk in self._body.aiter_bytes():
+        async for chunk in chunks:
             size += len(chunk)
             if size > MOST_BYTES:
                 raise AgentError(
@@ -168,7 +180,7 @@ class _Limited(httpx.AsyncByteStream):
             yield chunk
 
     async def aclose(self) -> None:
-        await self._body.aclose()
+        await self._raw.aclose()
 
 
 def _json_of(response: httpx.Response) -> object:

@@ -106,8 +106,7 @@ class HostedModel:
             now = shown(self.address) if self.address else "not set"
             hint = f"{cure}, or correct {self.address_setting} (now {now})"
             return AgentError(f"{self.name} is unreachable", hint=hint)
-        detail = f"{type(error).__name__}{quoted(str(error), [self.key])}"
-        return AgentError(f"{self.name} gave no answer", hint=detail)
+        return no_answer(self.name, error, [self.key])
 
     @property
     def _key_variable(self) -> str:
@@ -116,6 +115,12 @@ class HostedModel:
     @property
     def _key_hint(self) -> str:
         return f"set {self._key_variable} to a valid key, in .env or in the environment"
+
+
+def no_answer(name: str, error: Exception, keys: list[str]) -> AgentError:
+    """For an error that we know nothing of. Its text goes in the hint, which stays local."""
+    detail = f"{type(error).__name__}{quoted(str(error), keys)}"
+    return AgentError(f"{name} gave no answer", hint=detail)
 
 
 @lru_cache(maxsize=64)

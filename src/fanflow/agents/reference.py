@@ -13,7 +13,7 @@ from fanflow.agents.peer import Peer, is_url
 from fanflow.agents.registry import Listing, RegistryClient
 from fanflow.errors import AgentError
 
-_cards = Cache[AgentCard]()
+_located = Cache[tuple[Peer, AgentCard]]()
 
 
 class Reference:
@@ -24,10 +24,11 @@ class Reference:
                 hint="check its value in app/config.py; for an Agent, use call_llm",
             )
         self.text = agent.strip()
-        self.name = f"the agent {shown(self.text)}"
+        self.shown = shown(self.text)
+        self.name = f"the agent {self.shown}"
         self._headers = headers or {}
         self._registry: RegistryClient | None = None
-        self._card_key: Hashable = None
+        self._key: Hashable = None
 
     @property
     def is_id(self) -> bool:
@@ -38,16 +39,18 @@ class Reference:
         if self.is_id:
             self._registry = self._registry or RegistryClient()
             listing = await self._registry._look_up(self.text)
-        peer = self._peer(listing.url)
-        self._card_key = (listing.url, *peer.headers.items())
-        card = listing.card or await _cards.get(self._card_key, partial(fetch_card, peer))
-        return peer, narrowed(card, peer)
+        self._key = (self.text, listing.url, *self._headers.items())
+        return await _located.get(self._key, partial(self._read_card, listing))
 
     def forget(self) -> None:
         """Look it up afresh next time: the agent may have moved, or changed its card."""
-        _cards.forget(self._card_key)
+        _located.forget(self._key)
         if self._registry:
             self._registry._forget(self.text)
+
+    async def _read_card(self, listing: Listing) -> tuple[Peer, AgentCard]:
+        peer = self._peer(listing.url)
+        return peer, narrowed(listing.card or await fetch_card(peer), peer)
 
     def _peer(self, url: str) -> Peer:
         if is_demo(url):

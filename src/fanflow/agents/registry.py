@@ -80,7 +80,8 @@ class RegistryClient:
                 )
         except HttpFailure as failure:
             if failure.status == 404:
-                raise UnknownAgent(agent_id, "check the id, and FLOW_REGISTRY_PATH") from None
+                hint = "give the agent's id, which may not be its name, or check FLOW_REGISTRY_PATH"
+                raise UnknownAgent(agent_id, hint) from None
             # Its tries are used up, so the call that asked must not try it again.
             raise AgentError(str(failure), hint=failure.hint) from failure
 

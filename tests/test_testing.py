@@ -1,0 +1,148 @@
+import asyncio
+
+import pytest
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from pydantic import BaseModel
+
+from fanflow import (
+    END,
+    START,
+    Agent,
+    AgentError,
+    AgentTimeout,
+    AIMessage,
+    GraphBuilder,
+    HumanMessage,
+    Join,
+    branch_results,
+    call_agent,
+    call_llm,
+    create_registry_node,
+    merge_results,
+    tagged,
+)
+from fanflow.agents.llm import calling
+from fanflow.agents.tool_loop import tool_loop
+from fanflow.testing import Call, Fake, fake_agents
+from tests.support.scripted import ScriptedServer
+
+MODEL = Agent("tiny")
+QUESTION = {"messages": [HumanMessage("Why?")]}
+
+
+@pytest.fixture(params=["agent", "model"])
+def ask(request):
+    if request.param == "agent":
+        return lambda text, **options: call_agent("demo:echo", text, **options)
+    return lambda text, **options: call_llm(MODEL, text, **options)
+
+
+def merge(state):
+    return merge_results(branch_results(state))
+
+
+async def answers(builder):
+    graph = builder.node("merge", merge, join=Join(require=1)).edge("merge", END).build()
+    data = (await graph.ainvoke(QUESTION))["output"]["output_data"]
+    return {source: each["output_text"] for source, each in data["results"].items()} | data[
+        "errors"
+    ]
+
+
+async def test_replies_of_every_kind_come_in_turn_and_the_last_repeats(ask):
+    async def shout(text):
+        return text.upper()
+
+    rich = {"output_text": "three", "output_data": {"n": 3}}
+    script = Fake("one", AIMessage("two"), rich, {"n": 4}, KeyError("five"), str.title, shout)
+    with fake_agents(default=script):
+        assert await ask("?") == {"output_text": "one"}
+        assert await ask("?") == {"output_text": "two"}
+        assert await ask("?") == rich
+        assert await ask("?") == {"output_text": "", "output_data": {"n": 4}}
+        with pytest.raises(KeyError, match="five"):
+            await ask("?")
+        texts = [(await ask(text))["output_text"] for text in ("six", "seven", "eight")]
+    assert texts == ["Six", "SEVEN", "EIGHT"]
+
+
+async def test_a_fake_starts_again_in_each_block_and_ends_with_it():
+    script = Fake("first", "second")
+    for _ in range(2):
+        with fake_agents(default=script):
+            assert await call_agent("demo:echo", "real") == {"output_text": "first"}
+    assert await call_agent("demo:echo", "real") == {"output_text": "real"}
+
+
+async def test_a_slow_fake_meets_the_calls_timeout(ask):
+    with fake_agents(default=Fake("late", delay=600)), pytest.raises(AgentTimeout):
+        await ask("?", timeout=0.01)
+
+
+async def test_a_call_with_no_fake_fails_without_reaching_the_network():
+    async with ScriptedServer() as server:
+        with fake_agents({"another": "hello"}):
+            for call in (
+                call_agent(server.url, "?"),
+                call_llm(Agent("m", base_url=server.url), "?"),
+            ):
+                with pytest.raises(AgentError, match="no fake for this call"):
+                    await call
+    assert server.connections == 0
+
+
+async def test_keys_are_nodes_sources_references_and_agents():
+    async def think(state):
+        return tagged("think", await call_llm(MODEL, "Think", state=state))
+
+    builder = GraphBuilder().node("think", think)
+    for name in ("web", "docs", "docs_again"):
+        builder.node(name, create_registry_node("demo:echo", source=name))
+    builder.node("news", create_registry_node("demo:echo", source="news"))
+    for name in ("think", "web", "docs", "news"):
+        builder.edge(START, name)
+    builder.edge("docs", "docs_again").edge(["think", "web", "docs_again", "news"], "merge")
+
+    fakes = {MODEL: "by object", "web": AgentError("down"), "docs": Fake("1", "by source")}
+    with fake_agents({**fakes, "demo:echo": "by reference"}) as calls:
+        given = await answers(builder)
+    assert given == {
+        "think": "by object",
+        "web": "down",
+        "docs": "by source",
+        "news": "by reference",
+    }
+    assert {Call("think", MODEL, "Think"), Call("web", "demo:echo", "Why?")} < set(calls)
+    assert len(calls) == 5
+
+
+async def test_one_item_of_a_fan_out_can_have_its_own_fake():
+    builder = GraphBuilder().node("worker", create_registry_node("demo:echo", source="worker"))
+    builder.fan_out(START, lambda state: ["a", "b"], "worker").edge("worker", "merge")
+    with fake_agents({"worker": "usual", "worker[1]": "special"}):
+        assert await answers(builder) == {"worker[0]": "usual", "worker[1]": "special"}
+
+
+async def test_a_failing_fake_lets_a_node_retry():
+    builder = GraphBuilder().node("web", create_registry_node("demo:echo", source="web"), retries=1)
+    graph = builder.edge(START, "web").edge("web", END).build()
+    with fake_agents({"web": Fake(AgentError("down"), "back")}):
+        assert (await graph.ainvoke(QUESTION))["messages"][-1].text == "back"
+
+
+async def test_fakes_reach_a_thread_that_shares_no_context(ask):
+    with fake_agents(default="hello"):
+        reply = await asyncio.get_running_loop().run_in_executor(None, asyncio.run, ask("?"))
+    assert reply == {"output_text": "hello"}
+
+
+class Verdict(BaseModel):
+    score: float
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+async def test_a_fake_gives_structured_output_in_langchains_loop(strategy):
+    with fake_agents({MODEL: {"score": 0.9}}):
+        async with calling(MODEL) as model:
+            state = await tool_loop(model, response_format=strategy(Verdict)).ainvoke(QUESTION)
+    assert state["structured_response"] == Verdict(score=0.9)
