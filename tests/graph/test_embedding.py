@@ -2,6 +2,7 @@ import asyncio
 import operator
 from typing import Annotated
 
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import Command, Overwrite, interrupt
@@ -17,30 +18,39 @@ from tests.support.graphs import (
     fan,
     logs,
     merge,
-    run,
     wired,
 )
 
 
-async def test_a_chain_runs_at_its_own_pace_and_sees_only_its_own_writes():
+@pytest.fixture(params=[InMemorySaver, lambda: None], ids=["stored", "unstored"])
+def run(request):
+    """A chain runs as a subgraph only when it has checkpoints to write."""
+
+    def running(builder, **state):
+        return builder.build(request.param()).ainvoke({"log": [], **state}, THREAD)
+
+    return running
+
+
+async def test_a_chain_runs_at_its_own_pace_and_sees_only_its_own_writes(run):
     x_done, saw = asyncio.Event(), {}
-    x = chain(
-        logs("x"), logs("x2", saw), lambda state: loop.call_soon_threadsafe(x_done.set) and {}
-    )
-    loop = asyncio.get_running_loop()
+
+    async def signals(state):
+        x_done.set()
+
+    x = chain(logs("x"), logs("x2", saw), signals)
     state = await run(fan(x=x, y=chain(after(x_done, logs("y")), logs("y2", saw))))
     assert state["log"] == ["p", "x", "x2", "y", "y2", "j"]
     assert saw == {"x2": ["p", "x"], "y2": ["p", "y"]}
 
 
-async def test_a_chains_step_is_sent_the_answer_before_it():
+async def test_a_chains_step_is_sent_the_answer_before_it(run):
     steps = chain(answers("x"), lambda state: tagged("x", build_agent_context(state)))
-    graph = fan(x=steps, y=answers("y")).build()
-    state = await graph.ainvoke({"messages": [HumanMessage("q")]})
+    state = await run(fan(x=steps, y=answers("y")), messages=[HumanMessage("q")])
     assert data(state)["results"]["x"] == {"output_text": "q\n\nThe answer so far:\nfrom x"}
 
 
-async def test_a_failed_chain_writes_nothing():
+async def test_a_failed_chain_writes_nothing(run):
     state = await run(fan(x=chain(logs("x"), fails()), y=logs("y"), join=Join(require=1)))
     assert state["log"] == ["p", "y", "j"]
 
@@ -57,19 +67,19 @@ async def test_a_paused_chain_resumes_at_its_step():
     assert (state["log"], state["note"], calls) == (["p", "x", "yes", "y", "j"], "two", ["first"])
 
 
-async def test_a_chain_may_be_the_merge_and_may_overwrite():
+async def test_a_chain_may_be_the_merge_and_may_overwrite(run):
     j = chain(lambda state: {"log": Overwrite(["only"])}, merge)
     state = await run(fan(x=answers("x"), y=fails(), j=j, join=Join(require=1)))
     assert (state["log"], list(data(state)["errors"])) == (["only", "j"], ["y"])
 
 
-async def test_a_built_graph_adds_its_writes_once():
+async def test_a_built_graph_adds_its_writes_once(run):
     inner = wired("START a k END, START b k").build()
     assert (await run(fan(x=inner, y=logs("y"))))["log"] == ["p", "a", "b", "k", "y", "j"]
     assert (await run(wired("START p x END", x=inner)))["log"] == ["p", "a", "b", "k"]
 
 
-async def test_a_whole_flow_as_a_branch_answers_with_its_output():
+async def test_a_whole_flow_as_a_branch_answers_with_its_output(run):
     inner = fan(a=answers("a"), b=answers("b")).build()
     state = await run(fan(x=inner, y=inner))
     assert [message.additional_kwargs["source"] for message in state["messages"]] == ["x", "y"]

@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from fanflow.errors import WiringError
 from fanflow.graph.calls import choose_one
+from fanflow.graph.failures import is_failure, is_timeout
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.gate import wave_of
 from fanflow.graph.internals import read_state, writes_before_resume
@@ -18,9 +19,9 @@ from fanflow.graph.race import CutOff, Race
 from fanflow.graph.records import LATEST, PASSES, PROGRESS, REPORTS, SHOWN_TO_NODES, Branch, Write
 from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.graph.run import Run
-from fanflow.graph.steps import is_timeout, stop_event
+from fanflow.graph.steps import stop_event
 from fanflow.graph.watching import BranchEvent, NodeEvent
-from fanflow.graph.work import Work, answers_in, is_failure, journalled
+from fanflow.graph.work import Work, answers_in, journalled
 from fanflow.project import place_of
 
 

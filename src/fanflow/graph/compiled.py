@@ -7,10 +7,8 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
-from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
-from opentelemetry.trace import StatusCode
 
 from fanflow.errors import FlowError
 from fanflow.graph.internals import ensure_config, stored_run, with_sync_saver
@@ -41,18 +39,12 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         config = ensure_config(self.config, config)
         if stored := await stored_run(input, config, self.checkpointer):
             check_resumable(stored, self._model, self.nodes)
-        run = config["configurable"][RUN] = Run(config, _lent)
-        try:
+        with Run(config, _lent) as run:
+            config["configurable"][RUN] = run
             chunks: Any = super().astream(input, config, **options)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
-        except Exception as error:
-            if not isinstance(error, GraphBubbleUp):
-                run.span.set_status(StatusCode.ERROR, type(error).__name__)
-            raise
-        finally:
-            run.span.end()
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any

@@ -40,8 +40,14 @@ class Gate:
     model: GraphModel
     schema: Schema
 
+    @property
+    def name(self) -> str:
+        return f"__fan_out_from_{self.fan.fork}__"
+
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
-        run = Run.of(config)
+        return Command(update=await self.advance(Run.of(config), values))
+
+    async def advance(self, run: Run, values: dict[str, Any]) -> list[Write]:
         if values.get(PROGRESS):
             progress = _with_reports(values)
         else:
@@ -53,10 +59,10 @@ class Gate:
             writes = journalled(run, held)
         if not progress["waiting"]:
             run.race = None
-            return Command(update=[*writes, *_closing(progress["branches"])])
+            return [*writes, *_closing(progress["branches"])]
         runners = wave_of(self.fan, progress["waiting"])
         run.race = Race(self.fan, progress["branches"], runners, run.race)
-        return Command(update=[*writes, (PROGRESS, progress)])
+        return [*writes, (PROGRESS, progress)]
 
     async def onward(self, values: dict[str, Any]) -> str | list[Send]:
         if not (progress := values.get(PROGRESS)):

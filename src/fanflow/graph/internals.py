@@ -1,21 +1,34 @@
 """All that we use of LangGraph beyond its public interface, and why its version is bounded."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from copy import copy
 from functools import wraps
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
 )
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.config import get_config
 from langgraph.types import Command
 
 __all__ = ["ensure_config"]
+
+
+def untraced(function: Callable[..., Awaitable[Any]]) -> Runnable[Any, Any]:
+    """A routing function of ours, which would otherwise be reported as a run of its own."""
+    return RunnableCallable(None, function, trace=False)
+
+
+def has_checkpointer() -> bool:
+    """Whether the run that this task is part of is being stored."""
+    saver = get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+    return isinstance(saver, BaseCheckpointSaver)
 
 
 def read_state(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:

@@ -14,14 +14,15 @@ from typing_extensions import TypedDict
 
 from fanflow.graph.branch import BranchStep
 from fanflow.graph.compiled import FlowGraph
-from fanflow.graph.embedding import AnyGraph
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.gate import Gate
+from fanflow.graph.internals import untraced
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
 from fanflow.graph.paths import back_edges
 from fanflow.graph.records import ANSWERS, JOURNAL, LATEST, PASSES, PROGRESS, REPORTS, RESULTS
 from fanflow.graph.schema import Schema
-from fanflow.graph.steps import Choice, LoneStep, NewTurn
+from fanflow.graph.steps import Choice, LoneStep
+from fanflow.graph.turns import NewTurn
 from fanflow.graph.work import Work
 
 NEW_TURN = "__new_turn__"
@@ -45,21 +46,18 @@ def lower(
     private: Collection[str] = (),
 ) -> FlowGraph:
     """Each turn starts with the values in `fresh`. Callers are not shown the `private` keys."""
-    schema = Schema(state)
-    lowering = _Lowering(model, schema, NewTurn(schema, fresh or {}))
-    return lowering.compile(checkpointer, private)
+    return _Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
 
 
 class _Lowering:
-    """A chain has no `new_turn`, being only ever a part of one."""
+    """`fresh` is None for a chain, which starts no turn."""
 
-    def __init__(self, model: GraphModel, schema: Schema, new_turn: NewTurn | None) -> None:
+    def __init__(self, model: GraphModel, schema: Schema, fresh: Mapping[str, Any] | None) -> None:
         self.model = model
         self.schema = schema
-        self.new_turn = new_turn
-        self.fan_outs = find_fan_outs(model)
-        self.gates = {fan.fork: f"__fan_out_from_{fan.fork}__" for fan in self.fan_outs}
-        self.fan_of = {name: fan for fan in self.fan_outs for name in fan.members}
+        self.fresh = fresh
+        self.gates = {fan.fork: Gate(fan, model, schema) for fan in find_fan_outs(model)}
+        self.gate_of = {name: gate for gate in self.gates.values() for name in gate.fan.members}
         self.loop_heads = {target for _, target in back_edges(START, model.successors)}
         self.work = {node.name: self._work(node) for node in model.nodes}
         keys = {**get_type_hints(schema.state, include_extras=True), **OUR_CHANNELS}
@@ -85,21 +83,31 @@ class _Lowering:
         return FlowGraph(_model=self.model, _schema=self.schema, **attributes)
 
     def _add_entry(self) -> None:
-        if self.new_turn:
-            self._add_step(NEW_TURN, self.new_turn)
-            self.graph.add_edge(START, NEW_TURN)
-        self._add_way_on(START, NEW_TURN if self.new_turn else START)
+        if self.fresh is None:
+            self._add_way_on(START, START)
+            return
+        gate = self.gates.get(START)
+        self._add_step(NEW_TURN, NewTurn(self.schema, self.fresh, gate))
+        self.graph.add_edge(START, NEW_TURN)
+        if gate:
+            self._add_ways_out(gate, NEW_TURN)
+        else:
+            self._add_way_on(START, NEW_TURN)
 
     def _add_gates(self) -> None:
-        for fan in self.fan_outs:
-            gate, name = Gate(fan, self.model, self.schema), self.gates[fan.fork]
-            self._add_step(name, gate)
-            self.graph.add_conditional_edges(name, gate.onward, [*fan.members, fan.join])
+        for gate in self.gates.values():
+            self._add_step(gate.name, gate)
+            self._add_ways_out(gate, gate.name)
+
+    def _add_ways_out(self, gate: Gate, source: str) -> None:
+        targets = [*gate.fan.members, gate.fan.join]
+        self.graph.add_conditional_edges(source, untraced(gate.onward), targets)
 
     def _add_node(self, name: str) -> None:
-        if fan := self.fan_of.get(name):
-            self._add_step(name, BranchStep(self.work[name], fan, self.model.links_from[name][0]))
-            self.graph.add_edge(name, self.gates[fan.fork])
+        if gate := self.gate_of.get(name):
+            onward = self.model.links_from[name][0]
+            self._add_step(name, BranchStep(self.work[name], gate.fan, onward))
+            self.graph.add_edge(name, gate.name)
         else:
             self._add_step(name, LoneStep(self.work[name]))
             self._add_way_on(name, name)
@@ -110,7 +118,7 @@ class _Lowering:
     def _add_way_on(self, name: str, lowered_name: str) -> None:
         link = self.model.links_from[name][0]
         if name in self.gates:
-            self.graph.add_edge(lowered_name, self.gates[name])
+            self.graph.add_edge(lowered_name, self.gates[name].name)
         elif isinstance(link, Route):
             choice = Choice(link, self.schema)
             self.graph.add_conditional_edges(lowered_name, choice, list(link.targets))
@@ -118,19 +126,20 @@ class _Lowering:
             self.graph.add_edge(lowered_name, link.target)
 
     def _work(self, node: Node) -> Work:
+        subgraph = node.action if isinstance(node.action, Pregel) else None
+        steps: tuple[Work, ...] = ()
+        if isinstance(node.action, Chain):
+            inner = _Lowering(_chain_model(node), self.schema, None)
+            subgraph, steps = inner.compile(None, ()), tuple(inner.work.values())
         return Work(
             node=node,
             schema=self.schema,
-            subgraph=self._subgraph(node),
-            is_exit=self.model.successors[node.name] == [END] and node.name not in self.fan_of,
-            is_chain_step=self.new_turn is None,
+            subgraph=subgraph,
+            steps=steps,
+            is_exit=self.model.successors[node.name] == [END] and node.name not in self.gate_of,
+            is_chain_step=self.fresh is None,
             max_passes=self.model.max_iterations if node.name in self.loop_heads else None,
         )
-
-    def _subgraph(self, node: Node) -> AnyGraph | None:
-        if isinstance(node.action, Chain):
-            return _Lowering(_chain_model(node), self.schema, None).compile(None, ())
-        return node.action if isinstance(node.action, Pregel) else None
 
 
 def _chain_model(node: Node) -> GraphModel:

@@ -7,19 +7,17 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
-from opentelemetry import trace
 
 from fanflow.graph.attempt import Attempt, current_attempt
 from fanflow.graph.records import SHOWN_TO_NODES
 from fanflow.graph.schema import Schema, isolated
+from fanflow.graph.spans import end_span, start_run_span
 from fanflow.graph.watching import WATCHER, Chunk, Event, Watcher
 
 if TYPE_CHECKING:
     from fanflow.graph.race import Race
 
 RUN = "__fanflow_run"
-
-tracer = trace.get_tracer("fanflow")
 
 
 class Run:
@@ -32,9 +30,15 @@ class Run:
         self.outer: Attempt | None = current_attempt.get()
         self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
-        self.span = tracer.start_span("flow run")
+        self.span = start_run_span()
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        end_span(self.span, error)
 
     @staticmethod
     def of(config: RunnableConfig) -> Run:

@@ -10,7 +10,7 @@ from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.graph.records import SHOWN_TO_NODES, Write
+from fanflow.graph.records import PASSES, SHOWN_TO_NODES, Write
 
 
 class Schema:
@@ -28,8 +28,8 @@ class Schema:
 
     def replacing(self, key: str, value: object) -> object:
         """The write that sets a key to this value, whatever its reducer would do."""
-        reduces = isinstance(self.channels[key], BinaryOperatorAggregate | DeltaChannel)
-        return Overwrite(value) if reduces else value
+        reduces = isinstance(self.channels.get(key), BinaryOperatorAggregate | DeltaChannel)
+        return Overwrite(value) if reduces or key == PASSES else value
 
     def writes_of(self, node: Node, update: object) -> list[Write]:
         """What a node returned, checked. LangGraph would drop a misspelt key without a word."""

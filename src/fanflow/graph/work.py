@@ -7,24 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.errors import GraphBubbleUp, is_invalid_resume
-from opentelemetry import trace
+from langgraph.config import get_config
 
-from fanflow.errors import FlowError, WiringError
+from fanflow.errors import WiringError
 from fanflow.graph.attempt import Attempt, current_attempt
 from fanflow.graph.calls import call
 from fanflow.graph.embedding import AnyGraph, as_branch_answer, embedded_writes
-from fanflow.graph.model import Chain, Node
-from fanflow.graph.records import JOURNAL, PASSES, Write
-from fanflow.graph.run import Run, tracer
+from fanflow.graph.failures import NodeTimeout, is_failure
+from fanflow.graph.internals import has_checkpointer
+from fanflow.graph.model import Node
+from fanflow.graph.records import JOURNAL, LATEST, PASSES, Write
+from fanflow.graph.run import Run
 from fanflow.graph.schema import Schema, isolated
+from fanflow.graph.spans import node_span
 
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 8.0
-
-
-class NodeTimeout(FlowError):
-    code = "NODE_TIMEOUT"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,23 +31,16 @@ class Work:
     schema: Schema
     subgraph: AnyGraph | None
     """What runs, where the node is a chain or a built graph."""
+    steps: tuple["Work", ...]
+    """Those of a chain."""
     is_exit: bool
     is_chain_step: bool
     max_passes: int | None
     """Set where a loop comes back to this node."""
 
     async def do(self, run: Run, state: Mapping[str, Any], source: str | None) -> list[Write]:
-        parent = trace.set_span_in_context(run.span)
-        span = tracer.start_span(f"node {self.node.name}", parent)
-        if source:
-            span.set_attribute("fanflow.source", source)
-        with trace.use_span(span, True, record_exception=False, set_status_on_exception=False):
-            try:
-                return await self._with_retries(run, state, source)
-            except Exception as error:
-                if is_failure(error):
-                    span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-                raise
+        with node_span(run.span, self.node.name, source):
+            return await self._with_retries(run, state, source)
 
     async def _with_retries(
         self, run: Run, state: Mapping[str, Any], source: str | None
@@ -98,11 +89,22 @@ class Work:
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
         if self.subgraph is None:
             return self.schema.writes_of(self.node, await call(self.node.action, state))
+        if self.steps and not has_checkpointer():
+            return await self._steps_unstored(state)
         writes = await embedded_writes(self.subgraph, self.schema, state)
-        is_flow = not isinstance(self.node.action, Chain) and "messages" in self.schema.channels
-        return (
-            self.schema.compact(as_branch_answer(source, writes)) if source and is_flow else writes
-        )
+        if source and not self.steps and "messages" in self.schema.channels:
+            return self.schema.compact(as_branch_answer(source, writes))
+        return writes
+
+    async def _steps_unstored(self, state: Mapping[str, Any]) -> list[Write]:
+        """A chain is a subgraph only for the checkpoints, which cost milliseconds a step."""
+        writes: list[Write] = []
+        with Run(get_config(), lent={}) as run:
+            for step in self.steps:
+                done = await step.do(run, isolated(state), None)
+                state = {**self.schema.after(state, done), **dict(latest_note(done))}
+                writes += done
+        return self.schema.compact(writes)
 
     def count_pass(self, values: Mapping[str, Any], name: str) -> list[Write]:
         if self.max_passes is None:
@@ -118,11 +120,6 @@ class Work:
         return [(PASSES, {name: passes})]
 
 
-def is_failure(error: Exception) -> bool:
-    """A pause is not one, and neither is a wrong answer to it, which can be given again."""
-    return not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error)
-
-
 def journalled(run: Run, writes: list[Write]) -> list[Write]:
     return [*writes, (JOURNAL, writes)] if run.embedded and writes else writes
 
@@ -131,3 +128,10 @@ def answers_in(writes: list[Write]) -> list[AIMessage]:
     values = [value for key, value in writes if key == "messages"]
     messages = [each for v in values for each in (v if isinstance(v, list) else [v])]
     return [message for message in messages if isinstance(message, AIMessage)]
+
+
+def latest_note(writes: list[Write]) -> list[Write]:
+    """The note of which key now holds the latest answer, if these writes hold one."""
+    if dict(writes).get("output"):
+        return [(LATEST, "output")]
+    return [(LATEST, "messages")] if answers_in(writes) else []
