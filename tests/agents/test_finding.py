@@ -7,8 +7,8 @@ import pytest
 
 from fanflow import Agent, AgentError, call_agent
 from fanflow.agents import cache, connections, exchange
+from fanflow.agents.addresses import shown
 from fanflow.agents.cards import card_in, narrowed
-from fanflow.agents.failures import shown
 from fanflow.agents.peer import Peer
 from tests.agents.wire import CANCEL, CARD, GET, STREAM, card, message, result, task
 from tests.support.agents import nobody_listening

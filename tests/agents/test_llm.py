@@ -122,6 +122,17 @@ async def test_a_missing_key_is_named(name, monkeypatch):
     assert f"needs {name.upper()}_API_KEY" in await problem_of(Agent("m", provider=name))
 
 
+async def test_a_base_url_that_is_no_url_is_refused(monkeypatch):
+    monkeypatch.setattr("fanflow.agents.providers._chat_model", None)
+    assert "make the Agent's base_url a URL" in await problem_of(Agent("m", base_url="gpu-box"))
+
+
+async def test_ollama_host_needs_no_scheme(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url.removeprefix("http://"))
+    server.on("/api/chat", REPLIES["ollama"])
+    assert await call_llm(Agent("tiny"), "?") == {"output_text": "Paris"}
+
+
 async def test_a_missing_package_gives_the_command(server, monkeypatch):
     def missing(*_, **__):
         raise ImportError

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from ipaddress import ip_address
 
 import httpx
 from a2a.client.card_resolver import parse_agent_card
@@ -10,8 +9,9 @@ from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTranspo
 from a2a.types import AgentCard, AgentInterface
 from google.protobuf.json_format import ParseError
 
+from fanflow.agents.addresses import http_url, reachable
 from fanflow.agents.failures import HttpFailure
-from fanflow.agents.peer import Peer, http_url
+from fanflow.agents.peer import Peer
 from fanflow.errors import AgentError
 
 BINDINGS = ("JSONRPC", "HTTP+JSON")
@@ -45,7 +45,7 @@ def narrowed(card: AgentCard, peer: Peer) -> AgentCard:
     """What a call needs of a card: one interface, the newest that we speak, at a usable address."""
     usable = [
         AgentInterface(
-            url=str(_reachable(url, peer.url)),
+            url=str(reachable(url, peer.url)),
             protocol_binding=each.protocol_binding.upper(),
             protocol_version=version,
             tenant=each.tenant,
@@ -92,16 +92,3 @@ def _spoken_version(version: str) -> str | None:
     """Cards from before 0.3 are still about, and their agents understand what we send."""
     major = re.match(r"v?(\d+)", version or "1")
     return {"0": "0.3", "1": "1.0"}.get(major[1]) if major else None
-
-
-def _reachable(named: httpx.URL, reached: httpx.URL) -> httpx.URL:
-    """Many cards name the address that the server is bound to, which means nothing from here."""
-    if named.host in ("0.0.0.0", "::") or (_is_loopback(named) and not _is_loopback(reached)):
-        return reached.copy_with(raw_path=named.raw_path)
-    return named
-
-
-def _is_loopback(url: httpx.URL) -> bool:
-    with suppress(ValueError):
-        return ip_address(url.host).is_loopback
-    return url.host == "localhost"

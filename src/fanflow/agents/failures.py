@@ -62,13 +62,6 @@ async def time_limit(seconds: float | None, name: str, hint: str) -> AsyncIterat
         raise AgentTimeout(f"{name} timed out after {seconds:g} s", hint=hint) from None
 
 
-def shown(address: str) -> str:
-    """An address without the places where one may hold a secret: its login and its query."""
-    scheme, rest = re.split(r"(?<=://)|^(?!\w+://)", address, maxsplit=1)
-    host_and_path = re.sub(r"^([^/]*|[^/:]*:.*)@", "", rest)  # A password may hold / or #.
-    return scheme + re.split(r"[?#]", host_and_path)[0]
-
-
 def quoted(words: str, secrets: Iterable[str]) -> str:
     """Someone's own words, to follow ours after a colon: cut short, and without our secrets."""
     for secret in (word for each in secrets for word in each.split()[-1:]):

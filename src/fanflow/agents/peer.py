@@ -13,6 +13,7 @@ import httpx
 from a2a.utils.errors import A2AError
 from opentelemetry import propagate
 
+from fanflow.agents.addresses import http_url, origin_of
 from fanflow.agents.connections import borrowed_client
 from fanflow.agents.failures import HttpFailure, quoted, stated_reason
 from fanflow.errors import AgentError, FlowError
@@ -20,14 +21,6 @@ from fanflow.errors import AgentError, FlowError
 MOST_BYTES = 32 * 2**20
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-
-
-def is_url(text: str) -> bool:
-    return text.lower().startswith(("http://", "https://"))
-
-
-def origin_of(url: httpx.URL) -> str:
-    return f"{url.scheme}://{url.netloc.decode()}"
 
 
 @dataclass(frozen=True)
@@ -145,14 +138,6 @@ class Peer:
             status=status,
             retry_after=_seconds(response.headers.get("Retry-After", "")),
         )
-
-
-def http_url(address: str) -> httpx.URL | None:
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(address)
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
-            return url
-    return None
 
 
 class _Limited(httpx.AsyncByteStream):

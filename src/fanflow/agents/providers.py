@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from fanflow.agents.failures import quoted, shown, stated_reason
+from fanflow.agents.addresses import http_url, shown
+from fanflow.agents.failures import quoted, stated_reason
 from fanflow.errors import AgentError
 
 if TYPE_CHECKING:
@@ -78,6 +79,10 @@ class HostedModel:
         # A server of one's own, such as vLLM, often has no keys.
         if not (self.key or self.address or self.provider == "ollama"):
             raise AgentError(f"{self.name} needs {self._key_variable}", hint=self._key_hint)
+        # Ollama would take an address that it cannot read to mean this machine.
+        if self.address and not (http_url(self.address) or self.address_setting == "OLLAMA_HOST"):
+            hint = f"make {self.address_setting} a URL that begins with http:// or https://"
+            raise AgentError(f"{self.name} has no valid address", hint=hint)
         try:
             with _importing:
                 return _chat_model(self)
@@ -86,9 +91,8 @@ class HostedModel:
             raise AgentError(
                 f"{self.name} needs the package {package}", hint=f"run `uv add {package}`"
             ) from error
-        except Exception:
-            problem = f"{self.name} has no valid address"
-            raise AgentError(problem, hint=f"correct {self.address_setting}") from None
+        except Exception as error:
+            raise no_answer(self.name, error, [self.key]) from None
 
     def explain(self, error: Exception) -> AgentError:
         status = getattr(error, "status_code", None)

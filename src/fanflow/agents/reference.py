@@ -5,11 +5,11 @@ from functools import partial
 
 from a2a.types import AgentCard
 
+from fanflow.agents.addresses import is_url, shown
 from fanflow.agents.cache import Cache
 from fanflow.agents.cards import fetch_card, narrowed
 from fanflow.agents.demo import demo_peer, is_demo
-from fanflow.agents.failures import shown
-from fanflow.agents.peer import Peer, is_url
+from fanflow.agents.peer import Peer
 from fanflow.agents.registry import Listing, RegistryClient
 from fanflow.errors import AgentError
 

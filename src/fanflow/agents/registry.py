@@ -9,10 +9,11 @@ from urllib.parse import quote
 import yaml
 from a2a.types import AgentCard
 
+from fanflow.agents.addresses import is_url, shown
 from fanflow.agents.cache import Cache
 from fanflow.agents.cards import BINDINGS, card_in
-from fanflow.agents.failures import HttpFailure, resending, shown, time_limit
-from fanflow.agents.peer import Peer, is_url
+from fanflow.agents.failures import HttpFailure, resending, time_limit
+from fanflow.agents.peer import Peer
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
 
