@@ -10,6 +10,7 @@ import typer
 from fanflow.cli import prompts
 from fanflow.cli.console import err
 from fanflow.cli.templates import shape
+from fanflow.errors import UsageError
 from fanflow.scaffold.answers import Answers, Request, answers_to
 from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES
 from fanflow.scaffold.create import check_destination
@@ -27,11 +28,10 @@ class _Wizard:
 
     def run(self) -> Request:
         given = self._request
-        # A wrong option should stop us before any question. Branches depend on the template.
-        self._answers(given if given.template else replace(given, branches=()))
+        templates = self._fitting_templates()
         self._ask_folder()
         if not given.template:
-            self._ask_template()
+            self._ask_template(templates)
         if not (given.runtime_source or given.names_a_model):
             self._ask_runtime_source()
         if self._so_far.runtime_source == "local" or TEMPLATES[self._so_far.template].needs_model:
@@ -48,6 +48,18 @@ class _Wizard:
     def _answers(self, request: Request) -> Answers:
         return answers_to(request, self._runtime_spec)
 
+    def _fitting_templates(self) -> list[str]:
+        """Those that the options allow. If none does, an option is wrong, so ask nothing."""
+        fitting, errors = [], []
+        for name in [self._request.template] if self._request.template else TEMPLATES:
+            try:
+                fitting.append(self._answers(replace(self._request, template=name)).template)
+            except UsageError as error:
+                errors.append(error)
+        if not fitting:
+            raise errors[0]
+        return fitting
+
     def _ask_folder(self) -> None:
         if self._request.folder is None:
             names = (f"my-flow-{number}" if number > 1 else "my-flow" for number in count(1))
@@ -60,9 +72,10 @@ class _Wizard:
             self._request = replace(self._request, folder=folder)
         check_destination(self._request.destination)
 
-    def _ask_template(self) -> None:
-        notes = {name: f"{each.summary}\n\n{shape(each)}" for name, each in TEMPLATES.items()}
-        template = prompts.select("Template", notes, "flow-parallel")
+    def _ask_template(self, names: list[str]) -> None:
+        offered = [TEMPLATES[name] for name in names]
+        notes = {each.name: f"{each.summary}\n\n{shape(each)}" for each in offered}
+        template = prompts.select("Template", notes, names[0])
         self._request = replace(self._request, template=template)
 
     def _ask_runtime_source(self) -> None:

@@ -95,7 +95,9 @@ class Request:
 
     @property
     def destination(self) -> Path:
-        return Path("my-flow" if self.folder is None else self.folder).expanduser()
+        # Unlike Path's own methods, these leave an unknown ~user as it is, and resolve `..`.
+        folder = os.path.expanduser("my-flow" if self.folder is None else self.folder)  # noqa: PTH111
+        return Path(os.path.normpath(folder))
 
     @property
     def names_a_model(self) -> bool:
@@ -113,7 +115,7 @@ def answers_to(request: Request, runtime_spec: str) -> Answers:
         )
     provider = PROVIDERS[choose("provider", request.provider or "ollama", PROVIDERS)]
     answers = Answers(
-        name=" ".join(_text(request.destination.resolve().name).split()) or "flow",
+        name=" ".join(_text(Path(os.path.realpath(request.destination)).name).split()) or "flow",
         description=_text(request.description or "").strip() or template.summary,
         template=template.name,
         runtime_source=source,

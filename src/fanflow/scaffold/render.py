@@ -19,8 +19,10 @@ TEMPLATE_ROOT = (
 def render(answers: Answers) -> dict[str, str]:
     """Each file by its path: those that all projects share, and the template's own."""
     import copier  # Half a second, which --help must not pay.
+    from plumbum import local
 
-    with TemporaryDirectory() as folder:
+    # With git on its PATH, Copier would run it twenty times, for things that we do not use.
+    with TemporaryDirectory() as folder, local.env(PATH=folder):
         for layer in ("_shared/project", answers.template):
             data = {**context(answers), "layer": layer}
             copier.run_copy(

@@ -5,14 +5,18 @@ fanflow is on no index, so its bare name would install a stranger's package, or 
 
 import json
 import re
+from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
 from fanflow.errors import UsageError
+from fanflow.scaffold.code import quoted
 from fanflow.scaffold.urls import holds_secret, without_secrets
 
 _NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
 _VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
+# A string in a list: neither a key's whole value, such as a description, nor inside one.
+_IN_TOML = re.compile(rf"""(?<!= )(?<!\\)(["']){_NAME}(@|{_VERSION}).*?\1""")
 _FORMS = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
 
 
@@ -46,9 +50,25 @@ def is_local(spec: str) -> bool:
     return bool(re.search(r"@ (\w+\+)?file:", spec))
 
 
+def has_requirement(pyproject: bytes) -> bool:
+    """Not if the user has moved its source elsewhere, such as to `[tool.uv.sources]`."""
+    return bool(_IN_TOML.search(pyproject.decode(errors="replace")))
+
+
+def with_requirement(pyproject: bytes, spec: str) -> bytes:
+    """Replace fanflow's requirement, keeping the extras that the user has given it."""
+
+    def moved(found: re.Match[str]) -> str:
+        extras = "" if spec.startswith("fanflow[") else found["extras"] or ""
+        return quoted(spec.replace("fanflow", f"fanflow{extras}", 1))
+
+    text = pyproject.decode(errors="surrogateescape")
+    return _IN_TOML.sub(moved, text).encode(errors="surrogateescape")
+
+
 def _requirement(typed: str) -> str:
     if re.fullmatch(rf"{_NAME}{_VERSION}(\s*,\s*{_VERSION})*", typed):
-        return typed  # They have put it on an index of their own.
+        return typed.replace(" ", "")  # They have put it on an index of their own.
     named = re.match(rf"{_NAME}@\s*", typed)
     location, extras = (typed[named.end() :], named["extras"] or "") if named else (typed, "")
     return f"fanflow{extras} @ {_url(location)}"
@@ -64,7 +84,8 @@ def _url(location: str) -> str:
         return f"git+{location}"
     if re.fullmatch(r"[a-z+]+://\S+", location):
         return location
-    path = Path(location).expanduser()
-    if path.is_file() or (path / "pyproject.toml").is_file():
-        return path.resolve().as_uri()
+    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
+        path = Path(location).expanduser()
+        if location and (path.is_file() or (path / "pyproject.toml").is_file()):
+            return path.resolve().as_uri()
     raise UsageError("--runtime-spec does not say where to get fanflow", hint=_FORMS)

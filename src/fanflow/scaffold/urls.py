@@ -2,8 +2,12 @@
 
 import re
 
-# With ssh the user's name is part of the address, and no secret.
-_LOGIN = re.compile(r"(?<!ssh)://(?:[^/]*|[^/:]*:(?!\d+/)[^?]*)@|ssh://[^/:]*:[^/]*@")
+_LOGIN = re.compile(
+    r"""(?<!ssh)://[^/]*@              # With ssh, a user's name alone is part of the address.
+      | ://[^/:@\[]*:(?!\d+/)[^@]*@    # A password, which may hold a slash; not a port.
+    """,
+    re.VERBOSE,
+)
 _KEY_IN_QUERY = re.compile(r"[?&][\w.-]*(key|token|secret|password|auth|sig|signature|code)=", re.I)
 
 
@@ -12,5 +16,5 @@ def holds_secret(url: str) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    url = _LOGIN.sub(lambda login: login[0].partition("//")[0] + "//", url)
+    url = _LOGIN.sub("://", url)
     return re.sub(r"\?[^#]*", "", url) if _KEY_IN_QUERY.search(url) else url

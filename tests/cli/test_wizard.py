@@ -1,0 +1,111 @@
+"""The wizard, on a real pseudo-terminal."""
+
+import io
+import os
+import re
+import shlex
+from contextlib import contextmanager
+
+import pexpect
+import pytest
+
+from fanflow.scaffold.record import read_record
+from tests.support.commands import FLOW
+from tests.support.projects import files_in, flow_here
+
+ENTER, DOWN, CLEAR, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x15", "\x03", "\x04"
+
+
+class Terminal:
+    def __init__(self, process):
+        self._process = process
+        self._screen = process.logfile_read = io.StringIO()
+
+    def answer(self, question, keys=ENTER):
+        self._process.expect_exact(question)
+        self._process.send(keys)
+
+    def finish(self):
+        self._process.expect(pexpect.EOF)
+        self._process.wait()
+        return self._process.exitstatus
+
+    @property
+    def shown(self):
+        return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|\r", "", self._screen.getvalue())
+
+
+@contextmanager
+def wizard(*args, cwd):
+    env = {**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    options = {"encoding": "utf-8", "timeout": 90, "dimensions": (40, 120)}
+    with pexpect.spawn(FLOW, list(args), cwd=cwd, env=env, **options) as process:
+        yield Terminal(process)
+
+
+def test_enter_alone_makes_the_default_project(tmp_path):
+    (tmp_path / "my-flow").mkdir()
+    with wizard(cwd=tmp_path) as terminal:
+        for question in ("Project name", "Template", "Runtime source", "Branches", "Create it?"):
+            terminal.answer(question)
+        assert terminal.finish() == 0
+
+    assert "START ─┬─ agent_a ─┬─ merge" in terminal.shown
+    assert "agent_b asks demo:keywords" in terminal.shown
+    assert "cd my-flow-2\n  uv run flow run" in terminal.shown
+    assert read_record(tmp_path / "my-flow-2").answers.template == "flow-parallel"
+
+
+def test_wrong_answers_are_asked_again_and_the_command_shown_makes_the_same(tmp_path):
+    (tmp_path / "used/a").mkdir(parents=True)
+    with wizard("--description", "It's mine", cwd=tmp_path) as terminal:
+        terminal.answer("Project name", f"used{ENTER}")
+        terminal.answer("already has files", f"{CLEAR}My Flow{ENTER}")
+        terminal.answer("Template", DOWN + ENTER)
+        terminal.answer("Runtime source", DOWN + ENTER)
+        terminal.answer("Provider", DOWN + ENTER)
+        terminal.answer("Model", f"tiny{ENTER}")
+        terminal.answer("Branches", f"web Web{ENTER}")
+        terminal.answer("already a branch", f"{CLEAR}draft, check=demo:stats{ENTER}")
+        terminal.answer("Create it?", f"y{ENTER}")
+        assert terminal.finish() == 0
+
+    answers = read_record(tmp_path / "My Flow").answers
+    assert answers.template == "flow-sequential"
+    assert [each.answerer for each in answers.branches] == ["openai:tiny", "demo:stats"]
+    flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "used")
+    assert files_in(tmp_path / "used/My Flow") == files_in(tmp_path / "My Flow")
+
+
+def test_it_asks_only_what_no_option_gave_and_no_makes_nothing(tmp_path):
+    options = ["-t", "flow-map", "--runtime-source", "registry", "--branch", "each"]
+    with wizard("p", *options, cwd=tmp_path) as terminal:
+        terminal.answer("Create it?", f"n{ENTER}")
+        assert terminal.finish() == 1
+
+    assert set(re.findall(r"\? ([A-Z]\w+) ", terminal.shown)) <= {"Create", "No"}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_template_that_does_not_fit_the_options_is_not_offered(tmp_path):
+    with wizard("p", "--runtime-source", "registry", "--branch", "only", cwd=tmp_path) as terminal:
+        terminal.answer("Template")
+        terminal.answer("Create it?")
+        assert terminal.finish() == 0
+
+    assert read_record(tmp_path / "p").answers.template == "flow-map"
+
+
+@pytest.mark.parametrize(
+    ("answered", "question", "key"),
+    [((), "Project name", CTRL_D), (("Project name", "Template"), "Runtime source", CTRL_C)],
+)
+def test_an_interrupt_exits_with_130_and_leaves_nothing(answered, question, key, tmp_path):
+    with wizard(cwd=tmp_path) as terminal:
+        for each in answered:
+            terminal.answer(each)
+        terminal.answer(question, key)
+        assert terminal.finish() == 130
+
+    assert "Traceback" not in terminal.shown
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,86 @@
+import pytest
+
+from fanflow.agents import demo, providers
+from fanflow.errors import UsageError
+from fanflow.scaffold import catalog
+from fanflow.scaffold.answers import Branch
+from tests.support.projects import answers
+
+
+def test_the_defaults_are_two_demo_agents_in_parallel():
+    assert answers().template == "flow-parallel"
+    assert answers().branches == (
+        Branch("agent_a", agent="demo:summary"),
+        Branch("agent_b", agent="demo:keywords"),
+    )
+
+
+def test_the_catalog_offers_what_the_runtime_has():
+    assert list(catalog.DEMOS) == list(demo.DEMOS)
+    assert list(catalog.PROVIDERS) == list(providers.PROVIDERS)
+
+
+def test_agents_and_models_can_be_mixed():
+    typed = ("Web=http://host/a?v=1", "docs=team/docs", "llm=ollama:qwen3:8b", "echo", "more")
+    assert answers(branches=typed).branches == (
+        Branch("web", agent="http://host/a?v=1"),
+        Branch("docs", agent="team/docs"),
+        Branch("llm", provider="ollama", model="qwen3:8b"),
+        Branch("echo", agent="demo:echo"),
+        Branch("more", agent="demo:summary"),
+    )
+
+
+def test_naming_a_provider_makes_the_branches_models():
+    chosen = answers(provider="OpenAI", model="small")
+    assert chosen.runtime_source == "local"
+    assert chosen.branches[0] == Branch("agent_a", provider="openai", model="small")
+
+
+@pytest.mark.parametrize(
+    ("request_", "problem", "hint"),
+    [
+        ({"template": "flow-paralel"}, "no template", 'did you mean "flow-parallel"'),
+        ({"template": "sequentail"}, "no template", 'did you mean "flow-sequential"'),
+        ({"template": "zzz"}, "no template", "choose from flow-parallel, flow-sequential"),
+        ({"runtime_source": "locl"}, "no runtime source", 'did you mean "local"'),
+        ({"provider": "antropic"}, "no provider", 'did you mean "anthropic"'),
+        ({"runtime_source": "registry", "model": "m"}, "are for models", "NAME=PROVIDER:MODEL"),
+        ({"model": " "}, "not a model's name", "such as"),
+        ({"branches": ("a",)}, "takes 2 to 32 branches, not 1", "once for each"),
+        ({"branches": [f"b{n}" for n in range(33)]}, "2 to 32 branches, not 33", "once for each"),
+        ({"branches": ("Agent-A", "agent_a")}, "already a branch", "another name"),
+        ({"branches": ("a", "business-logic")}, "already a node", "another name"),
+        ({"branches": ("a", "b=")}, "agent is empty", "give a URL"),
+        ({"branches": ("a", "b=demo:sumary")}, "no demo agent", 'did you mean "demo:summary"'),
+        ({"branches": ("a", "b=openai:")}, "not a model's name", "such as"),
+        ({"branches": ("a", "http://host/?a=b")}, "needs a name", "NAME=URL"),
+    ],
+)
+def test_a_wrong_request_is_refused_with_the_fix(request_, problem, hint):
+    with pytest.raises(UsageError, match=problem) as refusal:
+        answers(**request_)
+    assert hint in refusal.value.hint
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://me:s3cret@host/a",
+        "https://s3cret@host",
+        "https://me:s3cret/x#y@host/a",
+        "https://host/a?api_key=s3cret",
+        "https://host/a?v=1&Access-Token=s3cret",
+    ],
+)
+def test_an_agent_url_with_a_secret_is_refused_and_not_repeated(url):
+    with pytest.raises(UsageError, match="login or a key") as refusal:
+        answers(branches=("a", f"b={url}"))
+    assert "s3cret" not in str(refusal.value.problems)
+
+
+@pytest.mark.parametrize(
+    "url", ["https://host/@team/a", "http://host:9000/a@2", "http://[::1]:9000/a@2"]
+)
+def test_an_at_sign_in_a_path_is_no_secret(url):
+    assert answers(branches=("a", f"b={url}")).branches[1].agent == url

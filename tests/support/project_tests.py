@@ -1,0 +1,46 @@
+"""Running many projects' own tests, while paying only once to import the runtime."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+
+def run_tests_of(folders):
+    """For each folder, pytest's exit status and its report. Any use of the network fails."""
+    done = subprocess.run(
+        [sys.executable, "-P", __file__, *map(str, folders)],
+        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    statuses = map(int, done.stdout.split())
+    reports = (Path(folder, "report.txt").read_text(encoding="utf-8") for folder in folders)
+    return list(zip(statuses, reports, strict=True))
+
+
+def _no_network(*_):
+    os._exit(99)  # An exception could be taken for a failed branch, and pass.
+
+
+def _test(folder):
+    os.chdir(folder)
+    socket.socket.connect = socket.getaddrinfo = _no_network
+    with Path("report.txt").open("w", encoding="utf-8") as report, redirect_stdout(report):
+        return pytest.main(["-v", "--capture=sys", "-p", "no:cacheprovider"])
+
+
+if __name__ == "__main__":
+    for module in ("testing", "agents.call", "agents.scripted_model", "graph.builder", "settings"):
+        import_module(f"fanflow.{module}")
+    for folder in sys.argv[1:]:
+        if not (child := os.fork()):
+            os._exit(_test(folder))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -1,0 +1,64 @@
+"""Projects for tests, made and updated in this process, which is quicker than starting `flow`."""
+
+import io
+import subprocess
+import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
+from unittest.mock import patch
+
+from fanflow.cli.main import main
+from fanflow.scaffold.answers import Request, answers_to
+
+SPEC = "fanflow @ git+https://git.example/fanflow@v1"
+
+
+def answers(folder="my-flow", **request):
+    return answers_to(Request(folder=folder, **request), SPEC)
+
+
+def flow_here(*args, cwd):
+    """Like `commands.flow`, for the commands that do not import a project's code."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        chdir(cwd),
+        patch.multiple(sys, argv=["flow", *map(str, args)], stdin=io.StringIO()),
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code
+    return subprocess.CompletedProcess(args, status, stdout.getvalue(), stderr.getvalue())
+
+
+def create(folder, *options):
+    done = flow_here("new", folder, "--yes", *options, cwd=Path(folder).anchor)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def files_in(folder):
+    """The bytes of each file, by its path, leaving out git's own."""
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {p.as_posix(): (folder / p).read_bytes() for p in paths if ".git" not in p.parts}
+
+
+def edit(path, old, new):
+    content = path.read_bytes()
+    assert old.encode() in content
+    path.write_bytes(content.replace(old.encode(), new.encode(), 1))
+
+
+def git(*args, cwd):
+    settings = ["user.name=Test", "user.email=test@example.invalid", "commit.gpgsign=false"]
+    command = ["git", *(word for each in settings for word in ("-c", each)), *map(str, args)]
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+def commit(folder):
+    git("init", "--quiet", cwd=folder)
+    git("add", "--all", cwd=folder)
+    git("commit", "--quiet", "--allow-empty", "--message", "Work", cwd=folder)
+    return folder
