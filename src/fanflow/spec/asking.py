@@ -1,0 +1,131 @@
+"""Asking the model for one node's answer: its tool calls first, then its typed values."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.json import parse_json_markdown
+
+from fanflow.agents.llm import TIMEOUT, Agent, Model, _recent, calling
+from fanflow.agents.tool_loop import tool_loop
+from fanflow.errors import AgentError
+from fanflow.graph.text import earlier_turns
+from fanflow.graph.work import FIRST_BACKOFF_SECONDS
+from fanflow.spec.artifacts import folder_of
+from fanflow.spec.fields import Defaults, FileNode
+from fanflow.spec.middleware import Approval, Budgets, DottedNames, ForcedTool
+from fanflow.spec.records import TURN
+from fanflow.spec.replies import Form, Misfit
+from fanflow.spec.tools import BUILT_IN, file_write
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    values: dict[str, Any]
+    files: dict[str, str] = field(default_factory=dict)
+    called_tools: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asker:
+    """`tools` are the ids that the node may use, of `box` and the built-in one."""
+
+    agent: Agent
+    node: FileNode
+    defaults: Defaults
+    form: Form
+    box: Mapping[str, BaseTool]
+    tools: Sequence[str]
+
+    async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
+        """Raises Misfit if the reply does not fit the form, at the second try either."""
+        instructions = [SystemMessage(self.agent.instructions)] if self.agent.instructions else []
+        messages = [*instructions, *_recent(earlier_turns(state)), HumanMessage(prompt)]
+        async with calling(self.agent, timeout=None if self.node.timeout else TIMEOUT) as model:
+            messages, reply = await self._first_try(model, messages, state)
+            values = await self._values(model, messages, reply) if self.form.fields else {}
+        calls = [m for m in messages if isinstance(m, ToolMessage) and m.name in self.tools]
+        written = [call.artifact for call in calls if call.name == BUILT_IN and call.artifact]
+        files = {name: text for each in written for name, text in each.items()}
+        text = self.form.text_of(values) if self.form.fields else str(reply)
+        return Answer(text, values, files, called_tools=bool(calls))
+
+    async def _first_try(
+        self, model: Model, messages: list[BaseMessage], state: Mapping[str, Any]
+    ) -> tuple[list[BaseMessage], object]:
+        try:
+            if self.tools:
+                return await self._with_tools(model, messages, state)
+        except AgentError as error:
+            # Many of Ollama's models take no tools, and nobody asked for the built-in one.
+            is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
+            if not (is_optional and "does not support tools" in str(error)):
+                raise
+        reply = await self._without_tools(model, messages)
+        return [*messages, AIMessage(reply or "(nothing)")], reply
+
+    async def _with_tools(
+        self, model: Model, messages: list[BaseMessage], state: Mapping[str, Any]
+    ) -> tuple[list[BaseMessage], object]:
+        box = {**self.box, BUILT_IN: file_write(folder_of(state))}
+        loop = tool_loop(
+            model,
+            tools=[box[name] for name in self.tools],
+            middleware=list(self._middleware(state[TURN])),
+            response_format=ToolStrategy(self.form.json_schema()) if self.form.fields else None,
+            checkpointer=None,  # The graph's own, so that a resume repeats no call.
+        )
+        end: Any = await loop.ainvoke({"messages": messages})
+        typed = end.get("structured_response")
+        return end["messages"], end["messages"][-1].text if typed is None else typed
+
+    def _middleware(self, turn: str) -> Iterator[object]:
+        node = self.node
+        yield Budgets(node, self.defaults, turn)
+        if node.runner.mode == "plan":
+            yield Approval(node.id, self.tools)
+        if node.runner.force_tool:
+            yield ForcedTool(node.id, node.runner.force_tool)
+        if retries_each_call(node, self.tools):
+            yield ModelRetryMiddleware(
+                max_retries=node.retries, on_failure="error", initial_delay=FIRST_BACKOFF_SECONDS
+            )
+        yield DottedNames()
+
+    async def _without_tools(self, model: Model, messages: list[BaseMessage]) -> str:
+        """The reply as text. With no tools in the way, a provider can hold it to the schema."""
+        with model.translating():
+            if not self.form.fields:
+                return str((await model.chat.ainvoke(messages)).text)
+            typed = model.chat.with_structured_output(self.form.json_schema(), include_raw=True)
+            result: Any = await typed.ainvoke(messages)
+        raw = result["raw"]
+        return json.dumps(raw.tool_calls[0]["args"]) if raw.tool_calls else str(raw.text)
+
+    async def _values(
+        self, model: Model, messages: list[BaseMessage], reply: object
+    ) -> dict[str, Any]:
+        try:
+            return self.form.filled(_decoded(reply))
+        except Misfit as misfit:
+            correction = HumanMessage(f"That answer cannot be used: {misfit}. Give it again.")
+        return self.form.filled(_decoded(await self._without_tools(model, [*messages, correction])))
+
+
+def retries_each_call(node: FileNode, tools: Sequence[str]) -> bool:
+    """To start such a node over would run approved tools twice, or ones that nobody has seen."""
+    return node.runner.mode == "plan" and bool(tools)
+
+
+def _decoded(reply: object) -> object:
+    try:
+        # The default parser would complete a reply that was cut off.
+        return parse_json_markdown(reply, parser=json.loads) if isinstance(reply, str) else reply
+    except ValueError:
+        return None

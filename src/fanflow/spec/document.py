@@ -1,0 +1,194 @@
+"""YAML text as plain data that remembers its lines.
+
+Every scalar stays text, so a node may be named `no`; the fields decide what is a number.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import yaml
+
+from fanflow.errors import InvalidGraph, Problem
+
+MOST_BYTES = 1024 * 1024
+MOST_DEPTH = 32
+# These two count an alias as all that it stands for.
+MOST_VALUES = 100_000
+MOST_CHARACTERS = 4 * MOST_BYTES
+
+INVALID_FILE = "INVALID_FILE"
+NULLS = ("", "~", "null", "Null", "NULL")
+TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+
+Where = Sequence[str | int]
+"""The keys and indexes that lead to a value, such as `("nodes", 2, "id")`."""
+
+
+@dataclass(frozen=True)
+class _Item:
+    value: "str | list[_Item] | dict[str, _Item] | None"
+    line: int
+
+
+class Document:
+    """Raises InvalidGraph if the text is not YAML, repeats a key or passes a limit."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.name = name
+        self._root = _Parser(text, name).parse()
+
+    def data(self) -> Any:
+        """A new copy, with aliases and merge keys spelt out."""
+        return _plain(self._root)
+
+    def line(self, *where: str | int) -> int:
+        """The line of a value, counted from 1, or else of the nearest thing that would hold it."""
+        item = self._root
+        for step in where:
+            if isinstance(item.value, dict) and step in item.value:
+                item = item.value[str(step)]
+            elif isinstance(item.value, list) and isinstance(step, int):
+                item = item.value[step]
+            else:
+                break
+        return item.line
+
+    def at(self, *where: str | int) -> str:
+        return f"{self.name}:{self.line(*where)}"
+
+
+def too_large(name: str) -> InvalidGraph:
+    hint = "shorten its prompts, or split it into several graphs"
+    return InvalidGraph([Problem(INVALID_FILE, "the file is over 1 MiB", hint, f"{name}:1")])
+
+
+def _plain(item: _Item) -> Any:
+    if isinstance(item.value, list):
+        return [_plain(each) for each in item.value]
+    if isinstance(item.value, dict):
+        return {key: _plain(each) for key, each in item.value.items()}
+    return item.value
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    item: _Item
+    values: int
+    characters: int
+    height: int
+
+
+class _Parser:
+    """It reads events, not a finished tree, so as to stop as soon as a limit is passed."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self._text = text
+        self._name = name
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
+        self._anchors: dict[str, _Anchor] = {}
+        self._repeats: list[Problem] = []
+        self._values = self._characters = self._deepest = 0
+
+    def parse(self) -> _Item:
+        if len(self._text.encode()) > MOST_BYTES:
+            raise too_large(self._name)
+        try:
+            starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+            roots = [root for event in starts if (root := self._item(event, 0)).value is not None]
+        except yaml.MarkedYAMLError as error:
+            raise self._bad_syntax(error) from None
+        except yaml.reader.ReaderError as error:
+            line = self._text.count("\n", 0, self._text.find(chr(error.character))) + 1
+            message = f"the file holds the control character U+{error.character:04X}"
+            raise self._refusal(message, "remove it, and save the file as UTF-8", line) from None
+        if len(roots) > 1:
+            hint = "keep one graph in each file"
+            raise self._refusal("a second YAML document starts here", hint, roots[1].line)
+        if self._repeats:
+            raise InvalidGraph(self._repeats)
+        return roots[0] if roots else _Item(None, 1)
+
+    def _item(self, event: Any, depth: int) -> _Item:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), depth, line)
+        if event.tag and event.tag not in TAGS:
+            hint = "put text that starts with ! in quotes"
+            raise self._refusal(f"the YAML tag {event.tag} is not allowed", hint, line)
+        if not event.anchor:
+            return _Item(self._value(event, depth, line), line)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        item = _Item(self._value(event, depth, line), line)
+        size = (self._values - values, self._characters - characters, self._deepest - depth)
+        self._anchors[event.anchor] = _Anchor(item, *size)
+        self._deepest = max(deepest, self._deepest)
+        return item
+
+    def _alias(self, name: str, depth: int, line: int) -> _Item:
+        if not (anchor := self._anchors.get(name)):
+            hint = f"define &{name} above, or put text that starts with * in quotes"
+            raise self._refusal(f"the alias *{name} has no finished anchor before it", hint, line)
+        self._count(anchor.values, anchor.characters, depth + anchor.height, line)
+        return replace(anchor.item, line=line)
+
+    def _value(self, event: Any, depth: int, line: int) -> Any:
+        self._count(1, len(getattr(event, "value", "")), depth, line)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return list(self._children(depth))
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._mapping(self._children(depth))
+        return None if event.value in NULLS and not (event.style or event.tag) else event.value
+
+    def _children(self, depth: int) -> Iterator[_Item]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._item(event, depth + 1)
+
+    def _mapping(self, items: Iterator[_Item]) -> dict[str, _Item]:
+        own: dict[str, _Item] = {}
+        for key, item in zip(items, items, strict=True):
+            if not isinstance(key.value, str):
+                hint = "put text that starts with { or [ in quotes"
+                raise self._refusal("a key must be plain text", hint, key.line)
+            if first := own.get(key.value):
+                message = f'the key "{key.value}" is repeated, from line {first.line}'
+                self._repeats += self._refusal(message, "keep one of them", key.line).problems
+            own.setdefault(key.value, _Item(item.value, key.line))
+        merged = own.pop("<<", None)
+        return {**self._inherited(merged), **own} if merged else own
+
+    def _inherited(self, merged: _Item) -> dict[str, _Item]:
+        entries: dict[str, _Item] = {}
+        for source in reversed(merged.value) if isinstance(merged.value, list) else [merged]:
+            if not isinstance(source.value, dict):
+                raise self._refusal("<< needs a mapping", "write `<<: *anchor`", source.line)
+            entries |= source.value
+        return entries
+
+    def _count(self, values: int, characters: int, depth: int, line: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MOST_DEPTH:
+            message = f"the file is nested more than {MOST_DEPTH} levels deep"
+            raise self._refusal(message, "check its brackets and indentation", line)
+        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
+            message = f"the file expands to more than {MOST_VALUES:,} values, or 4 MiB of text"
+            raise self._refusal(message, "use fewer aliases, or split the graph", line)
+
+    def _bad_syntax(self, error: yaml.MarkedYAMLError) -> InvalidGraph:
+        lines = self._text.splitlines()
+        number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+        line = lines[number - 1]
+        if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
+            return self._refusal("this line is indented with a tab", "use spaces", number)
+        message = f"this is not valid YAML: {error.problem}"
+        if error.context and error.context_mark:
+            message += f" ({error.context} from line {error.context_mark.line + 1})"
+        hint = 'check the indentation and brackets, and put text that holds ": " in quotes'
+        return self._refusal(message, hint, number)
+
+    def _refusal(self, message: str, hint: str, line: int) -> InvalidGraph:
+        return InvalidGraph([Problem(INVALID_FILE, message, hint, f"{self._name}:{line}")])

@@ -1,0 +1,39 @@
+"""What `load_graph` returns."""
+
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from fanflow.graph.compiled import FlowGraph
+from fanflow.graph.internals import ensure_config
+from fanflow.spec.budgets import LEDGER, Ledger
+from fanflow.spec.reading import Reading
+from fanflow.spec.records import TURN
+
+
+class FileGraph(FlowGraph):
+    """It gives each turn an id, and each run a ledger of its tool calls."""
+
+    def __init__(self, *, _reading: Reading, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        self._reading = _reading
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        if isinstance(input, Mapping):
+            input = {**input, TURN: uuid.uuid4().hex}
+        config = ensure_config(config)
+        config["configurable"][LEDGER] = Ledger()
+        chunks: Any = super().astream(input, config, **options)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+
+def reading_of(graph: FlowGraph) -> Reading | None:
+    """The file that a graph came from, if it did."""
+    return graph._reading if isinstance(graph, FileGraph) else None

@@ -1,0 +1,73 @@
+"""Checks of a file's graph as a whole: its names, its entry, and all that Python graphs get."""
+
+from collections.abc import Iterator
+
+from fanflow.errors import Problem
+from fanflow.graph.checks import check
+from fanflow.spec import group_checks, node_checks
+from fanflow.spec.document import INVALID_FILE
+from fanflow.spec.fields import FINALIZE
+from fanflow.spec.hints import listed
+from fanflow.spec.outline import Outline
+from fanflow.spec.wiring import wired
+
+NO_WAY_IN = {"MULTIPLE_ENTRY_NODES", "UNREACHABLE_NODE", "PARALLEL_FAN_OUT_MISSING"}
+NO_WAY_OUT = {"FINALIZE_UNREACHABLE", "PARALLEL_FAN_IN_MISSING"}
+INFERRED_FAN_OUTS = {
+    "PARALLEL_FAN_IN_MISSING",
+    "PARALLEL_FAN_OUT_MISSING",
+    "PARALLEL_FINALIZE_BEFORE_JOIN",
+    "PARALLEL_JOIN_MULTIPLE",
+    "PARALLEL_NESTED_GROUP_FORBIDDEN",
+}
+
+
+def shape(outline: Outline) -> Iterator[Problem]:
+    """A later check's problems are left out where an earlier one's may well be their cause."""
+    names = [*_unknown_names(outline), *node_checks.ambiguous_routes(outline)]
+    routes = list(node_checks.route_coverage(outline))
+    tangles = list(group_checks.tangled_groups(outline))
+    links = [*group_checks.missing_fan_outs(outline), *group_checks.missing_fan_ins(outline)]
+    entries = list(_entries(outline))
+    is_short = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
+
+    hidden = {"UNKNOWN_NODE", "NO_ENTRY_NODE"}  # Said above, in the file's own words.
+    if names or routes or tangles or links or entries or is_short:
+        hidden |= INFERRED_FAN_OUTS
+    if entries or outline.strays:
+        hidden |= {"UNREACHABLE_NODE"}
+    if routes or tangles or is_short or not all(stray.meant for stray in outline.strays):
+        hidden |= NO_WAY_IN | NO_WAY_OUT
+    yield from (*names, *routes, *tangles, *links)
+    yield from (each for each in entries if each.code not in hidden & NO_WAY_IN)
+    yield from (each for each in check(wired(outline)) if each.code not in hidden)
+
+
+def _unknown_names(outline: Outline) -> Iterator[Problem]:
+    for stray in outline.strays:
+        section, index, field, *_ = stray.where
+        if section == "edges":
+            subject = f"an edge {'starts at' if field == 'from' else 'leads to'}"
+        else:
+            group = outline.file.parallel_groups[int(index)]
+            subject = f'group "{group.id}" has the {"join" if field == "join" else "branch"}'
+        fault = "and there is no such node"
+        hint = f'did you mean "{stray.meant}"?' if stray.meant else "declare it under `nodes`"
+        if stray.name == FINALIZE:
+            fault, hint = "which is the end", "name a node instead"
+        message = f'{subject} "{stray.name}", {fault}'
+        yield Problem("UNKNOWN_NODE", message, hint, outline.at(*stray.where))
+
+
+def _entries(outline: Outline) -> Iterator[Problem]:
+    heads = [names[0] for names in outline.entries if outline.maybe_entered.isdisjoint(names)]
+    if not outline.nodes:
+        yield Problem(INVALID_FILE, "the graph has no nodes", "declare one", outline.at("nodes"))
+    elif not outline.entries and not outline.strays:
+        message = "an edge leads to every node, so none is the entry"
+        hint = "the entry has no incoming edge: if a loop goes back to it, put a node before it"
+        yield Problem("NO_ENTRY_NODE", message, hint, outline.at("edges"))
+    elif len(heads) > 1:
+        message = f"no edge leads to {listed(heads)}, and there can be only one entry"
+        hint = "add the edge that is missing, or make them the branches of one group"
+        yield Problem("MULTIPLE_ENTRY_NODES", message, hint, outline.place(heads[1]))
