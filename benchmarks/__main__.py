@@ -1,0 +1,36 @@
+"""Print the table of docs/performance.md. Name some benchmarks to run only those."""
+
+import argparse
+import os
+import platform
+import sys
+
+from benchmarks import calls, create, graphs, items, serving
+
+BENCHMARKS = {
+    "create": create.measure,
+    "chains": graphs.measure_chains,
+    "branches": graphs.measure_empty_branches,
+    "items": items.measure,
+    "calls": calls.measure,
+    "serving": serving.measure,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print("| Work | Measured | Against | Ratio | Target |\n|---|---|---|---|---|")
+    missed = False
+    for name in names:
+        for figure in BENCHMARKS[name]():
+            print(figure, flush=True)
+            missed |= figure.missed
+    return int(missed)
+
+
+sys.exit(main())
