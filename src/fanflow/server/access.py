@@ -1,0 +1,48 @@
+"""Who is calling."""
+
+import hashlib
+from contextlib import suppress
+from functools import cache
+from ipaddress import ip_address
+
+from fanflow.server.logs import log
+from fanflow.server.records import ANYONE
+from fanflow.settings import Settings
+
+
+def caller_of(authorization: str, settings: Settings) -> str | None:
+    """The name under which a caller's runs are stored, or None if it may not come in."""
+    if not settings.api_keys:
+        return ANYONE
+    scheme, _, key = authorization.partition(" ")
+    # Digests are compared, so the time that it takes says nothing of a key.
+    caller = _digest(key.strip())
+    return caller if scheme.lower() == "bearer" and caller in _digests(settings.api_keys) else None
+
+
+def warn_if_open(host: str, settings: Settings) -> None:
+    if not (settings.api_keys or _is_loopback(host)):
+        _warn_once()
+
+
+@cache
+def _warn_once() -> None:
+    log.warning(
+        "serving beyond this machine with no keys: whoever can connect can run the flow, "
+        "and read every task. Set FLOW_API_KEYS"
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    return host == "localhost"
+
+
+@cache
+def _digests(keys: tuple[str, ...]) -> set[str]:
+    return set(map(_digest, keys))
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

@@ -1,0 +1,113 @@
+"""A flow as an ASGI app."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from starlette.applications import Starlette
+from starlette.routing import BaseRoute
+from starlette.types import Receive, Scope, Send
+
+from fanflow.errors import FlowError
+from fanflow.graph.compiled import FlowGraph
+from fanflow.server.card import Card
+from fanflow.server.discovery import agent_card
+from fanflow.server.logs import log, show_logs
+from fanflow.server.routes import routes_of
+from fanflow.server.service import Service, open_service
+from fanflow.server.signals import on_signals
+from fanflow.server.turn import BuildGraph, load_flow
+from fanflow.settings import Settings, load_settings, misspelt_settings
+
+
+def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
+    """The ASGI app that serves a flow over A2A. It puts `.env` in force, and reads the settings."""
+    settings = None
+    with suppress(FlowError):  # Raised again at start-up, where it is shown without a traceback.
+        settings = load_settings()
+    return FlowApp(build_graph, card, settings)
+
+
+class FlowApp:
+    """Starts with its lifespan, or else with its first request, as when it is mounted in another.
+
+    `local_routes` is for `flow dev`. It adds routes, and makes every caller the local user, who
+    needs no key and is shown errors in full and every node's events. Runs stay in this process.
+    """
+
+    def __init__(
+        self,
+        build_graph: BuildGraph,
+        card: Card,
+        settings: Settings | None,
+        *,
+        local_routes: Callable[[FlowGraph, Service], Sequence[BaseRoute]] | None = None,
+    ) -> None:
+        self._build_graph = build_graph
+        self._card = card
+        self._settings = settings
+        self._local_routes = local_routes
+        self._life: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._lifespan(receive, send)
+        else:
+            await (await self._started())(scope, receive, send)
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        try:
+            await self._started()
+        except Exception as error:
+            if not isinstance(error, FlowError):
+                log.exception("could not start")
+            problems = error.problems if isinstance(error, FlowError) else ()
+            await send(
+                {"type": "lifespan.startup.failed", "message": "\n".join(map(str, problems))}
+            )
+            return
+        # A server waits for its open requests before it ends the lifespan, and they wait for runs.
+        with on_signals(self._ending.set, signal.SIGTERM, signal.SIGINT):
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        assert self._life
+        self._ending.set()
+        self._ended.set()
+        await self._life
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _started(self) -> Starlette:
+        if self._life is None or self._life.done():
+            self._ready: asyncio.Future[Starlette] = asyncio.get_running_loop().create_future()
+            self._ending, self._ended = asyncio.Event(), asyncio.Event()
+            self._life = asyncio.create_task(self._live())
+        return await asyncio.shield(self._ready)
+
+    async def _live(self) -> None:
+        try:
+            await self._serve()
+        except Exception as error:
+            if self._ready.done():
+                raise
+            self._ready.set_exception(error)
+
+    async def _serve(self) -> None:
+        settings = self._settings or load_settings()
+        if self._local_routes:
+            settings = settings.model_copy(update={"api_keys": (), "temporal_address": None})
+        card = agent_card(self._card, settings)
+        graph = await load_flow(self._build_graph, settings)
+        show_logs()
+        for warning in misspelt_settings():
+            log.warning("%s", warning)
+        async with open_service(graph, settings) as service:
+            routes = [
+                *(self._local_routes(graph, service) if self._local_routes else ()),
+                *routes_of(service, card, local=bool(self._local_routes)),
+            ]
+            self._ready.set_result(Starlette(routes=routes, max_body_size=settings.max_body_bytes))
+            await self._ending.wait()
+            await service.drain()
+            await self._ended.wait()

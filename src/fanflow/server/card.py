@@ -1,0 +1,25 @@
+"""How a flow describes itself to callers. The server adds its addresses and capabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Skill:
+    """One thing that the flow can do, with `examples` of what to ask."""
+
+    id: str
+    name: str
+    description: str = ""
+    tags: Sequence[str] = ()
+    examples: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Card:
+    """With no `skills`, the flow as a whole is its one skill."""
+
+    name: str
+    description: str = ""
+    version: str = "0.1.0"
+    skills: Sequence[Skill] = ()

@@ -1,0 +1,78 @@
+"""The agent card that callers fetch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
+from starlette.requests import Request
+
+from fanflow.errors import FlowError
+from fanflow.server.card import Card, Skill
+from fanflow.settings import WILDCARDS, Settings
+
+CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+MEDIA_TYPES = ("text/plain", "application/json")
+
+
+def agent_card(card: Card, settings: Settings) -> AgentCard:
+    """All but the addresses, which may depend on the request."""
+    try:
+        described = AgentCard(
+            name=card.name,
+            description=card.description or card.name,
+            version=card.version,
+            skills=map(_skill, card.skills or [Skill("flow", card.name, card.description)]),
+            capabilities=AgentCapabilities(streaming=True, push_notifications=False),
+            default_input_modes=MEDIA_TYPES,
+            default_output_modes=MEDIA_TYPES,
+        )
+    except (AttributeError, TypeError, ValueError) as error:
+        raise FlowError(
+            f"the card is not valid: {error}",
+            code="INVALID_CARD",
+            hint="give a Card with a list of Skills, and write every value in them as text",
+        ) from None
+    if settings.api_keys:
+        described.security_schemes["bearer"].http_auth_security_scheme.scheme = "bearer"
+        described.security_requirements.add().schemes["bearer"].SetInParent()
+    return described
+
+
+def card_at(url: str, card: AgentCard) -> dict[str, Any]:
+    """One document that clients of both protocol versions can read."""
+    placed = AgentCard(
+        supported_interfaces=[
+            AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
+            for version in ("1.0", "0.3")
+            for binding in ("JSONRPC", "HTTP+JSON")
+        ]
+    )
+    placed.MergeFrom(card)
+    return agent_card_to_dict(placed)
+
+
+def address_of(request: Request) -> str:
+    """Where the caller found us, but never a wildcard, which means nothing on another machine."""
+    url = request.url.replace(path=request.scope.get("root_path", ""), query="")
+    if url.hostname in WILDCARDS:
+        host = (request.scope.get("server") or url.hostname)[0]
+        host = "localhost" if host in WILDCARDS else host
+        url = url.replace(hostname=f"[{host}]" if ":" in host else host)
+    # Through a mount, only the path with the slash is ours.
+    return f"{url}/" if url.path else str(url)
+
+
+def _skill(skill: Skill) -> AgentSkill:
+    """The protocol requires a description and a tag."""
+    return AgentSkill(
+        id=skill.id,
+        name=skill.name,
+        description=skill.description or skill.name,
+        tags=_listed(skill.tags) or [skill.id],
+        examples=_listed(skill.examples),
+    )
+
+
+def _listed(texts: Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) else texts

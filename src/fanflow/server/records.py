@@ -1,0 +1,95 @@
+"""A run as it is stored. Callers see it as an A2A task. None of these names can change."""
+
+import time
+import uuid
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from fanflow.errors import Problem
+
+LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors in full.
+ANYONE = "anyone"  # Every caller of a server that has no keys.
+TEMPORAL = "temporal"  # How the holder of a run starts, once Temporal has it.
+ARTIFACTS = Path(".flow/artifacts")
+LONGEST_ID = 256
+
+State = Literal["submitted", "working", "cancelling", "paused", "completed", "failed", "cancelled"]
+ACTIVE: tuple[State, ...] = ("submitted", "working", "cancelling")
+FINISHED: tuple[State, ...] = ("completed", "failed", "cancelled")
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def is_id(text: str) -> bool:
+    return 0 < len(text) <= LONGEST_ID and text.isprintable()
+
+
+def now() -> int:
+    """Microseconds since 1970."""
+    return time.time_ns() // 1000
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+    data: Any = None
+    files: list[dict[str, str]] = field(default_factory=list)
+    id: str = field(default_factory=new_id)
+    interrupt: str | None = None
+    """Set on a question from the flow: LangGraph's id for the pause."""
+    schema: dict[str, Any] | None = None
+    """What the answer to that question must fit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One turn of a conversation. `cancelling` lasts until its branches have stopped."""
+
+    caller: str
+    context_id: str
+    messages: list[Message]
+    """The request, and then each of the flow's questions with its answer."""
+    holder: str
+    """The process that is to carry it out, while it is active."""
+    id: str = field(default_factory=new_id)
+    state: State = "submitted"
+    output: dict[str, Any] | None = None
+    problem: Problem | None = None
+    """Why it did not complete. Only the message is for a remote caller."""
+    streams: bool = False
+    trace: dict[str, str] = field(default_factory=dict)
+    tries: int = 0
+    """How often it was started from `checkpoint` and never heard of again."""
+    checkpoint: str | None = None
+    revision: int = 0
+    created: int = field(default_factory=now)
+    updated: int = field(default_factory=now)
+
+    @property
+    def thread(self) -> str:
+        return thread_of(self.caller, self.context_id)
+
+    @property
+    def leg(self) -> int:
+        """How many of its pauses have been answered."""
+        return (len(self.messages) - 1) // 2
+
+    @property
+    def artifacts(self) -> Path:
+        return ARTIFACTS / self.id
+
+    def answered(self, answer: Message, *, holder: str) -> "Run":
+        messages = [*self.messages, answer]
+        return replace(self, state="working", messages=messages, holder=holder, tries=0)
+
+    def cancelled(self, reason: str | None = None) -> "Run":
+        problem = Problem("CANCELLED", reason) if reason else None
+        return replace(self, state="cancelled", problem=problem)
+
+
+def thread_of(caller: str, context_id: str) -> str:
+    """LangGraph's id for a conversation. Two callers who use one context id have one each."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{caller}/{context_id}"))

@@ -1,0 +1,115 @@
+"""The HTTP routes: the card, health, and the SDK's own behind our keys and limits."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from a2a.server.context import ServerCallContext
+from a2a.server.routes import (
+    DefaultServerCallContextBuilder,
+    create_jsonrpc_routes,
+    create_rest_routes,
+)
+from a2a.types import AgentCard
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from fanflow.server.access import caller_of, warn_if_open
+from fanflow.server.databases.base import StorageError
+from fanflow.server.discovery import CARD_PATHS, address_of, card_at
+from fanflow.server.handler import CALL, Call, Handler
+from fanflow.server.records import LOCAL
+from fanflow.server.service import STOP_WAIT, Service
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+RETRY_SOON = {"Retry-After": "1"}
+
+
+def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
+    async def show_card(request: Request) -> Response:
+        return JSONResponse(card_at(service.settings.public_url or address_of(request), card))
+
+    async def health(request: Request) -> Response:
+        trouble = await _trouble(service)
+        return _refusal(503, trouble, RETRY_SOON) if trouble else JSONResponse({"status": "ok"})
+
+    return [
+        *(Route(path, show_card) for path in CARD_PATHS),
+        Route("/healthz", health),
+        *(
+            Route(each.path, _guarded(each.endpoint, service, local), methods=each.methods)
+            for each in _sdk_routes(service)
+        ),
+    ]
+
+
+def _sdk_routes(service: Service) -> list[Route]:
+    options: dict[str, Any] = {
+        "request_handler": Handler(service),
+        "context_builder": _ContextBuilder(),
+        "enable_v0_3_compat": True,
+        "shutdown_grace_period": service.settings.drain_seconds + STOP_WAIT,
+    }
+    routes = [*create_jsonrpc_routes(rpc_url="/", **options), *create_rest_routes(**options)]
+    return [route for route in routes if isinstance(route, Route)]  # Less the mount for tenants.
+
+
+class _ContextBuilder(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        context.state[CALL] = request.scope[CALL]
+        return context
+
+
+def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
+    """The SDK answers every JSON-RPC error with 200, so our 401, 413 and 503 are made here."""
+    settings = service.settings
+
+    async def answer(request: Request) -> Response:
+        warn_if_open((request.scope.get("server") or ["localhost"])[0], settings)
+        caller = LOCAL if local else caller_of(request.headers.get("authorization", ""), settings)
+        if caller is None:
+            reason = "send a key as `Authorization: Bearer KEY`"
+            return _refusal(401, reason, {"WWW-Authenticate": "Bearer"})
+        call = request.scope[CALL] = Call(caller)
+        try:
+            await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
+        except ClientDisconnect:
+            return Response(status_code=400)
+        response = await _begun(await endpoint(request))
+        return _refusal(503, call.turned_away, RETRY_SOON) if call.turned_away else response
+
+    return answer
+
+
+async def _begun(response: Any) -> Response:
+    """A 0.3 stream does not reach the handler until it is read, when its status has been sent."""
+    if hasattr(response, "body_iterator"):
+        events = response.body_iterator
+        response.body_iterator = _chained(await anext(events), events)
+    begun: Response = response
+    return begun
+
+
+async def _chained(first: object, rest: Any) -> AsyncIterator[object]:
+    async with aclosing(rest):
+        yield first
+        async for each in rest:
+            yield each
+
+
+async def _trouble(service: Service) -> str | None:
+    if service.draining:
+        return "the server is shutting down"
+    database = service.storage.database
+    try:
+        await database.query("SELECT version FROM flow_format")
+    except StorageError as error:
+        return str(error)
+    return "the database is unavailable" if database.stalled else None
+
+
+def _refusal(status: int, reason: str, headers: dict[str, str]) -> Response:
+    return JSONResponse({"error": {"code": status, "message": reason}}, status, headers)

@@ -1,0 +1,169 @@
+"""One turn of a conversation, from the caller's message to the graph's answer or question."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import is_invalid_resume
+from langgraph.types import Command, Interrupt
+from pydantic_core import to_jsonable_python
+
+from fanflow.errors import FlowError, Problem
+from fanflow.graph.compiled import FlowGraph, model_of, schema_of
+from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.text import latest_answer
+from fanflow.graph.watching import Watcher
+from fanflow.project import built, place_of, problem_of
+from fanflow.server.checkpoints import Checkpoints
+from fanflow.server.databases.base import StorageError
+from fanflow.server.records import Message, Run
+from fanflow.settings import Settings
+
+BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
+
+STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
+
+
+async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
+    graph: object = await built(build_graph, settings)
+    if not isinstance(graph, FlowGraph):
+        raise FlowError(
+            f"build_graph returned a {type(graph).__name__}, not a built flow",
+            code="PROJECT_ERROR",
+            hint="return `GraphBuilder()….build()`; a plain LangGraph graph can be a node in it",
+        )
+    return graph
+
+
+class Turns:
+    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
+        self._graph = graph.copy({"checkpointer": checkpoints})
+        self._checkpoints = checkpoints
+
+    async def checkpoint_of(self, run: Run) -> str | None:
+        """Where a run would go on from, if it has got anywhere."""
+        saved = await self._checkpoints.aget_tuple(_config(run))
+        return (
+            saved.checkpoint["id"] if saved and saved.metadata.get(STARTED_BY) == run.id else None
+        )
+
+    async def take(self, run: Run, watcher: Watcher) -> Run:
+        """Run the graph from `run.checkpoint`, and give the run as completed, paused or failed."""
+        try:
+            state = await self._graph.ainvoke(
+                self._input(run),
+                watcher.attach(_config(run)),
+                output_keys=[*self._graph.output_channels, LATEST, RESULTS],
+                durability="sync",
+            )
+            if pauses := state.get("__interrupt__"):
+                return _paused(run, _question(await self._first_declared(run, pauses)))
+            return replace(run, state="completed", output=_plain(_answer(state)))
+        except StorageError:
+            raise
+        except Exception as error:
+            if is_invalid_resume(error):
+                return _paused(run, _asked_again(run.messages[-2]))
+            return replace(run, state="failed", problem=_problem(error, watcher))
+
+    def _input(self, run: Run) -> Any:
+        message = run.messages[-1]
+        attached = {"data": {} if message.data is None else message.data, "files": message.files}
+        if run.leg:
+            question = run.messages[-2]
+            brings_any = message.data is not None or message.files
+            update = self._known({"metadata": attached}) if brings_any else None
+            return Command(resume={question.interrupt: _reply(question, message)}, update=update)
+        if run.checkpoint:
+            return None
+        return self._known({"messages": [HumanMessage(message.text)], "metadata": attached})
+
+    def _known(self, update: dict[str, Any]) -> dict[str, Any]:
+        return {key: update[key] for key in update if key in schema_of(self._graph).channels}
+
+    async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
+        order = model_of(self._graph).order
+        tasks = (await self._graph.aget_state(_config(run))).tasks
+        ranks = {
+            pause.id: (order[task.name], index)
+            for index, task in enumerate(tasks)
+            for pause in task.interrupts
+        }
+        return min(pauses, key=lambda pause: ranks[pause.id])
+
+
+def _config(run: Run) -> RunnableConfig:
+    return {
+        "configurable": {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()},
+        "metadata": {STARTED_BY: run.id},
+    }
+
+
+def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The `output`, or else the latest answer, or else the rest of the state as data."""
+    output = state.get("output")
+    if not output and (latest := latest_answer(state)):
+        return latest
+    if isinstance(output, str):
+        return {"output_text": output}
+    if isinstance(output, Mapping) and output:
+        return output
+    ours = ("messages", "metadata", "output", LATEST, RESULTS)
+    rest = {key: value for key, value in state.items() if key not in ours}
+    data = rest if output in (None, {}) else output
+    return {"output_text": ""} if data == {} else {"output_text": "", "output_data": data}
+
+
+def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
+    """An output as text, data and files. One with keys of its own is data, and shown as JSON."""
+    text, data = output.get("output_text"), output.get("output_data")
+    if not output.keys() & {"output_text", "output_data", "files"}:
+        data = output
+    if text in (None, "") and data is not None:
+        text = _shown(data)
+    return {**output, "output_text": "" if text is None else str(text), "output_data": data}
+
+
+def _paused(run: Run, question: Message) -> Run:
+    return replace(run, state="paused", messages=[*run.messages, question])
+
+
+def _question(pause: Interrupt) -> Message:
+    schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
+    data = None if isinstance(pause.value, str) else _plain(pause.value)
+    text = pause.value if isinstance(pause.value, str) else _shown(data)
+    return Message(text, data, interrupt=pause.id, schema=schema)
+
+
+def _asked_again(question: Message) -> Message:
+    rule = f"\nThe answer must fit this JSON schema: {json.dumps(question.schema)}"
+    text = question.text.removesuffix(rule) + rule
+    return Message(text, question.data, interrupt=question.interrupt, schema=question.schema)
+
+
+def _reply(question: Message, answer: Message) -> Any:
+    """What `interrupt()` returns: the text, unless only data came or a schema asks for more."""
+    if answer.data is not None and (question.schema or not answer.text):
+        return answer.data
+    if question.schema and question.schema.get("type") != "string":
+        with suppress(ValueError):
+            return json.loads(answer.text)
+    return answer.text
+
+
+def _problem(error: Exception, watcher: Watcher) -> Problem:
+    if isinstance(error, FlowError):
+        return Problem(error.code, str(error), error.hint, error.at or place_of(error))
+    return replace(problem_of(error), message=watcher.describe(error))
+
+
+def _plain(value: object) -> Any:
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
+
+
+def _shown(data: object) -> str:
+    return json.dumps(data, indent=2, ensure_ascii=False)

@@ -1,0 +1,40 @@
+"""A process that takes runs from Temporal until it is told to stop."""
+
+import asyncio
+import signal
+
+from fanflow.errors import FlowError
+from fanflow.server.logs import log, show_logs
+from fanflow.server.retention import keep_removing_expired
+from fanflow.server.runner import Runner
+from fanflow.server.signals import on_signals
+from fanflow.server.storage import in_background, needing_extra, open_storage
+from fanflow.server.turn import BuildGraph, load_flow
+from fanflow.settings import Settings
+
+
+async def work(build_graph: BuildGraph, settings: Settings) -> None:
+    if not settings.temporal_address:
+        raise FlowError(
+            "FLOW_TEMPORAL_ADDRESS is not set, so there is nowhere to take runs from",
+            code="BAD_SETTING",
+            hint="set it and FLOW_DATABASE_URL as on the servers; "
+            "without Temporal, `flow serve` needs no worker",
+        )
+    with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
+        from fanflow.server.temporal import connect_queue
+    graph = await load_flow(build_graph, settings)
+    show_logs()
+    stopping = asyncio.Event()
+    async with open_storage(settings) as storage:
+        queue = await connect_queue(settings.temporal_address, storage)
+        async with (
+            in_background(keep_removing_expired(storage, settings.retention_days)),
+            queue.worker(Runner(graph, storage), settings),
+        ):
+            log.info("taking runs from Temporal at %s", settings.temporal_address)
+            try:
+                with on_signals(stopping.set, signal.SIGTERM):
+                    await stopping.wait()
+            finally:
+                storage.database.closing = True
