@@ -5,7 +5,7 @@ from rich.text import Text
 from fanflow.cli.console import out
 from fanflow.scaffold.catalog import TEMPLATES, Template
 
-_IN_ASCII = str.maketrans("─┄┬├┤└┘┌┐│↑", "-.+++++++|^")
+_IN_ASCII = str.maketrans("─┄┬├┤└┘┆↑", "-.+++++:^")
 
 
 def templates() -> None:

@@ -69,7 +69,7 @@ class Answers:
         if answerer is not None:
             provider, colon, model = answerer.strip().partition(":")
             if colon and provider in PROVIDERS:
-                return Branch(name, provider=provider, model=model_name(model))
+                return self._model_branch(name, provider, model_name(model))
             return Branch(name, agent=agent_reference(answerer))
         if self.runtime_source == "local":
             return Branch(name, provider=self.provider, model=self.model)
@@ -78,6 +78,15 @@ class Answers:
 
     def with_branches(self, branches: Iterable[Branch]) -> Self:
         return replace(self, branches=tuple(branches))
+
+    def _model_branch(self, name: str, provider: str, model: str) -> Branch:
+        is_another = (provider, model) != (self.provider, self.model)
+        if is_another and TEMPLATES[self.template].needs_model:
+            raise UsageError(
+                f'"{name}" cannot have a model of its own, as a graph file has one for all nodes',
+                hint="leave the model out to use the project's, or give an A2A agent",
+            )
+        return Branch(name, provider=provider, model=model)
 
 
 @dataclass(frozen=True, kw_only=True)

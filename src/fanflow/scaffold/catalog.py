@@ -13,7 +13,7 @@ class Template:
     """Also a project's description, until it is given its own."""
     shape: tuple[str, ...]
     nodes: tuple[str, ...]
-    """The nodes that it has besides its branches."""
+    """The nodes and groups that it has besides its branches."""
     branches: tuple[str, ...] = ("agent_a", "agent_b")
     fewest: int = 2
     most: int = 32
@@ -70,6 +70,20 @@ _TEMPLATES = (
         branches=("worker",),
         fewest=1,
         example="Cats sleep all day; owls hunt at night; fish never blink",
+    ),
+    Template(
+        name="flow-research",
+        summary="Plans, researches several sides at once, and revises a report until it passes.",
+        shape=(
+            "START ── plan ─┬─ background ─┬─ merge ── judge ── END",
+            "               ├─ evidence ───┤            ┆ ↑",
+            "               └─ risks ──────┘           revise",
+        ),
+        nodes=("plan", "research", "merge", "judge", "revise"),
+        branches=("background", "evidence", "risks"),
+        most=8,
+        example="Should a small team run its own database?",
+        needs_model=True,
     ),
 )
 TEMPLATES = {template.name: template for template in _TEMPLATES}

@@ -2,6 +2,7 @@
 
 import difflib
 import shutil
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -32,6 +33,16 @@ def read(root: Path, path: str) -> bytes | None:
             at=path,
             hint="make it a file that you can read",
         ) from error
+
+
+def saved_like(model: bytes | None, text: str | None) -> bytes | None:
+    """With the line endings and the BOM of the user's file, or every line would differ."""
+    if text is None:
+        return None
+    model, content = model or b"", text.encode()
+    if 2 * model.count(b"\r\n") > model.count(b"\n"):
+        content = content.replace(b"\n", b"\r\n")
+    return BOM_UTF8 + content if model.startswith(BOM_UTF8) else content
 
 
 def diff(change: Change) -> Iterator[str]:

@@ -1,12 +1,11 @@
 """Planning an update: a three-way merge of each file with the old and the new rendering."""
 
-from codecs import BOM_UTF8
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from fanflow.scaffold import git
-from fanflow.scaffold.changes import Change, read
+from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.scaffold.render import render
 from fanflow.scaffold.runtime_spec import has_requirement, with_requirement
@@ -31,7 +30,7 @@ def plan_update(root: Path, runtime_spec: str | None) -> Plan:
     plan = Plan()
     for path in sorted({*old.files, *new.files}):
         before = yours = read(root, path)
-        base, theirs = (_saved_like(before, each.files.get(path)) for each in (old, new))
+        base, theirs = (saved_like(before, each.files.get(path)) for each in (old, new))
         if path == PYPROJECT and runtime_spec and yours and base:
             # Moved ahead of the merge, or a dependency on the next line would make it conflict.
             yours, base = (with_requirement(each, runtime_spec) for each in (yours, base))
@@ -45,7 +44,7 @@ def plan_update(root: Path, runtime_spec: str | None) -> Plan:
             plan.warnings.append(f"the template no longer has {path}; it stays, as you edited it")
     if new != old:
         before = read(root, RECORD)
-        plan.changes.append(Change(RECORD, before, _saved_like(before, new.to_bytes().decode())))
+        plan.changes.append(Change(RECORD, before, saved_like(before, new.to_bytes().decode())))
     return plan
 
 
@@ -60,13 +59,3 @@ def _merge(
         return yours, "updated"
     merged, conflict = git.merge(path, yours=yours, base=base or b"", theirs=theirs)
     return merged, "conflict" if conflict else "updated"
-
-
-def _saved_like(model: bytes | None, text: str | None) -> bytes | None:
-    """With the line endings and the BOM of the user's file, or every line would differ."""
-    if text is None:
-        return None
-    model, content = model or b"", text.encode()
-    if 2 * model.count(b"\r\n") > model.count(b"\n"):
-        content = content.replace(b"\n", b"\r\n")
-    return BOM_UTF8 + content if model.startswith(BOM_UTF8) else content
