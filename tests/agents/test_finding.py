@@ -25,6 +25,7 @@ KEY = {"X-Api-Key": "key-of-the-door", "Authorization": "Bearer token-of-the-day
         ("/team/a/", f"/team/a{CARD}"),
         ("/cards/a.json", "/cards/a.json"),
         ("/rpc", CARD),
+        ("/arn%3Aa%2Fb", f"/arn%3Aa%2Fb{CARD}"),
         ("?code=1", f"{CARD}?code=1"),
     ],
 )
@@ -33,6 +34,15 @@ async def test_the_card_is_found(server, given, kept_at):
     server.on(STREAM, message("found"))
     assert await call_agent(f" {server.url}{given}\n", "?") == {"output_text": "found"}
     assert server.seen[STREAM][0].path == "/rpc"
+
+
+async def test_a_denied_card_is_reported_only_if_there_is_no_other(server):
+    server.on(CARD, Response(status=403))
+    with pytest.raises(AgentError, match="denied access"):
+        await call_agent(server.url, "?")
+    server.on("/.well-known/agent.json", card(server.url))
+    server.on(STREAM, message("found"))
+    assert await call_agent(server.url, "?") == {"output_text": "found"}
 
 
 async def test_a_mistyped_path_does_not_reach_the_agent_at_the_root(agent):

@@ -43,7 +43,6 @@ REPLIES = {
         "usage": {"input_tokens": 1, "output_tokens": 1},
     },
 }
-NO_RETRY = {"x-should-retry": "false"}
 
 
 @pytest.fixture(params=PATHS)
@@ -97,14 +96,14 @@ async def test_a_model_answers_from_any_event_loop(server, provider):
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [(401, "_API_KEY to a valid key"), (404, "correct the model's name"), (500, "error: bad ***")],
+    [(401, "_API_KEY to a valid key"), (404, "correct the model's name"), (400, "error: bad ***")],
 )
 async def test_a_providers_error_says_what_to_change_and_hides_the_key(
     server, provider, status, said
 ):
     reason = f"bad {KEY}"
     body = {"error": reason if provider == "ollama" else {"message": reason}}
-    server.on(PATHS[provider], Response(body, status, NO_RETRY))
+    server.on(PATHS[provider], Response(body, status))
     assert said in await problem_of(Agent("tiny", provider=provider))
 
 

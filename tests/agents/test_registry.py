@@ -125,7 +125,7 @@ async def test_a_missing_registry_names_the_setting():
 @pytest.mark.parametrize(
     "text",
     [
-        "no: http://a.example\n007: http://b.example\n",
+        "no:\xa0http://a.example\n007: http://b.example\n",
         "\ufeff# 에이전트\r\n\r\nno: 'http://a.example'  # 날씨\r\n\"007\": http://b.example",
         "---\n{no: &a 'http://a.example', again: *a, 007: 'http://b.example'}\n",
     ],

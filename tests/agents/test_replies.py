@@ -7,6 +7,7 @@ import json
 import pytest
 
 from fanflow import AgentError, InputRequired, call_agent, call_agent_auto
+from fanflow.testing import fake_agents
 from tests.agents.wire import (
     CANCEL,
     CARD,
@@ -185,6 +186,12 @@ async def test_only_call_agent_auto_passes_chunks_on(agent, attempt, events, chu
     assert attempt.chunks == []
     assert await call_agent_auto(agent.url, "?", state={}) == plain
     assert attempt.chunks == chunks
+
+
+async def test_a_fakes_answer_is_passed_on_too(attempt):
+    with fake_agents(default="whole"):
+        await call_agent_auto("demo:echo", "?", state={})
+    assert attempt.chunks == ["whole"]
 
 
 async def test_a_chunk_is_passed_on_before_the_agent_has_finished(agent, attempt):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import httpx
 from a2a.client.card_resolver import parse_agent_card
@@ -20,16 +21,22 @@ CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 async def fetch_card(peer: Peer) -> AgentCard:
     """The card that a URL names, or is the base of, or is an endpoint in."""
-    path = peer.url.path.rstrip("/")
-    for card_path in [path] if path.endswith(".json") else [path + each for each in CARD_PATHS]:
-        if card := await _card_at(peer, card_path):
-            return card
-    for card_path in CARD_PATHS if path else ():
+    path = urlsplit(str(peer.url)).path.rstrip("/")  # httpx's own `path` would undo a %2F.
+    own = [path] if path.endswith(".json") else [path + each for each in CARD_PATHS]
+    denial = None
+    for place in dict.fromkeys([*own, *CARD_PATHS]):
+        try:
+            card = card_in(await peer.get(peer.url.copy_with(path=place)))
+        except HttpFailure as failure:
+            if not failure.is_final_refusal:
+                raise
+            # Some gateways deny a path that they do not have, so the others are still tried.
+            denial = failure if failure.is_denial else denial
+            continue
         # The card at the root may be another agent's, unless it names the path that we were given.
-        card = await _card_at(peer, card_path)
-        if card and any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces):
+        if card and (place in own or _names(card, path)):
             return card
-    raise AgentError(f"{peer.name} has no agent card", hint=peer.address_hint)
+    raise denial or AgentError(f"{peer.name} has no agent card", hint=peer.address_hint)
 
 
 def card_in(document: object) -> AgentCard | None:
@@ -79,13 +86,8 @@ def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
     return (CompatRestTransport if is_rest else CompatJsonRpcTransport)(http, card, interface.url)
 
 
-async def _card_at(peer: Peer, path: str) -> AgentCard | None:
-    try:
-        return card_in(await peer.get(peer.url.copy_with(path=path)))
-    except HttpFailure as failure:
-        if failure.status in (400, 404, 405, 410):
-            return None
-        raise
+def _names(card: AgentCard, path: str) -> bool:
+    return any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces)
 
 
 def _spoken_version(version: str) -> str | None:

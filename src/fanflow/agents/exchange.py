@@ -65,7 +65,7 @@ class Exchange:
         try:
             await self._send()
         except HttpFailure as failure:
-            self.may_be_accepted = not failure.refused
+            self.may_be_accepted = failure.may_be_accepted
             if not (self._reply.task_id or self.is_over):
                 raise
         except AgentError:
@@ -126,8 +126,7 @@ class Exchange:
                     self._reply.add(StreamResponse(task=await self._agent.get_task(request)))
                 last_contact = _now()
             except HttpFailure as failure:
-                will_last = failure.refused and not failure.worth_resending
-                if will_last or _now() > last_contact + OUTAGE_WAIT:
+                if failure.is_final_refusal or _now() > last_contact + OUTAGE_WAIT:
                     # Not an HttpFailure, which would have the message sent again.
                     raise AgentError(f"lost the task: {failure}", hint=failure.hint) from failure
                 await asyncio.sleep(failure.retry_after)

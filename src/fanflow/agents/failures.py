@@ -32,8 +32,9 @@ class HttpFailure(AgentError):
         self.status = status
         self.retry_after = retry_after
         self.worth_resending = not connected or status in (429, 503)
-        self.refused = self.worth_resending or 400 <= status < 500
-        """Whether it is certain that the server did not act on the request."""
+        self.is_final_refusal = 400 <= status < 500 and not self.worth_resending
+        self.is_denial = status in (401, 403)
+        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal)
 
 
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:

@@ -67,7 +67,7 @@ async def call_llm(
     """
     attempt = current_attempt.get()
     send_chunk = attempt.send_chunk if attempt else None
-    messages = [*_recent(earlier_turns(state or {})), HumanMessage(prompt)]
+    messages = [*recent_turns(state or {}), HumanMessage(prompt)]
     async with calling(agent, timeout) as model:
         if agent.tools:
             from fanflow.agents.tool_loop import answer_with_tools  # It imports all of LangChain.
@@ -142,7 +142,8 @@ async def _answer(
     return AIMessage("".join(pieces), response_metadata=metadata)
 
 
-def _recent(turns: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+def recent_turns(state: Mapping[str, Any]) -> Sequence[BaseMessage]:
     """The latest whole turns, so that a long conversation does not outgrow the model."""
+    turns = earlier_turns(state)
     starts = [index for index, each in enumerate(turns) if isinstance(each, HumanMessage)]
     return turns[starts[-MOST_TURNS:][0] :] if starts else ()

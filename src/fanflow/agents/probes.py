@@ -25,7 +25,7 @@ async def probe_agent(reference: str) -> str:
     try:
         peer, card = await agent.locate()
     except HttpFailure as failure:
-        if failure.status not in (401, 403):
+        if not failure.is_denial:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint="make sure that its node passes headers=") from None

@@ -167,7 +167,7 @@ def _entries(text: str, path: str) -> Mapping[str, str]:
 
 def _pairs(text: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = f"{_FILE_FORM} ({error.problem})"

@@ -11,10 +11,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.tools import BaseTool
 from langchain_core.utils.json import parse_json_markdown
 
-from fanflow.agents.llm import TIMEOUT, Agent, Model, _recent, calling
+from fanflow.agents.llm import TIMEOUT, Agent, Model, calling, recent_turns
 from fanflow.agents.tool_loop import tool_loop
 from fanflow.errors import AgentError
-from fanflow.graph.text import earlier_turns
 from fanflow.graph.work import FIRST_BACKOFF_SECONDS
 from fanflow.spec.artifacts import folder_of
 from fanflow.spec.fields import Defaults, FileNode
@@ -46,7 +45,7 @@ class Asker:
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
         """Raises Misfit if the reply does not fit the form, at the second try either."""
         instructions = [SystemMessage(self.agent.instructions)] if self.agent.instructions else []
-        messages = [*instructions, *_recent(earlier_turns(state)), HumanMessage(prompt)]
+        messages = [*instructions, *recent_turns(state), HumanMessage(prompt)]
         async with calling(self.agent, timeout=None if self.node.timeout else TIMEOUT) as model:
             messages, reply = await self._first_try(model, messages, state)
             values = await self._values(model, messages, reply) if self.form.fields else {}

@@ -1,0 +1,85 @@
+"""Finding the agents and models that the entered project uses, without calling any."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from fanflow.agents.addresses import is_url
+from fanflow.agents.demo import is_demo
+from fanflow.agents.llm import Agent
+from fanflow.project import place, users_code
+from fanflow.spec.reading import read_file
+
+AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
+
+Found = tuple[str, str | Agent]
+"""An agent reference or an Agent, after the name or place by which the user will find it."""
+
+
+def agents_in_use() -> list[Found]:
+    modules = _app_modules()
+    named = [*_constants(modules), *_in_graph_files()]
+    references = {agent for _, agent in named}
+    for at, reference in _first_arguments(modules, AGENT_CALLS):
+        if reference not in references:
+            references.add(reference)
+            named.append((at, reference))
+    return named
+
+
+def _app_modules() -> list[ModuleType]:
+    """The config first, then all else that the graph imports."""
+    with users_code():
+        for name in ("config", "graph"):
+            if Path("app", f"{name}.py").is_file():
+                import_module(f"app.{name}")
+    names = [name for name in sys.modules if name.startswith("app.")]
+    return [sys.modules[name] for name in sorted(names, key=lambda name: name != "app.config")]
+
+
+def _constants(modules: list[ModuleType]) -> Iterator[Found]:
+    called = {reference for _, reference in _first_arguments(modules, AGENT_CALLS)}
+    nodes = {f"{name.upper()}_ID" for _, name in _first_arguments(modules, ("node",))}
+
+    def is_agent_id(name: str, value: str) -> bool:
+        """A project has other ids too, such as TENANT_ID."""
+        return name in nodes or value in called or is_url(value) or is_demo(value)
+
+    everything = {name: value for module in modules for name, value in vars(module).items()}
+    for name, value in everything.items():
+        is_id = name.endswith("_ID") and isinstance(value, str)
+        if isinstance(value, Agent) or (is_id and is_agent_id(name, value)):
+            yield name, value
+
+
+def _in_graph_files() -> Iterator[Found]:
+    if (path := Path("app", "graph.yaml")).is_file():
+        nodes = read_file(path).outline.file.nodes
+        yield from ((node.id, node.agent) for node in nodes if node.agent)
+
+
+def _first_arguments(
+    modules: list[ModuleType], functions: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
+    """The place and value of each text that is plainly given first to one of these functions."""
+    for module in modules:
+        path = module.__file__
+        for call in ast.walk(ast.parse(Path(path).read_bytes())) if path else ():
+            match call:
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [first, *_]):
+                    if name in functions and isinstance(value := _value(first, module), str):
+                        yield place(str(path), call.lineno), value
+
+
+def _value(expression: ast.expr, module: ModuleType) -> object:
+    match expression:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return getattr(module, name, None)
+        case ast.Attribute(owner, name):
+            return getattr(_value(owner, module), name, None)
+    return None

@@ -1,0 +1,187 @@
+import asyncio
+import os
+import re
+import sys
+
+import pytest
+import typer
+
+from fanflow.cli import doctor as command
+from tests.agents.wire import CARD, card
+from tests.support.agents import nobody_listening
+from tests.support.commands import flow
+from tests.support.scripted import Response, ScriptedServer, Stream
+
+NODES = """
+import fanflow
+from app import config
+
+async def web_node(state):
+    await fanflow.call_agent(config.SEARCH_ID, "?")
+    await fanflow.call_agent("demo:echo", config.TENANT_ID)
+    await fanflow.call_agent(state["chosen"], "?")
+
+def build_graph(settings):
+    return fanflow.GraphBuilder().node("wrapped", web_node)
+"""
+GRAPH_FILE = """
+id: g
+nodes: [{id: from_yaml, kind: agent, agent: "demo:stats"}]
+edges: [{from: from_yaml, to: finalize}]
+"""
+
+
+@pytest.fixture
+async def server():
+    async with ScriptedServer() as server:
+        server.on(CARD, card(server.url))
+        yield server
+
+
+@pytest.fixture
+def doctor(tmp_path, monkeypatch, capsys):
+    """Write a project, run the command in this process, and give its status and lines by name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    (tmp_path / "app").mkdir()
+
+    def run(config, env="", files=None):
+        usual = {"app/__init__.py": "", "app/graph.py": "", ".env": env}
+        usual["app/config.py"] = f"from fanflow import Agent\n{config}"
+        for name, text in (usual | (files or {})).items():
+            (tmp_path / name).write_text(text)
+        try:
+            command.doctor()
+        except typer.Exit as stopped:
+            return stopped.exit_code, lines_of(capsys.readouterr().out)
+        return 0, lines_of(capsys.readouterr().out)
+
+    forget_the_project()
+    yield lambda *args: asyncio.to_thread(run, *args)
+    forget_the_project()
+
+
+def forget_the_project():
+    for name in [name for name in sys.modules if name.partition(".")[0] == "app"]:
+        del sys.modules[name]
+
+
+def lines_of(output):
+    rows = (line.split(maxsplit=2) for line in output.splitlines())
+    return {name: f"{verdict} {words}" for verdict, name, words in rows}
+
+
+def test_a_new_project_passes_with_a_warning_for_each_demo(tmp_path):
+    assert flow("new", "fresh", "--yes", cwd=tmp_path).returncode == 0
+    done = flow("doctor", cwd=tmp_path / "fresh" / "app")
+    assert (done.returncode, done.stderr) == (0, "")
+    lines = lines_of(done.stdout)
+    assert list(lines) == ["AGENT_A_ID", "AGENT_B_ID", "database"]
+    assert re.match(r"warn demo:\w+ is a demo agent; put in a real", lines["AGENT_A_ID"])
+    assert lines["database"].startswith("ok ")
+
+
+async def test_everything_in_a_lived_in_project_is_found_and_nothing_is_sent(doctor, server):
+    server.on("/a2a/search", {"endpointUrl": server.url})
+    server.on("/a2a/hidden", {"endpointUrl": f"{server.url}/old"})
+    server.on(f"/old{CARD}", {"name": "two\nlines", "url": server.url, "protocolVersion": "0.3.0"})
+    server.on("/api/show", {"model_info": {}})
+    server.on("/models", {"data": [{"id": "gpt"}]})
+    server.on("/v1/models/claude", {"id": "claude"})
+    config = f"""
+SEARCH_ID = "search"
+WRAPPED_ID = "hidden"
+TENANT_ID = "acme"
+PLAIN_ID = URL = "{server.url}"
+LOCAL = Agent("tiny", base_url=URL)
+GPT = Agent("gpt", provider="openai", base_url=URL)
+CLAUDE = Agent("claude", provider="anthropic", base_url=URL)
+"""
+    files = {"app/graph.py": NODES, "app/graph.yaml": GRAPH_FILE}
+    status, lines = await doctor(config, f"FLOW_REGISTRY_HOST={server.url}", files)
+    assert lines.pop("database").startswith("ok ")
+    assert lines == {
+        "SEARCH_ID": "ok search: scripted (A2A 1.0, JSONRPC)",
+        "WRAPPED_ID": "ok hidden: two lines (A2A 0.3, JSONRPC)",
+        "PLAIN_ID": f"ok {server.url}: scripted (A2A 1.0, JSONRPC)",
+        "LOCAL": "ok the ollama model tiny",
+        "GPT": "ok the openai model gpt",
+        "CLAUDE": "ok the anthropic model claude",
+        "from_yaml": "warn demo:stats is a demo agent; put in a real agent's URL or id",
+        "app/graph.py:7": "warn demo:echo is a demo agent; put in a real agent's URL or id",
+        "registry": f"ok {server.url}",
+    }
+    assert status == 0
+    assert [key for key in server.seen if re.search("(?i)message|chat", key)] == []
+
+
+async def test_each_failure_has_its_fix_and_no_secret(doctor, server):
+    server.on("/a2a/fanflow-doctor", Response({"detail": "bad secret-token"}, 401))
+    server.on(f"/locked{CARD}", Response(status=401))
+    server.on("/models", Response({"error": {"message": "bad secret-key"}}, 401))
+    with nobody_listening() as gone:
+        server.on(f"/astray{CARD}", card(gone))
+        config = f"""
+DOWN_ID = "{gone.replace("//", "//ann:secret@")}/?key=secret"
+ASTRAY_ID = "{server.url}/astray"
+LOCKED_ID = "{server.url}/locked"
+ABSENT = Agent("tiny", base_url="{server.url}")
+GPT = Agent("gpt", provider="openai", base_url="{server.url}")
+"""
+        env = f"""
+FLOW_REGISTRY_HOST={server.url}
+FLOW_REGISTRY_TOKEN=secret-token
+OPENAI_API_KEY=secret-key
+FLOW_DATABASE_URL={gone.replace("http://", "postgresql://ann:secret@")}/flow
+"""
+        status, lines = await doctor(config, env)
+    expected = {
+        "DOWN_ID": "FAIL .* is unreachable; start the agent",
+        "ASTRAY_ID": f"FAIL .* names {gone}, which is down; correct the URL",
+        "LOCKED_ID": "warn .* headers=",
+        "ABSENT": "FAIL .* `ollama pull tiny`",
+        "GPT": "FAIL .* set OPENAI_API_KEY",
+        "registry": "FAIL .* set FLOW_REGISTRY_TOKEN",
+        "database": "FAIL .*FLOW_DATABASE_URL",
+    }
+    assert list(lines) == list(expected)
+    for name, pattern in expected.items():
+        assert re.match(pattern, lines[name]), lines[name]
+    assert status == 1
+    assert "secret" not in str(lines)
+
+
+async def test_the_checks_run_at_once(doctor, server):
+    both = asyncio.Barrier(2)
+
+    async def when_both_have_asked(request):
+        await both.wait()
+        return card(server.url)
+
+    for name in "ab":
+        server.on(f"/{name}{CARD}", when_both_have_asked)
+    status, lines = await doctor(f'A_ID = "{server.url}/a"\nB_ID = "{server.url}/b"')
+    assert (status, list(lines)) == (0, ["A_ID", "B_ID", "database"])
+
+
+async def test_a_silent_agent_fails_at_the_time_limit(doctor, server, monkeypatch):
+    monkeypatch.setattr(command, "TIME_LIMIT", 0.2)
+    server.on(f"/silent{CARD}", Stream(asyncio.Event()))
+    status, lines = await doctor(f'SILENT_ID = "{server.url}/silent"')
+    assert status == 1
+    assert lines["SILENT_ID"].startswith("FAIL it timed out after 0.2 s; check its address")
+
+
+@pytest.mark.services
+async def test_a_real_model_server_is_asked_what_it_has(doctor, service):
+    config = f"""
+URL = "{service("ollama")}"
+THERE = Agent("smollm2", base_url=URL)
+THERE_TOO = Agent("smollm2", provider="openai", base_url=URL + "/v1")
+ABSENT = Agent("absent", base_url=URL)
+ABSENT_TOO = Agent("absent", provider="openai", base_url=URL + "/v1")
+"""
+    _, lines = await doctor(config)
+    assert [line.split()[0] for line in lines.values()] == ["ok", "ok", "FAIL", "FAIL", "ok"]
+    assert "ollama pull absent" in lines["ABSENT"]
