@@ -38,7 +38,7 @@ def _test(folder):
 
 
 if __name__ == "__main__":
-    for module in ("testing", "agents.call", "agents.scripted_model", "graph.builder", "settings"):
+    for module in ("testing", "agents.scripted_model", "graph.builder", "settings", "spec.load"):
         import_module(f"fanflow.{module}")
     for folder in sys.argv[1:]:
         if not (child := os.fork()):

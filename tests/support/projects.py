@@ -23,6 +23,7 @@ def flow_here(*args, cwd):
     with (
         chdir(cwd),
         patch.multiple(sys, argv=["flow", *map(str, args)], stdin=io.StringIO()),
+        patch("fanflow.cli.main._leave_garbage"),
         redirect_stdout(stdout),
         redirect_stderr(stderr),
     ):

@@ -1,5 +1,7 @@
 """The `flow` command: choose a subcommand, and turn its errors into an exit status."""
 
+import atexit
+import gc
 import io
 import sys
 from difflib import get_close_matches
@@ -34,6 +36,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _with_command(sys.argv[1:])
+        if args[0] == "new":
+            _leave_garbage()
         _app(args[0])(args, prog_name="flow")
     except FlowError as error:
         for problem in error.problems:
@@ -41,6 +45,12 @@ def main() -> None:
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _leave_garbage() -> None:
+    """For a short command. Collecting it during imports and at exit takes a fifth of the time."""
+    gc.disable()
+    atexit.register(gc.freeze)
 
 
 def _with_command(args: list[str]) -> list[str]:

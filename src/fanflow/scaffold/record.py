@@ -69,6 +69,8 @@ def _check(stored: _Stored) -> None:
     answers = stored.answers
     if answers.template not in TEMPLATES:
         raise _bad(f'this fanflow has no template "{answers.template}"', _UPGRADE)
+    if not answers.branches:
+        raise _bad("the record has no branches", _RESTORE)
     for branch in answers.branches:
         if not (branch.agent or (branch.provider and branch.model)):
             raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)

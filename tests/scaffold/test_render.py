@@ -1,0 +1,141 @@
+"""Generated code, held to the checks that its own pyproject.toml sets up."""
+
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from fanflow.scaffold.catalog import TEMPLATES
+from fanflow.scaffold.changes import apply
+from fanflow.scaffold.create import plan_project
+from tests.support.project_tests import run_tests_of
+from tests.support.projects import answers, edit
+
+AWKWARD = 'It\'s "quoted" {x} \\ \n 시장조사 🎉 ' * 5
+REAL_AGENTS = ("Web=http://agents.invalid/web", "no=team/docs", "messages=ollama:llama3.2")
+
+
+def write(folder, chosen):
+    apply(folder, plan_project(chosen))
+    return folder
+
+
+def tool(*args, cwd):
+    done = subprocess.run(
+        [sys.executable, "-m", *args], cwd=cwd, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def with_names_of(lengths, template, answerer):
+    names = ["x" * length for length in lengths][: TEMPLATES[template].most]
+    typed = [f"{name}={answerer}" for name in names]
+    chosen = answers(AWKWARD[:40], template=template, branches=typed, description=AWKWARD)
+    weights = (1, 0.25, 3.0, 1e21)
+    return chosen.with_branches(
+        replace(branch, weight=weights[index % 4]) for index, branch in enumerate(chosen.branches)
+    )
+
+
+def assert_lints(folder):
+    tool("ruff", "check", "--no-cache", cwd=folder)
+    assert "already formatted" in tool("ruff", "format", "--check", "--no-cache", cwd=folder)
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    """Each template as it comes, with models, and with real agents beside a model."""
+    root = tmp_path_factory.mktemp("projects")
+    kinds = {
+        "registry": {"runtime_source": "registry"},
+        "local": {"runtime_source": "local", "provider": "anthropic"},
+        "mixed": {"branches": REAL_AGENTS},
+    }
+    return {
+        (template, kind): write(root / f"{template}-{kind}", answers(template=template, **request))
+        for template in TEMPLATES
+        for kind, request in kinds.items()
+    }
+
+
+def test_generated_code_passes_ruff(projects):
+    assert_lints(projects["flow-parallel", "local"].parent)
+
+
+def test_32_branches_with_long_names_and_awkward_text_pass_ruff(tmp_path):
+    for template in TEMPLATES:
+        write(tmp_path / template, with_names_of(range(64, 0, -2), template, "시장/" * 10))
+    write(tmp_path / "models", with_names_of(range(1, 64, 2), "flow-route", "ollama:llama3.2"))
+    assert_lints(tmp_path)
+
+
+@pytest.mark.services
+def test_every_length_of_name_passes_ruff(tmp_path):
+    answerers = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95)
+    for template in TEMPLATES:
+        for index, answerer in enumerate(answerers):
+            for lengths in (range(1, 33), range(33, 65)):
+                chosen = with_names_of(lengths, template, answerer)
+                write(tmp_path / f"{template}-{index}-{lengths.start}", chosen)
+    assert_lints(tmp_path)
+
+
+@pytest.mark.services
+def test_generated_code_passes_strict_mypy(projects, tmp_path):
+    """In one run, as most of the time goes on the libraries. So each gets a package of its own."""
+    for index, project in enumerate(projects.values()):
+        for path in project.rglob("*.py"):
+            copy = tmp_path / f"p{index}" / path.relative_to(project)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(re.sub(r"(?m)^from app", f"from p{index}.app", path.read_text()))
+    shutil.copy(project / "pyproject.toml", tmp_path)
+
+    report = tool("mypy", "--explicit-package-bases", cwd=tmp_path)
+
+    assert f"no issues found in {7 * len(projects)} source files" in report
+
+
+HAND_ADDED = """
+
+async def own_node(state: FlowState) -> Update:
+    return tagged("own", await call_agent("http://agents.invalid/own", "Where to?"))
+"""
+RESULTS = "branch_results(state)"
+FAULTS = [
+    ("flow-parallel", "nodes.py", RESULTS, f"{RESULTS}[1:]"),
+    ("flow-parallel", "nodes.py", RESULTS, f"each for each in {RESULTS} if not each.error"),
+    ("flow-sequential", "nodes.py", "NO_ID, build_agent_context(state)", "NO_ID, 'Where to?'"),
+    ("flow-route", "nodes.py", "chosen or list", "list"),
+    ("flow-map", "nodes.py", RESULTS, f"{RESULTS}[::-1]"),
+    ("flow-research", "graph.yaml", "web_notes, no_notes", "web_notes"),
+]
+
+
+@pytest.mark.parametrize(
+    "kind", ["mixed", *(pytest.param(k, marks=pytest.mark.services) for k in ("registry", "local"))]
+)
+def test_the_projects_own_tests_pass_with_no_network(projects, kind):
+    for status, report in run_tests_of([projects[template, kind] for template in TEMPLATES]):
+        assert status == 0, report
+
+
+def test_the_projects_own_tests_catch_faults_and_cover_a_hand_added_branch(projects, tmp_path):
+    folders = []
+    for template, name, old, new in FAULTS:
+        folders.append(shutil.copytree(projects[template, "mixed"], tmp_path / str(len(folders))))
+        edit(folders[-1] / "app" / name, old, new)
+    grown = shutil.copytree(projects["flow-parallel", "registry"], tmp_path / "grown")
+    edit(
+        grown / "app/nodes.py", "from app import config\n", f"from app import config\n{HAND_ADDED}"
+    )
+    lines = '.node("own", nodes.own_node).edge(START, "own").edge("own", "merge")'
+    edit(grown / "app/graph.py", ".build()", f"{lines}.build()")
+
+    *broken, (status, report) = run_tests_of([*folders, grown])
+
+    assert [status for status, _ in broken] == [pytest.ExitCode.TESTS_FAILED] * len(FAULTS)
+    assert (status, "[own] PASSED" in report) == (0, True), report
