@@ -1,5 +1,6 @@
 """Creating a project, against importing the two libraries that it cannot do without."""
 
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from tempfile import TemporaryDirectory
 from benchmarks.figures import Figure, medians
 
 FLOW = str(Path(sys.executable).with_name("flow"))
+# An installed copy has its bytecode, so a checkout must be allowed to write it.
+ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def measure() -> Iterator[Figure]:
@@ -24,5 +27,5 @@ def measure() -> Iterator[Figure]:
 def _seconds(*command: str) -> float:
     with TemporaryDirectory() as folder:
         start = time.perf_counter()
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        subprocess.run(command, cwd=folder, check=True, capture_output=True, env=ENVIRONMENT)
         return time.perf_counter() - start

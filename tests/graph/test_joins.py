@@ -59,6 +59,18 @@ async def test_the_join_fails_as_soon_as_too_few_can_succeed():
     assert caught.value.errors == {"x": "ValueError: a", "y": "ValueError: b"}
 
 
+async def test_a_failed_join_gives_the_hint_of_each_branch():
+    def down(hint):
+        def node(state):
+            raise FlowError("down", hint=hint)
+
+        return node
+
+    with pytest.raises(JoinFailed) as caught:
+        await run(fan(x=down("set A"), y=down("set B"), z=down("set A"), join=Join(require=1)))
+    assert caught.value.hint == "set A; set B"
+
+
 async def test_require_zero_lets_every_branch_fail():
     state = await run(fan(x=fails(), y=fails(), j=statuses, join=Join(require=0)))
     assert state["output"] == {"x": "failed", "y": "failed"}

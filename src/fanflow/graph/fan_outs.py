@@ -80,7 +80,7 @@ def _meeting_point(model: GraphModel, fork: str) -> str:
 
 def _routed_join(model: GraphModel, source: str, sure: Mapping[str, str]) -> str | None:
     """Where a router's targets meet, if that is a declared join. Otherwise it is a choice."""
-    if not any(isinstance(link, Route) for link in model.links_from[source]):
+    if not any(isinstance(link, Route) and not link.is_choice for link in model.links_from[source]):
         return None
     join = _meeting_point(model, source)
     if not _is_join(model, join):

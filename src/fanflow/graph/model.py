@@ -95,12 +95,16 @@ class Edge:
 
 @dataclass(frozen=True)
 class Route:
-    """A conditional edge: `router` returns keys of `choices`."""
+    """A conditional edge: `router` returns keys of `choices`.
+
+    One that `is_choice` never fans out, wherever its targets meet.
+    """
 
     source: str
     router: Callable[[Any], Any]
     choices: Mapping[Hashable, str]
     at: str | None = None
+    is_choice: bool = False
 
     @property
     def targets(self) -> tuple[str, ...]:

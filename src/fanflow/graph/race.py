@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from fanflow.errors import JoinFailed, WiringError
+from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import DEFAULT_CONCURRENCY, END, quoted
 from fanflow.graph.records import Branch
@@ -40,6 +40,7 @@ class Race:
         self._busy = set(runners)
         self._idle = asyncio.Event()
         self._scopes: set[asyncio.Timeout] = set()
+        self._hints: set[str] = earlier._hints if earlier else set()
         self._failure: JoinFailed | None = None
 
     def _new_deadline(self) -> float | None:
@@ -102,6 +103,8 @@ class Race:
         self._tally[self.branches[index]["status"]] -= 1
         self._tally[branch["status"]] += 1
         self.branches[index] = branch
+        if isinstance(cause, FlowError) and cause.hint:
+            self._hints.add(cause.hint)
         self._rest(index)
         while self.won and self._scopes:
             if not (scope := self._scopes.pop()).expired():
@@ -132,7 +135,7 @@ class Race:
             f"{subject} needs {self._required} of {len(self.branches)} branches to succeed, "
             f"and {len(errors)} failed ({'; '.join(reasons)})",
             errors=errors,
-            hint=getattr(cause, "hint", None),
+            hint="; ".join(sorted(self._hints)[:MOST_REASONS_SHOWN]) or None,
             at=place_of(cause) if cause else None,
         )
         failure.__cause__ = cause
