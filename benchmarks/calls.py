@@ -17,12 +17,17 @@ BATCHES = 3
 
 
 def measure() -> Iterator[Figure]:
+    kept = httpx.AsyncClient(timeout=60, limits=httpx.Limits(max_keepalive_connections=AT_ONCE))
+    default = httpx.AsyncClient(timeout=60)  # Keeps 20 connections, and opens the rest anew.
     with running("bare") as (url, _), asyncio.Runner() as runner:
-        http = httpx.AsyncClient(timeout=60)
-        asks = (partial(_ask_with_fanflow, url), runner.run(_sdk_asker(url, http)))
-        ours, sdk = medians(9, *(partial(lambda a: runner.run(_cpu_per_call(a)), a) for a in asks))
-        runner.run(http.aclose())
-    yield Figure("64 A2A calls at once, CPU per call", "ms", ours, sdk, "a2a-sdk, one pool", 0.25)
+        asks = [partial(_ask_with_fanflow, url)]
+        asks += [runner.run(_sdk_asker(url, pool)) for pool in (kept, default)]
+        costs = medians(9, *(partial(lambda a: runner.run(_cpu_per_call(a)), a) for a in asks))
+        for pool in (kept, default):
+            runner.run(pool.aclose())
+    work = "64 A2A calls at once, CPU per call"
+    yield Figure(work, "ms", costs[0], costs[1], "a2a-sdk, one pool of 64", 0.25)
+    yield Figure("The same", "ms", costs[0], costs[2], "a2a-sdk, httpx's default pool")
 
 
 async def _cpu_per_call(ask: Callable[[str], Awaitable[str]]) -> float:
