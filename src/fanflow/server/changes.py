@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from fanflow.server.databases.base import Database, StorageError, patiently
+from fanflow.server.databases.base import Database, patiently
 
 POLL_SECONDS = 0.2
 
@@ -50,11 +50,9 @@ class Changes:
             watch.move(revision, events)
 
     async def poll(self) -> None:
-        with patiently(), suppress(StorageError):  # Which is raised only on the way out.
-            while True:
-                await asyncio.sleep(POLL_SECONDS)
-                if ids := list(self._watches):
-                    await self._look_at(ids)
+        if ids := list(self._watches):
+            with patiently():
+                await self._look_at(ids)
 
     async def _look_at(self, ids: list[str]) -> None:
         rows = await self._database.query(

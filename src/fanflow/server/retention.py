@@ -2,23 +2,24 @@
 
 import asyncio
 import shutil
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 
-from fanflow.server.databases.base import StorageError
+from fanflow.server.background import repeating
 from fanflow.server.records import ARTIFACTS, FINISHED, now
 from fanflow.server.storage import Storage
 
-DAY = 24 * 60 * 60
+HOUR = 60 * 60
+DAY = 24 * HOUR
 BATCH = 500
 
 _EXPIRED = f"state IN {FINISHED} AND updated < ?"
 
 
-async def keep_removing_expired(storage: Storage, days: float | None) -> None:
-    while days:
-        with suppress(StorageError):
-            await remove_expired(storage, days)
-        await asyncio.sleep(min(max(days * DAY, 1), 60 * 60))
+def removing_expired(storage: Storage, days: float | None) -> AbstractAsyncContextManager[None]:
+    if days is None:
+        return nullcontext()
+    return repeating(partial(remove_expired, storage, days), min(max(days * DAY, 1), HOUR))
 
 
 async def remove_expired(storage: Storage, days: float) -> None:

@@ -10,6 +10,7 @@ from opentelemetry import context, propagate
 from fanflow.errors import Problem
 from fanflow.graph.compiled import FlowGraph
 from fanflow.graph.watching import Event, Watcher
+from fanflow.server.background import stop
 from fanflow.server.databases.base import StorageError
 from fanflow.server.logs import RunLog
 from fanflow.server.records import ACTIVE, LOCAL, Run
@@ -47,7 +48,7 @@ class Runner:
             if ahead is None:
                 return run
             await self._storage.changes.watch(ahead.id).past(ahead.revision, timeout=1)
-            run = await self._runs.get(run.id) or run.cancelled()
+            run = await self._runs.latest(run)
 
     async def advance(self, run: Run) -> tuple[Run, Run | None]:
         """Go as far as can be now. Gives the run, and any other that it has to wait for."""
@@ -61,7 +62,7 @@ class Runner:
                 return run, ahead
             else:
                 saved = await self._runs.save(replace(run, state="working"), durable=False)
-            run = saved or await self._runs.get(run.id) or run.cancelled()
+            run = saved or await self._runs.latest(run)
         return run, None
 
     async def _in_the_way_of(self, run: Run) -> Run | None:
@@ -104,11 +105,11 @@ class Runner:
         try:
             await asyncio.wait([turn, changed], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
-            await _stop(turn, changed)
+            await stop(turn, changed)
             run_log.stop()
             await self._set_down(run)
             raise
-        await _stop(turn, changed)
+        await stop(turn, changed)
         if turn.cancelled():
             run_log.stop()
             return None
@@ -133,9 +134,3 @@ class Runner:
         )
         with suppress(StorageError):
             await self._runs.save(left)
-
-
-async def _stop(*tasks: asyncio.Task[object]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

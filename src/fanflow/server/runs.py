@@ -75,6 +75,10 @@ class Runs:
     async def get(self, run_id: str) -> Run | None:
         return await self._first("id = ?", run_id) if is_id(run_id) else None
 
+    async def latest(self, run: Run) -> Run:
+        """One that retention has removed meanwhile is given as cancelled."""
+        return await self.get(run.id) or run.cancelled()
+
     async def ahead_of(self, run: Run) -> Run | None:
         """The run that has to end before this one can have its turn in the conversation."""
         return await self._first(

@@ -2,27 +2,26 @@
 
 import asyncio
 import contextvars
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from fanflow.errors import FlowError
 from fanflow.graph.compiled import FlowGraph
+from fanflow.server.background import repeating
 from fanflow.server.databases.base import StorageError, patiently
 from fanflow.server.events import Timed
+from fanflow.server.following import Follower
+from fanflow.server.logs import log
 from fanflow.server.records import ACTIVE, FINISHED, LOCAL, TEMPORAL, Run
-from fanflow.server.retention import keep_removing_expired
+from fanflow.server.retention import removing_expired
 from fanflow.server.runner import ABANDONED, Runner
-from fanflow.server.storage import Storage, in_background, needing_extra, open_storage
+from fanflow.server.storage import Storage, needing_extra, open_storage
 from fanflow.settings import Settings
 
 # All in seconds.
 SWEEP_PAUSE = 1.0
 STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
-GLANCE = 0.25
-
-log = logging.getLogger("fanflow")
 
 
 class Busy(FlowError):
@@ -41,8 +40,8 @@ async def open_service(graph: FlowGraph, settings: Settings) -> AsyncIterator["S
         else:
             service = Service(storage, settings, Runner(graph, storage).finish)
         async with (
-            in_background(service.keep_sweeping()),
-            in_background(keep_removing_expired(storage, settings.retention_days)),
+            repeating(service.sweep, SWEEP_PAUSE),
+            removing_expired(storage, settings.retention_days),
         ):
             try:
                 yield service
@@ -88,52 +87,25 @@ class Service:
         runs, watch = self.storage.runs, self.storage.changes.watch(run.id)
         while run.state not in (*FINISHED, "cancelling"):
             asked = replace(run, state="cancelling") if run.state == "working" else run.cancelled()
-            run = await runs.save(asked) or await runs.get(run.id) or run.cancelled()
+            run = await runs.save(asked) or await runs.latest(run)
         if run.state == "cancelling":
             await watch.past(run.revision, STOP_WAIT)
         return run
 
     async def follow(self, run: Run, *, events: bool) -> AsyncGenerator[Run | Timed]:
         """The run at each change of state, and its events, until it pauses or ends or we stop."""
-        watch, leg, seen = self.storage.changes.watch(run.id), run.leg, 0
+        follower = Follower(self.storage, run, events=events)
         self._followers += 1
         try:
-            while run.state in ("submitted", "working") and not self._stopped:
-                await watch.until(
-                    lambda: watch.revision > run.revision or (events and watch.events > seen),  # noqa: B023
-                    GLANCE,
-                )
-                if self.storage.database.stalled:
-                    raise StorageError(
-                        f"the database is unavailable; task {run.id} goes on when it is back"
-                    )
-                before, known = run, watch.events
-                with suppress(StorageError):
-                    # The run is read first: by the time it has ended, all its events are stored.
-                    latest = await self._latest(run) if watch.revision > run.revision else run
-                    if events and (known > seen or latest is not run):
-                        news, last = await self.storage.events.read(run.id, leg=leg, after=seen)
-                        seen = max(last, known)
-                        for each in news:
-                            yield each
-                    run = latest
-                if run.state != before.state:
-                    yield run
+            while follower.run.state in ("submitted", "working") and not self._stopped:
+                for news in await follower.news():
+                    yield news
         finally:
             self._followers -= 1
 
-    async def _latest(self, run: Run) -> Run:
-        return await self.storage.runs.get(run.id) or run.cancelled()
-
-    async def keep_sweeping(self) -> None:
-        while True:
-            with suppress(StorageError):
-                await self.storage.database.call(self.storage.database.hold)
-                await self._sweep()
-            await asyncio.sleep(SWEEP_PAUSE)
-
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         """Take up the runs of processes that have died, and any of ours that nothing carries."""
+        await self.storage.database.call(self.storage.database.hold)
         holders = await self.storage.runs.holders()
         others = {each for each in holders.values() if not each.startswith((self.holder, TEMPORAL))}
         dead = {holder for holder in others if not await self.storage.is_alive(holder)}

@@ -1,13 +1,13 @@
 """Choosing a database from the settings, and opening it at a format that we know."""
 
-import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 
 from fanflow.errors import FlowError
-from fanflow.server.changes import Changes
+from fanflow.server.background import repeating
+from fanflow.server.changes import POLL_SECONDS, Changes
 from fanflow.server.checkpoints import Checkpoints
 from fanflow.server.databases.base import Database
 from fanflow.server.events import EVENT_TABLE, Events
@@ -41,7 +41,7 @@ async def open_storage(settings: Settings) -> AsyncIterator[Storage]:
         await database.call(database.hold)
         [(storage_id,)] = await database.query("SELECT id FROM flow_format")
         storage = Storage(database, storage_id)
-        async with in_background(storage.changes.poll()):
+        async with repeating(storage.changes.poll, POLL_SECONDS):
             yield storage
 
 
@@ -54,16 +54,6 @@ async def check_database(settings: Settings) -> str:
         return (
             f"{database.description}, {'to be set up by the first run' if is_kept else 'not kept'}"
         )
-
-
-@asynccontextmanager
-async def in_background(work: Coroutine[None, None, object]) -> AsyncIterator[None]:
-    task = asyncio.create_task(work)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 @contextmanager

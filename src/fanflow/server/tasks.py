@@ -59,7 +59,8 @@ class Updates:
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=chunk, append=self._appends)
             self._appends = True
         else:
-            self._appends = False  # Chunks after this come from a node that has started over.
+            if news.event.status == "running":
+                self._appends = False  # After a crash, the exit node's chunks start over.
             yield from self._of_progress(news.event, news.time)
 
     def _of_state(self, run: Run) -> Iterator[Update]:

@@ -13,11 +13,12 @@ from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from fanflow.errors import FlowError
+from fanflow.server.background import repeating
 from fanflow.server.databases.base import patiently
 from fanflow.server.logs import log
 from fanflow.server.records import ACTIVE, TEMPORAL, Run, new_id
 from fanflow.server.runner import Runner
-from fanflow.server.storage import Storage, in_background
+from fanflow.server.storage import Storage
 from fanflow.server.workflow import ACTIVITY, RunWorkflow
 from fanflow.settings import Settings
 
@@ -69,7 +70,7 @@ class Queue:
     def worker(self, runner: Runner, settings: Settings) -> Worker:
         @activity.defn(name=ACTIVITY)
         async def carry(run_id: str, leg: int) -> None:
-            async with in_background(_keep_beating()):
+            async with repeating(_beat, HEARTBEAT.total_seconds()):
                 with patiently():
                     await self._carry(runner, run_id, leg)
 
@@ -104,7 +105,5 @@ class Queue:
         return None
 
 
-async def _keep_beating() -> None:
-    while True:
-        activity.heartbeat()
-        await asyncio.sleep(HEARTBEAT.total_seconds())
+async def _beat() -> None:
+    activity.heartbeat()

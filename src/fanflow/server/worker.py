@@ -5,10 +5,10 @@ import signal
 
 from fanflow.errors import FlowError
 from fanflow.server.logs import log, show_logs
-from fanflow.server.retention import keep_removing_expired
+from fanflow.server.retention import removing_expired
 from fanflow.server.runner import Runner
 from fanflow.server.signals import on_signals
-from fanflow.server.storage import in_background, needing_extra, open_storage
+from fanflow.server.storage import needing_extra, open_storage
 from fanflow.server.turn import BuildGraph, load_flow
 from fanflow.settings import Settings
 
@@ -29,7 +29,7 @@ async def work(build_graph: BuildGraph, settings: Settings) -> None:
     async with open_storage(settings) as storage:
         queue = await connect_queue(settings.temporal_address, storage)
         async with (
-            in_background(keep_removing_expired(storage, settings.retention_days)),
+            removing_expired(storage, settings.retention_days),
             queue.worker(Runner(graph, storage), settings),
         ):
             log.info("taking runs from Temporal at %s", settings.temporal_address)

@@ -1,7 +1,6 @@
 """What runs and checkpoints need of a database, and how an outage is met."""
 
 import asyncio
-import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from fanflow.errors import FlowError
+from fanflow.server.logs import log
 
 # All in seconds.
 CALL_LIMIT = 30.0
@@ -23,7 +23,6 @@ LONG_OUTAGE = 10.0
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
-log = logging.getLogger("fanflow")
 _patient = ContextVar("patient", default=False)
 
 
