@@ -110,7 +110,12 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
 
     from fanflow.project import built, enter_project, project_value
 
-    settings = enter_project()
+    try:
+        settings = enter_project()
+    except FlowError as error:
+        if error.code == "NO_PROJECT":
+            error.hint = "name a graph file, or change to the project's folder"
+        raise
     logging.getLogger("fanflow").setLevel(logging.ERROR)  # Warnings are this command's to show.
     with redirect_stdout(sys.stderr):  # What the project prints is no part of the result.
         flow: object = asyncio.run(built(project_value("app.graph", "build_graph"), settings))

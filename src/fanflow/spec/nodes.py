@@ -131,13 +131,14 @@ class PythonStep(Step):
         returned = await call(self.function, {k: v for k, v in state.items() if k not in PRIVATE})
         update = self._checked({"output": returned} if isinstance(returned, str) else returned)
         values = self.form.filled(update, partly=True)
-        said = [text_of(each) for each in update.get("messages", ()) if is_tagged(each)]
+        messages = update.get("messages") or []
+        messages = messages if isinstance(messages, list) else [messages]
+        said = [text_of(each) for each in messages if is_tagged(each)]
         text = runtime_output_text(update.get("output")) or self.form.text_of(values)
         answer = Answer(said[-1] if said else text, values)
-        own = {key: update[key] for key in ("messages", "metadata") if key in update}
         if text and not said:
-            own["messages"] = [*own.get("messages", ()), *self.handed_on(answer)["messages"]]
-        return answer, own
+            messages = [*messages, *self.handed_on(answer)["messages"]]
+        return answer, {"messages": messages, "metadata": update.get("metadata") or {}}
 
     def _checked(self, update: object) -> Mapping[str, Any]:
         name, keys = self.node.id, self.node.writes_state

@@ -12,8 +12,8 @@ from fanflow.spec.fields import StateKey, StateType
 
 ANSWER = "final_answer"  # The name under which a model is shown the schema.
 
-# Some providers refuse a list whose items have no type.
-_ITEM = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "object"}]})
+# Any item is accepted, but texts are asked for: left free, a small model invents long objects.
+_ITEM = WithJsonSchema({"type": "string"})
 TYPES: dict[StateType, TypeAdapter[Any]] = {
     "string": TypeAdapter(str),
     "integer": TypeAdapter(int),

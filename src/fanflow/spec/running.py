@@ -8,7 +8,6 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from fanflow.graph.compiled import FlowGraph
-from fanflow.graph.internals import ensure_config
 from fanflow.spec.budgets import LEDGER, Ledger
 from fanflow.spec.reading import Reading
 from fanflow.spec.records import TURN
@@ -26,8 +25,8 @@ class FileGraph(FlowGraph):
     ) -> AsyncIterator[Any]:
         if isinstance(input, Mapping):
             input = {**input, TURN: uuid.uuid4().hex}
-        config = ensure_config(config)
-        config["configurable"][LEDGER] = Ledger()
+        config = config or {}
+        config = {**config, "configurable": {**config.get("configurable", {}), LEDGER: Ledger()}}
         chunks: Any = super().astream(input, config, **options)
         async with aclosing(chunks):
             async for chunk in chunks:

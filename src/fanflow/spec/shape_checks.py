@@ -11,8 +11,17 @@ from fanflow.spec.hints import listed
 from fanflow.spec.outline import Outline
 from fanflow.spec.wiring import wired
 
-NO_WAY_IN = {"MULTIPLE_ENTRY_NODES", "UNREACHABLE_NODE", "PARALLEL_FAN_OUT_MISSING"}
-NO_WAY_OUT = {"FINALIZE_UNREACHABLE", "PARALLEL_FAN_IN_MISSING"}
+# What the shared checks would say again, and not in the file's own words.
+SAID_HERE = {"NO_ENTRY_NODE", "UNKNOWN_NODE"}
+# What a misspelt or forgotten name can look like.
+MISSING_EDGES = {
+    "FINALIZE_UNREACHABLE",
+    "MULTIPLE_ENTRY_NODES",
+    "PARALLEL_FAN_IN_MISSING",
+    "PARALLEL_FAN_OUT_MISSING",
+    "UNREACHABLE_NODE",
+}
+# The shared checks find fan-outs from the edges, so they misread a group that is faulty.
 INFERRED_FAN_OUTS = {
     "PARALLEL_FAN_IN_MISSING",
     "PARALLEL_FAN_OUT_MISSING",
@@ -24,23 +33,28 @@ INFERRED_FAN_OUTS = {
 
 def shape(outline: Outline) -> Iterator[Problem]:
     """A later check's problems are left out where an earlier one's may well be their cause."""
+    if FINALIZE in outline.nodes:
+        return  # Until it is renamed, there is no telling which edges lead to the end.
+    causes = [*node_checks.route_coverage(outline), *group_checks.tangled_groups(outline)]
     names = [*_unknown_names(outline), *node_checks.ambiguous_routes(outline)]
-    routes = list(node_checks.route_coverage(outline))
-    tangles = list(group_checks.tangled_groups(outline))
     links = [*group_checks.missing_fan_outs(outline), *group_checks.missing_fan_ins(outline)]
     entries = list(_entries(outline))
     is_short = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
+    is_unguessed = not all(stray.meant for stray in outline.strays)
 
-    hidden = {"UNKNOWN_NODE", "NO_ENTRY_NODE"}  # Said above, in the file's own words.
-    if names or routes or tangles or links or entries or is_short:
-        hidden |= INFERRED_FAN_OUTS
-    if entries or outline.strays:
-        hidden |= {"UNREACHABLE_NODE"}
-    if routes or tangles or is_short or not all(stray.meant for stray in outline.strays):
-        hidden |= NO_WAY_IN | NO_WAY_OUT
-    yield from (*names, *routes, *tangles, *links)
-    yield from (each for each in entries if each.code not in hidden & NO_WAY_IN)
-    yield from (each for each in check(wired(outline)) if each.code not in hidden)
+    hidden = MISSING_EDGES if is_unguessed else set()
+    yield from (*causes, *names, *_without(hidden, links))
+    hidden = MISSING_EDGES if causes or is_short else hidden
+    yield from _without(hidden, entries)
+    if causes or names or links or entries or is_short:
+        hidden = hidden | INFERRED_FAN_OUTS
+    if names or entries:
+        hidden = hidden | {"UNREACHABLE_NODE"}
+    yield from _without(hidden | SAID_HERE, check(wired(outline)))
+
+
+def _without(codes: set[str], problems: list[Problem]) -> Iterator[Problem]:
+    return (problem for problem in problems if problem.code not in codes)
 
 
 def _unknown_names(outline: Outline) -> Iterator[Problem]:

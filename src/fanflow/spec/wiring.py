@@ -108,8 +108,9 @@ def _route(source: str, ways: Mapping[tuple[str | None, str], str]) -> Route:
     for route, target in ways:
         # Only a faulty file has an edge with no verdict here, or one verdict twice.
         choices[route if route and route not in choices else (route, target)] = target
-    at = next((at for (_, target), at in ways.items() if target != FINALIZE), None)
-    return Route(source, partial(_way_chosen, source), choices, at or next(iter(ways.values())))
+    # The edge that goes on, and so may close a loop, is the one that a problem would be about.
+    at = ways[min(ways, key=lambda way: way[1] == FINALIZE)]
+    return Route(source, partial(_way_chosen, source), choices, at, is_choice=True)
 
 
 def _way_chosen(judge: str, state: Mapping[str, Any]) -> str:
