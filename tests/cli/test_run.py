@@ -110,10 +110,21 @@ def test_an_error_in_a_branch_is_a_warning_with_the_users_line(project):
     assert "no answer from \"b\": KeyError: 'nothing'\n  at app/graph.py:4\n" in done.err
 
 
+def test_a_state_that_cannot_be_stored_says_so(project):
+    project.write("app/graph.py", ONE_NODE.format(body="return {'metadata': {'a': object()}}"))
+    assert "help: the state is stored" in project.flow("run", "hi").err
+
+
 def test_what_a_node_prints_stays_out_of_the_result(project):
     project.write("app/graph.py", ONE_NODE.format(body="print('noise'); return {'output': 'ok'}"))
     done = project.flow("run", "--json", "hi")
     assert (json.loads(done.out)["output_text"], done.err) == ("ok", "noise\n")
+
+
+def test_a_warning_from_the_runtime_is_shown_as_one(project):
+    body = "import logging; logging.getLogger('fanflow').warning('the loop ran out')"
+    project.write("app/graph.py", ONE_NODE.format(body=body))
+    assert project.flow("run", "hi").err == "warning: the loop ran out\n"
 
 
 def test_with_no_terminal_a_pause_says_how_to_answer_it(project):

@@ -25,7 +25,7 @@ async def send(client, text, task=None):
     answered = []
     async for latest, update in client.send_message(message(text, task)):
         task, said = latest, getattr(update, "status", None) and update.status.message
-        if said and getattr(said.parts[0].root, "data", {}).get("status") == "ok":
+        if said and said.parts and getattr(said.parts[0].root, "data", {}).get("status") == "ok":
             answered.append(said.parts[0].root.data["source"])
     return task, sorted(answered)
 

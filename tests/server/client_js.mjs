@@ -1,6 +1,12 @@
 // A caller written on @a2a-js/sdk: URL KEY TRANSPORT. Run it from the folder that has the SDK.
 
-import { GetTaskRequest, CancelTaskRequest, SendMessageRequest, TaskState } from "@a2a-js/sdk";
+import {
+  AgentCard,
+  CancelTaskRequest,
+  GetTaskRequest,
+  SendMessageRequest,
+  TaskState,
+} from "@a2a-js/sdk";
 import { ClientFactory, ClientFactoryOptions } from "@a2a-js/sdk/client";
 
 const [url, key, transport] = process.argv.slice(-3);
@@ -42,7 +48,7 @@ const paused = await stream("ask:a");
 const resumed = await stream("yes", paused.id);
 const dropped = await client.sendMessage(request("ask:c"), signed);
 const cancelled = await client.cancelTask(CancelTaskRequest.fromJSON({ id: dropped.id }), signed);
-const card = await client.getAgentCard();
+const card = AgentCard.fromJSON(await client.getAgentCard());
 
 console.log(
   JSON.stringify({

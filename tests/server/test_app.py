@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import httpx
 import pytest
+from langgraph.graph import StateGraph
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
@@ -128,12 +129,30 @@ class Bare(TypedDict):
             "0001-01-01",
         ),
         ({"notes": []}, Bare, '{\n  "notes": []\n}', {"notes": []}),
+        ({"output": {"output_text": "t", "score": 3}}, FlowState, "t", {"score": 3}),
+        ({"output": {"output_text": "t", "files": ["a"]}}, FlowState, "t", '{"files": ["a"]}'),
+        ({"output": {"output_text": "a\ud800"}}, FlowState, "a?", None),
         (None, FlowState, "", None),
     ],
 )
 async def test_whatever_the_exit_leaves_is_a_sensible_answer(update, state, text, data):
     parts = await parts_from(in_memory(one_node(lambda _: update, state)))
     assert parts == [{"text": text}, *([{"data": data}] if data else [])]
+
+
+def test_an_error_that_is_not_valid_text_still_leaves_a_readable_task():
+    def node(state):
+        raise FlowError("a\ud800")
+
+    with served(one_node(node)) as caller:
+        assert words_of(caller.get(caller.send("hi"))) == "a?"
+
+
+async def test_a_sync_node_can_invoke_a_plain_graph_which_inherits_the_checkpointer():
+    plain = StateGraph(Bare).add_node("note", lambda _: {"notes": ["inner"]})
+    inner = plain.add_edge(START, "note").compile()
+    app = in_memory(one_node(lambda _: {"output": inner.invoke({"notes": []})["notes"][0]}))
+    assert await parts_from(app) == [{"text": "inner"}]
 
 
 async def test_branches_that_end_with_no_join_answer_together():

@@ -1,11 +1,13 @@
 """`flow run`."""
 
+import logging
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
+from fanflow.cli.console import warn
 from fanflow.errors import UsageError
 from fanflow.project import enter_project, project_value
 
@@ -31,10 +33,16 @@ def run(
     from fanflow.cli.answers import show_ending
     from fanflow.cli.conversation import converse
 
+    logging.getLogger("fanflow").addHandler(_Warnings(logging.WARNING))
     with redirect_stdout(sys.stderr):  # What a node prints is not the result.
         build_graph = project_value("app.graph", "build_graph")
         ended = asyncio.run(converse(build_graph, settings, text, thread))
     show_ending(ended, settings, as_json=as_json)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(self.format(record))
 
 
 def _text_of(question: str) -> str:

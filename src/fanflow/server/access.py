@@ -1,12 +1,11 @@
 """Who is calling."""
 
 import hashlib
-from contextlib import suppress
 from functools import cache
-from ipaddress import ip_address
 
 from fanflow.server.logs import log
 from fanflow.server.records import ANYONE
+from fanflow.server.sockets import is_loopback
 from fanflow.settings import Settings
 
 
@@ -21,7 +20,7 @@ def caller_of(authorization: str, settings: Settings) -> str | None:
 
 
 def warn_if_open(host: str, settings: Settings) -> None:
-    if not (settings.api_keys or _is_loopback(host)):
+    if not (settings.api_keys or is_loopback(host)):
         _warn_once()
 
 
@@ -31,12 +30,6 @@ def _warn_once() -> None:
         "serving beyond this machine with no keys: whoever can connect can run the flow, "
         "and read every task. Set FLOW_API_KEYS"
     )
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host.removeprefix("::ffff:")).is_loopback
-    return host == "localhost"
 
 
 @cache

@@ -54,12 +54,12 @@ class FlowApp:
         if scope["type"] == "lifespan":
             await self._lifespan(receive, send)
         else:
-            await (await self._started())(scope, receive, send)
+            await (await self.started())(scope, receive, send)
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         try:
-            await self._started()
+            await self.started()
         except Exception as error:
             if not isinstance(error, FlowError):
                 log.exception("could not start")
@@ -78,7 +78,8 @@ class FlowApp:
         await self._life
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _started(self) -> Starlette:
+    async def started(self) -> Starlette:
+        """Start, if that is yet to be done, or raise why it cannot be."""
         if self._life is None or self._life.done():
             self._ready: asyncio.Future[Starlette] = asyncio.get_running_loop().create_future()
             self._ending, self._ended = asyncio.Event(), asyncio.Event()

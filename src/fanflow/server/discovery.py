@@ -56,7 +56,7 @@ def address_of(request: Request) -> str:
     """Where the caller found us, but never a wildcard, which means nothing on another machine."""
     url = request.url.replace(path=request.scope.get("root_path", ""), query="")
     if url.hostname in WILDCARDS:
-        host = (request.scope.get("server") or url.hostname)[0]
+        host = (request.scope.get("server") or ["localhost"])[0]
         host = "localhost" if host in WILDCARDS else host
         url = url.replace(hostname=f"[{host}]" if ":" in host else host)
     # Through a mount, only the path with the slash is ours.

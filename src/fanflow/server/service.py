@@ -145,7 +145,7 @@ class Service:
         self.draining = True
         if self._tasks:
             seconds = self.settings.drain_seconds
-            log.info("waiting up to %g s for %d runs to end", seconds, len(self._tasks))
+            log.info("waiting up to %g s for the runs under way (%d)", seconds, len(self._tasks))
         with suppress(TimeoutError):
             async with asyncio.timeout(self.settings.drain_seconds):
                 while self._tasks or self._admitting or self._followers:  # noqa: ASYNC110

@@ -1,10 +1,12 @@
 """A stored run as an A2A task, and its progress as that task's updates."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from a2a import types as a2a
 from a2a.types import TaskState
+from google.protobuf.json_format import ParseError
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fanflow.agents.parts import data_part, parts_of, result_of_message, text_part
@@ -39,7 +41,7 @@ def task_of(run: Run) -> a2a.Task:
         context_id=run.context_id,
         status=_status(run),
         history=[_a2a_message(run, message) for message in run.messages],
-        artifacts=[] if run.output is None else [_answer(parts_of(as_result(run.output)))],
+        artifacts=[] if run.output is None else [_answer(_parts(as_result(run.output)))],
     )
 
 
@@ -99,7 +101,7 @@ def _status(run: Run) -> a2a.TaskStatus:
 
 
 def _a2a_message(run: Run, message: Message) -> a2a.Message:
-    text, *rest = parts_of(
+    text, *rest = _parts(
         {"output_text": message.text, "output_data": message.data, "files": message.files}
     )
     return a2a.Message(
@@ -109,6 +111,15 @@ def _a2a_message(run: Run, message: Message) -> a2a.Message:
         role=a2a.Role.ROLE_AGENT if message.interrupt else a2a.Role.ROLE_USER,
         parts=[text, *rest] if message.text or not rest else rest,
     )
+
+
+def _parts(result: dict[str, Any]) -> list[a2a.Part]:
+    """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
+    try:
+        return parts_of(result)
+    except (ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
+        rest = {key: result[key] for key in ("output_data", "files") if result[key]}
+        return [text_part(result["output_text"]), data_part(json.dumps(rest))]
 
 
 def _answer(parts: list[a2a.Part]) -> a2a.Artifact:

@@ -25,6 +25,7 @@ from fanflow.settings import Settings
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
+RESULT_KEYS = ("output_text", "output_data", "files")
 STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
 
 
@@ -119,13 +120,13 @@ def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
-    """An output as text, data and files. One with keys of its own is data, and shown as JSON."""
-    text, data = output.get("output_text"), output.get("output_data")
-    if not output.keys() & {"output_text", "output_data", "files"}:
-        data = output
-    if text in (None, "") and data is not None:
-        text = _shown(data)
-    return {**output, "output_text": "" if text is None else str(text), "output_data": data}
+    """An output as text, data and files. Its own keys are data, and lone data is text too."""
+    text, data, files = map(output.get, RESULT_KEYS)
+    if data is None:
+        data = {key: output[key] for key in output if key not in RESULT_KEYS} or None
+    if text in (None, ""):
+        text = "" if data is None else _shown(data)
+    return {"output_text": str(text), "output_data": data, "files": files}
 
 
 def _paused(run: Run, question: Message) -> Run:
@@ -158,7 +159,10 @@ def _reply(question: Message, answer: Message) -> Any:
 def _problem(error: Exception, watcher: Watcher) -> Problem:
     if isinstance(error, FlowError):
         return Problem(error.code, str(error), error.hint, error.at or place_of(error))
-    return replace(problem_of(error), message=watcher.describe(error))
+    problem = replace(problem_of(error), message=watcher.describe(error))
+    if "not msgpack serializable" in str(error):
+        return replace(problem, hint="the state is stored, so have nodes put only data in it")
+    return problem
 
 
 def _plain(value: object) -> Any:

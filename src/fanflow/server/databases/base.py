@@ -54,7 +54,7 @@ class Database(ABC):
         self.holder = secrets.token_hex(7)
         """This process, as named in the runs that it holds."""
         self.closing = False
-        self._threads = ThreadPoolExecutor(threads, "fanflow-database")
+        self.threads = ThreadPoolExecutor(threads, "fanflow-database")
         self._waiting_since: dict[object, float] = {}
 
     @property
@@ -85,7 +85,7 @@ class Database(ABC):
     async def _call_once(self, work: Callable[[], T]) -> T:
         try:
             async with asyncio.timeout(CALL_LIMIT):
-                return await asyncio.wrap_future(self._threads.submit(work))
+                return await asyncio.wrap_future(self.threads.submit(work))
         except Exception as error:
             reason = "no answer" if isinstance(error, TimeoutError) else self.outage_in(error)
             if reason is None:
@@ -98,8 +98,8 @@ class Database(ABC):
 
     async def aclose(self) -> None:
         self.closing = True
-        await asyncio.wait([asyncio.wrap_future(self._threads.submit(self.close))], timeout=2)
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        await asyncio.wait([asyncio.wrap_future(self.threads.submit(self.close))], timeout=2)
+        self.threads.shutdown(wait=False, cancel_futures=True)
 
     @abstractmethod
     def exists(self) -> bool:
