@@ -1,0 +1,163 @@
+"""`flow branch add`, `remove` and `list`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.cells import cell_len, set_cell_size
+
+from fanflow.cli.console import err, on_terminal, out
+from fanflow.cli.diffs import show_diff
+from fanflow.errors import FlowError, UsageError
+from fanflow.graph.model import label
+from fanflow.project import find_project
+from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.catalog import DEMOS, PROVIDERS, choose
+from fanflow.scaffold.changes import apply, read
+from fanflow.scaffold.names import branch_name
+
+if TYPE_CHECKING:
+    from fanflow.scaffold.branch.plan import Plan, Project
+
+branch = typer.Typer(help="Add, remove and list branches.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The branch's name.", show_default=False)]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes only.")]
+
+
+@branch.command()
+def add(
+    name: Name,
+    agent: Annotated[
+        str | None, typer.Option(metavar="REF", help="An A2A URL, a registry id or a demo: name.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A model to ask, in place of an agent.")
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"The model's: {', '.join(PROVIDERS)}.")
+    ] = None,
+    weight: Annotated[
+        float, typer.Option(metavar="NUMBER", help="Heavier branches come first in the merge.")
+    ] = 1.0,
+    join: Annotated[
+        str | None,
+        typer.Option(metavar="NODE", help="Of several fan-outs, the one that ends here."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Add a branch that asks an agent or a model, and wire it in."""
+    if not math.isfinite(weight):
+        raise UsageError(f"--weight cannot be {weight}", hint="give a number, such as 0.5")
+    root = find_project()
+    project = _open(root)
+    answerer = _answerer(project.answers, agent, provider, model)
+    new = replace(project.answers.new_branch(branch_name(name), answerer), weight=weight)
+    plan = project.plan_add(new, join)  # Before any question, which a refusal would waste.
+    if answerer is None and not (yes or (dry_run and not on_terminal())):
+        new = replace(_ask_answerer(project.answers, new), weight=weight)
+        plan = project.plan_add(new, join)
+    show_diff(plan.changes)
+    plan.notes.extend(_set_up(project.answers, new))
+    _finish(root, plan, f"Added {new.name}, which asks {new.answerer}.", dry_run=dry_run)
+
+
+@branch.command()
+def remove(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Take a branch out. A function that you edited, or that other code uses, is kept."""
+    root = find_project()
+    plan = _open(root).plan_remove(name)
+    asking = not (yes or dry_run)
+    if asking and not on_terminal():
+        raise UsageError("there is no terminal to confirm on", hint="add --yes, or --dry-run")
+    show_diff(plan.changes)
+    if asking:
+        from fanflow.cli import prompts  # questionary is slow to import.
+
+        if not prompts.confirm("Remove it?"):
+            err.print("Nothing was changed.")
+            raise typer.Exit(1)
+    _finish(root, plan, f"Removed {plan.branch}.", dry_run=dry_run)
+
+
+@branch.command("list")
+def list_branches() -> None:
+    """Show each branch, whom it asks, and where it leads."""
+    rows = [
+        (each.name, ", ".join(each.answerers) or "its own code", label(each.leads_to))
+        for each in _open(find_project()).branches()
+    ]
+    if not rows:
+        err.print("The graph has no branches.")
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for name, asks, leads_to in rows:
+        out.print(
+            f"{set_cell_size(name, widths[0])}  {set_cell_size(asks, widths[1])}  -> {leads_to}"
+        )
+
+
+def _open(root: Path) -> Project:
+    from fanflow.scaffold.branch.plan import Project  # libcst, which --help must not pay for.
+
+    return Project(root)
+
+
+def _answerer(
+    answers: Answers, agent: str | None, provider: str | None, model: str | None
+) -> str | None:
+    """As it is typed after `--branch NAME=`. None where no option says."""
+    if provider is None and model is None:
+        return agent
+    if agent is not None:
+        hint = "give --agent for an A2A agent, or --model and --provider for a model"
+        raise UsageError("a branch asks an agent or a model, not both", hint=hint)
+    if provider is None and model and ":" in model and model.partition(":")[0] in PROVIDERS:
+        return model
+    provider = choose("provider", answers.provider if provider is None else provider, PROVIDERS)
+    default = answers.model if provider == answers.provider else PROVIDERS[provider].default_model
+    return f"{provider}:{default if model is None else model}"
+
+
+def _ask_answerer(answers: Answers, default: Branch) -> Branch:
+    if not on_terminal():
+        raise UsageError(
+            "there is no terminal to ask for the branch's agent on",
+            hint=f"give --agent or --model, or --yes to use {default.answerer}",
+        )
+    from fanflow.cli import prompts
+
+    question = "Agent (a URL, a registry id or a demo), or PROVIDER:MODEL"
+    typed = prompts.text(question, default.answerer, lambda t: answers.new_branch(default.name, t))
+    return answers.new_branch(default.name, typed)
+
+
+def _set_up(answers: Answers, new: Branch) -> list[str]:
+    if new.agent in DEMOS:
+        return [f"{new.agent} is a stand-in: put your own agent in its place"]
+    if new.agent and "://" not in new.agent:
+        return [f"to look up {new.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"]
+    if new.provider and (new.provider, new.model) not in answers.models:
+        return [f"to run it, {PROVIDERS[new.provider].set_up.format(model=new.model)}"]
+    return []
+
+
+def _finish(root: Path, plan: Plan, done: str, *, dry_run: bool) -> None:
+    if not dry_run:
+        for change in plan.changes:  # A question may have been on the screen for long.
+            if read(root, change.path) != change.before:
+                hint = "nothing was changed; run the command again"
+                message = "the file changed while this command ran"
+                raise FlowError(message, code="FILE_ERROR", hint=hint, at=change.path)
+        apply(root, plan.changes)
+    out.print("\nNothing was changed, as this is a dry run." if dry_run else f"\n{done}")
+    for note in plan.notes:
+        out.print(f"note: {note}")

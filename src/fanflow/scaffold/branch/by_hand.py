@@ -1,0 +1,81 @@
+"""What to tell the user to do in a Python project, where we cannot be sure of an edit."""
+
+import re
+from contextlib import suppress
+from textwrap import dedent, indent
+
+from fanflow.graph.model import START, quoted
+from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.branch.draft import CONFIG, GRAPH, NODES, PYPROJECT, Draft, Unsure
+from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, Group
+from fanflow.scaffold.branch.imports import needs_of
+from fanflow.scaffold.branch.python_reading import readable_chain
+from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+
+_JOIN = re.compile(
+    r"""\.node\(\s*["']([^"'\n]+)["'](?:(?!\.node\().)*?(?:kind=["']merge|join=)""", re.S
+)
+_BUILDER = re.compile(r"(\w+)\.build\(")
+
+Steps = dict[str, str]
+
+
+def likely_group(draft: Draft, answers: Answers, join: str | None) -> Group:
+    """For a graph that cannot be read: its template's, with the join that it seems to have."""
+    names = [branch.name for branch in answers.branches]
+    fork = names[-1] if answers.template == SEQUENTIAL and names else START
+    join = join or _seen(draft, _JOIN) or TEMPLATES[answers.template].nodes[0]
+    return Group(answers.template, fork, join, {name: [name] for name in names})
+
+
+def adding(draft: Draft, group: Group, branch: Branch) -> Steps:
+    parts = group.parts
+    steps = _defining(CONFIG, parts.constant(branch)) | _defining(NODES, parts.function(branch))
+    calls = parts.node(branch) + _from_fork(draft, group, branch.name)
+    calls += parts.edge(branch.name, group.join)
+    if builder := _seen(draft, _BUILDER):
+        calls = indent(re.sub(r"(?m)^\.", f"{builder}.", dedent(calls)), "    ")
+    steps[f"In {GRAPH}, add these above the line that calls `.build()`:"] = calls
+    if group.template == SEQUENTIAL:
+        steps[f"There, delete the edge from {quoted(group.fork)} to {quoted(group.join)}."] = ""
+    if group.template == ROUTE:
+        step = f'Add "{branch.name}" to the router\'s targets. For ROUTES in {CONFIG}, that is:'
+        steps[step] = parts.route(branch)
+    if branch.provider:
+        requirement = PROVIDERS[branch.provider].requirement
+        steps[f"In {PYPROJECT}, `dependencies` must have:"] = f'    "{requirement}",'
+    return steps
+
+
+def removing(draft: Draft, group: Group, name: str) -> Steps:
+    names = group.branches.get(name, [name])
+    places = draft.mentions("|".join(rf"""["']{re.escape(each)}["']""" for each in names))
+    lines = (f"{at}: {line}" for at, line in places.items() if at.startswith((GRAPH, CONFIG)))
+    steps = {f"Take out {' and '.join(map(quoted, names))}, with the edges:": "\n".join(lines)}
+    if group.template == SEQUENTIAL:
+        steps["Add an edge from the step before it to the step after it."] = ""
+    steps[f"Delete its function in {NODES}, and its constant in {CONFIG}."] = ""
+    return steps
+
+
+def _defining(path: str, lines: str) -> Steps:
+    needs = needs_of(lines)
+    names = {home: [each for each in needs if needs[each] == home] for home in ("fanflow", "app")}
+    if imports := "".join(f"from {h} import {', '.join(n)}\n" for h, n in names.items() if n):
+        return {f"In {path}, add this, with whichever imports it lacks:": f"{imports}\n{lines}"}
+    return {f"In {path}, add:": lines}
+
+
+def _from_fork(draft: Draft, group: Group, name: str) -> str:
+    if group.template != MAP:
+        return "" if group.template == ROUTE else str(group.parts.edge(group.fork, name))
+    items = "nodes.split_items"
+    with suppress(Unsure):
+        for call in readable_chain(draft).calls_between(group.fork, None):
+            items = call.args["items"].text if "items" in call.args else items
+    return str(group.parts.fan_out(group.fork, items, name))
+
+
+def _seen(draft: Draft, pattern: re.Pattern[str]) -> str | None:
+    found = pattern.search(draft.as_text(GRAPH))
+    return found[1] if found else None

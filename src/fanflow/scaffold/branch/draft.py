@@ -1,0 +1,103 @@
+"""A project's files in memory, to be edited without touching the disk."""
+
+import os
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+from fanflow.errors import FlowError
+from fanflow.scaffold.changes import Change, read
+
+GRAPH, NODES, CONFIG = "app/graph.py", "app/nodes.py", "app/config.py"
+PYPROJECT = "pyproject.toml"
+_YAML = (".yaml", ".yml")
+
+
+class Unsure(FlowError):
+    """An edit might be wrong, so it is left to the user."""
+
+    code = "CANNOT_EDIT"
+
+    def by_hand(self, steps: Mapping[str, str]) -> Self:
+        """Add what to do instead: for each instruction, its lines."""
+        listed = (f"{step}\n\n{lines.rstrip()}".rstrip() for step, lines in steps.items())
+        self.hint = "\n\n".join(["nothing was changed. To do it by hand:", *listed])
+        return self
+
+
+class Draft:
+    def __init__(self, originals: Mapping[str, bytes]) -> None:
+        self._originals = originals
+        self._contents = dict(originals)
+        self.notes: list[str] = []
+        """What the user should know about the edits."""
+
+    @classmethod
+    def of(cls, root: Path) -> Self:
+        contents = {path: read(root, path) for path in (PYPROJECT, *_code_in(root))}
+        return cls({path: content for path, content in contents.items() if content is not None})
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._contents
+
+    def __getitem__(self, path: str) -> str:
+        if path not in self:
+            raise Unsure("there is no such file", at=path)
+        try:
+            text = self._contents[path].decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise Unsure("the file is not UTF-8", at=path) from None
+        if re.search(r"\r(?!\n)", text):
+            raise Unsure("the file has a line that ends in CR, not in LF or CRLF", at=path)
+        return text
+
+    def __setitem__(self, path: str, text: str) -> None:
+        has_bom = self._originals[path].startswith(BOM_UTF8)
+        self._contents[path] = text.encode("utf-8-sig" if has_bom else "utf-8")
+
+    def afresh(self) -> Self:
+        """The same files, without the edits."""
+        return type(self)(self._originals)
+
+    def as_text(self, path: str) -> str:
+        """For searching a file that may be broken or missing. Not for editing."""
+        return self._contents.get(path, b"").decode("utf-8-sig", errors="replace")
+
+    def mentions(self, pattern: str) -> dict[str, str]:
+        """Each line of code that matches, by its `file:line`."""
+        wanted = re.compile(pattern)
+        return {
+            f"{path}:{number}": line.strip()
+            for path in self._contents
+            if path.endswith((".py", *_YAML))
+            for number, line in enumerate(self.as_text(path).split("\n"), 1)
+            if wanted.search(line) and not line.lstrip().startswith("#")
+        }
+
+    def note_mentions(self, name: str) -> None:
+        """Where code still has a removed name as a string. A kept function's own tag is fine."""
+        for at in self.mentions(rf"""(?<!tagged\()["']{re.escape(name)}["']"""):
+            self.notes.append(f'{at} still names "{name}"')
+
+    def changes(self) -> list[Change]:
+        return [
+            Change(path, self._originals[path], content)
+            for path, content in sorted(self._contents.items())
+            if content != self._originals[path]
+        ]
+
+
+def _code_in(root: Path) -> Iterator[str]:
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(name for name in inner if _is_users(Path(folder, name)))
+        for path in (Path(folder, name).relative_to(root) for name in sorted(names)):
+            if path.suffix == ".py" or (path.parts[0] == "app" and path.suffix in _YAML):
+                yield path.as_posix()
+
+
+def _is_users(folder: Path) -> bool:
+    if folder.name.startswith(".") or folder.name in ("node_modules", "site-packages"):
+        return False
+    return not os.path.exists(folder / "pyvenv.cfg")  # noqa: PTH110  It never raises.

@@ -1,0 +1,100 @@
+"""The places where a graph has branches: each fan-out, or a row of agents."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from fanflow.errors import UsageError, did_you_mean
+from fanflow.graph.fan_outs import FanOut, find_fan_outs
+from fanflow.graph.model import END, START, Edge, GraphModel, label, quoted
+from fanflow.graph.paths import reach
+from fanflow.scaffold.answers import Request, answers_to
+from fanflow.scaffold.fragments import fragments
+from fanflow.scaffold.names import branch_name
+
+PARALLEL, SEQUENTIAL, ROUTE, MAP = "flow-parallel", "flow-sequential", "flow-route", "flow-map"
+RESEARCH = "flow-research"
+
+
+@dataclass(frozen=True)
+class Group:
+    """A new branch goes between `fork` and `join`. In a row: its last step, and the next."""
+
+    template: str
+    """The one whose branches are like these, whichever the project came from."""
+    fork: str
+    join: str
+    branches: Mapping[str, Sequence[str]]
+    """Each branch's first node, and all its nodes."""
+
+    @property
+    def members(self) -> list[str]:
+        return [name for names in self.branches.values() for name in names]
+
+    @property
+    def parts(self) -> Any:
+        """The text of a branch that belongs here, from the templates."""
+        return _fragments_of(self.template)
+
+    def after(self, branch: str) -> str:
+        """The node that gets a branch's answer."""
+        row = [*self.branches, self.join]
+        return row[row.index(branch) + 1] if self.template == SEQUENTIAL else self.join
+
+
+@cache
+def _fragments_of(template: str) -> Any:
+    return fragments(answers_to(Request(template=template), runtime_spec=""))
+
+
+def find_groups(model: GraphModel, asks: Callable[[str], bool], template: str) -> list[Group]:
+    """`asks` tells whether a node asks an agent or a model."""
+    fans = find_fan_outs(model)
+    groups = [Group(_like(model, fan), fan.fork, fan.join, fan.branches) for fan in fans]
+    if fans and template != SEQUENTIAL:
+        return groups
+    taken = {START, END, *(name for fan in fans for name in (fan.join, *fan.members))}
+    if row := [n for n in reach([START], model.successors) if n not in taken and asks(n)]:
+        after = next(iter(model.successors[row[-1]]), END)
+        groups.insert(0, Group(SEQUENTIAL, row[-1], after, {name: [name] for name in row}))
+    return groups
+
+
+def _like(model: GraphModel, fan: FanOut) -> str:
+    edges = [link for link in model.links_from[fan.fork] if isinstance(link, Edge)]
+    if not edges:
+        return ROUTE
+    return MAP if edges[-1].items else PARALLEL
+
+
+def group_to_grow(groups: Sequence[Group], join: str | None) -> Group:
+    """The one with this join, the row of a sequential project, or else the only one."""
+    if join is None and (len(groups) == 1 or groups[0].template == SEQUENTIAL):
+        return groups[0]
+    joins = {label(group.join): group for group in groups}
+    if join in joins:
+        return joins[join]
+    choices = " or ".join(f"--join {name}" for name in joins)
+    if join is None:
+        raise UsageError("the graph has several fan-outs", hint=f"choose one with {choices}")
+    hint = did_you_mean(join, joins) or f"use {choices}"
+    raise UsageError(f"no fan-out ends at {quoted(join)}", hint=hint)
+
+
+def group_with(groups: Sequence[Group], typed: str) -> tuple[Group, str]:
+    """A branch's group and its name, which may be typed as it was to add it."""
+    homes = {name: group for group in groups for name in group.branches}
+    name = typed
+    if name not in homes:
+        with suppress(UsageError):
+            name = branch_name(typed)
+    if name not in homes:
+        hint = did_you_mean(name, homes) or "see them with `flow branch list`"
+        raise UsageError(f'there is no branch "{typed}"', hint=hint)
+    return homes[name], name
+
+
+def check_name(name: str, groups: Sequence[Group], nodes: Collection[str]) -> None:
+    branch_name(name, branches=[each for group in groups for each in group.branches], nodes=nodes)

@@ -1,0 +1,76 @@
+"""A model provider's package among the dependencies in pyproject.toml."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from fanflow.scaffold.branch import splices
+from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
+from fanflow.scaffold.catalog import PROVIDERS
+
+_OPENING = re.compile(r"""^[ \t]*(project\.)?["']?dependencies["']?[ \t]*=[ \t]*\[""", re.M)
+_ITEM = re.compile(r"""(?:[\s,]|#.*\n)*("(?:\\.|[^"\\])*"|'[^']*')""")
+
+
+def add_package(draft: Draft, provider: str) -> None:
+    requirement = PROVIDERS[provider].requirement
+    present = _dependencies(draft[PYPROJECT]) if PYPROJECT in draft else []
+    names, name = [_name(each) for each in present], _name(requirement)
+    if name in names:
+        return
+    # Where a new project has it: after fanflow, among the other providers' in order.
+    ours = {"fanflow", *(_name(each.requirement) for each in PROVIDERS.values())}
+    earlier = [i for i, each in enumerate(names, 1) if each in ours and each < name]
+    index = max(earlier, default=len(names))
+    for items in _places(draft, present):
+        text = splices.add_item(draft[PYPROJECT], items, index, f'"{requirement}"')
+        if _keep(draft, text, [*present[:index], requirement, *present[index:]]):
+            return
+    draft.notes.append(f"add {requirement} to the project's dependencies")
+
+
+def drop_package(draft: Draft, provider: str) -> None:
+    """Only the very line that `add_package` writes."""
+    requirement = PROVIDERS[provider].requirement
+    present = _dependencies(draft[PYPROJECT]) if PYPROJECT in draft else []
+    if requirement in present:
+        index = present.index(requirement)
+        for items in _places(draft, present):
+            text = splices.drop_item(draft[PYPROJECT], items, index)
+            if _keep(draft, text, present[:index] + present[index + 1 :]):
+                return
+
+
+def _keep(draft: Draft, text: str, expected: list[str]) -> bool:
+    """Other tables have `dependencies` too, so only the result shows if this was the list."""
+    with suppress(Unsure):
+        if _dependencies(text) == expected:
+            draft[PYPROJECT] = text
+            return True
+    return False
+
+
+def _places(draft: Draft, present: list[str]) -> Iterator[list[splices.Span]]:
+    text = draft[PYPROJECT] if present else ""
+    for opening in _OPENING.finditer(text):
+        items, position = [], opening.end()
+        while item := _ITEM.match(text, position):
+            items.append(splices.Span(*item.span(1)))
+            position = item.end()
+        if len(items) == len(present):
+            yield items
+
+
+def _dependencies(text: str) -> list[str]:
+    try:
+        match tomllib.loads(text):
+            case {"project": {"dependencies": [*listed]}}:
+                return [str(each) for each in listed]
+    except tomllib.TOMLDecodeError as error:
+        raise Unsure(f"the file is not valid TOML: {error}", at=PYPROJECT) from None
+    return []
+
+
+def _name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()

@@ -1,0 +1,121 @@
+"""What adding or removing a branch would change. Nothing here writes."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from fanflow.errors import FlowError
+from fanflow.scaffold.answers import Answers, Branch, Request, answers_to
+from fanflow.scaffold.branch import python_adding, python_reading, python_removing
+from fanflow.scaffold.branch.draft import GRAPH, Draft
+from fanflow.scaffold.branch.groups import PARALLEL, RESEARCH, Group
+from fanflow.scaffold.changes import Change, read, saved_like
+from fanflow.scaffold.record import RECORD, Record, read_record
+from fanflow.scaffold.urls import without_secrets
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: list[Change]
+    notes: list[str]
+    branch: str
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    answerers: list[str]
+    leads_to: str
+
+
+class _Editor(Protocol):
+    def answerers(
+        self, draft: Draft, answers: Answers
+    ) -> Iterator[tuple[Group, str, list[str]]]: ...
+    def add(self, draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group: ...
+    def remove(self, draft: Draft, answers: Answers, typed: str) -> str: ...
+
+
+class _PythonEditor:
+    answerers = staticmethod(python_reading.answerers)
+    add = staticmethod(python_adding.add)
+    remove = staticmethod(python_removing.remove)
+
+
+class Project:
+    """A project's files as they were when it was opened. It need not have a record."""
+
+    def __init__(self, root: Path) -> None:
+        self._draft = Draft.of(root)
+        self._recorded = read(root, RECORD)
+        self._record = None if self._recorded is None else read_record(root)
+        self._editor = _editor_for(self._draft)
+        answers = self._record.answers if self._record else answers_to(Request(), "")
+        is_python = isinstance(self._editor, _PythonEditor)
+        if is_python == (answers.template == RESEARCH):
+            self._record = None  # It is of a graph in the other language.
+            answers = replace(answers, template=PARALLEL if is_python else RESEARCH)
+            answers = answers if is_python else replace(answers, runtime_source="local")
+        self.answers = answers
+
+    def branches(self) -> list[Listed]:
+        return [
+            Listed(
+                name,
+                [without_secrets(each) for each in dict.fromkeys(answerers)],
+                group.after(name),
+            )
+            for group, name, answerers in self._editor.answerers(self._draft, self.answers)
+        ]
+
+    def plan_add(self, branch: Branch, join: str | None = None) -> Plan:
+        draft, before = self._draft.afresh(), self.answers.branches
+        group = self._editor.add(draft, self.answers, branch, join)
+        plan = Plan(draft.changes(), draft.notes, branch.name)
+        if not any(each.name in group.branches for each in before):
+            return plan  # The fan-out is the user's own.
+        return self._recording(
+            plan,
+            [*before, branch],
+            lambda recorded: _editor_for(recorded).add(recorded, self.answers, branch, None),
+        )
+
+    def plan_remove(self, typed: str) -> Plan:
+        draft = self._draft.afresh()
+        name = self._editor.remove(draft, self.answers, typed)
+        return self._recording(
+            Plan(draft.changes(), draft.notes, name),
+            [each for each in self.answers.branches if each.name != name],
+            lambda recorded: _editor_for(recorded).remove(recorded, self.answers, name),
+        )
+
+    def _recording(
+        self, plan: Plan, branches: list[Branch], edit: Callable[[Draft], object]
+    ) -> Plan:
+        """The record gets the same edit. Rendered anew, it would hide the next update's changes."""
+        if not self._record:
+            return plan
+        recorded = Draft({path: text.encode() for path, text in self._record.files.items()})
+        try:
+            edit(recorded)
+        except FlowError:
+            return plan  # To `flow update`, the edit is then one of the user's own.
+        files = {**self._record.files, **{c.path: recorded[c.path] for c in recorded.changes()}}
+        record = Record(self.answers.with_branches(branches), files).to_bytes().decode()
+        plan.changes.append(Change(RECORD, self._recorded, saved_like(self._recorded, record)))
+        return plan
+
+
+def _editor_for(draft: Draft) -> _Editor:
+    """A project is in YAML if app/graph.py loads a file, and builds no graph of its own."""
+    code = draft.as_text(GRAPH)
+    if "load_graph" in code and "GraphBuilder(" not in code:
+        for name in re.findall(r"""["'](?:app/)?([^"'\n]+\.ya?ml)["']""", code):
+            if f"app/{name}" in draft:
+                # The format's reader takes a moment to import, which Python projects need not pay.
+                from fanflow.scaffold.branch.yaml_editing import GraphFileEditor
+
+                return GraphFileEditor(f"app/{name}")
+    return _PythonEditor()

@@ -1,0 +1,141 @@
+"""The options, questions and output of `flow branch`. Its edits are in tests/scaffold/branch."""
+
+import os
+import re
+from contextlib import contextmanager
+
+import pexpect
+import pytest
+
+from tests.support.branches import CONFIG, NODES, add, branch, listed, new_project, refusal, rewrite
+from tests.support.commands import FLOW, flow
+from tests.support.projects import create, edit, files_in
+
+
+@pytest.fixture
+def project(tmp_path):
+    return new_project(tmp_path)
+
+
+@contextmanager
+def terminal(project, *args, status=0):
+    env = {**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    options = {"cwd": project, "env": env, "encoding": "utf-8", "timeout": 90}
+    with pexpect.spawn(FLOW, ["branch", *args], dimensions=(40, 200), **options) as process:
+        yield process
+        process.expect(pexpect.EOF)
+        assert process.wait() == status
+
+
+def asks(project, name):
+    return re.search(rf"(?m)^{name} +(.*?) +->", branch(project, "list"))[1]
+
+
+def test_add_works_from_a_subfolder_and_imports_neither_the_runtime_nor_the_project(project):
+    rewrite(project, CONFIG, lambda text: f"{text}raise SystemExit(9)\n")
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
+
+    done = flow("branch", "add", "Web-Search", "--agent", "my-id", cwd=project / "tests", env=env)
+
+    assert done.returncode == 0, done.stderr
+    assert '+        .edge(START, "web_search")\n' in done.stdout
+    assert "Added web_search, which asks my-id.\nnote: to look up my-id" in done.stdout
+    assert "libcst" in done.stderr
+    assert not re.search(r"\| +(langgraph|langchain|a2a|copier)", done.stderr)
+    assert "Removed web_search." in branch(project, "remove", "Web-Search", "--yes")
+
+
+def test_a_dry_run_only_prints(project):
+    add(project, "web")
+    before = files_in(project)
+
+    assert '+DOCS_ID = "demo:echo"\n' in branch(project, "add", "docs", "--dry-run")
+    assert '-WEB_ID = "demo:stats"\n' in branch(project, "remove", "web", "--dry-run")
+    assert files_in(project) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "answerer"),
+    [
+        ([], "openai:mine"),
+        (["--model", "other:8b"], "openai:other:8b"),
+        (["--model", "ollama:other"], "ollama:other"),
+        (["--provider", "OpenAI"], "openai:mine"),
+        (["--provider", "ollama"], "ollama:llama3.2"),
+        (["--agent", "http://127.0.0.1:9"], "http://127.0.0.1:9"),
+    ],
+)
+def test_what_no_option_gives_comes_from_the_project(tmp_path, options, answerer):
+    project = create(tmp_path / "my-flow", "--provider", "openai", "--model", "mine")
+    add(project, "web", *options)
+    assert asks(project, "web") == answerer
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["add", "Agent-A", "-y"], "already a branch's name"),
+        (["add", "merge", "-y"], "already a node's name"),
+        (["add", "class", "-y"], "reserved word"),
+        (["add", "시장", "-y"], "cannot name a branch"),
+        (["add", "web"], "--yes to use demo:echo"),
+        (["add", "web", "--agent", "a", "--model", "b"], "not both"),
+        (["add", "web", "--agent", "http://me:secret@127.0.0.1:9"], "holds a login"),
+        (["add", "web", "--provider", "opnai"], 'did you mean "openai"'),
+        (["add", "web", "-y", "--weight", "nan"], "--weight cannot be nan"),
+        (["remove", "doks", "-y"], 'did you mean "docs"'),
+        (["remove", "merge", "-y"], 'there is no branch "merge"'),
+        (["remove", "docs"], "add --yes"),
+    ],
+)
+def test_wrong_usage_changes_nothing(tmp_path, args, message):
+    project = new_project(tmp_path, "parallel", "agent_a", "agent_b", "docs")
+    assert message in refusal(project, *args, status=2)
+
+
+def test_outside_a_project_it_says_so(tmp_path):
+    assert "NO_PROJECT" in refusal(tmp_path, "list")
+
+
+def test_list_shows_what_the_code_says_now_and_no_secret(project):
+    edit(project / CONFIG, '"demo:summary"', '"http://me:secret@127.0.0.1:9/a"')
+    edit(project / CONFIG, '"demo:keywords"', 'os.getenv("B", "secret")')
+    add(project, "web")
+    edit(project / NODES, "config.WEB_ID", 'signed("secret")')
+
+    assert branch(project, "list").splitlines() == [
+        "agent_a  http://127.0.0.1:9/a  -> merge",
+        "agent_b  config.AGENT_B_ID     -> merge",
+        "web      chosen as it runs     -> merge",
+    ]
+
+
+def test_list_shows_a_graph_files_model_and_agents(tmp_path):
+    project = new_project(tmp_path, "research", "a", "b=demo:echo")
+    assert [asks(project, name) for name in "ab"] == ["ollama:llama3.2", "demo:echo"]
+
+
+def test_a_terminal_is_asked_for_the_agent_until_it_is_a_good_one(project):
+    with terminal(project, "add", "web") as process:
+        process.expect_exact("(demo:stats)")
+        process.send("demo:ecko\r")
+        process.expect_exact("demo:echo")
+        process.send("\x15anthropic:small\r")
+
+    assert asks(project, "web") == "anthropic:small"
+
+
+@pytest.mark.parametrize(
+    ("keys", "saved_meanwhile", "status"), [("y\r", "", 0), ("n\r", "", 1), ("y\r", "# Mine.\n", 1)]
+)
+def test_a_terminal_confirms_a_removal(project, keys, saved_meanwhile, status):
+    add(project, "web")
+    with terminal(project, "remove", "web", status=status) as process:
+        process.expect_exact("-WEB_ID")
+        process.expect_exact("Remove it?")
+        with (project / NODES).open("a") as file:
+            file.write(saved_meanwhile)
+        process.send(keys)
+
+    assert ("web" in listed(project)) == bool(status)
+    assert (project / NODES).read_text().endswith(saved_meanwhile)
