@@ -34,6 +34,7 @@ from tests.agents.wire import (
     stored,
 )
 from tests.support.agents import nobody_listening
+from tests.support.graphs import THREAD, fan, logs, wired
 from tests.support.scripted import DROP, Response, Stream
 
 
@@ -222,3 +223,14 @@ async def test_each_conversation_and_branch_has_a_stable_context_with_each_agent
     assert await context("monday", context_id="") is None
     assert await context("monday", task_id="job-7") is None
     assert await context(None) is None
+
+
+async def test_a_branch_inside_each_item_has_a_context_of_its_own(agent):
+    agent.on(STREAM, message("ok"))
+
+    async def web(state):
+        await call_agent(agent.url, "?")
+
+    outer = wired("w j END", w=fan(web=web, other=logs("other")).build())
+    await outer.fan_out(START, lambda state: [1, 2], "w").build().ainvoke({}, THREAD)
+    assert len({sent.body["params"]["message"]["contextId"] for sent in agent.seen[STREAM]}) == 2

@@ -210,6 +210,13 @@ async def test_a_header_that_cannot_be_sent_is_refused_unshown(agent, value):
     assert "secret" not in str(raised.value.problems)
 
 
+async def test_a_question_or_a_header_that_is_not_text_is_named(agent):
+    with pytest.raises(AgentError, match="must be text, not a dict"):
+        await call_agent(agent.url, {"messages": []})
+    with pytest.raises(AgentError, match=r"the header X-Api-Key .* is not text"):
+        await call_agent(agent.url, "?", headers={"X-Api-Key": None})
+
+
 @pytest.mark.parametrize(
     ("reference", "problem"),
     [

@@ -4,6 +4,7 @@ import sys
 from functools import partial
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 
 from fanflow import (
     END,
@@ -236,6 +237,14 @@ def test_bad_arguments_are_problems_too(name, node, options, said):
     builder = GraphBuilder().node(name, node, **options).edge(START, name).edge(name, END)
     [problem] = problems(builder)
     assert (problem.code, said in problem.message) == ("INVALID_ARGUMENT", True)
+
+
+@pytest.mark.parametrize(
+    ("node", "fix"), [(GraphBuilder(), "build"), (RunnableLambda(pick), "ainvoke"), ({}, "itself")]
+)
+def test_what_is_no_function_gets_a_fix_that_fits(node, fix):
+    [problem] = problems(GraphBuilder().node("a", node).edge(START, "a").edge("a", END))
+    assert fix in problem.hint
 
 
 def test_a_function_in_place_of_a_name_is_refused():

@@ -6,7 +6,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, interrupt
 
 from fanflow import END, START, FlowError, Join, chain
-from tests.support.graphs import THREAD, Hangs, Logged, data, fan, logs, wired
+from tests.support.graphs import THREAD, Hangs, Logged, answers, data, fan, logs, wired
 
 
 def asks(state):
@@ -110,3 +110,31 @@ async def test_a_run_resumes_after_a_branch_was_added():
     await fan(x=asks, y=logs("y")).build(saver).ainvoke({"log": []}, THREAD)
     grown = fan(x=asks, y=logs("y"), z=logs("z")).build(saver)
     assert (await grown.ainvoke(Command(resume="yes"), THREAD))["log"] == ["p", "yes", "y", "j"]
+
+
+async def test_the_messages_that_nodes_return_are_streamed():
+    def notes(state):
+        return {"metadata": {"seen": True}}
+
+    nodes = {"p": answers("p"), "x": answers("x"), "y": chain(notes, answers("y"), notes)}
+    stream = wired("START p x j END, p y j", **nodes).build().astream({}, stream_mode="messages")
+    seen = [(about["langgraph_node"], message.text) async for message, about in stream]
+    assert sorted(seen) == [("p", "from p"), ("x", "from x"), ("y", "from y")]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_run_can_be_edited_after_a_router_and_inside_a_fan_out(is_async):
+    async def edit(values):
+        await graph.aupdate_state(THREAD, values) if is_async else graph.update_state(
+            THREAD, values
+        )
+
+    builder = wired("START p, no END, yes x j END, yes y j", no=asks, x=asks)
+    builder.conditional_edge("p", lambda state: state["note"], ["yes", "no"])
+    graph = builder.build(InMemorySaver())
+    await graph.ainvoke({"note": "no"}, THREAD)
+    await edit({"note": "yes"})
+    await graph.ainvoke(None, THREAD)
+    await edit({"note": "edited"})
+    state = await graph.ainvoke(Command(resume="x"), THREAD)
+    assert (state["log"], state["note"]) == (["p", "yes", "x", "y", "j"], "edited")

@@ -1,8 +1,9 @@
 import asyncio
 import operator
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import Command, Overwrite, interrupt
@@ -106,3 +107,41 @@ async def test_a_plain_langgraph_graph_adds_its_writes_once():
     graph = wired("START p x END, p y END", state=Counted, x=inner, y=inner).build()
     state = await graph.ainvoke({"count": 1, "note": "kept"})
     assert (state["log"], state["count"], state["note"]) == (["p", "a", "a"], 5, "kept")
+
+
+async def test_a_whole_flow_as_a_chains_step_answers_with_its_output(run):
+    flow = wired("START x END", x=lambda state: {"output": {"output_text": "inner"}}).build()
+    state = await run(fan(a=chain(answers("a"), flow), b=chain(chain(flow))))
+    assert data(state)["results"] == {"a": {"output_text": "inner"}, "b": {"output_text": "inner"}}
+    state = await run(wired("START a END", a=chain(flow)))
+    assert state["output"] == {"output_text": "inner"}
+
+
+async def test_a_chains_step_can_remove_a_message_that_was_written_as_a_pair(run):
+    def retract(state):
+        return {"messages": [RemoveMessage(state["messages"][-1].id)]}
+
+    state = await run(fan(a=chain(lambda state: {"messages": [("ai", "draft")]}, retract)))
+    assert state["messages"] == []
+
+
+async def test_a_key_with_no_reducer_inside_gives_its_last_value_once(run):
+    inner = wired("START draft final END", state=TypedDict("Inner", {"log": list}))
+    state = await run(wired("START p a END", a=inner.build()))
+    assert state["log"] == ["p", "final"]
+
+
+async def test_a_plain_langgraph_graph_does_not_undo_a_siblings_entry_in_a_dict(run):
+    plain = StateGraph(Logged).add_node("x", lambda state: {"metadata": {"b": 1}})
+    branches = {
+        "a": lambda state: {"metadata": {"a": 1}},
+        "b": plain.add_edge(START, "x").compile(),
+    }
+    state = await run(fan(**branches), metadata={"a": 0})
+    assert state["metadata"] == {"a": 1, "b": 1}
+
+
+async def test_a_built_graph_with_checkpoints_of_its_own_adds_each_turns_writes_once():
+    graph = wired("START a END", a=wired("START x END").build(True)).build(InMemorySaver())
+    await graph.ainvoke({"log": []}, THREAD)
+    assert (await graph.ainvoke({"log": []}, THREAD))["log"] == ["x", "x"]

@@ -1,9 +1,11 @@
 import asyncio
+import operator
 import threading
 from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Send
 
 from fanflow import (
     END,
@@ -315,3 +317,43 @@ async def test_concurrent_runs_of_one_graph_share_nothing():
 def test_the_state_must_be_a_typed_dict():
     with pytest.raises(FlowError, match="must be a TypedDict"):
         GraphBuilder(dict)
+
+
+async def test_messages_that_a_branch_hands_back_are_not_its_answer():
+    def hands_back(state):
+        return {"messages": state["messages"]}
+
+    nodes = {"x": answers("x"), "y": answers("y"), "x2": hands_back}
+    state = await run(wired("START x x2 j END, START y j", **nodes))
+    assert data(state)["results"]["x"] == {"output_text": "from x"}
+
+
+async def test_a_tagged_message_may_be_written_as_a_dict():
+    message = {"role": "assistant", "content": "by hand", "additional_kwargs": {"source": "x"}}
+    state = await run(fan(x=lambda state: {"messages": [message]}, y=logs("y")))
+    assert data(state)["results"]["x"] == {"output_text": "by hand"}
+
+
+@pytest.mark.parametrize("answer", ["text", ["item"], 2])
+async def test_a_new_turn_empties_an_output_of_any_type(answer):
+    class Summed(TypedDict):
+        output: Annotated[type(answer), operator.add]
+
+    builder = wired("START a END", state=Summed, a=lambda state: {"output": answer})
+    graph = builder.build(InMemorySaver())
+    assert [await graph.ainvoke({}, THREAD) for _ in range(2)] == [{"output": answer}] * 2
+
+
+def routed(picked):
+    return wired("x j END, y j").conditional_edge(START, lambda state: picked, ["x", "y"])
+
+
+async def test_a_router_may_return_its_keys_in_any_iterable():
+    assert (await run(routed(key for key in "yx")))["log"] == ["x", "y", "j"]
+
+
+@pytest.mark.parametrize("picked", [Send("x", {}), [Send("x", {})]])
+async def test_a_router_that_sends_is_pointed_to_fan_out(picked):
+    with pytest.raises(FlowError, match="the router after START returned Send") as raised:
+        await run(routed(picked))
+    assert "fan_out" in raised.value.hint

@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import operator
+from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -36,6 +38,14 @@ async def test_items_merge_by_index_from_one_snapshot(any_width):
     assert saw == [["p"]] * 5
     assert data(state)["results"]["w[4]"] == {"output_text": "E"}
     assert [m.additional_kwargs["source"] for m in state["messages"]][:2] == ["w[0]", "w[1]"]
+
+
+async def test_a_reducer_that_works_in_place_gets_each_write_once(any_width):
+    class InPlace(TypedDict):
+        log: Annotated[list, operator.iadd]
+
+    nodes = {"w": lambda state: {"log": [state["item"]]}, "j": lambda state: None}
+    assert await run(mapping(list("abc"), state=InPlace, **nodes)) == {"log": list("pabc")}
 
 
 async def test_more_items_than_one_real_wave():

@@ -294,3 +294,38 @@ async def test_a_pause_or_a_cancellation_is_not_retried(backoffs):
 def test_a_bad_join_is_refused(options):
     with pytest.raises(FlowError, match=rf"Join\({next(iter(options))}="):
         Join(**options)
+
+
+def fails_once(calls):
+    async def node(state):
+        calls.append("flaky")
+        if calls.count("flaky") == 1:
+            raise ValueError("once")
+
+    return node
+
+
+async def test_a_retry_keeps_the_answer_to_its_pause(monkeypatch):
+    monkeypatch.setattr(work, "FIRST_BACKOFF_SECONDS", 0)
+    flaky = fails_once([])
+
+    async def node(state):
+        answer = interrupt("?")
+        await flaky(state)
+        return tagged("x", answer)
+
+    graph = fan(x=node, y=logs("y"), options={"x": {"retries": 1}}).build(InMemorySaver())
+    await graph.ainvoke({"log": []}, THREAD)
+    state = await graph.ainvoke(Command(resume="yes"), THREAD)
+    assert data(state)["results"]["x"] == {"output_text": "yes"}
+
+
+async def test_a_retried_chain_resumes_in_the_try_that_paused(monkeypatch):
+    monkeypatch.setattr(work, "FIRST_BACKOFF_SECONDS", 0)
+    calls = []
+    steps = chain(counted(calls, "one"), fails_once(calls), asks("x"))
+    graph = fan(x=steps, y=logs("y"), options={"x": {"retries": 2}}).build(InMemorySaver())
+    [pause] = (await graph.ainvoke({"log": []}, THREAD))["__interrupt__"]
+    state = await graph.ainvoke(Command(resume={pause.id: "yes"}), THREAD)
+    assert data(state)["results"]["x"] == {"output_text": "yes"}
+    assert calls == ["one", "flaky", "one", "flaky"]

@@ -12,6 +12,7 @@ from fanflow.agents.failures import resending, time_limit
 from fanflow.agents.parts import text_part
 from fanflow.agents.reference import Reference
 from fanflow.agents.spans import call_span
+from fanflow.errors import AgentError
 from fanflow.graph.attempt import Attempt, current_attempt
 from fanflow.graph.results import tagged
 from fanflow.graph.text import build_agent_context
@@ -73,6 +74,11 @@ class _Call:
         *,
         passes_chunks: bool = False,
     ) -> None:
+        if not isinstance(text, str):
+            raise AgentError(
+                f"what is sent to {agent.name} must be text, not a {type(text).__name__}",
+                hint="pass a string, such as build_agent_context(state)",
+            )
         self._agent = agent
         self._text = text
         self._attempt = current_attempt.get() or Attempt(node="")
@@ -124,5 +130,5 @@ class _Call:
     def _conversation(self) -> str | None:
         """The same in every turn and process. Branches run at once, so each has its own."""
         thread, source = self._attempt.thread_id, self._attempt.source
-        name = repr((thread, source, self._agent.shown))
+        name = repr((thread, *self._attempt.outer_sources, source, self._agent.shown))
         return str(uuid.uuid5(uuid.NAMESPACE_URL, name)) if thread else None

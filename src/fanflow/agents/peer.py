@@ -52,6 +52,8 @@ class Peer:
         if url.userinfo:
             login = b64encode(f"{url.username}:{url.password}".encode()).decode()
             headers = {"Authorization": f"Basic {login}", **headers}
+        if unset := [key for key, value in headers.items() if not isinstance(value, str)]:
+            raise AgentError(f"the header {unset[0]} for {name} is not text", hint=access_hint)
         headers = {key: value.strip() for key, value in headers.items()}
         for key, value in headers.items():
             if not (re.fullmatch(r"[!-9;-~]+", key) and re.fullmatch(r"[\t -~]*", value)):

@@ -17,6 +17,8 @@ class Attempt:
     """Set only in the exit node of a run whose caller wants chunks. Safe from any thread."""
     sends: int = 0
     """The calls that an agent may have accepted. After any, the node is not retried."""
+    outer_sources: tuple[str, ...] = ()
+    """The branches around `source`, where its graph runs as another's node."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

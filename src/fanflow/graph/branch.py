@@ -6,7 +6,6 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command
 
 from fanflow.errors import WiringError
 from fanflow.graph.calls import choose_one
@@ -21,7 +20,7 @@ from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.graph.run import Run
 from fanflow.graph.steps import stop_event
 from fanflow.graph.watching import BranchEvent, NodeEvent
-from fanflow.graph.work import Work, answers_in, journalled
+from fanflow.graph.work import Work, answers_in, as_update, journalled
 from fanflow.project import place_of
 
 
@@ -31,7 +30,7 @@ class BranchStep:
     fan: FanOut
     onward: Link
 
-    async def __call__(self, send: dict[str, int], config: RunnableConfig) -> Command[Any]:
+    async def __call__(self, send: dict[str, int], config: RunnableConfig) -> object:
         run, index = Run.of(config), send["branch"]
         values = read_state(config, [*self.work.schema.keys, *SHOWN_TO_NODES, PROGRESS, PASSES])
         race = run.race or await self._resumed_race(run, values, config)
@@ -53,7 +52,7 @@ class BranchStep:
         if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
             branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
         report = (REPORTS, {"index": index, "branch": branch})
-        return Command(update=[*journalled(run, writes), *passes, report])
+        return as_update([*journalled(run, writes), *passes, report])
 
     async def _resumed_race(self, run: Run, values: dict[str, Any], config: RunnableConfig) -> Race:
         async with run.race_lock:
@@ -93,7 +92,7 @@ class BranchStep:
         writes = await self.work.do(run, state, branch["source"])
         if "item" in branch:
             writes = [(key, _numbered(value, branch["source"])) for key, value in writes]
-        branch = _with_answer(branch, writes)
+        branch = _with_answer(branch, _without_echo(writes, values.get("messages")))
         claims = [key for key, _ in writes if not schema.has_reducer(key)]
         branch = {**branch, "claims": list(dict.fromkeys(branch["claims"] + claims))}
         if isinstance(self.onward, Route):
@@ -150,6 +149,18 @@ def _upstream(branch: Branch, values: dict[str, Any]) -> Any:
     if branch["text"] or branch["output"]:
         return {**branch["output"], "output_text": branch["text"]}
     return values[PROGRESS]["upstream"]
+
+
+def _without_echo(writes: list[Write], given: object) -> list[Write]:
+    """A node may hand back the messages that it was given, other branches' answers among them."""
+    if not isinstance(given, list):
+        return writes
+    size = len(given)
+    return [
+        (key, value[size:] if type(value) is list and value[:size] == given else value)
+        for key, value in writes
+        if key == "messages"
+    ]
 
 
 def _with_answer(branch: Branch, writes: list[Write]) -> Branch:

@@ -4,9 +4,11 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
+
+from langgraph.types import Send
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Route, quoted
@@ -43,7 +45,8 @@ async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:
     picked = await call(route.router, state)
     if _is_key(route, picked):
         return [route.choices[picked]]
-    keys = picked if isinstance(picked, list | tuple | set | frozenset) else [picked]
+    several = isinstance(picked, Iterable) and not isinstance(picked, str | Mapping)
+    keys = picked if several else [picked]
     return [] if picked is None else list(dict.fromkeys(_target(route, key) for key in keys))
 
 
@@ -60,16 +63,20 @@ async def choose_one(route: Route, state: Mapping[str, Any]) -> str:
 
 
 def _is_key(route: Route, key: object) -> bool:
-    return isinstance(key, Hashable) and key in route.choices
+    try:
+        return key in route.choices
+    except TypeError:  # It cannot be hashed.
+        return False
 
 
 def _target(route: Route, key: Any) -> str:
     if _is_key(route, key):
         return route.choices[key]
     known = [str(each) for each in route.choices]
+    hint = did_you_mean(str(key), known) or f"return one of {', '.join(known)}"
     raise WiringError(
         f"the router after {quoted(route.source)} returned {key!r}, not one of its targets",
         code="UNKNOWN_NODE",
-        hint=did_you_mean(str(key), known) or f"return one of {', '.join(known)}",
+        hint="return names; for one branch an item, use fan_out" if isinstance(key, Send) else hint,
         at=route.at,
     )

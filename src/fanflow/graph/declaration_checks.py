@@ -102,7 +102,7 @@ def _link_faults(link: Link) -> Iterator[Fault]:
 def _function_faults(function: object) -> Iterator[Fault]:
     if not callable(function):
         kind = type(function).__name__
-        yield f"was given a {kind}, not a function", "pass the function itself, without calling it"
+        yield f"was given a {kind}, not a function", _how_to_pass(function)
         return
     try:
         inspect.signature(function).bind("state")
@@ -110,3 +110,11 @@ def _function_faults(function: object) -> Iterator[Fault]:
         yield "has a function that cannot be called with the state alone", "give it one parameter"
     except ValueError:
         pass  # A built-in with no signature to read.
+
+
+def _how_to_pass(thing: object) -> str:
+    if hasattr(thing, "ainvoke"):
+        return "pass a function that calls it, or its `ainvoke` if that takes the state"
+    if hasattr(thing, "conditional_edge") or hasattr(thing, "add_conditional_edges"):
+        return "build or compile the graph first"
+    return "pass the function itself, without calling it"

@@ -36,10 +36,10 @@ async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) ->
         output_keys=[*inner.channels, JOURNAL],
         _lent={key: state[key] for key in ("item", *SHOWN_TO_NODES) if key in state},
     )
+    writes = [write for write in (final or {}).get(JOURNAL, ()) if write[0] in outer.channels]
     return outer.compact(
         (key, value if outer.has_reducer(key) else final[key])
-        for key, value in (final or {}).get(JOURNAL, ())
-        if key in outer.channels
+        for key, value in inner.compact(writes)
     )
 
 
@@ -51,6 +51,10 @@ def _growth(outer: Schema, key: str, before: Any, after: Any) -> Any:
         return after[len(before) :]
     if isinstance(after, int | float) and outer.reducer(key) is operator.add:
         return after - before
+    if isinstance(after, dict) and outer.reducer(key) is operator.or_:
+        return {
+            name: new for name, new in after.items() if name not in before or new != before[name]
+        }
     return after
 
 

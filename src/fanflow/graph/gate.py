@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
+from typing_extensions import TypedDict
 
 from fanflow.errors import FlowError, WiringError
 from fanflow.graph.calls import call, choose_any
@@ -28,6 +29,9 @@ from fanflow.graph.work import journalled
 MAX_ITEMS = 10_000
 WAVE_SIZE = 512  # LangGraph's cost for one step grows with the square of its tasks.
 RESULT_FIELDS = [field.name for field in fields(BranchResult)]
+
+# To route on the whole state, LangGraph would put the gate's writes through their reducers twice.
+OnlyProgress = TypedDict("OnlyProgress", {"__fanflow_progress__": Any})
 
 
 def wave_of(fan: FanOut, waiting: list[int]) -> list[int]:
@@ -64,8 +68,9 @@ class Gate:
         run.race = Race(self.fan, progress["branches"], runners, run.race)
         return [*writes, (PROGRESS, progress)]
 
-    async def onward(self, values: dict[str, Any]) -> str | list[Send]:
-        if not (progress := values.get(PROGRESS)):
+    async def onward(self, values: OnlyProgress) -> str | list[Send]:
+        progress: Any = values.get(PROGRESS)
+        if not progress:
             return self.fan.join
         return [
             Send(progress["branches"][index]["node"], {"branch": index})

@@ -1,28 +1,60 @@
 """All that we use of LangGraph beyond its public interface, and why its version is bounded."""
 
-from collections.abc import Awaitable, Callable, Iterable
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
 from copy import copy
 from functools import wraps
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
+    CONFIG_KEY_SCRATCHPAD,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
+from langgraph.pregel._retry import _reset_interrupt_counter
 from langgraph.types import Command
 
 __all__ = ["ensure_config"]
 
 
-def untraced(function: Callable[..., Awaitable[Any]]) -> Runnable[Any, Any]:
-    """A routing function of ours, which would otherwise be reported as a run of its own."""
-    return RunnableCallable(None, function, trace=False)
+def routing(
+    function: Callable[..., Coroutine[Any, Any, Any]], *, trace: bool
+) -> Runnable[Any, Any]:
+    """An async routing function, with the sync twin that `update_state` calls."""
+
+    @wraps(function)  # LangGraph reads the signature.
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        with ContextThreadPoolExecutor(1) as thread:  # This one may have a loop already.
+            return thread.submit(asyncio.run, function(*args, **kwargs)).result()
+
+    return RunnableCallable(blocking, function, trace=trace)
+
+
+def rewind_pauses() -> None:
+    """Before a retry, so that this task's `interrupt` calls get the answers they have had."""
+    var_child_runnable_config.set(_reset_interrupt_counter(get_config()))
+
+
+async def skip_failed_tries() -> int:
+    """Have a resumed task's subgraph go on in its last try, and count the tries before that."""
+    options = get_config()["configurable"]
+    skipped = 0
+    while options.get(CONFIG_KEY_RESUMING) and has_checkpointer():
+        later = {
+            "checkpoint_ns": f"{options['checkpoint_ns']}|{skipped + 1}",
+            "checkpoint_id": None,
+        }
+        if not await options[CONFIG_KEY_CHECKPOINTER].aget_tuple({"configurable": options | later}):
+            break
+        skipped = options[CONFIG_KEY_SCRATCHPAD].subgraph_counter() + 1
+    return skipped
 
 
 def has_checkpointer() -> bool:

@@ -16,7 +16,7 @@ from fanflow.graph.branch import BranchStep
 from fanflow.graph.compiled import FlowGraph
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.gate import Gate
-from fanflow.graph.internals import untraced
+from fanflow.graph.internals import routing
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
 from fanflow.graph.paths import back_edges
 from fanflow.graph.records import ANSWERS, JOURNAL, LATEST, PASSES, PROGRESS, REPORTS, RESULTS
@@ -50,12 +50,19 @@ def lower(
 
 
 class _Lowering:
-    """`fresh` is None for a chain, which starts no turn."""
+    """`fresh` is None for a chain, which starts no turn, and may be `in_branch` as a whole."""
 
-    def __init__(self, model: GraphModel, schema: Schema, fresh: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        model: GraphModel,
+        schema: Schema,
+        fresh: Mapping[str, Any] | None,
+        in_branch: bool = False,
+    ) -> None:
         self.model = model
         self.schema = schema
         self.fresh = fresh
+        self.in_branch = in_branch
         self.gates = {fan.fork: Gate(fan, model, schema) for fan in find_fan_outs(model)}
         self.gate_of = {name: gate for gate in self.gates.values() for name in gate.fan.members}
         self.loop_heads = {target for _, target in back_edges(START, model.successors)}
@@ -101,7 +108,7 @@ class _Lowering:
 
     def _add_ways_out(self, gate: Gate, source: str) -> None:
         targets = [*gate.fan.members, gate.fan.join]
-        self.graph.add_conditional_edges(source, untraced(gate.onward), targets)
+        self.graph.add_conditional_edges(source, routing(gate.onward, trace=False), targets)
 
     def _add_node(self, name: str) -> None:
         if gate := self.gate_of.get(name):
@@ -120,7 +127,7 @@ class _Lowering:
         if name in self.gates:
             self.graph.add_edge(lowered_name, self.gates[name].name)
         elif isinstance(link, Route):
-            choice = Choice(link, self.schema)
+            choice = routing(Choice(link, self.schema).choose, trace=True)
             self.graph.add_conditional_edges(lowered_name, choice, list(link.targets))
         else:
             self.graph.add_edge(lowered_name, link.target)
@@ -128,15 +135,17 @@ class _Lowering:
     def _work(self, node: Node) -> Work:
         subgraph = node.action if isinstance(node.action, Pregel) else None
         steps: tuple[Work, ...] = ()
+        in_branch = self.in_branch or node.name in self.gate_of
         if isinstance(node.action, Chain):
-            inner = _Lowering(_chain_model(node), self.schema, None)
+            inner = _Lowering(_chain_model(node), self.schema, None, in_branch)
             subgraph, steps = inner.compile(None, ()), tuple(inner.work.values())
         return Work(
             node=node,
             schema=self.schema,
             subgraph=subgraph,
             steps=steps,
-            is_exit=self.model.successors[node.name] == [END] and node.name not in self.gate_of,
+            is_exit=self.model.successors[node.name] == [END] and not in_branch,
+            in_branch=in_branch,
             is_chain_step=self.fresh is None,
             max_passes=self.model.max_iterations if node.name in self.loop_heads else None,
         )

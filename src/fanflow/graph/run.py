@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 
 from fanflow.graph.attempt import Attempt, current_attempt
-from fanflow.graph.records import SHOWN_TO_NODES
-from fanflow.graph.schema import Schema, isolated
+from fanflow.graph.schema import Schema
 from fanflow.graph.spans import end_span, start_run_span
 from fanflow.graph.watching import WATCHER, Chunk, Event, Watcher
 
@@ -46,10 +45,7 @@ class Run:
         return run
 
     def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The state as the user's functions see it."""
-        own = {key: values[key] for key in schema.keys if key in values}
-        ours = {key: values[key] for key in SHOWN_TO_NODES if values.get(key) is not None}
-        return {**self.lent, **isolated(own), **ours}
+        return {**self.lent, **schema.view(values)}
 
     def tell(self, event: Event) -> None:
         # To a watcher, a graph inside a node is that one node.

@@ -4,13 +4,14 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from langchain_core.messages import convert_to_messages
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from langgraph.graph import StateGraph, add_messages
 from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.graph.records import PASSES, SHOWN_TO_NODES, Write
+from fanflow.graph.records import JOURNAL, PASSES, SHOWN_TO_NODES, Write
 
 
 class Schema:
@@ -26,10 +27,16 @@ class Schema:
     def reducer(self, key: str) -> object:
         return getattr(self.channels[key], "operator", None)
 
+    def view(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The state as the user's functions see it."""
+        own = {key: values[key] for key in self.keys if key in values}
+        ours = {key: values[key] for key in SHOWN_TO_NODES if values.get(key) is not None}
+        return {**isolated(own), **ours}
+
     def replacing(self, key: str, value: object) -> object:
         """The write that sets a key to this value, whatever its reducer would do."""
         reduces = isinstance(self.channels.get(key), BinaryOperatorAggregate | DeltaChannel)
-        return Overwrite(value) if reduces or key == PASSES else value
+        return Overwrite(value) if reduces or key in (PASSES, JOURNAL) else value
 
     def writes_of(self, node: Node, update: object) -> list[Write]:
         """What a node returned, checked. LangGraph would drop a misspelt key without a word."""
@@ -43,7 +50,12 @@ class Schema:
                 message = f'node "{node.name}" wrote "{key}", which the state does not have'
                 hint = did_you_mean(str(key), self.channels) or "add it to the state's class"
                 raise WiringError(message, code="UNKNOWN_STATE_KEY", hint=hint, at=node.at)
-        return [(key, value) for key, value in writes if key in self.channels]
+        return [(key, self._parsed(key, value)) for key, value in writes if key in self.channels]
+
+    def _parsed(self, key: str, value: Any) -> Any:
+        """Messages may be written as dicts or pairs, which we must read as their reducer will."""
+        are_messages = type(value) is list and self.reducer(key) is add_messages
+        return convert_to_messages(value) if are_messages else value
 
     def compact(self, writes: Iterable[Write]) -> list[Write]:
         """Writes with the same effect in one step as these have one after another."""

@@ -5,24 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from fanflow.graph.calls import choose_one
 from fanflow.graph.failures import is_failure, is_timeout
 from fanflow.graph.model import Route
 from fanflow.graph.records import Write
 from fanflow.graph.results import runtime_output_text, text_of
-from fanflow.graph.run import Run
+from fanflow.graph.run import RUN, Run
 from fanflow.graph.schema import Schema
 from fanflow.graph.watching import NodeEvent
-from fanflow.graph.work import Work, answers_in, journalled, latest_note
+from fanflow.graph.work import Work, answers_in, as_update, journalled, latest_note
 
 
 @dataclass(frozen=True)
 class LoneStep:
     work: Work
 
-    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
+    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
         run, name = Run.of(config), self.work.node.name
         passes = self.work.count_pass(values, name)
         run.tell(NodeEvent(name, name, "running"))
@@ -32,7 +31,7 @@ class LoneStep:
             run.tell(stop_event(run, name, name, error))
             raise
         run.tell(NodeEvent(name, name, "ok", _answer_text(writes)))
-        return Command(update=[*journalled(run, writes), *passes, *latest_note(writes)])
+        return as_update([*journalled(run, writes), *passes, *latest_note(writes)])
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,10 @@ class Choice:
     route: Route
     schema: Schema
 
-    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> str:
-        return await choose_one(self.route, Run.of(config).view(self.schema, values))
+    async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
+        run = config["configurable"].get(RUN)  # There is none in `update_state`.
+        state = run.view(self.schema, values) if run else self.schema.view(values)
+        return await choose_one(self.route, state)
 
 
 def stop_event(run: Run, node: str, name: str, error: BaseException) -> NodeEvent:

@@ -8,13 +8,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langgraph.config import get_config
+from langgraph.types import Command
 
 from fanflow.errors import WiringError
 from fanflow.graph.attempt import Attempt, current_attempt
 from fanflow.graph.calls import call
 from fanflow.graph.embedding import AnyGraph, as_branch_answer, embedded_writes
 from fanflow.graph.failures import NodeTimeout, is_failure
-from fanflow.graph.internals import has_checkpointer
+from fanflow.graph.internals import has_checkpointer, rewind_pauses, skip_failed_tries
 from fanflow.graph.model import Node
 from fanflow.graph.records import JOURNAL, LATEST, PASSES, Write
 from fanflow.graph.run import Run
@@ -34,6 +35,7 @@ class Work:
     steps: tuple["Work", ...]
     """Those of a chain."""
     is_exit: bool
+    in_branch: bool
     is_chain_step: bool
     max_passes: int | None
     """Set where a loop comes back to this node."""
@@ -45,8 +47,10 @@ class Work:
     async def _with_retries(
         self, run: Run, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
-        backoff = FIRST_BACKOFF_SECONDS
-        for _ in range(self.node.retries):
+        backoff, retries = FIRST_BACKOFF_SECONDS, self.node.retries
+        if retries and self.subgraph:
+            retries -= await skip_failed_tries()
+        for _ in range(retries):
             attempt = self._attempt(run, source)
             try:
                 return await self._once(run, attempt, isolated(state), source)
@@ -55,12 +59,16 @@ class Work:
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
+            rewind_pauses()
         return await self._once(run, self._attempt(run, source), state, source)
 
     def _attempt(self, run: Run, source: str | None) -> Attempt:
+        around = (*run.outer.outer_sources, run.outer.source) if run.outer else ()
+        sources = tuple(filter(None, (*around, source)))
         return Attempt(
             node=run.outer.node if run.outer and self.is_chain_step else self.node.name,
-            source=source or (run.outer.source if run.outer else None),
+            source=sources[-1] if sources else None,
+            outer_sources=sources[:-1],
             thread_id=run.thread_id,
             send_chunk=run.chunk_sender() if self.is_exit else None,
         )
@@ -71,7 +79,7 @@ class Work:
         token = current_attempt.set(attempt)
         try:
             async with asyncio.timeout(self.node.timeout) as limit:
-                return await self._act(state, source)
+                return await self._act(state, attempt.source)
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -92,7 +100,7 @@ class Work:
         if self.steps and not has_checkpointer():
             return await self._steps_unstored(state)
         writes = await embedded_writes(self.subgraph, self.schema, state)
-        if source and not self.steps and "messages" in self.schema.channels:
+        if source and self.in_branch and not self.steps and "messages" in self.schema.channels:
             return self.schema.compact(as_branch_answer(source, writes))
         return writes
 
@@ -122,6 +130,12 @@ class Work:
 
 def journalled(run: Run, writes: list[Write]) -> list[Write]:
     return [*writes, (JOURNAL, writes)] if run.embedded and writes else writes
+
+
+def as_update(writes: list[Write]) -> object:
+    """What a step returns. The `messages` stream finds a node's messages only in dicts."""
+    update = dict(writes)
+    return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
 
 
 def answers_in(writes: list[Write]) -> list[AIMessage]:
