@@ -176,7 +176,14 @@ CASES = {
         [[(", judge: {route_values: [good, again]}", "")], [("== good", "==  'good'")]],
     ),
     "UNBOUNDED_CYCLE": (
-        [([("max_iterations: 2", "")], "from: redo")],
+        [
+            ([("max_iterations: 2", "")], "from: redo"),
+            ([adding("edges", "{from: draft, to: draft}")], "draft, to: draft"),
+            (
+                [adding("edges", "{from: redo, to: redo}"), ("max_iterations: 2", "")],
+                "redo, to: redo",
+            ),
+        ],
         [NO_LOOP, [*NO_LOOP, ("max_iterations: 2", "")]],
     ),
     "NO_ENTRY_NODE": (

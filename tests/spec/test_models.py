@@ -1,6 +1,5 @@
 """What providers are really sent, and a real model and database."""
 
-import json
 
 import pytest
 
@@ -99,7 +98,6 @@ async def test_a_real_model_fills_in_typed_keys(tmp_path, service):
     graph = Conversation(tmp_path, text, agent=Agent("smollm2", base_url=service("ollama")))
     await graph.ask("Which fruit should I buy?")
     state = graph.data["state"]
-    print(json.dumps(state))
     assert state["fruit_count"] == len(state["fruits"]) > 0
     assert isinstance(state["price"], float)
     assert (graph.artifacts / "fruit.md").read_text(encoding="utf-8") == state["favourite"] != ""

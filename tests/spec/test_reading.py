@@ -126,6 +126,12 @@ def doubling(first, step):
     ("text", "words"),
     [
         (in_a_row(1001), "1,001 nodes"),
+        (
+            one_node(
+                top=f"parallel_groups: [&g {{id: g, branches: [a, b], join: j}}{', *g' * 500}]"
+            ),
+            "1,002 branches",
+        ),
         (doubling("x", "[@, @]"), "expands"),
         (doubling("{a: b}", "{<<: [@, @]}"), "expands"),
         (doubling("x" * 500_000, "[@, @]"), "expands"),
@@ -133,7 +139,16 @@ def doubling(first, step):
         ("id: " + "[" * 100, "levels deep"),
         ("id: " + "[" * 500_000, "levels deep|nesting depth"),
     ],
-    ids=["nodes", "aliases", "merges", "long text", "nested aliases", "brackets", "many brackets"],
+    ids=[
+        "nodes",
+        "branches",
+        "aliases",
+        "merges",
+        "long text",
+        "nested aliases",
+        "brackets",
+        "many brackets",
+    ],
 )
 def test_a_file_past_a_limit_is_refused(text, words):
     (problem,) = problems(text)

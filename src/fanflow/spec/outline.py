@@ -67,6 +67,12 @@ class Outline:
         return {**{name: list(dict.fromkeys(to)) for name, to in known.items()}, FINALIZE: []}
 
     @cached_property
+    def ending(self) -> set[str]:
+        """The nodes from which there is a way to the end."""
+        sources = {name: [edge.source for edge in self.edges_to[name]] for name in self.names}
+        return set(reach([FINALIZE], sources, stop=lambda name: name not in sources))
+
+    @cached_property
     def inner_groups(self) -> set[str]:
         """The groups that are named as a branch."""
         groups = self.file.parallel_groups
@@ -75,23 +81,23 @@ class Outline:
 
     @cached_property
     def strays(self) -> list[Stray]:
-        guesser = Guesser()
-        return [
-            Stray(name, where, FINALIZE if name.lower() == "end" else guesser.meant(name, known))
-            for name, where, may_be_end in self._references()
-            if name not in self.nodes and name not in self.inner_groups
-            if not (may_be_end and name == FINALIZE)
-            for known in [self.names if may_be_end else self.nodes]
-        ]
+        guesser, strays = Guesser(), []
+        with_end = dict.fromkeys(self.names)
+        for name, where in self._references():
+            known = with_end if where[2] in ("to", "join") else self.nodes
+            if name not in known and name not in self.inner_groups:
+                meant = FINALIZE if name.lower() == "end" else guesser.meant(name, known)
+                strays.append(Stray(name, where, meant))
+        return strays
 
-    def _references(self) -> Iterator[tuple[str, Where, bool]]:
+    def _references(self) -> Iterator[tuple[str, Where]]:
         for index, edge in enumerate(self.file.edges):
-            yield edge.source, ("edges", index, "from"), False
-            yield edge.target, ("edges", index, "to"), True
+            yield edge.source, ("edges", index, "from")
+            yield edge.target, ("edges", index, "to")
         for index, group in enumerate(self.file.parallel_groups):
             for number, branch in enumerate(group.branches):
-                yield branch, ("parallel_groups", index, "branches", number), False
-            yield group.join, ("parallel_groups", index, "join"), True
+                yield branch, ("parallel_groups", index, "branches", number)
+            yield group.join, ("parallel_groups", index, "join")
 
     @cached_property
     def maybe_entered(self) -> set[str]:

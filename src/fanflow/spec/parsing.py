@@ -46,15 +46,28 @@ def parse(document: Document) -> Parsed:
     """Raises InvalidGraph where too little can be read to check the rest."""
     data = without_version(_graph_data(document), document)
     try:
-        return Parsed(GraphFile.model_validate(data), [], set())
+        return Parsed(_validated(data, document), [], set())
     except ValidationError as error:
         faults = error.errors(include_url=False)
     guesser = Guesser()
     problems = [_problem(fault, data, document, guesser) for fault in faults]
     unread = {field for fault in faults for field in _discard(data, fault)}
     with suppress(ValidationError):
-        return Parsed(GraphFile.model_validate(data), problems, unread)
+        return Parsed(_validated(data, document), problems, unread)
     raise InvalidGraph(problems)
+
+
+def _validated(data: dict[str, Any], document: Document) -> GraphFile:
+    file = GraphFile.model_validate(data)
+    branches = sum(len(group.branches) for group in file.parallel_groups)
+    for count, things, at in (
+        (len(file.nodes), "nodes", document.at("nodes")),
+        (branches, "branches", document.at("parallel_groups")),
+    ):
+        if count > MOST_NODES:
+            message = f"the graph has {count:,} {things}, and the limit is {MOST_NODES:,}"
+            raise InvalidGraph([Problem(INVALID_FILE, message, "split it into several", at)])
+    return file
 
 
 def _graph_data(document: Document) -> dict[str, Any]:
@@ -63,10 +76,6 @@ def _graph_data(document: Document) -> dict[str, Any]:
         message = "the file is empty" if data is None else f"the file holds {_shown(data)}"
         hint = "a graph is a mapping with `id`, `nodes` and `edges`"
         raise InvalidGraph([Problem(INVALID_FILE, message, hint, document.at())])
-    if isinstance(nodes := data.get("nodes"), list) and len(nodes) > MOST_NODES:
-        message = f"the graph has {len(nodes):,} nodes, and the limit is {MOST_NODES:,}"
-        at = document.at("nodes", MOST_NODES)
-        raise InvalidGraph([Problem(INVALID_FILE, message, "split it into several graphs", at)])
     return {key: value for key, value in data.items() if not key.startswith("x-")}
 
 

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 
 from fanflow.errors import Problem
 from fanflow.graph.checks import check
+from fanflow.graph.model import START
+from fanflow.graph.paths import back_edges
 from fanflow.spec import group_checks, node_checks
 from fanflow.spec.document import INVALID_FILE
 from fanflow.spec.fields import FINALIZE
 from fanflow.spec.hints import listed
 from fanflow.spec.outline import Outline
 from fanflow.spec.wiring import wired
+
+UNBOUNDED = "UNBOUNDED_CYCLE"
 
 # What the shared checks would say again, and not in the file's own words.
 SAID_HERE = {"NO_ENTRY_NODE", "UNKNOWN_NODE"}
@@ -38,6 +42,7 @@ def shape(outline: Outline) -> Iterator[Problem]:
     causes = [*node_checks.route_coverage(outline), *group_checks.tangled_groups(outline)]
     names = [*_unknown_names(outline), *node_checks.ambiguous_routes(outline)]
     links = [*group_checks.missing_fan_outs(outline), *group_checks.missing_fan_ins(outline)]
+    links = links or list(_loops_with_no_judge(outline))
     entries = list(_entries(outline))
     is_short = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
     is_unguessed = not all(stray.meant for stray in outline.strays)
@@ -50,6 +55,7 @@ def shape(outline: Outline) -> Iterator[Problem]:
         hidden = hidden | INFERRED_FAN_OUTS
     if names or entries:
         hidden = hidden | {"UNREACHABLE_NODE"}
+    hidden = hidden | {each.code for each in links if each.code == UNBOUNDED}
     yield from _without(hidden | SAID_HERE, check(wired(outline)))
 
 
@@ -71,6 +77,20 @@ def _unknown_names(outline: Outline) -> Iterator[Problem]:
             fault, hint = "which is the end", "name a node instead"
         message = f'{subject} "{stray.name}", {fault}'
         yield Problem("UNKNOWN_NODE", message, hint, outline.at(*stray.where))
+
+
+def _loops_with_no_judge(outline: Outline) -> Iterator[Problem]:
+    """Those with no way out at all are left to the shared checks."""
+    steps = [name for name, node in outline.nodes.items() if node.kind != "judge"]
+    always: dict[str, list[str]] = {name: [] for name in outline.names}
+    for name in filter(outline.ending.__contains__, steps):
+        edges = outline.edges_from[name].values()
+        always[name] = [each.target for each in edges if not each.route and each.target in always]
+    for source, target in back_edges(START, {START: steps, **always})[:1]:
+        index = next(i for i, edge in outline.edges_from[source].items() if edge.target == target)
+        message = f'the edge from "{source}" back to "{target}" makes a loop that nothing ends'
+        hint = "lead the loop through a judge, and set max_iterations"
+        yield Problem(UNBOUNDED, message, hint, outline.at("edges", index))
 
 
 def _entries(outline: Outline) -> Iterator[Problem]:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
-from fanflow.graph.paths import reach
 from fanflow.spec.fields import FINALIZE, FileNode, Group, has_side_effects
 from fanflow.spec.outline import Block, Outline, WayIn
 from fanflow.spec.records import VERDICTS
@@ -69,9 +68,7 @@ def _forks(outline: Outline) -> Iterator[Node]:
 
 def _entry(outline: Outline) -> Iterator[Edge]:
     """Where there are several entries, the checks go on from the first that leads to the end."""
-    predecessors = {name: [e.source for e in edges] for name, edges in outline.edges_to.items()}
-    ending = set(reach([FINALIZE], predecessors, stop=lambda name: name not in predecessors))
-    entry = max(outline.entries, key=lambda names: names[0] in ending, default=[])
+    entry = max(outline.entries, key=lambda names: names[0] in outline.ending, default=[])
     return (Edge(START, name, at=outline.place(name)) for name in entry)
 
 
@@ -88,13 +85,12 @@ def _links(outline: Outline) -> Iterator[Link]:
 
 def _arrows(outline: Outline) -> Iterator[tuple[WayIn, str, str]]:
     """The file's edges, and then those that its groups imply."""
-    forks = {
-        (way, h): _own_fork(b) for b in outline.blocks for h in b.branches for way in b.ways_in
-    }
+    block_of = {head: block for block in outline.blocks for head in block.branches}
     for index, edge in enumerate(outline.file.edges):
-        way = (edge.source, edge.route)
+        way, block = (edge.source, edge.route), block_of.get(edge.target)
+        fork = _own_fork(block) if block and way in block.ways_in else None
         if edge.source != FINALIZE:
-            yield way, forks.get((way, edge.target)) or edge.target, outline.at("edges", index)
+            yield way, fork or edge.target, outline.at("edges", index)
     for block in outline.blocks:
         at, fork = outline.at("parallel_groups", block.index), _own_fork(block)
         for head, names in block.branches.items():
