@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+import httpx
 import pytest
 
 from fanflow import call_agent
@@ -93,10 +94,19 @@ def test_each_worker_of_a_map_gets_every_item_in_order(tmp_path):
     ]
 
 
+@pytest.fixture(scope="module")
+def brief_model(service):
+    """On a busy machine, Ollama's threads spend their time waiting for each other."""
+    parameters = {"num_thread": 1, "num_predict": 24}
+    request = {"model": "brief", "from": "smollm2", "parameters": parameters}
+    httpx.post(f"{service('ollama')}/api/create", json=request, timeout=60).raise_for_status()
+    return "brief"
+
+
 @pytest.mark.services
 @pytest.mark.parametrize("template", ["flow-parallel", "flow-sequential", "flow-route", "flow-map"])
-def test_a_local_flow_answers_through_ollama(template, tmp_path, service):
-    project = create(tmp_path, "-t", template, "--runtime-source", "local", "--model", "smollm2")
+def test_a_local_flow_answers_through_ollama(template, brief_model, tmp_path, service):
+    project = create(tmp_path, "-t", template, "--runtime-source", "local", "--model", brief_model)
 
     output = answer(project, "What is the capital of France?", OLLAMA_HOST=service("ollama"))
 

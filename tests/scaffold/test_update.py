@@ -131,6 +131,13 @@ def test_the_reference_moves_and_keeps_extras_and_neighbours(project):
     assert "@v1" not in (project / RECORD).read_text()
 
 
+def test_extras_that_came_with_the_option_are_kept_too(project):
+    update(project, SPEC.replace("fanflow @", "fanflow[temporal] @"))
+    update(project, "fanflow @ file:///new")
+
+    assert '"fanflow[temporal] @ file:///new",' in (project / "pyproject.toml").read_text()
+
+
 def test_a_reference_that_cannot_be_found_is_left_with_a_warning(project):
     edit(project / "pyproject.toml", SPEC, "fanflow")
 

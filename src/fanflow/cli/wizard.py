@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from textwrap import fill
 
 import typer
 
@@ -12,13 +13,18 @@ from fanflow.cli.console import err
 from fanflow.cli.templates import shape
 from fanflow.errors import UsageError
 from fanflow.scaffold.answers import Answers, Request, answers_to
-from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES
+from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
 
 
 def complete(request: Request, runtime_spec: str) -> Request:
     """The request with all its gaps filled, once the user has confirmed it."""
     return _Wizard(request, runtime_spec).run()
+
+
+def _note_on(template: Template) -> str:
+    summary = fill(template.summary, 60).replace("\n", "\n" + " " * len("  Description: "))
+    return f"{summary}\n\n{shape(template)}"
 
 
 class _Wizard:
@@ -73,8 +79,7 @@ class _Wizard:
         check_destination(self._request.destination)
 
     def _ask_template(self, names: list[str]) -> None:
-        offered = [TEMPLATES[name] for name in names]
-        notes = {each.name: f"{each.summary}\n\n{shape(each)}" for each in offered}
+        notes = {name: _note_on(TEMPLATES[name]) for name in names}
         template = prompts.select("Template", notes, names[0])
         self._request = replace(self._request, template=template)
 

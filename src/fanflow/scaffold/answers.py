@@ -176,4 +176,4 @@ def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
 
 def _text(argument: str) -> str:
     """An argument may hold bytes that are not text, which no file could be written with."""
-    return os.fsencode(argument).decode(errors="replace")
+    return argument.encode(errors="surrogateescape").decode(errors="replace")

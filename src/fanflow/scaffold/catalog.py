@@ -111,8 +111,8 @@ _PROVIDERS = (
 PROVIDERS = {provider.name: provider for provider in _PROVIDERS}
 
 RUNTIME_SOURCES = {
-    "registry": "A2A agents, by URL or registry id; built-in demos until you have your own",
-    "local": "models, called from this project",
+    "registry": "A2A agents, by URL or registry id. Demos stand in at first.",
+    "local": "Models, called from this project.",
 }
 DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
 

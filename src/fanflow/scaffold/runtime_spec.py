@@ -50,6 +50,14 @@ def is_local(spec: str) -> bool:
     return bool(re.search(r"@ (\w+\+)?file:", spec))
 
 
+def with_extras_of(old: str, spec: str) -> str:
+    """Such as `[postgres]`, unless the new one names its own."""
+    named = re.search(_NAME, old)
+    if not (named and named["extras"]) or spec.startswith("fanflow["):
+        return spec
+    return spec.replace("fanflow", f"fanflow{named['extras']}", 1)
+
+
 def has_requirement(pyproject: bytes) -> bool:
     """Not if the user has moved its source elsewhere, such as to `[tool.uv.sources]`."""
     return bool(_IN_TOML.search(pyproject.decode(errors="replace")))
@@ -57,13 +65,9 @@ def has_requirement(pyproject: bytes) -> bool:
 
 def with_requirement(pyproject: bytes, spec: str) -> bytes:
     """Replace fanflow's requirement, keeping the extras that the user has given it."""
-
-    def moved(found: re.Match[str]) -> str:
-        extras = "" if spec.startswith("fanflow[") else found["extras"] or ""
-        return quoted(spec.replace("fanflow", f"fanflow{extras}", 1))
-
     text = pyproject.decode(errors="surrogateescape")
-    return _IN_TOML.sub(moved, text).encode(errors="surrogateescape")
+    text = _IN_TOML.sub(lambda found: quoted(with_extras_of(found[0], spec)), text)
+    return text.encode(errors="surrogateescape")
 
 
 def _requirement(typed: str) -> str:

@@ -8,7 +8,7 @@ from fanflow.scaffold import git
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.scaffold.render import render
-from fanflow.scaffold.runtime_spec import has_requirement, with_requirement
+from fanflow.scaffold.runtime_spec import has_requirement, with_extras_of, with_requirement
 
 PYPROJECT = "pyproject.toml"
 
@@ -25,7 +25,8 @@ class Plan:
 def plan_update(root: Path, runtime_spec: str | None) -> Plan:
     """With no `runtime_spec`, the project goes on getting fanflow from where it does now."""
     old = read_record(root)
-    answers = replace(old.answers, runtime_spec=runtime_spec or old.answers.runtime_spec)
+    spec = old.answers.runtime_spec
+    answers = replace(old.answers, runtime_spec=with_extras_of(spec, runtime_spec or spec))
     new = Record(answers, render(answers))
     plan = Plan()
     for path in sorted({*old.files, *new.files}):
