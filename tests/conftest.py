@@ -4,7 +4,15 @@ import pytest
 
 import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
 
-OUTSIDE_SETTINGS = ("FLOW_", "OLLAMA_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")
+OUTSIDE_SETTINGS = (
+    "FLOW_",
+    "TEMPORAL_",
+    "OLLAMA_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+)
 
 
 def pytest_configure():

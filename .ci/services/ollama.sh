@@ -17,6 +17,7 @@ TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}
 PARAMETER stop "<|im_end|>"
 PARAMETER temperature 0
 PARAMETER num_predict 200
+PARAMETER num_thread 1
 MODELFILE
 fi
 

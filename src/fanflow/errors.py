@@ -42,6 +42,8 @@ class FlowError(Exception):
         self.code = code or self.code
         self.hint = hint
         self.at = at
+        for note in filter(None, (at and f"  at {at}", hint and f"  help: {hint}")):
+            self.add_note(note)  # For a traceback, in a program that uses us as a library.
 
     @property
     def problems(self) -> tuple[Problem, ...]:

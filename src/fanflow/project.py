@@ -35,16 +35,12 @@ def find_project() -> Path:
 
 def enter_project() -> Settings:
     """Work from the project's root, with its code importable and its `.env` in force."""
-    from dotenv import load_dotenv
-
-    from fanflow.settings import Settings
+    from fanflow.settings import load_settings
 
     root = find_project()
     os.chdir(root)
     sys.path.insert(0, str(root))
-    settings = Settings()
-    load_dotenv(".env", encoding="utf-8-sig")  # Model providers read their keys from os.environ.
-    return settings
+    return load_settings()
 
 
 def project_value(module: str, name: str) -> Any:

@@ -113,6 +113,11 @@ def test_a_loop_goes_back_to_the_fork_from_the_join_and_no_other_way():
     assert looped("y", "p") == ["PARALLEL_FAN_IN_MISSING"]
 
 
+@pytest.mark.parametrize("paths", ["START a a, a b END", "START a a, a x j END, a y j"])
+def test_a_fork_may_not_be_its_own_branch(paths):
+    assert codes(wired(paths), max_iterations=2) == ["PARALLEL_FAN_IN_MISSING"]
+
+
 def test_a_loop_needs_a_bound_and_a_way_out():
     builder = wired("START a b").conditional_edge("b", pick, ["a", END])
     assert codes(builder) == ["UNBOUNDED_CYCLE"]

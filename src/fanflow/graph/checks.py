@@ -19,6 +19,7 @@ CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
     fan_out_checks.shared_joins,
     fan_out_checks.branches_that_meet_early,
     fan_out_checks.branches_that_miss_the_join,
+    fan_out_checks.forks_that_are_their_own_branch,
     fan_out_checks.branches_entered_from_outside,
     fan_out_checks.joins_without_a_fan_out,
     fan_out_checks.items_without_a_worker,

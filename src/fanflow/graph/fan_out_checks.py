@@ -60,6 +60,15 @@ def branches_that_miss_the_join(survey: Survey) -> Iterator[Problem]:
                 yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, survey.place(last))
 
 
+def forks_that_are_their_own_branch(survey: Survey) -> Iterator[Problem]:
+    for fan in survey.fan_outs:
+        if fan.fork in fan.branches:
+            message = f'"{fan.fork}" fans out to itself, and that branch can never join'
+            hint = "to repeat it, use one conditional edge that chooses between it and the next"
+            at = survey.model.link_between(fan.fork, fan.fork).at
+            yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, at)
+
+
 def branches_entered_from_outside(survey: Survey) -> Iterator[Problem]:
     model = survey.model
     for fan in survey.flat_fan_outs:
