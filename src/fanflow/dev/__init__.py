@@ -1,0 +1,1 @@
+"""`flow dev`: a server that reloads, and the local page."""

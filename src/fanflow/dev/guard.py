@@ -1,0 +1,48 @@
+"""Keeping other sites out. Under `flow dev`, whoever gets in can run the flow with no key."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fanflow.server.sockets import is_loopback
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+HEADERS = (
+    (b"content-security-policy", POLICY.encode()),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"no-store"),
+)
+REFUSAL = "flow dev answers only its own page, and programs on this machine"
+
+
+@dataclass(frozen=True)
+class LocalOnly:
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), *HEADERS]}
+            await send(message)
+
+        is_allowed = scope["type"] == "lifespan" or _is_local(Headers(scope=scope))
+        app = self.app if is_allowed else PlainTextResponse(REFUSAL, 403)
+        await app(scope, receive, send_with_headers)
+
+
+def _is_local(headers: Headers) -> bool:
+    """Host gives away a site whose name leads to this machine, and Origin any other site."""
+    site = f"http://{headers.get('host', '')}"
+    try:
+        name = urlsplit(site).hostname or ""
+    except ValueError:
+        return False
+    return is_loopback(name) and headers.get("origin", site) == site

@@ -1,0 +1,72 @@
+// Small pieces that several views use.
+
+import { h } from "./dom.js";
+
+export const WORDS = {
+  running: "Running",
+  paused: "Waiting for an answer",
+  ok: "Done",
+  failed: "Failed",
+  timeout: "Timed out",
+  cancelled: "Cancelled",
+};
+
+const GLYPHS = {
+  running: "M8 2.5a5.5 5.5 0 0 1 5.5 5.5",
+  paused: "M6.3 5.5v5M9.7 5.5v5",
+  ok: "M5 8.2l2.1 2.1L11 6",
+  failed: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6",
+  timeout: "M8 4.7V8l2.2 1.6",
+  cancelled: "M5.2 8h5.6",
+};
+
+/** A status differs in shape as well as in colour. */
+export function icon(status, position) {
+  const frame = { viewBox: "0 0 16 16", width: 16, height: 16, ...position };
+  return h(
+    "svg.icon",
+    { ...frame, "data-status": status, role: "img", "aria-label": WORDS[status] ?? "Not run" },
+    h("circle", { cx: 8, cy: 8, r: status && status !== "running" ? 7.5 : 5.5 }),
+    h("path", { d: GLYPHS[status] }),
+  );
+}
+
+export function duration(seconds) {
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+}
+
+export const lengthOf = (span, run) => (span.end ?? run.elapsed) - span.start;
+
+/** What a node or a branch said, or why it did not. */
+export function saidView({ status, text, error, at, hint }) {
+  const silence = h("p.quiet", {}, status === "ok" ? "No text." : WORDS[status]);
+  const words = error ? h("p.text.error", {}, error) : text && h("p.text", {}, text);
+  return h("div.said", { "data-status": status }, words || silence, advice({ at, hint }));
+}
+
+function advice({ at, hint }) {
+  return [at && h("p.place", {}, at), hint && h("p.hint", {}, h("b", {}, "Help: "), hint)];
+}
+
+export function problemView({ severity, code, message, at, hint, excerpt = [] }) {
+  const lines = excerpt.map(([number, line]) =>
+    h(at.endsWith(`:${number}`) ? "mark" : "span", { "data-line": number }, line),
+  );
+  return h(
+    "article.problem",
+    { "data-status": severity === "warning" ? "warning" : "failed" },
+    h("p.text", {}, code && h("code", {}, code), message),
+    advice({ at }),
+    lines.length > 0 && h("pre.excerpt", { tabindex: 0 }, lines),
+    advice({ hint }),
+  );
+}
+
+/** Enter sends the form, and Shift+Enter starts a new line. */
+export function sendOnEnter(event, button) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  if (!button?.disabled) event.target.form.requestSubmit(button);
+}

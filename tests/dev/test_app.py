@@ -1,0 +1,123 @@
+import pytest
+
+from fanflow import END, START, GraphBuilder
+from fanflow.dev.description import describe_graph, describe_problem
+from fanflow.errors import Problem
+from fanflow.graph.compiled import model_of
+from tests.support.callers import answer_of, message, progress_in, rpc
+from tests.support.dev import served_locally
+from tests.support.flows import Stage, answer_to
+from tests.support.servers import served
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    return Stage(tmp_path_factory.mktemp("stage"))
+
+
+@pytest.fixture(scope="module")
+def caller(stage):
+    deployed = {"api_keys": "secret", "public_url": "https://flow.example"}
+    with served_locally(stage.build_graph, **deployed) as caller:
+        yield caller
+
+
+def test_a_deployments_keys_and_address_do_not_apply(caller):
+    assert answer_of(caller.send("hello")) == answer_to("hello")
+    assert caller.http.get("/.well-known/agent-card.json").json()["url"] == caller.url
+
+
+def test_the_page_is_served_under_a_strict_policy(caller):
+    page = caller.http.get("/", follow_redirects=True)
+
+    assert page.url.path == "/dev"
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+    assert "unsafe" not in page.headers["content-security-policy"]
+    assert "text/javascript" in caller.http.get("/dev/page/main.js").headers["content-type"]
+    assert caller.http.get("/dev/page/..%2Fapp.py").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "other.example"},
+        {"Host": "localhost.other.example"},
+        {"Host": "other.example", "Origin": "http://other.example"},
+        {"Host": "[::1"},
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ],
+    ids=str,
+)
+def test_another_site_is_refused_on_every_route(caller, stage, headers):
+    request = rpc("SendMessage", {"message": message("from elsewhere")})
+
+    assert caller.http.post("/", json=request, headers=headers).status_code == 403
+    for path in ("/dev", "/dev/flow", "/tasks", "/.well-known/agent-card.json"):
+        assert caller.http.get(path, headers=headers).status_code == 403
+    assert stage.record("from elsewhere") == []
+
+
+@pytest.mark.parametrize("host", ["localhost:9000", "127.0.0.1", "[::1]:8000"])
+def test_any_name_for_this_machine_will_do(caller, host):
+    assert caller.http.get("/dev", headers={"Host": host, "Origin": f"http://{host}"}).is_success
+
+
+def test_an_ended_runs_events_are_those_of_its_stream(caller):
+    with caller.stream("chunks down:a") as events:
+        task = next(events)["task"]
+        streamed = list(filter(None, map(progress_in, events)))
+
+    assert {"a", "merge"} <= {each.get("node") for each in streamed}
+    assert caller.http.get(f"/dev/runs/{task['id']}/events").json() == streamed
+
+
+def test_a_served_flow_has_no_page_and_its_runs_stay_private(stage, tmp_path):
+    database = {"database_url": f"sqlite:///{tmp_path}/flow.db"}
+    with served(stage.build_graph, **database) as public:
+        task = public.send("private")
+        assert public.http.get("/dev").status_code == 404
+    with served_locally(stage.build_graph, **database) as local:
+        assert local.http.get(f"/dev/runs/{task['id']}/events").status_code == 404
+
+
+def test_edges_say_how_they_are_taken():
+    def idle(state):
+        return {}
+
+    graph = (
+        GraphBuilder()
+        .node("work", idle)
+        .node("check", idle, node_kind="merge")
+        .fan_out(START, idle, "work")
+        .edge("work", "check")
+        .conditional_edge("check", idle, {"good": END, "fair": END})
+        .build()
+    )
+    described = describe_graph(model_of(graph))
+
+    assert [(edge["target"], edge["kind"], edge["label"]) for edge in described["edges"]] == [
+        ("work", "items", "each item"),
+        ("check", "plain", ""),
+        (END, "routed", "good or fair"),
+    ]
+    assert [node.get("join") for node in described["nodes"]] == [None, "check", None, None]
+
+
+@pytest.mark.parametrize(
+    ("at", "excerpt"),
+    [
+        ("graph.yaml:1", [(1, "a"), (2, "b\f"), (3, "c")]),
+        ("graph.yaml:5", [(3, "c"), (4, "d")]),
+        (".env:1", []),
+        ("gone.py:1", []),
+        (None, []),
+    ],
+)
+def test_a_problem_comes_with_its_code_but_never_with_env(tmp_path, monkeypatch, at, excerpt):
+    monkeypatch.chdir(tmp_path)
+    for name in ("graph.yaml", ".env"):
+        (tmp_path / name).write_bytes("a\r\nb\f\r\nc\r\nd\r\n".encode("utf-8-sig"))
+
+    assert describe_problem(Problem("CODE", "wrong", at=at))["excerpt"] == excerpt

@@ -1,0 +1,149 @@
+"""A real `flow dev`, shared by the tests down to the one that presses Ctrl-C."""
+
+import uuid
+
+import pytest
+
+from tests.support.agents import listening
+from tests.support.callers import answer_of, state_of
+from tests.support.commands import flow
+from tests.support.dev import flow_dev
+from tests.support.flows import until
+from tests.support.projects import flow_here
+from tests.support.servers import GRAPH, Project
+
+CARD = """\
+import os
+from fanflow import Card
+
+CARD = Card("scripted", os.environ["MOTTO"])
+"""
+YAML = """\
+id: graph.small
+version: 1
+nodes: [{id: NAME, kind: agent, agent: "demo:echo"}]
+edges:
+  - {from: NAME, to: TARGET}
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("project"))
+    project.write("app/agent_card.py", CARD)
+    project.write("app/graph.py", "\ndef build_graph(:\n")
+    project.write(".env", "MOTTO=first\nFLOW_HOST=flow.example\n")
+    return project
+
+
+@pytest.fixture(scope="module")
+def dev(project):
+    with flow_dev(project.folder / "app") as dev:
+        dev.first_flow = dev.flow()
+        yield dev
+
+
+def load_with_first_branch(project, dev):
+    """Make an edit that the page can tell from any other, and wait for it."""
+    name = f"n{uuid.uuid4().hex}"
+    project.write(
+        "app/graph.py", f"{GRAPH}build_graph = lambda _, b=build_graph: b(first={name!r})"
+    )
+    dev.flow_once(lambda flow: name in names_in(flow))
+
+
+def names_in(flow):
+    return [node["name"] for node in flow.get("graph", {}).get("nodes", [])]
+
+
+def problem_once(dev, words):
+    flow = dev.flow_once(lambda flow: any(words in each["message"] for each in flow["problems"]))
+    return flow["problems"][0]
+
+
+def test_it_starts_on_a_broken_project_and_recovers(project, dev):
+    [problem] = dev.first_flow["problems"]
+    assert (problem["at"], problem["message"]) == ("app/graph.py:2", "SyntaxError: invalid syntax")
+    assert "at app/graph.py:2" in dev.output
+
+    load_with_first_branch(project, dev)
+    assert answer_of(dev.caller.send("hello")).endswith("b: hello")
+
+
+def test_an_edit_to_yaml_shows_its_problem_to_the_page_and_to_callers(project, dev):
+    project.write("app/graph.yaml", YAML.replace("NAME", "one").replace("TARGET", "finalise"))
+    source = "from fanflow import load_graph\nbuild_graph = lambda _: load_graph('app/graph.yaml')"
+    project.write("app/graph.py", source)
+
+    problem = problem_once(dev, "finalise")
+    assert (problem["at"], problem["hint"]) == ("app/graph.yaml:5", 'did you mean "finalize"?')
+    refusal = dev.caller.post("ListTasks", {})
+    assert (refusal.status_code, "app/graph.yaml:5" in refusal.text) == (503, True)
+
+    project.write("app/graph.yaml", YAML.replace("NAME", "two").replace("TARGET", "finalize"))
+    dev.flow_once(lambda flow: "two" in names_in(flow))
+
+
+def test_code_that_exits_is_a_problem_like_any_other(project, dev):
+    project.write("app/graph.py", "raise SystemExit(7)")
+    assert problem_once(dev, "status 7")["code"] == "PROJECT_ERROR"
+
+
+def test_a_run_under_way_finishes_on_its_old_code_while_env_is_reloaded(project, dev):
+    load_with_first_branch(project, dev)
+    unattended = dev.caller.start("unattended hold:a")
+    with dev.caller.stream("followed hold:a") as events:
+        project.write(".env", "MOTTO=second\n")
+        dev.flow_once(lambda flow: flow["card"]["description"] == "second")
+        project.stage.release("followed hold:a")
+        assert state_of(list(events)[-1]["statusUpdate"]) == "completed"
+
+    assert state_of(dev.caller.get(unattended)) == "working"
+    dev.caller.cancel(unattended)
+    project.stage.reached("unattended hold:a", "cut:a")
+
+
+def test_code_that_hangs_as_it_is_imported_gives_way_to_the_next_edit(project, dev):
+    project.write("app/graph.py", "import time\nopen('hung', 'w').close()\ntime.sleep(999)")
+    until((project.folder / "hung").exists)
+    load_with_first_branch(project, dev)
+    # Itself, one server, and multiprocessing's fork server and resource tracker.
+    until(lambda: len(dev.living()) == 4)
+
+
+def test_ctrl_c_cancels_the_runs_and_leaves_no_process(project, dev):
+    for question in ("old hold:a", "new hold:a"):
+        load_with_first_branch(project, dev)
+        dev.caller.start(question)
+        project.stage.reached(question, "a")
+
+    dev.press_ctrl_c()
+
+    assert dev.process.wait(60) == 130
+    until(lambda: not dev.living())
+    assert "cut:a" in project.stage.record("old hold:a")
+    assert "cut:a" in project.stage.record("new hold:a")
+    assert "Traceback" not in dev.output
+
+
+def test_its_servers_do_not_outlive_a_kill(tmp_path):
+    Project(tmp_path)
+    with flow_dev(tmp_path) as dev:
+        dev.caller.start("hold:a")
+        dev.process.kill()
+        until(lambda: not dev.living())
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "flow.example", ""])
+def test_only_loopback_is_listened_on(tmp_path, host):
+    done = flow_here("dev", "--host", host, cwd=tmp_path)
+    assert done.returncode == 2
+    assert "use `flow serve`" in done.stderr
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    Project(tmp_path)
+    with listening() as taken:
+        done = flow("dev", "--port", taken.getsockname()[1], cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error CANNOT_LISTEN")

@@ -1,0 +1,83 @@
+"""`flow dev` as a process of its own, and its app served from a thread."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from fanflow import Settings
+from fanflow.dev.app import DevApp
+from fanflow.dev.guard import LocalOnly
+from tests.support.callers import Caller
+from tests.support.commands import FLOW
+from tests.support.flows import CARD, until
+from tests.support.servers import running
+
+ROOT = Path(__file__).parents[2]
+
+
+def served_locally(build_graph, card=CARD, **settings):
+    app = DevApp(report=print)
+    app.load(build_graph, card, Settings(**{"database_url": "memory", **settings}))
+    return running(LocalOnly(app))
+
+
+class Dev:
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+        until(lambda: "/dev\n" in self.output or process.poll() is not None)
+        address = re.search(r"open (\S+)/dev\n", self.output)
+        assert address, self.output
+        self.caller = Caller(address[1])
+
+    @property
+    def output(self):
+        return self._log.read_text("utf-8")
+
+    def flow(self):
+        return self.caller.http.get("/dev/flow").json()
+
+    def flow_once(self, condition):
+        """The flow as the page is told of it, as soon as that meets the condition."""
+
+        def meeting_it():
+            # On a stalled machine a retiring server may hang up, but the port never refuses.
+            with suppress(httpx.RemoteProtocolError, httpx.ReadError):
+                return condition(flow := self.flow()) and flow
+
+        return until(meeting_it)
+
+    def living(self):
+        """The ids of all that it started, and its own."""
+        table = subprocess.check_output(["ps", "-A", "-o", "pid=,pgid=,stat="], text=True)
+        rows = map(str.split, table.splitlines())
+        return {
+            pid for pid, group, state in rows if int(group) == self.process.pid and state[0] != "Z"
+        }
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+
+@contextmanager
+def flow_dev(folder, **env):
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            [FLOW, "dev", "--port", "0"],
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": str(ROOT), **env},
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            yield Dev(process, Path(log.name))
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
