@@ -1,6 +1,5 @@
 """What providers are really sent, and a real model and database."""
 
-
 import pytest
 
 from fanflow import Agent, AgentError

@@ -3,8 +3,10 @@
 Every scalar stays text, so a node may be named `no`; the fields decide what is a number.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import yaml
@@ -20,6 +22,14 @@ MOST_CHARACTERS = 4 * MOST_BYTES
 INVALID_FILE = "INVALID_FILE"
 NULLS = ("", "~", "null", "Null", "NULL")
 TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+
+# Causes of bad syntax that are hard to see, or to tell from the parser's own words.
+NO_BREAK_SPACE = ("has a no-break space (U+00A0)", "replace it with a plain space")
+SLIPS = (
+    (r"^[ -]*\t", "is indented with a tab", "use spaces"),
+    (r"^[ -]*\xa0|:\xa0", *NO_BREAK_SPACE),
+    (r"^```", "is a Markdown fence", "remove it"),
+)
 
 Where = Sequence[str | int]
 """The keys and indexes that lead to a value, such as `("nodes", 2, "id")`."""
@@ -152,6 +162,9 @@ class _Parser:
             if not isinstance(key.value, str):
                 hint = "put text that starts with { or [ in quotes"
                 raise self._refusal("a key must be plain text", hint, key.line)
+            if key.value.startswith("\xa0") or ":\xa0" in key.value:
+                fault, hint = NO_BREAK_SPACE
+                raise self._refusal(f"this line {fault}", hint, key.line)
             if first := own.get(key.value):
                 message = f'the key "{key.value}" is repeated, from line {first.line}'
                 self._repeats += self._refusal(message, "keep one of them", key.line).problems
@@ -181,9 +194,10 @@ class _Parser:
     def _bad_syntax(self, error: yaml.MarkedYAMLError) -> InvalidGraph:
         lines = self._text.splitlines()
         number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-        line = lines[number - 1]
-        if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
-            return self._refusal("this line is indented with a tab", "use spaces", number)
+        start = error.context_mark.line + 1 if error.context_mark else number
+        for (pattern, fault, hint), near in product(SLIPS, (number, number - 1, start)):
+            if 0 < near <= len(lines) and re.search(pattern, lines[near - 1]):
+                return self._refusal(f"this line {fault}", hint, near)
         message = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
