@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from contextlib import contextmanager
 
 import pexpect
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.branches import CONFIG, NODES, add, branch, listed, new_project, refusal, rewrite
 from tests.support.commands import FLOW, flow
-from tests.support.projects import create, edit, files_in
+from tests.support.projects import create, edit, files_in, flow_here
 
 
 @pytest.fixture
@@ -17,14 +18,19 @@ def project(tmp_path):
     return new_project(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    return create(tmp_path_factory.mktemp("local"), "--provider", "openai", "--model", "mine")
+
+
 @contextmanager
-def terminal(project, *args, status=0):
+def terminal(project, *args):
     env = {**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
     options = {"cwd": project, "env": env, "encoding": "utf-8", "timeout": 90}
     with pexpect.spawn(FLOW, ["branch", *args], dimensions=(40, 200), **options) as process:
         yield process
         process.expect(pexpect.EOF)
-        assert process.wait() == status
+        assert process.wait() == 0
 
 
 def asks(project, name):
@@ -65,8 +71,8 @@ def test_a_dry_run_only_prints(project):
         (["--agent", "http://127.0.0.1:9"], "http://127.0.0.1:9"),
     ],
 )
-def test_what_no_option_gives_comes_from_the_project(tmp_path, options, answerer):
-    project = create(tmp_path / "my-flow", "--provider", "openai", "--model", "mine")
+def test_what_no_option_gives_comes_from_the_project(local, tmp_path, options, answerer):
+    project = shutil.copytree(local, tmp_path / "my-flow")
     add(project, "web", *options)
     assert asks(project, "web") == answerer
 
@@ -125,17 +131,27 @@ def test_a_terminal_is_asked_for_the_agent_until_it_is_a_good_one(project):
     assert asks(project, "web") == "anthropic:small"
 
 
-@pytest.mark.parametrize(
-    ("keys", "saved_meanwhile", "status"), [("y\r", "", 0), ("n\r", "", 1), ("y\r", "# Mine.\n", 1)]
-)
-def test_a_terminal_confirms_a_removal(project, keys, saved_meanwhile, status):
+def test_a_terminal_confirms_a_removal(project):
     add(project, "web")
-    with terminal(project, "remove", "web", status=status) as process:
+    with terminal(project, "remove", "web") as process:
         process.expect_exact("-WEB_ID")
         process.expect_exact("Remove it?")
-        with (project / NODES).open("a") as file:
-            file.write(saved_meanwhile)
-        process.send(keys)
+        process.send("y\r")
 
-    assert ("web" in listed(project)) == bool(status)
-    assert (project / NODES).read_text().endswith(saved_meanwhile)
+    assert listed(project) == ["agent_a", "agent_b"]
+
+
+@pytest.mark.parametrize(("agreed", "saved"), [(False, ""), (True, "# Mine.\n")])
+def test_a_no_or_a_file_saved_meanwhile_stops_a_removal(project, monkeypatch, agreed, saved):
+    def confirm(question):
+        (project / NODES).write_text(nodes + saved)
+        return agreed
+
+    add(project, "web")
+    nodes = (project / NODES).read_text()
+    monkeypatch.setattr("fanflow.cli.branch.on_terminal", lambda: True)
+    monkeypatch.setattr("fanflow.cli.prompts.confirm", confirm)
+
+    assert flow_here("branch", "remove", "web", cwd=project).returncode == 1
+    assert "web" in listed(project)
+    assert (project / NODES).read_text() == nodes + saved

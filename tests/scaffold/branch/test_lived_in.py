@@ -290,9 +290,10 @@ def test_a_model_with_the_users_own_instructions_is_kept_with_its_package(projec
     assert "langchain-openai" in text_of(project, "pyproject.toml")
 
 
-def test_a_package_stays_while_a_model_uses_it_by_default(project):
+@pytest.mark.parametrize("model", ['Agent("small")', 'Agent("small", provider=chosen)'])
+def test_a_package_stays_while_another_model_may_use_it(project, model):
     add(project, "web", "--provider", "ollama")
-    rewrite(project, CONFIG, lambda text: f'{text}MINE = Agent("small")\n')
+    rewrite(project, CONFIG, lambda text: f"{text}MINE = {model}\n")
 
     remove(project, "web")
 

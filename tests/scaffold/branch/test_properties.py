@@ -28,8 +28,7 @@ from tests.support.branches import (
 from tests.support.projects import files_in
 
 RUFF = Path(sys.executable).with_name("ruff")
-STEPS = 10
-SEEDS = range(int(os.environ.get("FANFLOW_TEST_SEEDS", "1")))
+ROUNDS = int(os.environ.get("FANFLOW_TEST_ROUNDS", "1"))  # Raise it for a longer search.
 ANSWERERS = ["demo:echo", "ollama:llama3.2", "openai:big"]
 
 
@@ -108,13 +107,15 @@ class Life:
         (self.project / path).write_text(text, encoding=encoding, newline=newline)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_random_life_leaves_exactly_the_expected_branches(tmp_path, template, seed):
     life = Life(new_project(tmp_path, template), template, seed)
 
-    for step in range(STEPS):
-        life.random.choice([life.add, life.remove, life.comment, life.reformat])(step)
+    steps = [life.add, life.add, life.remove, life.comment, life.reformat] * ROUNDS
+    life.random.shuffle(steps)
+    for number, step in enumerate(steps):
+        step(number)
 
     life.check()
     assert listed(life.project) == life.branches

@@ -108,6 +108,11 @@ def test_an_unsure_add_gives_its_reason_and_the_lines(project, path, old, new, r
     assert f'{NODE}        .edge(START, "web")\n        .edge("web", "collect")\n' in said
 
 
+def test_a_graph_that_only_running_would_tell_is_not_listed(project):
+    edit(project / GRAPH, '(START, "agent_b")', "(START, settings.second)")
+    assert "at app/graph.py:16\n  help: `flow graph validate`" in refusal(project, "list")
+
+
 def test_another_librarys_agent_is_not_taken_for_ours(project):
     rewrite(project, CONFIG, lambda text: f"{text}from agents import Agent\n")
     assert "`Agent` is not plainly" in refusal(project, "add", "web", "--model", "small")

@@ -13,12 +13,16 @@ from fanflow.scaffold.changes import Change, read
 GRAPH, NODES, CONFIG = "app/graph.py", "app/nodes.py", "app/config.py"
 PYPROJECT = "pyproject.toml"
 _YAML = (".yaml", ".yml")
+_SEE_INSTEAD = "`flow graph validate` and `flow graph show` run the code, and can tell more"
 
 
 class Unsure(FlowError):
     """An edit might be wrong, so it is left to the user."""
 
     code = "CANNOT_EDIT"
+
+    def __init__(self, message: str, *, at: str | None, hint: str = _SEE_INSTEAD) -> None:
+        super().__init__(message, at=at, hint=hint)
 
     def by_hand(self, steps: Mapping[str, str]) -> Self:
         """Add what to do instead: for each instruction, its lines."""
@@ -48,9 +52,10 @@ class Draft:
         try:
             text = self._contents[path].decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise Unsure("the file is not UTF-8", at=path) from None
+            raise Unsure("the file is not UTF-8", at=path, hint="save it as UTF-8") from None
         if re.search(r"\r(?!\n)", text):
-            raise Unsure("the file has a line that ends in CR, not in LF or CRLF", at=path)
+            hint = "save it with LF or CRLF"
+            raise Unsure("the file has a line that ends in CR alone", at=path, hint=hint)
         return text
 
     def __setitem__(self, path: str, text: str) -> None:

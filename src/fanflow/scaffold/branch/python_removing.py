@@ -72,8 +72,11 @@ def _drop_constant(draft: Draft, agent: Code, name: str, group: Group) -> None:
 
 
 def _drop_provider(draft: Draft, provider: str) -> None:
+    """Unless other code names it, computes its provider, or gets this one by default."""
+    if draft.mentions(rf"""(?i){provider}|\bprovider\s*=\s*[^\s"']"""):
+        return
     some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
-    if not (draft.mentions(f"(?i){provider}") or (provider == DEFAULT_PROVIDER and some_give_none)):
+    if not (provider == DEFAULT_PROVIDER and some_give_none):
         drop_package(draft, provider)
 
 

@@ -43,7 +43,7 @@ class GraphFileEditor:
         check_name(branch.name, groups, outline.nodes)
         if not groups:
             hint = "declare one under `parallel_groups`, with its branches and its join"
-            raise FlowError("the graph has no group", code=Unsure.code, hint=hint, at=self._path)
+            raise Unsure("the graph has no group", hint=hint, at=self._path)
         group = group_to_grow(groups, join)
         block = outline.blocks[groups.index(group)]
         edits = list(_additions(outline, block, branch, group.parts))
