@@ -6,7 +6,6 @@ import io
 import sys
 from difflib import get_close_matches
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -87,8 +86,6 @@ def _app(wanted: str) -> typer.Typer:
     )
     app.callback()(_flow)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        if not find_spec(f"fanflow.cli.{name}"):
-            continue
         command = getattr(import_module(f"fanflow.cli.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -135,11 +135,11 @@ def _joining_branches(survey: Survey, fan: FanOut) -> dict[str, tuple[str, ...]]
     }
 
 
-def _branch_nodes(survey: Survey) -> Iterator[str]:
+def _branch_nodes(survey: Survey) -> list[str]:
+    found: set[str] = set()
     for fan in survey.fan_outs:
-        joining = _joining_branches(survey, fan)
-        for head, names in fan.branches.items():
-            yield from names if head in joining else names[:1]
+        found.update(fan.branches, *_joining_branches(survey, fan).values())
+    return [name for name in survey.model.by_name if name in found]
 
 
 def _first_to_lead_to(survey: Survey, names: tuple[str, ...], target: str) -> str | None:

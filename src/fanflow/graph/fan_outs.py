@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fanflow.graph.model import END, START, Edge, GraphModel, Join, Route
+from fanflow.graph.model import END, START, GraphModel, Join, Route
 from fanflow.graph.paths import reach
 
 
@@ -28,7 +28,7 @@ class FanOut:
 def find_fan_outs(model: GraphModel) -> list[FanOut]:
     """The fan-outs that START leads to, nearest first."""
     reachable = reach([START], model.successors)
-    sure = {name: _meeting_point(model, name) for name in reachable if _always_forks(model, name)}
+    sure = {name: _meeting_point(model, name) for name in reachable if name in model.forks}
     found: list[FanOut] = []
     enclosing_join: dict[str, str] = {}
     for name in reachable:
@@ -40,23 +40,11 @@ def find_fan_outs(model: GraphModel) -> list[FanOut]:
     return found + _lone_branches(model, reachable, found)
 
 
-def _always_forks(model: GraphModel, name: str) -> bool:
-    links = model.links_from[name]
-    per_item = any(isinstance(link, Edge) and link.items for link in links)
-    return per_item or (len(links) > 1 and len(model.successors[name]) > 1)
-
-
-def _is_join(model: GraphModel, name: str) -> bool:
-    return name in model.by_name and model.by_name[name].is_join
-
-
 def _walk(model: GraphModel, fork: str, head: str, join: str = END) -> list[str]:
     """What a branch can reach, as far as the next join or fork."""
 
     def stop(name: str) -> bool:
-        if name in (fork, join):
-            return True
-        return _always_forks(model, name) or (join == END and _is_join(model, name))
+        return name in (fork, join) or name in model.forks or (join == END and name in model.joins)
 
     return [name for name in reach([head], model.successors, stop) if name not in (fork, END)]
 
@@ -70,7 +58,7 @@ def _meeting_point(model: GraphModel, fork: str) -> str:
     visits = Counter(name for walk in walks for name in walk)
     if len(walks) > 1 and (common := [name for name in visits if visits[name] == len(walks)]):
         return common[0]
-    if declared := [name for name in visits if _is_join(model, name)]:
+    if declared := [name for name in visits if name in model.joins]:
         return max(declared, key=visits.__getitem__)
     if len(walks) == 1:  # A fan_out with no declared join: its items meet after the worker.
         after = model.successors[walks[0][0]] if walks[0] else []
@@ -82,8 +70,8 @@ def _routed_join(model: GraphModel, source: str, sure: Mapping[str, str]) -> str
     """Where a router's targets meet, if that is a declared join. Otherwise it is a choice."""
     if not any(isinstance(link, Route) and not link.is_choice for link in model.links_from[source]):
         return None
-    join = _meeting_point(model, source)
-    if not _is_join(model, join):
+    join = _meeting_point(model, source) if model.joins else END
+    if join not in model.joins:
         return None
     walks = _walks(model, source)
     has_branch = any(join in walk[1:] for walk in walks)

@@ -153,6 +153,21 @@ class GraphModel:
                 sources[target].append(source)
         return sources
 
+    @cached_property
+    def forks(self) -> set[str]:
+        """Those that fan out for certain. Whether a router does depends on where it leads."""
+        return {
+            name
+            for name, links in self.links_from.items()
+            if any(isinstance(link, Edge) and link.items for link in links)
+            or (len(links) > 1 and len(self.successors[name]) > 1)
+        }
+
+    @cached_property
+    def joins(self) -> set[str]:
+        """Those declared as such. Any node at which branches meet acts as one."""
+        return {node.name for node in self.nodes if node.is_join}
+
     def link_between(self, source: str, target: str) -> Link:
         return next(link for link in self.links_from[source] if target in link.targets)
 
