@@ -45,7 +45,7 @@ function lit(node, spans) {
 
 function shortened(text) {
   const letters = [...text];
-  return letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL - 1).join("")}…` : text;
+  return letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL).join("")}…` : text;
 }
 
 function nodeView(node, grid) {

@@ -105,10 +105,13 @@ function curve({ path }, grid) {
   return { line, tip, direction, middle };
 }
 
-/** From a node back to itself. */
+/** From a node, round its side, and back to itself. */
 function loop({ path: [[column, row]] }, grid) {
-  const { end } = grid.columns[column];
-  const [out, back] = [grid.aside(row) - 4, grid.aside(row) - 13];
-  const line = ["M", [end, out], "C", [end + 26, out], [end + 26, back - 8], [end, back]];
-  return { line, tip: line.at(-1), direction: -1, middle: [end + 18, back - 12] };
+  const { start, end } = grid.columns[column];
+  const [near, far] = [grid.aside(row) + LOOP_OFFSET, grid.aside(row + 0.55)];
+  const turn = (along, from, to) => ["C", [along, from], [along, to]];
+  const out = ["M", [end, near], ...turn(end + 14, near, far), [end, far]];
+  const back = ["L", [start, far], ...turn(start - 18, far, near), [start - ARROW, near]];
+  const middle = [(start + end) / 2, far + 2];
+  return { line: [...out, ...back], tip: [start - 1, near], direction: 1, middle };
 }

@@ -77,7 +77,7 @@ function masthead({ flow: { card }, server, reloadedAt }) {
 
 function problems({ flow, server, trouble }) {
   return [
-    server === "broken" && h("h2", {}, "The flow cannot be loaded. Save a fix, and it will reload."),
+    server === "broken" && h("h2", {}, "The flow cannot be loaded. Save a fix, and it reloads."),
     flow.problems.map(problemView),
     server === "ready" && trouble && problemView({ message: trouble }),
   ];
@@ -89,7 +89,7 @@ function welcome({ flow, server }) {
   return h(
     "div.welcome",
     {},
-    h("p.quiet", {}, "Ask a question, and watch each node take its turn."),
+    h("p.quiet", {}, "Ask a question, and watch the flow answer it."),
     flow.card.examples.map(example),
   );
 }
