@@ -187,3 +187,10 @@ def test_a_pause_is_answered_through_flow_run_and_through_a2a(project):
     assert answer_of(caller.send("yes", task=task)) == "bonjour"
     saved = project.folder.glob(".flow/artifacts/*/echo.md")
     assert sorted(path.read_text() for path in saved) == ["bonjour", "hello"]
+
+
+def test_a_python_file_is_not_read_as_yaml(tmp_path):
+    (tmp_path / "graph.py").write_text(PYTHON_GRAPH)
+    done = flow_here("graph", "validate", "graph.py", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "leave the file out" in done.stderr

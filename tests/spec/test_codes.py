@@ -39,6 +39,8 @@ NO_GROUP = ("  - {id: scouts, branches: [food, sights], join: draft}\n", "")
 NO_BRIEF = without("{id: brief, kind: llm}", "{from: brief, to: food}", "{from: brief, to: sights}")
 NO_LOOP = [("{from: redo, to: critic}", "{from: redo, to: finalize}")]
 ISLAND = [adding("nodes", "{id: p}", "{id: q}"), adding("edges", "{from: p, to: q}")]
+ROUND_THE_GROUP = [("redo, to: critic", "redo, to: food}\n  - {from: redo, to: sights")]
+ASIDE = [adding("edges", "{from: brief, to: p}")]
 
 # By code: the mistakes, each with the text of the line to blame, and then what is fine.
 CASES = {
@@ -75,6 +77,13 @@ CASES = {
                 [*second_group("food", "z", "{id: z}"), ("food, to: draft", "z, to: draft")],
                 "id: food",
             ),
+            (
+                [*second_group("brief", "z", "{id: z}"), adding("edges", "{from: z, to: critic}")],
+                "id: scouts",
+            ),
+            ([("join: draft", "join: critic")], "id: scouts"),
+            ([("join: draft", "join: finalize")], "id: scouts"),
+            ([("food, to: draft", "food, to: sights")], "id: scouts"),
         ],
         [IN_A_ROW],
     ),
@@ -134,8 +143,13 @@ CASES = {
             ([adding("edges", "{from: food, to: finalize}")], "id: food"),
             ([("food, to: draft", "food, to: finalize")], "id: food"),
             ([("food, to: draft", "food, to: critic")], "id: food"),
+            ([adding("edges", "{from: brief, to: finalize}")], "brief, to: finalize"),
+            ([*ISLAND, *ASIDE, adding("edges", "{from: q, to: finalize}")], "brief, to: p"),
         ],
-        [[]],
+        [
+            [adding("edges", "{from: brief, to: draft}")],
+            [*ISLAND, *ASIDE, adding("edges", "{from: q, to: draft}")],
+        ],
     ),
     "PARALLEL_NONDETERMINISTIC_MERGE": (
         [
@@ -202,6 +216,7 @@ CASES = {
         [
             (without("{from: redo, to: critic}"), "id: redo"),
             ([("to: finalize", "to: redo")], "id: redo"),
+            ([("to: finalize", "to: redo"), *ROUND_THE_GROUP], "id: redo"),
         ],
         [NO_LOOP],
     ),
@@ -332,6 +347,24 @@ def test_unrelated_mistakes_are_reported_together_in_the_order_of_their_lines():
         "UNKNOWN_NODE",
         "UNBOUNDED_CYCLE",
     ]
+
+
+def test_a_faulty_state_key_does_not_hide_the_faults_of_the_others():
+    text = edited(TRIP, ("type: list", "type: array"), ("type: integer", "type: float"))
+    assert codes(text) == ["INVALID_FILE", "STATE_SCHEMA_MERGE_TYPE_MISMATCH"]
+
+
+@pytest.mark.parametrize(
+    ("change", "hint"),
+    [
+        (("to: food", "to: [food, sights]"), "write an edge for each"),
+        (("from: food", "from: [food, sights]"), "write an edge for each"),
+        (adding("edges", "{from: START, to: brief}"), "drop the edge"),
+    ],
+)
+def test_an_edge_written_as_in_python_is_told_how_files_do_it(change, hint):
+    (problem,) = problems(edited(TRIP, change))
+    assert problem.hint.startswith(hint)
 
 
 def test_a_join_that_no_branch_reaches_is_not_also_a_second_entry():

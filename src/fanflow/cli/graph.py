@@ -94,6 +94,9 @@ def _validate_as_json(file: Path | None) -> None:
 def _opened(file: Path | None) -> tuple[GraphModel, Reading | None]:
     if file is None:
         return _project_graph()
+    if file.suffix == ".py":
+        hint = "leave the file out, and the project's own graph is used"
+        raise UsageError(f"{file} is Python, not a graph file", hint=hint)
     from fanflow.spec.loops import with_ways_out
     from fanflow.spec.reading import read_file
     from fanflow.spec.wiring import wired

@@ -1,13 +1,17 @@
 """Checks of a file's groups, and that its edges agree with them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from fanflow.errors import Problem
 from fanflow.graph.fan_out_checks import NESTED
 from fanflow.spec.document import INVALID_FILE
 from fanflow.spec.fields import FINALIZE, Group
 from fanflow.spec.hints import listed
-from fanflow.spec.outline import Block, Outline
+from fanflow.spec.outline import Block, Outline, WayIn
+
+ENDS_EARLY = "PARALLEL_FINALIZE_BEFORE_JOIN"
+FLATTEN = "put the groups in a row, or make one wider group"
 
 
 def branch_counts(outline: Outline) -> Iterator[Problem]:
@@ -76,13 +80,24 @@ def tangled_groups(outline: Outline) -> Iterator[Problem]:
             yield Problem(INVALID_FILE, message, "take it out of the branches", at)
         if inner := [name for name in group.branches if name in outline.inner_groups]:
             message = f'group "{group.id}" has the group {listed(inner)} as a branch'
-            yield Problem(NESTED, message, "put the groups in a row, or make one wider group", at)
+            yield Problem(NESTED, message, FLATTEN, at)
         if group.id in outline.inner_groups:
             continue
         if (twin := by_join.setdefault(group.join, group)) is not group:
             message = f'the groups {listed([twin.id, group.id])} share the join "{group.join}"'
             hint = "give each a join of its own, or make them one group"
             yield Problem("PARALLEL_JOIN_MULTIPLE", message, hint, at)
+
+
+def groups_side_by_side(outline: Outline) -> Iterator[Problem]:
+    """Those that share their join too have that problem instead."""
+    first: dict[WayIn, Group] = {}
+    for block in _flat(outline):
+        for way in block.ways_in:
+            if (twin := first.setdefault(way, block.group)).join != block.group.join:
+                message = f'the groups {listed([twin.id, block.group.id])} both start at "{way[0]}"'
+                yield Problem(NESTED, message, FLATTEN, outline.at("parallel_groups", block.index))
+                break
 
 
 def missing_fan_outs(outline: Outline) -> Iterator[Problem]:
@@ -104,11 +119,42 @@ def missing_fan_ins(outline: Outline) -> Iterator[Problem]:
             if not _is_whole(outline, block, names):
                 message = f'the branch "{head}" can reach the end without passing its join "{join}"'
                 hint = f'lead it to "{join}", and to nothing after the join'
-                yield Problem("PARALLEL_FINALIZE_BEFORE_JOIN", message, hint, outline.place(head))
+                yield Problem(ENDS_EARLY, message, hint, outline.place(head))
             elif (last := outline.stops_short(block, names)) and last not in outline.maybe_left:
                 message = f'the branch "{head}" has no way to its join "{join}"'
                 hint = f"add the edge {{from: {last}, to: {join}}}"
                 yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, outline.place(last))
+
+
+def early_meetings(outline: Outline) -> Iterator[Problem]:
+    for block in _flat(outline):
+        owners: dict[str, str] = {}
+        meetings = (
+            (owners[name], head, name)
+            for head, names in block.branches.items()
+            for name in names
+            if owners.setdefault(name, head) != head
+        )
+        for one, other, name in islice(meetings, 1):
+            join = block.group.join
+            message = f'the branches {listed([one, other])} meet at "{name}", before "{join}"'
+            hint = f'lead each to "{join}" by itself, or correct the join of "{block.group.id}"'
+            yield Problem(NESTED, message, hint, outline.at("parallel_groups", block.index, "join"))
+
+
+def bypasses(outline: Outline) -> Iterator[Problem]:
+    """Each edge that leaves a fork starts a branch, whether or not the group lists it."""
+    for block in _flat(outline):
+        join, forks = block.group.join, {fork for fork, route in block.ways_in if not route}
+        ending = outline.ending_without({join, *forks})
+        for index, edge in (each for fork in forks for each in outline.edges_from[fork].items()):
+            if edge.target in ending:
+                message = (
+                    f'the edge from "{edge.source}" to "{edge.target}" can reach the end '
+                    f'without passing "{join}", the join of "{block.group.id}"'
+                )
+                hint = f'drop it, or lead it to "{join}"'
+                yield Problem(ENDS_EARLY, message, hint, outline.at("edges", index))
 
 
 def _flat(outline: Outline) -> Iterator[Block]:

@@ -67,10 +67,17 @@ class Outline:
         return {**{name: list(dict.fromkeys(to)) for name, to in known.items()}, FINALIZE: []}
 
     @cached_property
+    def _predecessors(self) -> dict[str, list[str]]:
+        sources = {name: [edge.source for edge in self.edges_to[name]] for name in self.names}
+        return {name: list(filter(self.is_known, each)) for name, each in sources.items()}
+
+    @cached_property
     def ending(self) -> set[str]:
         """The nodes from which there is a way to the end."""
-        sources = {name: [edge.source for edge in self.edges_to[name]] for name in self.names}
-        return set(reach([FINALIZE], sources, stop=lambda name: name not in sources))
+        return self.ending_without(set())
+
+    def ending_without(self, avoided: set[str]) -> set[str]:
+        return set(reach([FINALIZE], self._predecessors, avoided.__contains__)) - avoided
 
     @cached_property
     def inner_groups(self) -> set[str]:

@@ -105,6 +105,8 @@ def _wanted(fault: ErrorDetails, guesser: Guesser) -> tuple[str, str]:
         choices = re.findall(r"'(\w+)'", context["expected"])
         hint = guesser.hint(str(fault["input"])[:LONGEST_QUOTE].lower(), choices, "choose one")
         return f"one of {', '.join(choices)}", hint
+    if fault["loc"][-1] in ("from", "to") and isinstance(fault["input"], list):
+        return "one name", "write an edge for each"
     wanted = WANTED.get(fault["type"].partition("_")[0])
     wanted = wanted or fault["msg"].removeprefix("Input should be ")
     return wanted, HINTS.get(wanted, f"give a value that is {wanted}")
@@ -151,8 +153,10 @@ def _discard(data: Any, fault: ErrorDetails) -> set[str]:
     if fault["type"] == "extra_forbidden":
         last, unread = len(where) - 1, set()
     else:
-        last = 0 if where[0] == "state_schema" else max(index for index, _ in _sections(where))
+        last = max(index for index, _ in _sections(where))
         unread = {str(where[last])}
+        if where[0] == "state_schema":  # A key's type and merge mean nothing apart.
+            last, unread = min(1, len(where) - 1), {"state_schema"}
     with suppress(KeyError):  # It is missing, or went with another faulty field.
         for step in where[:last]:
             data = data[step]

@@ -40,9 +40,12 @@ def shape(outline: Outline) -> Iterator[Problem]:
     if FINALIZE in outline.nodes:
         return  # Until it is renamed, there is no telling which edges lead to the end.
     causes = [*node_checks.route_coverage(outline), *group_checks.tangled_groups(outline)]
+    causes = causes or list(group_checks.groups_side_by_side(outline))
     names = [*_unknown_names(outline), *node_checks.ambiguous_routes(outline)]
     links = [*group_checks.missing_fan_outs(outline), *group_checks.missing_fan_ins(outline)]
     links = links or list(_loops_with_no_judge(outline))
+    if not (causes or names or links):
+        links = [*group_checks.early_meetings(outline), *group_checks.bypasses(outline)]
     entries = list(_entries(outline))
     is_short = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
     is_unguessed = not all(stray.meant for stray in outline.strays)
@@ -75,6 +78,8 @@ def _unknown_names(outline: Outline) -> Iterator[Problem]:
         hint = f'did you mean "{stray.meant}"?' if stray.meant else "declare it under `nodes`"
         if stray.name == FINALIZE:
             fault, hint = "which is the end", "name a node instead"
+        elif field == "from" and stray.name.lower() == "start":
+            hint = "drop the edge: the entry is the node that no edge leads to"
         message = f'{subject} "{stray.name}", {fault}'
         yield Problem("UNKNOWN_NODE", message, hint, outline.at(*stray.where))
 

@@ -21,10 +21,10 @@ KINDS: dict[str, NodeKind] = {
 def wired(outline: Outline) -> GraphModel:
     """The edges that a group lacks are filled in, so that nothing else is blamed for them."""
     joins = {group.join: _join(group) for group in outline.file.parallel_groups}
-    nodes = [_node(node, outline.at("nodes", i)) for i, node in enumerate(outline.file.nodes)]
-    nodes += _forks(outline)
+    nodes = list(_forks(outline))  # First, as a loop with no way out is blamed on its last node.
+    nodes += [_node(node, outline.at("nodes", i)) for i, node in enumerate(outline.file.nodes)]
     links = [*_entry(outline), *_links(outline)]
-    if any(to not in outline.nodes for link in links for to in link.targets):
+    if {to for link in links for to in link.targets} - {node.name for node in nodes}:
         nodes.append(Node(FINALIZE, _idle, at=outline.at(FINALIZE)))
         links.append(Edge(FINALIZE, END, at=outline.at(FINALIZE)))
     nodes = [replace(n, kind="merge", join=joins[n.name]) if n.name in joins else n for n in nodes]
