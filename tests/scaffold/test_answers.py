@@ -38,6 +38,24 @@ def test_naming_a_provider_makes_the_branches_models():
 
 
 @pytest.mark.parametrize(
+    ("request_", "model"),
+    [
+        ({"model": "openai:small"}, ("openai", "small")),
+        ({"model": "openai:ft:small", "provider": "openai"}, ("openai", "ft:small")),
+        ({"model": "qwen3:8b"}, ("ollama", "qwen3:8b")),
+        ({"model": "openai:8b", "provider": "ollama"}, ("ollama", "openai:8b")),
+    ],
+)
+def test_the_model_may_name_its_provider(request_, model):
+    assert answers(**request_).models == [model]
+
+
+@pytest.mark.parametrize("reference", ["legal:2", "team/legal.v2:1", "HTTP://[::1]:9001"])
+def test_an_id_or_a_url_may_hold_colons(reference):
+    assert answers(branches=("a", f"b={reference}")).branches[1].agent == reference
+
+
+@pytest.mark.parametrize(
     ("request_", "problem", "hint"),
     [
         ({"template": "flow-paralel"}, "no template", 'did you mean "flow-parallel"'),
@@ -55,6 +73,10 @@ def test_naming_a_provider_makes_the_branches_models():
         ({"branches": ("a", "b=demo:sumary")}, "no demo agent", 'did you mean "demo:summary"'),
         ({"branches": ("a", "b=openai:")}, "not a model's name", "such as"),
         ({"branches": ("a", "http://host/?a=b")}, "needs a name", "NAME=URL"),
+        *(
+            ({"branches": ("a", f"b={url}")}, "not an agent's URL", "begin it with http://")
+            for url in ("localhost:9001", "127.0.0.1:9001/a", "htp://host", "http:/host", "http://")
+        ),
     ],
 )
 def test_a_wrong_request_is_refused_with_the_fix(request_, problem, hint):

@@ -88,7 +88,7 @@ class _Wizard:
         self._request = replace(self._request, runtime_source=source)
 
     def _ask_model(self) -> None:
-        if not self._request.provider:
+        if not self._request.named_provider:
             provider = prompts.select("Provider", dict.fromkeys(PROVIDERS), self._so_far.provider)
             self._request = replace(self._request, provider=provider)
         if not self._request.model:

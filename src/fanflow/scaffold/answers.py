@@ -17,7 +17,7 @@ from fanflow.scaffold.catalog import (
     choose_template,
 )
 from fanflow.scaffold.names import branch_name
-from fanflow.scaffold.urls import holds_secret
+from fanflow.scaffold.urls import holds_secret, is_broken_url
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,12 @@ class Request:
     def names_a_model(self) -> bool:
         return self.provider is not None or self.model is not None
 
+    @property
+    def named_provider(self) -> str | None:
+        """As with a branch, the model may be given as `PROVIDER:MODEL`."""
+        prefix, colon, _ = (self.model or "").strip().partition(":")
+        return self.provider or (prefix if colon and prefix in PROVIDERS else None)
+
 
 def answers_to(request: Request, runtime_spec: str) -> Answers:
     template = TEMPLATES[choose_template(request.template or "flow-parallel")]
@@ -122,14 +128,15 @@ def answers_to(request: Request, runtime_spec: str) -> Answers:
             "--provider and --model are for models, and --runtime-source registry is for agents",
             hint="drop one or the other; to mix the two, use --branch NAME=PROVIDER:MODEL",
         )
-    provider = PROVIDERS[choose("provider", request.provider or "ollama", PROVIDERS)]
+    provider = PROVIDERS[choose("provider", request.named_provider or "ollama", PROVIDERS)]
+    model = provider.default_model if request.model is None else request.model
     answers = Answers(
         name=" ".join(_text(Path(os.path.realpath(request.destination)).name).split()) or "flow",
         description=_text(request.description or "").strip() or template.summary,
         template=template.name,
         runtime_source=source,
         provider=provider.name,
-        model=provider.default_model if request.model is None else model_name(request.model),
+        model=model_name(model.strip().removeprefix(f"{provider.name}:")),
         branches=(),
         runtime_spec=runtime_spec,
     )
@@ -145,6 +152,11 @@ def agent_reference(typed: str) -> str:
         raise UsageError(
             "the agent's URL holds a login or a key, which would be committed with the project",
             hint="leave it out, keep it in .env, and pass it in call_agent's `headers`",
+        )
+    if is_broken_url(reference):
+        raise UsageError(
+            f'"{reference}" is not an agent\'s URL',
+            hint="begin it with http:// or https:// and the host, as in http://localhost:9001",
         )
     return choose("demo agent", reference, DEMOS) if reference.startswith("demo:") else reference
 

@@ -1,4 +1,4 @@
-"""Keeping secrets out of the URLs that a project commits."""
+"""Keeping secrets and slips out of the URLs that a project commits."""
 
 import re
 
@@ -9,6 +9,12 @@ _LOGIN = re.compile(
     re.VERBOSE,
 )
 _KEY_IN_QUERY = re.compile(r"[?&][\w.-]*(key|token|secret|password|auth|sig|signature|code)=", re.I)
+
+
+def is_broken_url(reference: str) -> bool:
+    """Whether it was surely meant as a URL, and not as a registry id, yet cannot be called."""
+    is_meant = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
+    return bool(is_meant) and not re.match(r"https?://[^/\s]", reference, re.I)
 
 
 def holds_secret(url: str) -> bool:
