@@ -118,8 +118,12 @@ FAULTS = [
 @pytest.mark.parametrize(
     "kind", ["mixed", *(pytest.param(k, marks=pytest.mark.services) for k in ("registry", "local"))]
 )
-def test_the_projects_own_tests_pass_with_no_network(projects, kind):
-    for status, report in run_tests_of([projects[template, kind] for template in TEMPLATES]):
+def test_the_projects_own_tests_pass_offline_with_a_sync_or_async_graph(projects, kind, tmp_path):
+    folders = [shutil.copytree(projects[each, kind], tmp_path / each) for each in TEMPLATES]
+    for template in ("flow-parallel", "flow-research") if kind == "mixed" else ():
+        edit(tmp_path / template / "app/graph.py", "def build_graph", "async def build_graph")
+
+    for status, report in run_tests_of(folders):
         assert status == 0, report
 
 
