@@ -152,6 +152,14 @@ FLOW_DATABASE_URL={gone.replace("http://", "postgresql://ann:secret@")}/flow
     assert "secret" not in str(lines)
 
 
+async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor, server):
+    graph = f"import fanflow\ndef build_graph(_): fanflow.Agent('m', base_url='{server.url}')"
+    config = f"MODELS = [Agent('m', base_url='{server.url}')]"
+    status, lines = await doctor(config, "", {"app/graph.py": graph})
+    warning = "warn this model was not tried; make its Agent a constant in app/config.py"
+    assert (status, lines["app/config.py:2"], lines["app/graph.py:2"]) == (0, warning, warning)
+
+
 async def test_the_checks_run_at_once(doctor, server):
     both = asyncio.Barrier(2)
 

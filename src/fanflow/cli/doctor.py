@@ -29,16 +29,23 @@ def doctor() -> None:
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.agents.probes import probe_agent, probe_model, probe_registry
-    from fanflow.cli.inventory import agents_in_use
+    from fanflow.cli.inventory import agents_in_use, unnamed_models
     from fanflow.server.storage import check_database
 
     probes: list[tuple[str, Awaitable[str]]] = [
         (name, probe_agent(agent) if isinstance(agent, str) else probe_model(agent))
         for name, agent in agents_in_use()
     ]
+    probes += [(at, _out_of_reach()) for at in unnamed_models()]
     if settings.registry_host:
         probes.append(("registry", probe_registry(settings.registry_host)))
     return [*probes, ("database", check_database(settings))]
+
+
+async def _out_of_reach() -> str:
+    from fanflow.agents.probes import Doubt
+
+    raise Doubt("this model was not tried", hint="make its Agent a constant in app/config.py")
 
 
 async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:

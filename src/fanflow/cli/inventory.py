@@ -30,6 +30,16 @@ def agents_in_use() -> list[Found]:
     return named
 
 
+def unnamed_models() -> Iterator[str]:
+    """The place of each Agent that is made where `agents_in_use` cannot get at it."""
+    for module in _app_modules():
+        tree = _tree(module)
+        named = {each.value for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign)}
+        for call in (each for each in ast.walk(tree) if isinstance(each, ast.Call)):
+            if call not in named and _value(call.func, module) is Agent:
+                yield place(str(module.__file__), call.lineno)
+
+
 def _app_modules() -> list[ModuleType]:
     """The config first, then all else that the graph imports."""
     with users_code():
@@ -66,12 +76,15 @@ def _first_arguments(
 ) -> Iterator[tuple[str, str]]:
     """The place and value of each text that is plainly given first to one of these functions."""
     for module in modules:
-        path = module.__file__
-        for call in ast.walk(ast.parse(Path(path).read_bytes())) if path else ():
+        for call in ast.walk(_tree(module)):
             match call:
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [first, *_]):
                     if name in functions and isinstance(value := _value(first, module), str):
-                        yield place(str(path), call.lineno), value
+                        yield place(str(module.__file__), call.lineno), value
+
+
+def _tree(module: ModuleType) -> ast.Module:
+    return ast.parse(Path(module.__file__).read_bytes() if module.__file__ else b"")
 
 
 def _value(expression: ast.expr, module: ModuleType) -> object:
