@@ -1,7 +1,7 @@
 """Replicas and workers, as real processes, on a real PostgreSQL and a real Temporal."""
 
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -67,6 +67,12 @@ def test_the_limit_on_runs_holds_across_replicas_and_a_queued_run_can_be_cancell
     assert project.stage.record("queued") == []
 
 
+def test_an_unknown_namespace_stops_start_up(project):
+    done = project.flow("worker", TEMPORAL_NAMESPACE="unknown")
+    assert done.status == 1
+    assert "Namespace unknown is not found" in done.err
+
+
 def test_a_stopped_workers_run_goes_on_in_another(project):
     caller, stage = project.serve().caller(), project.stage
     first = start_worker(project, FLOW_DRAIN_SECONDS="0")
@@ -79,6 +85,24 @@ def test_a_stopped_workers_run_goes_on_in_another(project):
     stage.release("hold:end")
     assert answer_of(caller.settled(task)) == answer_to("hold:end")
     assert stage.record("hold:end").count("a") == 1
+
+
+def test_a_worker_whose_node_blocks_its_loop_is_not_taken_for_dead(project):
+    caller, stage = project.serve().caller(), project.stage
+    start_worker(project, FLOW_MAX_RUNS="1")
+    blocked = caller.start("block:end")
+    stage.reached("block:end", "end")
+    # A second run outlasts a missed heartbeat, as its worker is killed and another takes it up.
+    second = start_worker(project)
+    caller.start("hold:end")
+    stage.reached("hold:end", "end")
+    second.kill()
+    start_worker(project)
+    stage.reached("hold:end", "end", times=2)
+    assert answer_of(caller.send("later")) == answer_to("later")
+    stage.release("block:end")
+    assert answer_of(caller.settled(blocked)) == answer_to("block:end")
+    assert stage.record("block:end").count("end") == 1
 
 
 def test_a_run_that_keeps_killing_its_worker_fails_after_three_tries(project):
@@ -103,6 +127,7 @@ def test_a_run_that_its_replica_stored_but_never_handed_over_is_not_lost(project
     assert answer_of(caller.settled(task)) == answer_to("stored")
 
 
+@pytest.mark.timeout(400)
 def test_100_requests_each_end_once_while_workers_are_killed(project):
     stage, replicas = project.stage, [project.serve().caller() for _ in range(2)]
     workers = [start_worker(project) for _ in range(2)]
@@ -117,12 +142,17 @@ def test_100_requests_each_end_once_while_workers_are_killed(project):
             states = [state_of(each["statusUpdate"]) for each in events if "statusUpdate" in each]
         return task, states.count("completed")
 
-    checkpointed = set()
-    with ThreadPoolExecutor(100) as pool:
-        results = []
+    def are_checkpointed(numbers):
+        for each in filter(Future.done, results):
+            each.result()  # So that a stream that failed is reported as it is.
+        return checkpointed.issuperset(numbers)
+
+    checkpointed, results = set(), []
+    # The servers go first, so that a failure does not wait on their streams.
+    with ThreadPoolExecutor(100) as pool, closing(project):
         for turn, numbers in enumerate((range(50), range(50, 100))):
             results += [pool.submit(follow, number) for number in numbers]
-            until(partial(checkpointed.issuperset, numbers))
+            until(partial(are_checkpointed, numbers))
             for number in numbers:
                 stage.reached(questions[number], "b2")
             for number in numbers[::5]:  # These are killed as they go through their last steps.
@@ -132,10 +162,10 @@ def test_100_requests_each_end_once_while_workers_are_killed(project):
         for question in questions:
             stage.release(question)
 
-    for number, (task, endings) in enumerate(each.result() for each in results):
-        assert answer_of(replicas[1 - number % 2].get(task)) == answer_to(questions[number])
-        assert endings == 1
-        record = stage.record(questions[number])
-        assert [record.count(step) for step in ("a", "b1", "c")] == [1, 1, 1]
+        for number, (task, endings) in enumerate(each.result(180) for each in results):
+            assert answer_of(replicas[1 - number % 2].get(task)) == answer_to(questions[number])
+            assert endings == 1
+            record = stage.record(questions[number])
+            assert [record.count(step) for step in ("a", "b1", "c")] == [1, 1, 1]
+        assert replicas[0].call("ListTasks")["totalSize"] == 100
     assert any(stage.record(question).count("b2") > 1 for question in questions)
-    assert replicas[0].call("ListTasks")["totalSize"] == 100

@@ -122,6 +122,8 @@ class Stage:
             said = repr(interrupt("How many?", response_schema=int) + 1)
         if "hold" in orders:
             await self._hold(step, question)
+        if "block" in orders:
+            until(self._file(question, "released").exists)
         if "write" in orders:
             folder = get_config()["configurable"]["artifacts_dir"]
             folder.mkdir(parents=True)

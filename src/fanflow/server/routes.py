@@ -20,7 +20,8 @@ from fanflow.server.databases.base import StorageError
 from fanflow.server.discovery import CARD_PATHS, address_of, card_at
 from fanflow.server.handler import CALL, Call, Handler
 from fanflow.server.records import LOCAL
-from fanflow.server.service import STOP_WAIT, Service
+from fanflow.server.runner import STOP_WAIT
+from fanflow.server.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

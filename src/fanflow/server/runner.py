@@ -18,7 +18,9 @@ from fanflow.server.storage import Storage
 from fanflow.server.turn import Turns
 
 MOST_TRIES = 3
-LAST_TRY_WAIT = 5.0  # Seconds.
+# Both in seconds.
+LAST_TRY_WAIT = 5.0
+STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
 
 ABANDONED = "the process that ran it has stopped"
 SUPERSEDED = "a later message in the conversation took its place"
@@ -129,8 +131,7 @@ class Runner:
 
     async def _set_down(self, run: Run) -> None:
         """Being shut down is not the run's fault. Nobody comes back for a local one."""
-        left = (
-            run.cancelled(ABANDONED) if run.caller == LOCAL else replace(run, tries=run.tries - 1)
-        )
+        if run.caller == LOCAL:
+            run = run.cancelled(ABANDONED)
         with suppress(StorageError):
-            await self._runs.save(left)
+            await self._runs.save(replace(run, tries=run.tries - 1))

@@ -15,13 +15,11 @@ from fanflow.server.following import Follower
 from fanflow.server.logs import log
 from fanflow.server.records import ACTIVE, FINISHED, LOCAL, TEMPORAL, Run
 from fanflow.server.retention import removing_expired
-from fanflow.server.runner import ABANDONED, Runner
+from fanflow.server.runner import ABANDONED, STOP_WAIT, Runner
 from fanflow.server.storage import Storage, needing_extra, open_storage
 from fanflow.settings import Settings
 
-# All in seconds.
-SWEEP_PAUSE = 1.0
-STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
+SWEEP_PAUSE = 1.0  # Seconds.
 
 
 class Busy(FlowError):

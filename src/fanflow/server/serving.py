@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from fanflow.errors import FlowError
 from fanflow.server.access import warn_if_open
 from fanflow.server.logs import log, show_logs
-from fanflow.server.service import STOP_WAIT
+from fanflow.server.runner import STOP_WAIT
 from fanflow.server.sockets import bound
 from fanflow.settings import Settings, load_settings
 

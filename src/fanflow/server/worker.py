@@ -1,13 +1,10 @@
 """A process that takes runs from Temporal until it is told to stop."""
 
-import asyncio
-import signal
 
 from fanflow.errors import FlowError
 from fanflow.server.logs import log, show_logs
 from fanflow.server.retention import removing_expired
 from fanflow.server.runner import Runner
-from fanflow.server.signals import on_signals
 from fanflow.server.storage import needing_extra, open_storage
 from fanflow.server.turn import BuildGraph, load_flow
 from fanflow.settings import Settings
@@ -22,19 +19,12 @@ async def work(build_graph: BuildGraph, settings: Settings) -> None:
             "without Temporal, `flow serve` needs no worker",
         )
     with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
+        from fanflow.server.activity import Carrier
         from fanflow.server.temporal import connect_queue
     graph = await load_flow(build_graph, settings)
     show_logs()
-    stopping = asyncio.Event()
     async with open_storage(settings) as storage:
         queue = await connect_queue(settings.temporal_address, storage)
-        async with (
-            removing_expired(storage, settings.retention_days),
-            queue.worker(Runner(graph, storage), settings),
-        ):
+        async with removing_expired(storage, settings.retention_days):
             log.info("taking runs from Temporal at %s", settings.temporal_address)
-            try:
-                with on_signals(stopping.set, signal.SIGTERM):
-                    await stopping.wait()
-            finally:
-                storage.database.closing = True
+            await Carrier(queue, Runner(graph, storage), settings).work()
