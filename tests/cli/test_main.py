@@ -35,6 +35,8 @@ def test_help_imports_nothing_slow(tmp_path):
         ("template", "templates"),
         ("udpate", "update"),
         ("help", "--help"),
+        ("validate", "graph validate"),
+        ("init", "new"),
     ],
 )
 def test_a_mistyped_command_does_not_become_a_project(typed, meant, tmp_path):

@@ -13,7 +13,7 @@ from fanflow.scaffold.record import read_record
 from tests.support.commands import FLOW
 from tests.support.projects import files_in, flow_here
 
-ENTER, DOWN, CLEAR, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x15", "\x03", "\x04"
+ENTER, DOWN, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x03", "\x04"
 
 
 class Terminal:
@@ -60,13 +60,15 @@ def test_wrong_answers_are_asked_again_and_the_command_shown_makes_the_same(tmp_
     (tmp_path / "used/a").mkdir(parents=True)
     with wizard("--description", "It's mine", cwd=tmp_path) as terminal:
         terminal.answer("Project name", f"used{ENTER}")
-        terminal.answer("already has files", f"{CLEAR}My Flow{ENTER}")
+        terminal.answer("already has files", "")
+        terminal.answer("Project name", f"My Flow{ENTER}")
         terminal.answer("Template", DOWN + ENTER)
         terminal.answer("Runtime source", DOWN + ENTER)
         terminal.answer("Provider", DOWN + ENTER)
         terminal.answer("Model", f"tiny{ENTER}")
         terminal.answer("Branches", f"web Web{ENTER}")
-        terminal.answer("already a branch", f"{CLEAR}draft, check=demo:stats{ENTER}")
+        terminal.answer("help: choose another name", "")
+        terminal.answer("Branches", f"draft, check=demo:stats{ENTER}")
         terminal.answer("Create it?", f"y{ENTER}")
         assert terminal.finish() == 0
 

@@ -26,6 +26,14 @@ COMMANDS = (
     "doctor",
     "update",
 )
+MISTAKEN_FOR = {
+    "help": "--help",
+    "version": "--version",
+    "init": "new",
+    "create": "new",
+    **{word: f"branch {word}" for word in ("add", "remove")},
+    **{word: f"graph {word}" for word in ("validate", "show", "compile")},
+}
 CREATION_FLAGS = {"--template", "-t", "--runtime-source", "--branch", "--description"}
 
 
@@ -71,11 +79,10 @@ def _with_command(args: list[str]) -> list[str]:
 def _near_command(word: str) -> str | None:
     word = word.lower()
     near = [
-        *([f"--{word}"] if word in ("help", "version") else []),
         *get_close_matches(word, COMMANDS, n=1, cutoff=0.75),
         *(command for command in COMMANDS if sorted(command) == sorted(word)),
     ]
-    return near[0] if near else None
+    return MISTAKEN_FOR.get(word) or next(iter(near), None)
 
 
 def _app(wanted: str) -> typer.Typer:

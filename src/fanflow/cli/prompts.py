@@ -7,28 +7,22 @@ from typing import Any
 import questionary
 from prompt_toolkit.output import create_output
 
+from fanflow.cli.console import show_problem
 from fanflow.errors import FlowError
 
 
 def text(question: str, default: str, check: Callable[[str], object]) -> str:
     """Asks again, with the reason, for as long as `check` raises a FlowError."""
-
-    def verdict(typed: str) -> str | bool:
+    while True:
+        # The default is shown and not filled in, as whatever is typed would be added to it.
+        typed: str = _ask(questionary.text, question, instruction=f"({default})").strip() or default
         try:
-            check(typed.strip() or default)
+            check(typed)
         except FlowError as error:
-            return f"{error}: {error.hint}"
-        return True
-
-    # The default is shown and not filled in, as whatever is typed would be added to it.
-    typed: str = _ask(
-        questionary.text,
-        question,
-        instruction=f"({default})",
-        validate=verdict,
-        validate_while_typing=False,
-    )
-    return typed.strip() or default
+            # In full: questionary's own line for this would cut off the fix.
+            show_problem(error.problems[0])
+        else:
+            return typed
 
 
 def select(question: str, notes: Mapping[str, str | None], default: str) -> str:
