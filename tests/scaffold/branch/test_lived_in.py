@@ -172,6 +172,16 @@ def test_a_router_gains_a_target_however_they_are_listed(project, targets, grown
     assert files_in(project) == before
 
 
+@pytest.mark.parametrize("targets", ["[*config.ROUTES]", "list(config.ROUTES.keys())"])
+def test_the_routes_are_found_however_their_keys_are_taken(tmp_path, targets):
+    project = new_project(tmp_path, "route")
+    edit(project / GRAPH, "list(config.ROUTES)", targets)
+
+    add(project, "web")
+
+    assert '    "web": ["web"],\n}' in text_of(project, CONFIG)
+
+
 def test_a_list_that_the_router_and_the_join_share_grows_once(project):
     edit(project / GRAPH, EDGES_OUT, ROUTER.format("ALL"))
     rewrite(project, GRAPH, swap(EDGES_IN, '.edge(ALL, "merge")', "\ndef", f"ALL = {BOTH}\ndef"))
@@ -263,6 +273,41 @@ def test_an_edited_function_is_kept_with_all_that_it_needs(project, old, new):
     assert [text_of(project, path) for path in (NODES, CONFIG)] == kept
     assert listed(project) == BOTH
     assert "`WEB_ID` is already defined" in refusal(project, "add", "web", "-y")
+
+
+def test_a_renamed_node_goes_with_the_code_that_it_was_given(project):
+    before = [text_of(project, path) for path in (*ALL, "pyproject.toml")]
+    add(project, "web", "--provider", "openai")
+    rewrite(project, GRAPH, swap('"web"', '"Web search"'))
+
+    assert "kept" not in remove(project, "Web search")
+    assert [text_of(project, path) for path in (*ALL, "pyproject.toml")] == before
+
+
+def test_a_function_is_found_in_a_package(project):
+    add(project, "web")
+    (project / "app/nodes").mkdir()
+    moved = (project / NODES).rename(project / "app/nodes/__init__.py")
+    edit(moved, '"web", reply)', '"web", reply)  # Mine.')
+
+    assert "web      demo:stats" in branch(project, "list")
+    assert "kept `web_node` in app/nodes/__init__.py" in remove(project, "web")
+
+
+def test_a_constant_keeps_its_docstring(project):
+    documented = 'AGENT_B_ID = "demo:keywords"\n"""Finds keywords."""\n'
+    edit(project / CONFIG, 'AGENT_B_ID = "demo:keywords"\n', documented)
+
+    add(project, "web")
+
+    assert "kept `AGENT_B_ID` in app/config.py" in remove(project, "agent_b")
+    assert text_of(project, CONFIG).endswith(f'{documented}WEB_ID = "demo:stats"\n')
+
+
+def test_a_tests_parameter_is_not_taken_for_the_branch(tmp_path):
+    project = new_project(tmp_path, "map")
+    add(project, "web")
+    assert "note:" not in remove(project, "worker")
 
 
 def test_a_function_that_other_code_uses_is_kept(project):

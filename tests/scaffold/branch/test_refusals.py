@@ -168,6 +168,13 @@ def test_a_branch_of_several_nodes_is_removed_by_hand(project):
     assert 'app/graph.py:22: .edge("check", "merge")\n' in said
 
 
+def test_steps_to_remove_are_only_for_a_name_that_the_code_has(project):
+    edit(project / GRAPH, '(START, "agent_b")', "(START, settings.second)")
+
+    assert 'app/graph.py:15: .edge(START, "agent_a")' in refusal(project, "remove", "Agent-A", "-y")
+    assert "Take out" not in refusal(project, "remove", "web", "-y")
+
+
 def test_the_limits_on_branches_hold(project, tmp_path):
     assert "at least 2 branches" in refusal(project, "remove", "agent_a", "--yes")
     wide = new_project(tmp_path / "wide", "parallel", *(f"b{number}" for number in range(32)))

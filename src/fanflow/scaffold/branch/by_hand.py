@@ -48,9 +48,12 @@ def adding(draft: Draft, group: Group, branch: Branch) -> Steps:
 
 
 def removing(draft: Draft, group: Group, name: str) -> Steps:
+    """No steps for a name that the code does not have."""
     names = group.branches.get(name, [name])
     places = draft.mentions("|".join(rf"""["']{re.escape(each)}["']""" for each in names))
-    lines = (f"{at}: {line}" for at, line in places.items() if at.startswith((GRAPH, CONFIG)))
+    lines = [f"{at}: {line}" for at, line in places.items() if at.startswith((GRAPH, CONFIG))]
+    if not lines:
+        return {}
     steps = {f"Take out {' and '.join(map(quoted, names))}, with the edges:": "\n".join(lines)}
     if group.template == SEQUENTIAL:
         steps["Add an edge from the step before it to the step after it."] = ""

@@ -127,8 +127,10 @@ class Chain:
     def _list(self, code: Code, *, keys: bool) -> NameList | None:
         code = value(self._draft, code)
         match code.node:
-            case cst.Call(
-                func=cst.Name("list" | "tuple" | "sorted"), args=[cst.Arg(inner, star="")]
+            case (
+                cst.Call(cst.Name("list" | "tuple" | "sorted"), [cst.Arg(inner, star="")])
+                | cst.Call(cst.Attribute(inner, cst.Name("keys")), [])
+                | cst.List([cst.StarredElement(inner)])
             ):
                 return self._list(code.part(inner), keys=True)
             case cst.List(items) | cst.Tuple(items) | cst.Set(items):

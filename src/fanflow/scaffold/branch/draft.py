@@ -82,8 +82,8 @@ class Draft:
         }
 
     def note_mentions(self, name: str) -> None:
-        """Where code still has a removed name as a string. A kept function's own tag is fine."""
-        for at in self.mentions(rf"""(?<!tagged\()["']{re.escape(name)}["']"""):
+        """Where code still has a removed name as a string. A tag or a test's parameter is fine."""
+        for at in self.mentions(rf"""(?<!tagged\()(?<!parametrize\()["']{re.escape(name)}["']"""):
             self.notes.append(f'{at} still names "{name}"')
 
     def changes(self) -> list[Change]:

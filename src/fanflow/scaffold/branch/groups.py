@@ -86,14 +86,18 @@ def group_to_grow(groups: Sequence[Group], join: str | None) -> Group:
 def group_with(groups: Sequence[Group], typed: str) -> tuple[Group, str]:
     """A branch's group and its name, which may be typed as it was to add it."""
     homes = {name: group for group in groups for name in group.branches}
-    name = typed
-    if name not in homes:
-        with suppress(UsageError):
-            name = branch_name(typed)
+    name = typed if typed in homes else normalised(typed)
     if name not in homes:
         hint = did_you_mean(name, homes) or "see them with `flow branch list`"
         raise UsageError(f'there is no branch "{typed}"', hint=hint)
     return homes[name], name
+
+
+def normalised(typed: str) -> str:
+    """The name that `add` would have made of it, if any."""
+    with suppress(UsageError):
+        return branch_name(typed)
+    return typed
 
 
 def check_name(name: str, groups: Sequence[Group], nodes: Collection[str]) -> None:

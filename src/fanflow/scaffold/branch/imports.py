@@ -2,9 +2,13 @@
 
 import ast
 import re
+import sys
+from enum import IntEnum
 from itertools import takewhile
+from typing import NamedTuple
 
 import libcst as cst
+from libcst.helpers import get_full_name_for_node
 
 import fanflow
 from fanflow.scaffold.branch import splices
@@ -12,7 +16,18 @@ from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.source import Source, assigned_in, read_source
 
 _NEXT_LINE_IMPORTS = re.compile(r".*\n(from|import) ")
+_OPENING_COMMENTS = re.compile(r"((#.*\n)+\r?\n)*")  # With a blank line below: not on any code.
 _LANGGRAPHS = re.compile(r"langgraph\..*\.(START|END)")  # The same values as ours.
+
+
+class _Section(IntEnum):
+    DOCSTRING, STANDARD, INSTALLED, APP, THE_REST = range(5)
+
+
+class _Order(NamedTuple):
+    section: _Section
+    is_from: bool = False
+    module: str = ""
 
 
 def needs_of(lines: str) -> dict[str, str | None]:
@@ -36,11 +51,7 @@ def add_import(draft: Draft, path: str, module: str, name: str) -> None:
             spans = [source.span(alias) for alias in each.aliases]
             draft[path] = splices.add_item(source.text, spans, index, name)
             return
-    line = f"from {module} import {name}\n"
-    if heading := _heading(source):
-        draft[path] = splices.add_lines(source.text, source.span(heading[-1]).end, f"\n{line}")
-    else:
-        draft[path] = splices.splice(source.text, 0, 0, f"{line}\n")
+    draft[path] = _with_line(source, module, f"from {module} import {name}\n")
 
 
 def drop_unused_imports(draft: Draft, earlier: Source) -> None:
@@ -58,6 +69,24 @@ def drop_unused_imports(draft: Draft, earlier: Source) -> None:
             draft[path] = _without_line(source.text, source.span(found.line))
 
 
+def _with_line(source: Source, module: str, line: str) -> str:
+    """Where ruff sorts it: beside the imports of its section, or else in a section of its own."""
+    text, body, order = source.text, source.tree.body, _order(module, is_from=True)
+    earlier = list(takewhile(lambda each: _order_of(each) < order, body))
+    later = next(iter(body[len(earlier) :]), None)
+    if earlier and _order_of(earlier[-1]).section == order.section:
+        return splices.add_lines(text, source.span(earlier[-1]).end, line)
+    if later and _order_of(later).section == order.section:
+        start = source.span(later).start
+        return splices.splice(text, start, start, line)
+    if earlier:
+        end = source.span(earlier[-1]).end
+        gap = "" if _NEXT_LINE_IMPORTS.match(text, end) else "\n"
+        return splices.add_lines(text, end, gap + line)
+    start = next(_OPENING_COMMENTS.finditer(text)).end()
+    return splices.splice(text, start, start, f"{line}\n")
+
+
 def _without_line(text: str, span: splices.Span) -> str:
     rest = splices.drop_lines(
         text, span, blanks=0 if _NEXT_LINE_IMPORTS.match(text, span.end) else 1
@@ -70,19 +99,22 @@ def _rank(name: str) -> tuple[bool, str]:
     return not name.isupper(), name
 
 
-def _heading(source: Source) -> list[cst.BaseStatement]:
-    """The docstring, and the imports that come before those from app/."""
-    own = {each.line for each in source.imports.values() if each.origin.startswith("app.")}
+def _order_of(statement: cst.BaseStatement) -> _Order:
+    match statement:
+        case cst.SimpleStatementLine(body=[cst.Expr(value=cst.BaseString()), *_]):
+            return _Order(_Section.DOCSTRING)
+        case cst.SimpleStatementLine(body=[cst.Import(names=[first, *_]), *_]):
+            return _order(first.evaluated_name, is_from=False)
+        case cst.SimpleStatementLine(body=[cst.ImportFrom(module, relative=[]), *_]) if module:
+            return _order(str(get_full_name_for_node(module)), is_from=True)
+    return _Order(_Section.THE_REST)
 
-    def belongs(statement: cst.BaseStatement) -> bool:
-        match statement:
-            case cst.SimpleStatementLine(
-                body=[cst.Import() | cst.ImportFrom() | cst.Expr(value=cst.BaseString()), *_]
-            ):
-                return statement not in own
-        return False
 
-    return list(takewhile(belongs, source.tree.body))
+def _order(module: str, *, is_from: bool) -> _Order:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return _Order(_Section.STANDARD)
+    return _Order(_Section.APP if package == "app" else _Section.INSTALLED, is_from, module.lower())
 
 
 def _used(source: Source) -> set[str]:

@@ -87,6 +87,7 @@ def _define(draft: Draft, path: str, name: str, lines: str, siblings: Iterable[C
     known = {name: found.line for name, found in source.imports.items()} | source.definitions
     after = [known[each.last_name] for each in siblings if each.last_name in source.definitions]
     after = [*(after or source.tree.body), *(known[each] for each in needs if each in known)]
-    end = max((source.span(each).end for each in after), default=len(source.text))
+    ends = (source.span(source.docstring_of(each) or each).end for each in after)
+    end = max(ends, default=len(source.text))
     draft[path] = splices.add_lines(source.text, end, lines)
     read_source(draft, path)  # It must still be Python.

@@ -8,8 +8,8 @@ from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers, Branch
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.chain import Chain
-from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
-from fanflow.scaffold.branch.groups import Group, group_with
+from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.groups import Group, group_with, normalised
 from fanflow.scaffold.branch.imports import drop_unused_imports
 from fanflow.scaffold.branch.packages import drop_package
 from fanflow.scaffold.branch.python_reading import (
@@ -26,13 +26,15 @@ from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
 
 def remove(draft: Draft, answers: Answers, typed: str) -> str:
     """Gives the branch's name."""
-    group, name = by_hand.likely_group(draft, answers, None), typed
+    group = by_hand.likely_group(draft, answers, None)
+    name = typed if typed in draft.as_text(GRAPH) else normalised(typed)
     try:
         group, name = group_with(groups_of(draft, readable_chain(draft), answers.template), typed)
         _check_enough(group)
         _remove_from(draft, group, name)
     except Unsure as unsure:
-        raise unsure.by_hand(by_hand.removing(draft.afresh(), group, name)) from None
+        steps = by_hand.removing(draft.afresh(), group, name)
+        raise (unsure.by_hand(steps) if steps else unsure) from None
     draft.note_mentions(name)
     return name
 
@@ -48,25 +50,27 @@ def _remove_from(draft: Draft, group: Group, name: str) -> None:
     function, agents = chain.nodes[name].args["fn"], asked(draft, chain, name)
     unwire(draft, group, name)
     drop_unused_imports(draft, chain.source)
-    made = [Branch(name, agent="any"), Branch(name, provider="any", model="any")]
-    found = definition(draft, function)
-    if found and found.source.path == NODES:
+    if found := definition(draft, function):
+        first = function.last_name.removesuffix("_node")  # The node may have been renamed since.
+        made = [Branch(first, agent="any"), Branch(first, provider="any", model="any")]
         is_ours = any(_same(found, group.parts.function(branch)) for branch in made)
         _drop(draft, found, function.last_name, is_ours=is_ours)
     for agent in agents:
-        _drop_constant(draft, agent, name, group)
+        _drop_constant(draft, agent, group)
 
 
-def _drop_constant(draft: Draft, agent: Code, name: str, group: Group) -> None:
+def _drop_constant(draft: Draft, agent: Code, group: Group) -> None:
     found = definition(draft, agent)
     if not found or found.source.path != CONFIG:
         return
     meant = value(draft, agent)
     provider, model = model_of(draft, meant) or (None, None)
     if provider in PROVIDERS:
+        name = agent.last_name.removesuffix("_MODEL").lower()
         is_ours = _same(found, group.parts.constant(Branch(name, provider=provider, model=model)))
     else:
         is_ours = string(meant) is not None
+    is_ours = is_ours and not found.source.docstring_of(found.node)
     if _drop(draft, found, agent.last_name, is_ours=is_ours) and provider in PROVIDERS:
         _drop_provider(draft, str(provider))
 

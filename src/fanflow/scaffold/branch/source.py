@@ -4,8 +4,9 @@ import ast
 import re
 import symtable
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import libcst as cst
@@ -60,6 +61,13 @@ class Source:
         if isinstance(node, cst.BaseCompoundStatement):
             end = next(_CLOSING_COMMENTS.finditer(self.text, end)).end()
         return Span(start, end)
+
+    def docstring_of(self, statement: cst.CSTNode) -> cst.CSTNode | None:
+        """The string below a constant, which documents it."""
+        match next((b for a, b in pairwise(self.tree.body) if a is statement), None):
+            case cst.SimpleStatementLine(body=[cst.Expr(cst.BaseString())]) as below:
+                return below if assignment(statement) else None
+        return None
 
     def at(self, node: cst.CSTNode) -> str:
         return f"{self.path}:{self._ranges[node].start.line}"
@@ -139,11 +147,12 @@ _parsed = lru_cache(maxsize=256)(Source)
 def definition(draft: Draft, code: Code) -> Code | None:
     """The statement in app/ that defines a name."""
     module, _, name = code.source.origin(code.node).rpartition(".")
-    path = f"{module.replace('.', '/')}.py"
-    if not (path.startswith("app/") and path in draft):
-        return None
-    source = read_source(draft, path)
-    return Code(source, source.definitions[name]) if name in source.definitions else None
+    stem = module.replace(".", "/")
+    for path in (f"{stem}/__init__.py", f"{stem}.py"):
+        if path.startswith("app/") and path in draft:
+            source = read_source(draft, path)
+            return Code(source, source.definitions[name]) if name in source.definitions else None
+    return None
 
 
 def value(draft: Draft, code: Code) -> Code:
@@ -177,13 +186,15 @@ def arguments(code: Code, *positional: str) -> dict[str, Code]:
     return found
 
 
-def walk(node: cst.CSTNode, stop: type = cst.FunctionDef) -> Iterator[cst.CSTNode]:
+@lru_cache(maxsize=256)  # libcst builds a node anew to tell its children.
+def walk(node: cst.CSTNode, stop: type = cst.FunctionDef) -> Sequence[cst.CSTNode]:
     """It and all that it holds, less what is inside a `stop` or an inner function."""
-    waiting = [node]
+    found, waiting = [], [node]
     while waiting:
-        yield (each := waiting.pop())
+        found.append(each := waiting.pop())
         if each is node or not isinstance(each, (cst.FunctionDef, stop)):
             waiting += reversed(each.children)
+    return found
 
 
 def assigned_in(syntax: ast.AST) -> set[str]:

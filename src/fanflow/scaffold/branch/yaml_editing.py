@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from textwrap import dedent
 from typing import Any
 
@@ -20,6 +21,8 @@ from fanflow.spec.document import NULLS, Where
 from fanflow.spec.fields import GraphFile
 from fanflow.spec.outline import Block, Outline
 from fanflow.spec.reading import read_text
+
+_read_text = lru_cache(maxsize=16)(read_text)  # The record most often has the same text.
 
 
 class GraphFileEditor:
@@ -78,10 +81,10 @@ class GraphFileEditor:
         return name
 
     def _outline(self, draft: Draft) -> Outline:
-        return read_text(draft[self._path], self._path).outline
+        return _read_text(draft[self._path], self._path).outline
 
     def _save(self, draft: Draft, edits: Iterable[Edit], at: str) -> None:
-        draft[self._path] = edited(draft[self._path], self._path, edits)
+        draft[self._path] = edited(draft[self._path], self._path, tuple(edits))
         try:
             self._outline(draft)
         except InvalidGraph as invalid:  # Its lines are those of a file that is never written.

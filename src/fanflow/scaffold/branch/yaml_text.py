@@ -1,9 +1,9 @@
 """Adding and dropping the items of a YAML file's lists and mappings, and nothing else."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from textwrap import dedent, indent
 from typing import Any
@@ -34,7 +34,8 @@ class Edit:
     lines: str | None = None
 
 
-def edited(text: str, name: str, edits: Iterable[Edit]) -> str:
+@lru_cache(maxsize=16)  # The record gets the same edits, and most often has the same text.
+def edited(text: str, name: str, edits: tuple[Edit, ...]) -> str:
     """Each edit is read back, as through an anchor it could change more than was meant."""
     document, root = Document(text, name), _root(text)
     expected = document.data()
