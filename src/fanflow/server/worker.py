@@ -1,6 +1,5 @@
 """A process that takes runs from Temporal until it is told to stop."""
 
-
 from fanflow.errors import FlowError
 from fanflow.server.logs import log, show_logs
 from fanflow.server.retention import removing_expired
