@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "testing": {"agents", "graph"},
     "agents": {"graph"},
     "graph": set(),
-    **dict.fromkeys(LEAVES, set()),
+    **{leaf: set() for leaf in LEAVES},
 }
 
 
