@@ -21,14 +21,19 @@ if TYPE_CHECKING:
     from fanflow.graph.builder import GraphBuilder
     from fanflow.graph.compiled import FlowGraph
     from fanflow.graph.model import END, START, Join, chain
-    from fanflow.graph.results import BranchResult, branch_results, merge_results, tagged
+    from fanflow.graph.results import (
+        BranchResult,
+        branch_results,
+        merge_results,
+        runtime_output_text,
+        tagged,
+    )
     from fanflow.graph.state import FlowState, Update
     from fanflow.graph.text import (
         build_agent_context,
         extract_latest_output_data,
         extract_latest_text,
         extract_query,
-        runtime_output_text,
     )
     from fanflow.server.app import create_app
     from fanflow.server.card import Card, Skill
@@ -89,10 +94,10 @@ _HOMES = {
     "fanflow.graph.builder": "GraphBuilder",
     "fanflow.graph.compiled": "FlowGraph",
     "fanflow.graph.model": "END START Join chain",
-    "fanflow.graph.results": "BranchResult branch_results merge_results tagged",
+    "fanflow.graph.results": "BranchResult branch_results merge_results tagged runtime_output_text",
     "fanflow.graph.state": "FlowState Update",
     "fanflow.graph.text": "build_agent_context extract_latest_output_data extract_latest_text "
-    "extract_query runtime_output_text",
+    "extract_query",
     "fanflow.server.app": "create_app",
     "fanflow.server.card": "Card Skill",
     "fanflow.server.serving": "serve",
