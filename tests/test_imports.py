@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "testing": {"agents", "graph"},
     "agents": {"graph"},
     "graph": set(),
-    **{leaf: set() for leaf in LEAVES},
+    **{leaf: set() for leaf in sorted(LEAVES)},
 }
 
 
