@@ -1,10 +1,14 @@
 """Real servers that are killed, stopped, doubled, or left without their database."""
 
+import asyncio
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langgraph.types import interrupt
 
+from fanflow import END, START, GraphBuilder, tagged
 from tests.support.callers import (
     RpcError,
     answer_of,
@@ -47,6 +51,40 @@ def test_after_a_kill_all_goes_on_and_no_finished_work_is_done_again(project):
     assert "c: yes" in answer_of(caller.settled(answered))
     assert "a: later" in answer_of(caller.send("later", task=paused))
     assert answer_of(caller.send("recall", context=context)) == "before | recall"
+
+
+def test_an_answer_taken_before_a_stop_is_not_taken_for_the_next_question_too(database):
+    answered, is_slow = threading.Event(), threading.Event()
+
+    async def twice(state):
+        first = interrupt("First?")
+        answered.set()
+        return tagged("twice", f"{first} and {interrupt('Second?')}")
+
+    async def beside(state):
+        if is_slow.is_set():  # It keeps the second question from being put.
+            await asyncio.Event().wait()
+        interrupt("Third?")
+
+    def build_graph(settings):
+        builder = GraphBuilder().node("twice", twice).node("beside", beside)
+        return (
+            builder.edge(START, "twice")
+            .edge(START, "beside")
+            .edge(["twice", "beside"], END)
+            .build()
+        )
+
+    with served(build_graph, database_url=database.url) as caller:
+        task = caller.send("go")
+        is_slow.set()
+        caller.start("this", task=task)
+        until(answered.is_set)
+    is_slow.clear()
+    with served(build_graph, database_url=database.url) as caller:
+        assert words_of(caller.settled(task)) == "Second?"
+        caller.send("that", task=task)
+        assert "this and that" in answer_of(caller.send("done", task=task))
 
 
 def test_a_task_that_keeps_killing_the_server_fails_alone_after_three_tries(project):

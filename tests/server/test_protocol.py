@@ -113,6 +113,17 @@ def test_data_and_files_reach_the_nodes_for_their_own_turn_only(caller):
     assert json.loads(answer_of(second)) == {"data": {}, "files": []}
 
 
+@pytest.mark.parametrize("levels", [30, 31, 40])
+def test_data_too_deep_for_protobuf_comes_back_as_json_text(caller, levels):
+    data = json.loads('{"k": ' * levels + "true" + "}" * levels)
+    with caller.stream([{"text": "deep"}, {"data": data}]) as events:
+        task = next(events)["task"]
+    [listed] = caller.call("ListTasks", contextId=task["contextId"])["tasks"]
+    expected = data if levels == 30 else json.dumps({"output_data": data})
+    assert listed["history"][0]["parts"][1] == {"data": expected}
+    assert answer_of(caller.settled(task)) == answer_to("deep")
+
+
 def test_a_nul_in_the_text_is_stored_and_comes_back(caller):
     assert answer_of(caller.get(caller.send("a\0b"))) == answer_to("a\0b")
 

@@ -64,6 +64,7 @@ class Run:
     tries: int = 0
     """How often it was started from `checkpoint` and never heard of again."""
     checkpoint: str | None = None
+    """Where its latest try started. An answer clears it."""
     revision: int = 0
     created: int = field(default_factory=now)
     updated: int = field(default_factory=now)
@@ -83,7 +84,9 @@ class Run:
 
     def answered(self, answer: Message, *, holder: str) -> "Run":
         messages = [*self.messages, answer]
-        return replace(self, state="working", messages=messages, holder=holder, tries=0)
+        return replace(
+            self, state="working", messages=messages, holder=holder, tries=0, checkpoint=None
+        )
 
     def cancelled(self, reason: str | None = None) -> "Run":
         problem = Problem("CANCELLED", reason) if reason else None

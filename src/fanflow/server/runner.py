@@ -85,9 +85,10 @@ class Runner:
             RunLog(run).end(failed)
             return await self._runs.save(failed)
         async with self._apart(tries == MOST_TRIES - 1):
+            resumes = bool(run.checkpoint if run.leg else checkpoint)
             run = replace(run, tries=tries + 1, checkpoint=checkpoint)
             started = await self._runs.save(run, durable=False)
-            return started and await self._to_its_end(started)
+            return started and await self._to_its_end(started, resumes)
 
     @asynccontextmanager
     async def _apart(self, is_last_try: bool) -> AsyncIterator[None]:
@@ -99,10 +100,10 @@ class Runner:
                         await stack.enter_async_context(self._last_try)
             yield
 
-    async def _to_its_end(self, run: Run) -> Run | None:
+    async def _to_its_end(self, run: Run, resumes: bool) -> Run | None:
         """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
         run_log = RunLog(run)
-        turn = asyncio.create_task(self._turn(run, run_log))
+        turn = asyncio.create_task(self._turn(run, resumes, run_log))
         changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
         try:
             await asyncio.wait([turn, changed], return_when=asyncio.FIRST_COMPLETED)
@@ -118,7 +119,7 @@ class Runner:
         run_log.end(turn.result())
         return await self._runs.save(turn.result())
 
-    async def _turn(self, run: Run, run_log: RunLog) -> Run:
+    async def _turn(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
         context.attach(propagate.extract(run.trace))  # For this task alone.
         async with self._storage.events.recording(run) as record:
 
@@ -127,7 +128,7 @@ class Runner:
                     listener(event)
 
             watcher = Watcher(listen, wants_chunks=run.streams, hides_errors=run.caller != LOCAL)
-            return await self._turns.take(run, watcher)
+            return await self._turns.take(run, watcher, resumes=resumes)
 
     async def _set_down(self, run: Run) -> None:
         """Being shut down is not the run's fault. Nobody comes back for a local one."""

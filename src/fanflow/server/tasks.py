@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from a2a import types as a2a
@@ -16,6 +17,7 @@ from fanflow.server.records import LOCAL, Message, Run, State, new_id, now
 from fanflow.server.turn import as_result
 
 ANSWER = "answer"  # The id of a task's one artifact.
+DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
 TASK_STATES: dict[State, TaskState] = {
     "submitted": TaskState.TASK_STATE_SUBMITTED,
     "working": TaskState.TASK_STATE_WORKING,
@@ -115,11 +117,18 @@ def _a2a_message(run: Run, message: Message) -> a2a.Message:
 
 def _parts(result: dict[str, Any]) -> list[a2a.Part]:
     """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
-    try:
-        return parts_of(result)
-    except (ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
-        rest = {key: result[key] for key in ("output_data", "files") if result[key]}
-        return [text_part(result["output_text"]), data_part(json.dumps(rest))]
+    with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
+        if _fits(result["output_data"], DEEPEST):
+            return parts_of(result)
+    rest = {key: result[key] for key in ("output_data", "files") if result[key]}
+    return [text_part(result["output_text"]), data_part(json.dumps(rest))]
+
+
+def _fits(data: object, levels: int) -> bool:
+    if not isinstance(data, dict | list):
+        return True
+    inner = data.values() if isinstance(data, dict) else data
+    return levels > 0 and all(_fits(each, levels - 1) for each in inner)
 
 
 def _answer(parts: list[a2a.Part]) -> a2a.Artifact:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.messages import HumanMessage
@@ -52,15 +53,22 @@ class Turns:
             saved.checkpoint["id"] if saved and saved.metadata.get(STARTED_BY) == run.id else None
         )
 
-    async def take(self, run: Run, watcher: Watcher) -> Run:
-        """Run the graph from `run.checkpoint`, and give the run as completed, paused or failed."""
+    async def take(self, run: Run, watcher: Watcher, *, resumes: bool) -> Run:
+        """Give the run as completed, paused or failed.
+
+        It `resumes` if an earlier try may have stored its latest message. That is then sent only
+        if it is asked for, as LangGraph would take an answer for the node's next question too.
+        """
+        invoke = partial(
+            self._graph.ainvoke,
+            config=watcher.attach(_config(run)),
+            output_keys=[*self._graph.output_channels, LATEST, RESULTS],
+            durability="sync",
+        )
         try:
-            state = await self._graph.ainvoke(
-                self._input(run),
-                watcher.attach(_config(run)),
-                output_keys=[*self._graph.output_channels, LATEST, RESULTS],
-                durability="sync",
-            )
+            state = await invoke(None if resumes else self._input(run))
+            if resumes and _still_asks(run, state):
+                state = await invoke(self._input(run))
             if pauses := state.get("__interrupt__"):
                 return _paused(run, _question(await self._first_declared(run, pauses)))
             return replace(run, state="completed", output=_plain(_answer(state)))
@@ -79,8 +87,6 @@ class Turns:
             brings_any = message.data is not None or message.files
             update = self._known({"metadata": attached}) if brings_any else None
             return Command(resume={question.interrupt: _reply(question, message)}, update=update)
-        if run.checkpoint:
-            return None
         return self._known({"messages": [HumanMessage(message.text)], "metadata": attached})
 
     def _known(self, update: dict[str, Any]) -> dict[str, Any]:
@@ -102,6 +108,12 @@ def _config(run: Run) -> RunnableConfig:
         "configurable": {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()},
         "metadata": {STARTED_BY: run.id},
     }
+
+
+def _still_asks(run: Run, state: Mapping[str, Any]) -> bool:
+    """Whether the graph is waiting for the answer that the run already has."""
+    asked = [pause.id for pause in state.get("__interrupt__", ())]
+    return run.leg > 0 and run.messages[-2].interrupt in asked
 
 
 def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
