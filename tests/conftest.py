@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,9 +17,16 @@ OUTSIDE_SETTINGS = (
 
 
 def pytest_configure():
-    """The developer's own keys and servers must never be reached from a test."""
+    # The developer's own keys and servers must never be reached from a test.
     for name in [name for name in os.environ if name.startswith(OUTSIDE_SETTINGS)]:
         del os.environ[name]
+    # Or each of the many processes that the tests start would compile fanflow again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, and a full collection would walk all of it.
 
 
 @pytest.fixture(scope="session")

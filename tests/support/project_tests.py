@@ -1,5 +1,6 @@
 """Running many projects' own tests, while paying only once to import the runtime."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -38,8 +39,10 @@ def _test(folder):
 
 
 if __name__ == "__main__":
-    for module in ("testing", "agents.scripted_model", "graph.builder", "settings", "spec.load"):
+    gc.disable()
+    for module in ("testing", "agents.call", "agents.tool_loop", "graph.builder", "spec.load"):
         import_module(f"fanflow.{module}")
+    gc.freeze()  # Or each child's last collection would copy all these pages.
     for folder in sys.argv[1:]:
         if not (child := os.fork()):
             os._exit(_test(folder))

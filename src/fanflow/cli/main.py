@@ -26,6 +26,7 @@ COMMANDS = (
     "doctor",
     "update",
 )
+SERVERS = ("serve", "dev", "worker")
 MISTAKEN_FOR = {
     "help": "--help",
     "version": "--version",
@@ -43,7 +44,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _with_command(sys.argv[1:])
-        if args[0] == "new":
+        if args[0] not in SERVERS:
             _leave_garbage()
         _app(args[0])(args, prog_name="flow")
     except FlowError as error:
@@ -55,8 +56,8 @@ def main() -> None:
 
 
 def _leave_garbage() -> None:
-    """For a short command. Collecting it during imports and at exit takes a fifth of the time."""
-    gc.disable()
+    """Collecting it during imports and at exit takes a quarter of a short command's time."""
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
