@@ -1,6 +1,7 @@
 """Real servers that are killed, stopped, doubled, or left without their database."""
 
 import asyncio
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +104,15 @@ def test_a_task_that_keeps_killing_the_server_fails_alone_after_three_tries(proj
     assert stage.record("hold:end die:end").count("end") == 3
     stage.release("hold:b2")
     assert answer_of(caller.settled(bystander)) == answer_to("hold:b2")
+
+
+def test_a_node_that_exits_uses_up_a_try_as_a_crash_does(project, database):
+    server = project.serve()
+    server.caller().start("hold:end exit:end")
+    project.stage.release("hold:end exit:end")
+    assert server.status == 3
+    [(body,)] = database.query("SELECT body FROM flow_runs")
+    assert json.loads(body)["tries"] == 1
 
 
 def test_sigterm_lets_a_run_end_and_its_caller_hear(project):

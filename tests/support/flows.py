@@ -130,6 +130,8 @@ class Stage:
             (folder / "notes.md").write_text("notes")
         if "die" in orders:
             os.kill(os.getpid(), signal.SIGKILL)
+        if "exit" in orders:
+            raise SystemExit(3)
         if "fail" in orders:
             raise ValueError(SECRET)
         if "down" in orders:

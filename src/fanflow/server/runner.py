@@ -108,9 +108,12 @@ class Runner:
         try:
             await asyncio.wait([turn, changed], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
+            # A node's `sys.exit` has every task cancelled at once. That is a crash, and it counts.
+            is_crash = changed.cancelling()
             await stop(turn, changed)
             run_log.stop()
-            await self._set_down(run)
+            if not is_crash:
+                await self._set_down(run)
             raise
         await stop(turn, changed)
         if turn.cancelled():
