@@ -142,7 +142,7 @@ async def test_whatever_the_exit_leaves_is_a_sensible_answer(update, state, text
 
 def test_an_error_that_is_not_valid_text_still_leaves_a_readable_task():
     def node(state):
-        raise FlowError("a\ud800")
+        raise FlowError("a\ud800", code=404)
 
     with served(one_node(node)) as caller:
         assert words_of(caller.get(caller.send("hi"))) == "a?"

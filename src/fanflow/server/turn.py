@@ -59,7 +59,7 @@ class Turns:
         It `resumes` if an earlier try may have stored its latest message. That is then sent only
         if it is asked for, as LangGraph would take an answer for the node's next question too.
         """
-        invoke = partial(
+        invoke: Callable[[Any], Awaitable[Any]] = partial(
             self._graph.ainvoke,
             config=watcher.attach(_config(run)),
             output_keys=[*self._graph.output_channels, LATEST, RESULTS],
@@ -170,7 +170,7 @@ def _reply(question: Message, answer: Message) -> Any:
 
 def _problem(error: Exception, watcher: Watcher) -> Problem:
     if isinstance(error, FlowError):
-        return Problem(error.code, str(error), error.hint, error.at or place_of(error))
+        return Problem(str(error.code), str(error), error.hint, error.at or place_of(error))
     problem = replace(problem_of(error), message=watcher.describe(error))
     if "not msgpack serializable" in str(error):
         return replace(problem, hint="the state is stored, so have nodes put only data in it")
