@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import httpx
 import uvicorn
 from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 import fanflow
 
@@ -76,7 +77,7 @@ def _bare_agent(url: str) -> Starlette:
     return Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
 
 
-def _flow() -> Starlette:
+def _flow() -> ASGIApp:
     def shouts(source: str) -> object:
         async def node(state: fanflow.FlowState) -> fanflow.Update:
             return fanflow.tagged(source, fanflow.extract_query(state).upper())

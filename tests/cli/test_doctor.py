@@ -72,6 +72,7 @@ def lines_of(output):
     return {name: f"{verdict} {words}" for verdict, name, words in rows}
 
 
+@pytest.mark.slow
 def test_a_new_project_passes_with_a_warning_for_each_demo(tmp_path):
     assert flow("new", "fresh", "--yes", cwd=tmp_path).returncode == 0
     done = flow("doctor", cwd=tmp_path / "fresh" / "app")
@@ -82,6 +83,7 @@ def test_a_new_project_passes_with_a_warning_for_each_demo(tmp_path):
     assert lines["database"].startswith("ok ")
 
 
+@pytest.mark.slow
 async def test_everything_in_a_lived_in_project_is_found_and_nothing_is_sent(doctor, server):
     server.on("/a2a/search", {"endpointUrl": server.url})
     server.on("/a2a/hidden", {"endpointUrl": f"{server.url}/old"})

@@ -138,6 +138,7 @@ def test_outside_a_project_the_error_says_that_a_file_will_do(tmp_path):
     assert "name a graph file" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_python_project_is_checked_and_drawn_without_being_run(project):
     project.write("app/graph.py", PYTHON_GRAPH)
     assert project.flow("graph", "validate").out == (
@@ -146,6 +147,7 @@ def test_a_python_project_is_checked_and_drawn_without_being_run(project):
     assert "START ─┬─ a ─┬─ merge ── END" in project.flow("graph", "show").out
 
 
+@pytest.mark.slow
 def test_a_python_projects_problems_are_placed_in_its_code(project):
     changes = [('"b", ask', '"b", lambda state: {"output": {}}'), ('"merge", END', '"merg", END')]
     project.write("app/graph.py", edited(PYTHON_GRAPH, *changes))
@@ -158,11 +160,13 @@ def test_a_python_projects_problems_are_placed_in_its_code(project):
     assert command.status == 1
 
 
+@pytest.mark.slow
 def test_a_project_that_builds_no_graph_is_told_so(project):
     project.write("app/graph.py", edited(PYTHON_GRAPH, ("        .build()\n", "")))
     assert "build_graph returned a GraphBuilder" in project.flow("graph", "show").err
 
 
+@pytest.mark.slow
 def test_a_yaml_project_gets_its_files_checklist_and_each_warning_once(project):
     project.write("app/graph.py", YAML_GRAPH)
     project.write("app/graph.yaml", edited(TRIP, MISSPELT))
@@ -172,6 +176,7 @@ def test_a_yaml_project_gets_its_files_checklist_and_each_warning_once(project):
     assert "at app/graph.yaml:16" in command.err
 
 
+@pytest.mark.slow
 def test_a_pause_is_answered_through_flow_run_and_through_a2a(project):
     node = "kind: agent, agent: 'demo:echo', interrupt_after: true"
     project.write("app/graph.py", YAML_GRAPH)

@@ -58,6 +58,7 @@ def test_what_flow_run_was_asked_is_not_served(project):
 
 
 @pytest.mark.parametrize("args", [["main.py"], ["-m", "uvicorn", "main:app", "--port", "0"]])
+@pytest.mark.slow
 def test_main_honours_dot_env_and_stops_in_bounded_time(project, args):
     project.write(".env", "FLOW_PORT=0\nFLOW_API_KEYS=key\nFLOW_DRAIN_SECONDS=0\n")
     with python(project, *args) as server:
@@ -74,6 +75,7 @@ def test_main_honours_dot_env_and_stops_in_bounded_time(project, args):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_bad_setting_stops_main_with_its_name_and_no_traceback(project):
     project.write(".env", "FLOW_MAX_RUNS=many\n")
     with python(project, "main.py") as server:

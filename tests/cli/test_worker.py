@@ -20,6 +20,7 @@ def project(tmp_path):
             yield project
 
 
+@pytest.mark.slow
 def test_a_worker_needs_temporal(project):
     done = project.flow("worker", FLOW_TEMPORAL_ADDRESS="")
     assert done.status == 1
@@ -35,6 +36,7 @@ def test_a_worker_needs_temporal(project):
         ({"without": ["psycopg"]}, "fanflow[postgres]"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_missing_stops_start_up_with_the_fix(project, command, options, fix):
     done = project.flow(*command, **options)
     assert done.status == 1

@@ -16,6 +16,8 @@ CARD = """\
 import os
 from fanflow import Card
 
+pytestmark = pytest.mark.slow
+
 CARD = Card("scripted", os.environ["MOTTO"])
 """
 YAML = """\

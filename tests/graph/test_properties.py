@@ -146,6 +146,7 @@ async def test_plain_langgraph_agrees_where_it_is_well_defined(seed):
     assert await ours.ainvoke({"log": []}, THREAD) == await plain.compile().ainvoke({"log": []})
 
 
+@pytest.mark.slow
 async def test_any_wiring_is_refused_with_a_place_or_runs_each_node_once():
     rng, ran = random.Random(0), 0
     for _ in range(1500):

@@ -73,7 +73,7 @@ def test_32_branches_with_long_names_and_awkward_text_pass_ruff(tmp_path):
     assert_lints(tmp_path)
 
 
-@pytest.mark.services
+@pytest.mark.slow
 def test_every_length_of_name_passes_ruff(tmp_path):
     answerers = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95)
     for template in TEMPLATES:
@@ -84,7 +84,7 @@ def test_every_length_of_name_passes_ruff(tmp_path):
     assert_lints(tmp_path)
 
 
-@pytest.mark.services
+@pytest.mark.slow
 def test_generated_code_passes_strict_mypy(projects, tmp_path):
     """In one run, as most of the time goes on the libraries. So each gets a package of its own."""
     for index, project in enumerate(projects.values()):
@@ -115,9 +115,8 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "kind", ["mixed", *(pytest.param(k, marks=pytest.mark.services) for k in ("registry", "local"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mixed", "registry", "local"])
 def test_the_projects_own_tests_pass_offline_with_a_sync_or_async_graph(projects, kind, tmp_path):
     folders = [shutil.copytree(projects[each, kind], tmp_path / each) for each in TEMPLATES]
     for template in ("flow-parallel", "flow-research") if kind == "mixed" else ():

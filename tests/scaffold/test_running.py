@@ -38,6 +38,7 @@ def test_it_merges_agents_in_other_processes_and_goes_on_while_any_is_up(tmp_pat
     assert "Traceback" not in none.stderr
 
 
+@pytest.mark.slow
 def test_an_unreachable_model_or_registry_names_the_setting(tmp_path):
     project = create(tmp_path, "--branch=a=team/web", "--branch=b=ollama:tiny", "--branch=stats")
     with nobody_listening() as url:
@@ -48,6 +49,7 @@ def test_an_unreachable_model_or_registry_names_the_setting(tmp_path):
     assert "OLLAMA_HOST" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_error_in_the_users_code_shows_their_file_and_line(tmp_path):
     nodes = create(tmp_path) / "app/nodes.py"
     edit(nodes, 'state["output"]', "1 / 0")
@@ -59,6 +61,7 @@ def test_an_error_in_the_users_code_shows_their_file_and_line(tmp_path):
     assert "ZeroDivisionError" in done.stderr
 
 
+@pytest.mark.slow
 async def test_main_py_is_an_a2a_agent_that_routes(tmp_path):
     project = create(tmp_path, "--template", "flow-route")
     with listening() as listener:
@@ -80,6 +83,7 @@ async def test_main_py_is_an_a2a_agent_that_routes(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_each_worker_of_a_map_gets_every_item_in_order(tmp_path):
     options = ["--template", "flow-map", "--branch", "echo", "--branch", "stats"]
     results = answer(create(tmp_path, *options), "one; two words\r\n\n three ")["output_data"]

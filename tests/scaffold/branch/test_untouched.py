@@ -43,6 +43,7 @@ def test_removing_the_first_step_and_only_agent_gives_what_creation_would(tmp_pa
     assert files_in(project) == files_in(new_project(tmp_path / "made", template, *models))
 
 
+@pytest.mark.slow
 def test_the_projects_own_tests_pass_and_exercise_the_new_branch(project):
     add(project, "newcomer", "--model", "llama3.2")
 
