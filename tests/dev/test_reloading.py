@@ -12,11 +12,11 @@ from tests.support.flows import until
 from tests.support.projects import flow_here
 from tests.support.servers import GRAPH, Project
 
+pytestmark = pytest.mark.slow
+
 CARD = """\
 import os
 from fanflow import Card
-
-pytestmark = pytest.mark.slow
 
 CARD = Card("scripted", os.environ["MOTTO"])
 """

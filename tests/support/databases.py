@@ -16,7 +16,7 @@ class SqliteFile:
         self.url = f"sqlite:///{path}"
 
     def query(self, sql):
-        with closing(sqlite3.connect(self.path, 60)) as connection, connection:
+        with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
             return connection.execute(sql).fetchall()
 
     @contextmanager

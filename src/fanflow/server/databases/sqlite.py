@@ -30,7 +30,7 @@ class Sqlite(Database):
 
     @cached_property
     def _saver(self) -> SqliteSaver:
-        connection = sqlite3.connect(self._path or ":memory:", LOCK_WAIT)
+        connection = sqlite3.connect(self._path or ":memory:", timeout=LOCK_WAIT)
         connection.execute("PRAGMA synchronous = NORMAL")  # Enough to outlast a killed process.
         return SqliteSaver(connection)
 
