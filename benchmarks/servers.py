@@ -24,7 +24,11 @@ def running(kind: str) -> Iterator[tuple[str, int]]:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, str(Path(__file__).resolve()), kind, str(port)]
-    with TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder) as server:
+    with (
+        TemporaryDirectory() as folder,
+        Path(folder, "log").open("w") as log,  # Three lines a request would bury the table.
+        subprocess.Popen(command, cwd=folder, stderr=log) as server,
+    ):
         try:
             _wait_for(f"{url}/.well-known/agent-card.json")
             yield url, server.pid
