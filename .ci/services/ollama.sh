@@ -3,10 +3,12 @@
 from_conda_forge ollama "ollama=*=cpu*"
 
 if [ ! -f "$TOOLS/smollm2/Modelfile" ]; then
-  uvx --quiet --from huggingface-hub hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct \
-    config.json generation_config.json special_tokens_map.json tokenizer.json \
-    tokenizer_config.json vocab.json merges.txt model.safetensors \
-    --local-dir "$TOOLS/smollm2" >/dev/null
+  # One file to a call: given several, it first asks for a listing, which some mirrors lack.
+  for file in config.json generation_config.json special_tokens_map.json tokenizer.json \
+    tokenizer_config.json vocab.json merges.txt model.safetensors; do
+    uvx --quiet --from huggingface-hub hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct \
+      "$file" --local-dir "$TOOLS/smollm2" >/dev/null
+  done
   # A model this small can ramble, so its replies are capped.
   cat >"$TOOLS/smollm2/Modelfile" <<'MODELFILE'
 FROM .
