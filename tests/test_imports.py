@@ -8,7 +8,7 @@ import pytest
 import fanflow
 
 PACKAGE = Path(fanflow.__file__).parent
-LEAVES = {"errors", "project", "settings"}
+LEAVES = {"errors", "project", "settings", "threads"}
 MAY_IMPORT = {
     "cli": {"scaffold", "dev", "server", "spec", "agents", "graph"},
     "scaffold": {"spec", "graph"},

@@ -18,7 +18,7 @@ VALUES = """
     InvalidGraph JoinFailed START Settings Update
 """
 PARAMETERS = {
-    "Agent": "model * provider instructions tools base_url",
+    "Agent": "model * provider instructions tools base_url options",
     "BranchResult": "source status text output error weight",
     "Card": "name description version skills",
     "FlowError": "message * code hint at",

@@ -1,6 +1,7 @@
 """A message is sent once, its task is followed, and a task that we leave is cancelled."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from email.utils import formatdate
@@ -17,9 +18,11 @@ from fanflow import (
     Join,
     call_agent,
     call_agent_auto,
+    chain,
     create_registry_node,
 )
 from fanflow.agents import exchange
+from fanflow.agents.lasting import lasting_work_done
 from tests.agents.wire import (
     CANCEL,
     CARD,
@@ -34,7 +37,7 @@ from tests.agents.wire import (
     stored,
 )
 from tests.support.agents import nobody_listening
-from tests.support.graphs import THREAD, fan, logs, wired
+from tests.support.graphs import run, wired
 from tests.support.scripted import DROP, Response, Stream
 
 
@@ -148,6 +151,7 @@ async def test_a_timeout_cancels_the_task(agent, monkeypatch):
     agent.on(GET, lambda request: limits[0].reschedule(0) or Stream(asyncio.Event()))
     with pytest.raises(AgentTimeout, match="timed out after 120 s"):
         await call_agent(agent.url, "?")
+    await lasting_work_done()
     assert [each.body["params"]["id"] for each in agent.seen[CANCEL]] == ["job-7"]
 
 
@@ -160,9 +164,10 @@ async def test_a_task_is_cancelled_even_if_its_id_comes_after_we_were(agent, mon
     for _ in range(3):  # By the node's timeout, then the join's, then the flow's end.
         call.cancel()
         await asyncio.sleep(0)
-    name_it.set()
     with pytest.raises(asyncio.CancelledError):
         await call
+    name_it.set()
+    await lasting_work_done()
     assert len(agent.seen[CANCEL]) == 1
     assert our_tasks() == before
 
@@ -179,16 +184,19 @@ async def test_a_frozen_agent_cannot_hold_up_a_cancelled_call(agent, monkeypatch
     call.cancel()
     with pytest.raises(asyncio.CancelledError):
         await call
+    await lasting_work_done()
     assert our_tasks() == before
 
 
-async def test_the_loser_of_a_race_is_cancelled_downstream(agent, monkeypatch):
-    monkeypatch.setattr(exchange, "TASK_ID_WAIT", 30)
-    sent = asyncio.Event()
-    agent.on(STREAM, setting(sent, Stream(WORKING, asyncio.Event())))
+async def test_a_race_ends_at_once_and_its_loser_is_cancelled_before_the_loop_closes(
+    agent, monkeypatch
+):
+    monkeypatch.setattr(exchange, "TASK_ID_WAIT", 600)
+    sent, name_it, loop = threading.Event(), asyncio.Event(), asyncio.get_running_loop()
+    agent.on(STREAM, setting(sent, Stream(name_it, WORKING, asyncio.Event())))
 
     async def quick(state):
-        await sent.wait()
+        await asyncio.to_thread(sent.wait)
         return {}
 
     graph = (
@@ -202,35 +210,22 @@ async def test_the_loser_of_a_race_is_cancelled_downstream(agent, monkeypatch):
         .edge("merge", END)
         .build()
     )
-    await graph.ainvoke({"messages": [HumanMessage("?")]})
+
+    async def program():
+        await graph.ainvoke({"messages": [HumanMessage("?")]})
+        loop.call_soon_threadsafe(name_it.set)
+
+    await asyncio.to_thread(asyncio.run, program())
     assert len(agent.seen[CANCEL]) == 1
 
 
-async def test_each_conversation_and_branch_has_a_stable_context_with_each_agent(agent, attempt):
-    agent.on(f"/other{CARD}", card(agent.url))
-    agent.on(STREAM, message("ok"))
-
-    async def context(thread, source="web", path="", **given):
-        attempt.thread_id, attempt.source = thread, source
-        await call_agent(agent.url + path, "?", **given)
-        return agent.seen[STREAM][-1].body["params"]["message"].get("contextId")
-
-    first = await context("monday")
-    assert await context("monday") == first
-    others = [await context("friday"), await context("monday", "docs")]
-    assert len({first, *others, await context("monday", path="/other"), None}) == 5
-    assert await context("monday", context_id="mine") == "mine"
-    assert await context("monday", context_id="") is None
-    assert await context("monday", task_id="job-7") is None
-    assert await context(None) is None
-
-
-async def test_a_branch_inside_each_item_has_a_context_of_its_own(agent):
-    agent.on(STREAM, message("ok"))
-
-    async def web(state):
-        await call_agent(agent.url, "?")
-
-    outer = wired("w j END", w=fan(web=web, other=logs("other")).build())
-    await outer.fan_out(START, lambda state: [1, 2], "w").build().ainvoke({}, THREAD)
-    assert len({sent.body["params"]["message"]["contextId"] for sent in agent.seen[STREAM]}) == 2
+@pytest.mark.parametrize("around", [lambda node: node, chain])
+async def test_a_nodes_timeout_replaces_that_of_its_agent(agent, monkeypatch, around):
+    monkeypatch.setattr("fanflow.agents.call.TIMEOUT", 0)
+    agent.on(STREAM, message("in time"))
+    node = around(create_registry_node(agent.url, source="ask"))
+    state = await run(wired("START ask END", ask=node, options={"ask": {"timeout": 600}}))
+    assert state["messages"][-1].text == "in time"
+    with pytest.raises(AgentTimeout) as raised:
+        await run(wired("START ask END", ask=node))
+    assert raised.value.hint == "give its node a longer `timeout`"

@@ -8,7 +8,7 @@ import pytest
 from fanflow import Agent, AgentError, call_agent
 from fanflow.agents import cache, connections, exchange
 from fanflow.agents.addresses import shown
-from fanflow.agents.cards import card_in, narrowed
+from fanflow.agents.finding import find
 from fanflow.agents.peer import Peer
 from tests.agents.wire import CANCEL, CARD, GET, STREAM, card, message, result, task
 from tests.support.agents import nobody_listening
@@ -24,6 +24,9 @@ KEY = {"X-Api-Key": "key-of-the-door", "Authorization": "Bearer token-of-the-day
         ("", "/.well-known/agent.json"),
         ("/team/a/", f"/team/a{CARD}"),
         ("/cards/a.json", "/cards/a.json"),
+        ("/a2a/v1/card", "/a2a/v1/card"),
+        ("/protocols/a2a/agentCard/v1.0", "/protocols/a2a/agentCard/v1.0"),
+        ("/about/", "/about/"),
         ("/rpc", CARD),
         ("/arn%3Aa%2Fb", f"/arn%3Aa%2Fb{CARD}"),
         ("?code=1", f"{CARD}?code=1"),
@@ -34,6 +37,20 @@ async def test_the_card_is_found(server, given, kept_at):
     server.on(STREAM, message("found"))
     assert await call_agent(f" {server.url}{given}\n", "?") == {"output_text": "found"}
     assert server.seen[STREAM][0].path == "/rpc"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "kept_at"),
+    [
+        ("/a2a/agents/tides/v1/message:stream", f"/a2a/agents/tides{CARD}"),
+        ("/api/a2a/tides", "/api/.well-known/tides/agent-card.json"),
+        ("/engines/7/a2a", "/engines/7/a2a/v1/card"),
+    ],
+)
+async def test_the_card_is_found_from_a_frameworks_endpoint(server, endpoint, kept_at):
+    server.on(kept_at, card(server.url + endpoint))
+    server.on(STREAM, message("found"))
+    assert await call_agent(server.url + endpoint, "?") == {"output_text": "found"}
 
 
 async def test_a_denied_card_is_reported_only_if_there_is_no_other(server):
@@ -68,19 +85,127 @@ async def test_an_older_card_gets_the_older_protocol(server, version):
     assert await call_agent(server.url, "?") == {"output_text": "hello", "output_data": {"n": 2}}
 
 
+async def found_in(document, address="https://a.example"):
+    """No socket is opened."""
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=document))
+    return await find(Peer("the agent", httpx.URL(address), {}, "", "", transport))
+
+
 @pytest.mark.parametrize(
-    ("named", "reached", "used"),
+    ("named", "given", "tried"),
     [
-        ("http://0.0.0.0:8000/rpc", "https://a.example", "https://a.example/rpc"),
-        ("http://[::]:8000/", "http://127.0.0.1:9000", "http://127.0.0.1:9000/"),
-        ("http://localhost:8000/rpc", "http://a.example:81/x", "http://a.example:81/rpc"),
-        ("http://localhost:8000/rpc", "http://127.0.0.1:81", "http://localhost:8000/rpc"),
-        ("https://b.example/rpc", "https://a.example", "https://b.example/rpc"),
+        ("http://0.0.0.0:8000/rpc", "https://a.example", ["https://a.example/rpc"]),
+        ("http://[::]:8000/", "http://127.0.0.1:9000", ["http://127.0.0.1:9000/"]),
+        ("http://localhost:8000/rpc", "http://a.example:81", ["http://a.example:81/rpc"]),
+        (
+            "http://localhost:8000/",
+            "https://a.example/x",
+            ["https://a.example/x/", "https://a.example/"],
+        ),
+        ("http://localhost:8000/x/rpc", "https://a.example/x", ["https://a.example/x/rpc"]),
+        ("http://localhost:8000/", "https://a.example/v1/card", ["https://a.example/"]),
+        (
+            "http://localhost:8000/",
+            "http://127.0.0.1:81",
+            ["http://127.0.0.1:81/", "http://localhost:8000/"],
+        ),
+        ("http://a.example/", "https://a.example", ["https://a.example/", "http://a.example/"]),
+        (
+            "https://b.example/",
+            "https://a.example/cards/b.json",
+            ["https://a.example/cards/", "https://b.example/"],
+        ),
+        ("https://a.example/rpc", "https://a.example/x", ["https://a.example/rpc"]),
     ],
 )
-def test_a_card_that_names_a_bound_address_is_used_where_it_was_found(named, reached, used):
-    peer = Peer("the agent", httpx.URL(reached), {}, "", "")
-    assert narrowed(card_in(card(named)), peer).supported_interfaces[0].url == used
+async def test_the_address_that_a_card_came_from_is_tried_first(named, given, tried):
+    found = await found_in(card(named), given)
+    assert [each.supported_interfaces[0].url for each in (found.card, found.spare) if each] == tried
+
+
+async def test_whoever_holds_the_port_that_a_card_names_is_not_asked(agent, server):
+    agent.on(CARD, card(server.url))
+    agent.on(STREAM, message("the one meant"), Response(status=401))
+    assert await call_agent(agent.url, "?") == {"output_text": "the one meant"}
+    with pytest.raises(AgentError, match="denied access"):
+        await call_agent(agent.url, "?")
+    assert server.connections == 0
+
+
+@pytest.mark.parametrize(
+    "no_agent",
+    [
+        *(Response(status=status) for status in (404, 405, 501)),
+        Response(b"<html>", 200, {"Content-Type": "text/html"}),
+        Response(b"<Error/>", 403, {"Content-Type": "application/xml"}),
+    ],
+)
+async def test_a_card_that_is_kept_apart_from_its_agent_leads_to_it(agent, server, no_agent):
+    server.on(CARD, card(agent.url))
+    server.on(STREAM, no_agent)
+    agent.on(STREAM, message("here"))
+    for _ in range(2):
+        assert await call_agent(server.url, "?") == {"output_text": "here"}
+    assert len(server.seen[STREAM]) == 1
+
+
+RPC = "https://a.example/rpc"
+LOOSE_CARDS = {
+    "nulls": (
+        {"url": RPC, "preferredTransport": None, "protocolVersion": None, "skills": None},
+        "JSONRPC 0.3",
+    ),
+    "slips elsewhere": (
+        {"url": RPC, "version": 1, "skills": ["x"], "provider": "us"},
+        "JSONRPC 0.3",
+    ),
+    "snake_case": ({"url": RPC, "preferred_transport": "HTTP+JSON"}, "HTTP+JSON 0.3"),
+    "other spellings": ({"url": RPC, "preferredTransport": "json-rpc 2.0"}, "JSONRPC 0.3"),
+    "REST": ({"supportedInterfaces": [{"url": RPC, "transport": "REST"}]}, "HTTP+JSON 1.0"),
+    "a number": ({"supportedInterfaces": [{"url": RPC, "protocolVersion": 0.3}]}, "JSONRPC 0.3"),
+    "the version on top": (
+        {"supportedInterfaces": [{"url": RPC}], "protocolVersion": "0.3"},
+        "JSONRPC 0.3",
+    ),
+    "an empty list": ({"url": RPC, "supportedInterfaces": []}, "JSONRPC 0.3"),
+    "a path": ({"url": "/rpc"}, "JSONRPC 0.3"),
+    "no scheme": ({"url": " 0.0.0.0:8000/rpc"}, "JSONRPC 0.3"),
+}
+
+
+@pytest.mark.parametrize(("document", "spoken"), LOOSE_CARDS.values(), ids=LOOSE_CARDS)
+async def test_a_card_is_read_wherever_its_meaning_is_plain(document, spoken):
+    (used,) = (await found_in(document)).card.supported_interfaces
+    assert (used.url, f"{used.protocol_binding} {used.protocol_version}") == (RPC, spoken)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "streams"),
+    [
+        ({"streaming": "true"}, True),
+        (["streaming"], True),
+        ({"streaming": "false"}, False),
+        (None, False),
+    ],
+)
+async def test_streaming_is_read_in_its_usual_forms(capabilities, streams):
+    found = await found_in({"url": RPC, "capabilities": capabilities})
+    assert found.card.capabilities.streaming is streams
+
+
+@pytest.mark.parametrize(
+    ("document", "fault"),
+    [
+        ({"name": "x", "skills": []}, "gives no `url`"),
+        ({"url": "${AGENT_URL}"}, "has a URL that is not valid: ${AGENT_URL}"),
+        ({"url": RPC, "protocolVersion": "2.0"}, "no interface that we speak: 2.0"),
+        ({"detail": "hello"}, "agent-card.json is JSON with no `url` or `supportedInterfaces`"),
+    ],
+)
+async def test_what_is_wrong_with_a_card_is_named(document, fault):
+    with pytest.raises(AgentError) as raised:
+        await found_in(document)
+    assert fault in str(raised.value)
 
 
 async def test_the_newest_interface_that_we_speak_is_used(agent):
@@ -130,7 +255,7 @@ async def test_a_card_is_fetched_once_until_it_is_old_or_a_call_fails(agent, mon
 async def test_an_agent_that_has_moved_is_found_within_the_call(agent):
     with nobody_listening() as gone:
         agent.on(CARD, card(gone), card(agent.url))
-        agent.on(STREAM, message("here"))
+        agent.on(STREAM, Response(status=404), message("here"))
         assert await call_agent(agent.url, "?") == {"output_text": "here"}
 
 
@@ -138,7 +263,7 @@ async def test_a_connection_is_reused_and_nothing_else_carries_over(agent, monke
     monkeypatch.setattr(connections, "KEEP_ALIVE", 60)
     monkeypatch.setattr(exchange, "STREAM_END_WAIT", 60)
     cookie = Response(message("ok"), headers={"Set-Cookie": "user=ann"})
-    agent.on(STREAM, cookie, Stream(message("ok")), Stream(task("completed")))
+    agent.on(STREAM, cookie, Stream(message("ok")), Stream(task("completed", ["ok"])))
     await call_agent(agent.url, "?", headers=KEY)
     for _ in range(3):
         await call_agent(agent.url, "?")
@@ -170,6 +295,7 @@ async def test_headers_do_not_follow_to_another_origin(agent, server, by):
     agent.on(STREAM, Response(status=307, headers={"Location": server.url}))
     if by == "card":
         agent.on(CARD, card(server.url))
+        agent.on(STREAM, Response(status=404))
     elif by == "card's redirect":
         agent.on(CARD, Response(status=302, headers={"Location": server.url + CARD}))
     with pytest.raises(AgentError, match="denied access") as raised:

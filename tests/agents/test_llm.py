@@ -4,10 +4,13 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 
+import httpx
 import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.tools import BaseTool
 
 from fanflow import (
     END,
@@ -23,6 +26,7 @@ from fanflow import (
 )
 from fanflow.testing import Fake, fake_agents
 from tests.support.agents import nobody_listening
+from tests.support.models import CHAT, calls, relay_to, says
 from tests.support.scripted import Response, Stream
 
 KEY = "sk-key-of-the-door"
@@ -96,7 +100,13 @@ async def test_a_model_answers_from_any_event_loop(server, provider):
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [(401, "_API_KEY to a valid key"), (404, "correct the model's name"), (400, "error: bad ***")],
+    [
+        (401, "_API_KEY to a valid key"),
+        (403, "(HTTP 403): bad ***"),
+        (404, "not found: bad ***"),
+        (404, "correct the model's name"),
+        (400, "error: bad ***"),
+    ],
 )
 async def test_a_providers_error_says_what_to_change_and_hides_the_key(
     server, provider, status, said
@@ -185,9 +195,9 @@ async def test_tools_work_inside_a_graph():
 
 
 async def test_a_model_that_never_stops_calling_tools_is_stopped():
-    with fake_agents(default=calling("add", a=1, b=1)) as calls:
+    with fake_agents(default=calling("add", a=1, b=1)) as made:
         assert "25 rounds" in await problem_of(Agent("m", tools=[add]))
-    assert len(calls) == 25
+    assert len(made) == 25
 
 
 async def test_with_tools_the_models_errors_are_ours_and_a_tools_are_its_own(server):
@@ -201,16 +211,120 @@ async def test_with_tools_the_models_errors_are_ours_and_a_tools_are_its_own(ser
         await call_llm(agent, "?")
 
 
+async def test_an_errors_reason_is_found_in_a_list_as_gemini_sends_it(server):
+    server.on(CHAT, Response([{"error": {"message": "no such region"}}], 400))
+    assert "no such region" in await problem_of(Agent("m", provider="openai", base_url=server.url))
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("openai", lambda body: body), ("ollama", lambda body: body["options"])]
+)
+async def test_options_reach_the_provider(server, name, place):
+    server.on(PATHS[name], REPLIES[name])
+    for limit in (5, 6):
+        options = {"temperature": 0, "max_tokens": limit}
+        await call_llm(Agent("m", provider=name, base_url=server.url, options=options), "?")
+        sent = place(server.seen[PATHS[name]][-1].body)
+        assert (sent["temperature"], sent.get("num_predict") or sent["max_completion_tokens"]) == (
+            0,
+            limit,
+        )
+
+
+SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+DETAILS = [{"type": "reasoning.text", "index": 0, "text": "Add.", "signature": "c2ln"}]
+
+
+@pytest.mark.parametrize("streams", [True, False])
+async def test_reasoning_goes_back_with_a_tools_result(server, attempt, streams):
+    attempt.send_chunk = attempt.send_chunk if streams else None
+    reasoning = {"reasoning_content": "Add.", "reasoning_details": DETAILS}
+    asks = calls("add", '{"a": 2, "b": 3}', beside=SIGNATURE, **reasoning)
+    server.on(CHAT, asks, says("<think>", "Done.</think>", "Five", "."))
+    agent = Agent("m", provider="openai", base_url=server.url, tools=[add])
+    assert await call_llm(agent, "2+3?") == {"output_text": "Five."}
+    assert attempt.chunks == (["Five", "."] if streams else [])
+    _, asked, result = server.seen[CHAT][1].body["messages"]
+    assert asked.items() >= reasoning.items()
+    assert asked["tool_calls"][0].items() >= SIGNATURE.items()
+    assert result["content"] == "5"
+
+
+async def test_reasoning_that_is_streamed_in_pieces_goes_back_whole(server, attempt):
+    def in_pieces(request):
+        pieces = [{**DETAILS[0], "text": "Ad", "signature": None}, {**DETAILS[0], "text": "d."}]
+        streams = [
+            says(finish=None, reasoning_content=p["text"], reasoning_details=[p]) for p in pieces
+        ]
+        streams.append(calls("add", '{"a": 2, "b": 3}'))
+        return Stream(*(event for each in streams for event in each(request).events))
+
+    server.on(CHAT, in_pieces, says("Five."))
+    await call_llm(Agent("m", provider="openai", base_url=server.url, tools=[add]), "2+3?")
+    asked = server.seen[CHAT][1].body["messages"][1]
+    assert (asked["reasoning_content"], asked["reasoning_details"]) == ("Add.", DETAILS)
+
+
+async def test_blocking_tools_hold_up_neither_each_other_nor_other_calls(server):
+    everyone = threading.Barrier(41)  # More than any loop's own pool has threads.
+
+    def wait() -> str:
+        """Wait."""
+        return str(everyone.wait(60))
+
+    class Wait(BaseTool):
+        name: str = "wait"
+        description: str = "Wait."
+
+        def _run(self):
+            return wait()
+
+    server.on(
+        CHAT,
+        lambda request: (
+            says("ok")
+            if request.body["messages"][1:] or "tools" not in request.body
+            else calls("wait")
+        )(request),
+    )
+    options = {"provider": "openai", "base_url": server.url}
+    waiting = asyncio.gather(
+        *(call_llm(Agent("m", tools=[tool], **options), "?") for tool in [wait, Wait()] * 20)
+    )
+    while everyone.n_waiting < 40 and not waiting.done():  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    assert await call_llm(Agent("m", **options), "?") == {"output_text": "ok"}
+    everyone.wait()
+    assert await waiting == [{"output_text": "ok"}] * 40
+
+
 @pytest.mark.services
 @pytest.mark.parametrize(("name", "path"), [("ollama", ""), ("openai", "/v1")])
 async def test_a_real_model_answers_streams_and_can_be_missing(service, attempt, name, path):
-    options = {"provider": name, "base_url": service("ollama") + path}
-    agent = Agent("smollm2", instructions="Answer in one sentence.", **options)
-    streamed = await call_llm(agent, "What is the capital of France?", state={})
-    assert "Paris" in streamed["output_text"]
-    assert len(attempt.chunks) > 1
-    assert "".join(attempt.chunks) == streamed["output_text"]
+    with relay_to(service("ollama")) as relay:
+        place = {"provider": name, "base_url": relay.url + path}
+        agent = Agent("smollm2", options={"temperature": 0, "max_tokens": 24}, **place)
+        streamed = await call_llm(agent, "What is the capital of France?", state={})
+        assert streamed == {"output_text": relay.said[0]}
+        assert len(attempt.chunks) > 1
+        assert "".join(attempt.chunks) == streamed["output_text"]
 
-    attempt.send_chunk = None
-    assert "Paris" in (await call_llm(agent, "What is the capital of France?"))["output_text"]
-    assert "was not found" in await problem_of(Agent("absent", **options))
+        attempt.send_chunk = None
+        whole = await call_llm(agent, "What is the capital of France?")
+        assert whole == {"output_text": relay.said[1]}
+        assert "Paris" in whole["output_text"]
+        assert "was not found" in await problem_of(Agent("absent", **place))
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(("name", "path"), [("ollama", ""), ("openai", "/v1")])
+async def test_a_real_model_is_cut_off_at_its_servers_limit(service, name, path):
+    request = {"model": "terse", "from": "smollm2", "parameters": {"num_predict": 2}}
+    async with httpx.AsyncClient(timeout=60) as http:
+        (await http.post(f"{service('ollama')}/api/create", json=request)).raise_for_status()
+    agent = Agent(
+        "terse", provider=name, base_url=service("ollama") + path, options={"temperature": 0}
+    )
+    with pytest.raises(AgentError) as raised:
+        await call_llm(agent, "Write a long story.")
+    assert raised.value.code == "CUT_OFF"

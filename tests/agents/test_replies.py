@@ -13,6 +13,7 @@ from tests.agents.wire import (
     CARD,
     DONE,
     GET,
+    IDS,
     SEND,
     STREAM,
     WORKING,
@@ -29,6 +30,24 @@ from tests.agents.wire import (
 )
 from tests.support.scripted import DROP, Response, Stream
 
+THOUGHT = {"text": "They mean the city.", "metadata": {"adk_thought": True}}
+TIDE = ["High ", "tide ", "is at ", "noon."]
+WHOLE_TASK = task("completed", history=[said("High tide is at noon.")])
+PARAGRAPHS = ["First paragraph.", "Second paragraph."]
+
+
+def adk_calls(name, **arguments):
+    return {"data": {"name": name, "args": arguments}, "metadata": {"adk_type": "function_call"}}
+
+
+def separately(texts):
+    return [message(text, messageId=str(number)) for number, text in enumerate(texts)]
+
+
+def spelt(state, **more):
+    return result({"statusUpdate": {**IDS, "status": {"state": state, **more}}})
+
+
 ANSWERS = {
     "a message": ([message("Lisbon")], "Lisbon"),
     "a message's parts are lines": ([message("Lisbon", "Porto")], "Lisbon\nPorto"),
@@ -43,13 +62,12 @@ ANSWERS = {
     "a status that repeats": ([WORKING, chunk("Lisbon"), status("completed", "Lisbon")], "Lisbon"),
     "a closing remark": ([WORKING, chunk("Lisbon"), status("completed", "Done!")], "Lisbon"),
     "only a status": ([WORKING, status("working", "hm"), status("completed", "Lisbon")], "Lisbon"),
-    "progress is no answer": ([WORKING, status("working", "hm"), DONE], ""),
+    "an empty text that is meant": ([WORKING, chunk(""), DONE], ""),
     "one snapshot": ([task("completed", ["Lis", "bon"], ["Porto"])], "Lisbon\n\nPorto"),
     "a snapshot after chunks": ([WORKING, chunk("Lis"), task("completed", ["Lisbon"])], "Lisbon"),
     "chunks after a snapshot": ([task("working", ["Lis"]), more("bon"), DONE], "Lisbon"),
     "a snapshot without the chunks": ([WORKING, chunk("Lisbon"), task("completed")], "Lisbon"),
     "only in the history": ([task("completed", history=[said("Lisbon")])], "Lisbon"),
-    "our own question": ([task("completed", history=[said("Where?", role="ROLE_USER")])], ""),
     "a message ends a task": ([WORKING, message("Lisbon")], "Lisbon"),
     "a message along the way": ([WORKING, message("hm"), chunk("Lisbon"), DONE], "Lisbon"),
     "every state before the end": (
@@ -60,6 +78,60 @@ ANSWERS = {
     "noise after the end": ([WORKING, chunk("Lisbon"), DONE, more("!"), error(1, "no")], "Lisbon"),
     "a drop after the end": ([WORKING, chunk("Lisbon"), DONE, DROP], "Lisbon"),
     "a stream left open": ([WORKING, chunk("Lisbon"), DONE, asyncio.Event()], "Lisbon"),
+    "a message, then a drop": ([message("Lisbon"), DROP], "Lisbon"),
+    "a message, then its task": ([message("On it."), WORKING, chunk("Lisbon"), DONE], "Lisbon"),
+    "our message back first": ([message("Where?", role="ROLE_USER"), message("Lisbon")], "Lisbon"),
+    "messages, an end, then the task": (
+        [WORKING, *map(message, TIDE), DONE, WHOLE_TASK],
+        "".join(TIDE),
+    ),
+    "the task has the last word": ([WORKING, message("Hm"), DONE, WHOLE_TASK], "".join(TIDE)),
+    "messages as chunks": ([WORKING, *map(message, ["Lis", "bon"]), DONE], "Lisbon"),
+    "chunks with an id each": ([WORKING, *separately(TIDE), DONE], "".join(TIDE)),
+    "chunks with no task": (separately(TIDE), "".join(TIDE)),
+    "whole messages": ([WORKING, *separately(["Looking.", "Lisbon"]), DONE], "Lisbon"),
+    "a thought": ([WORKING, chunk(THOUGHT, "Lisbon"), DONE], "Lisbon"),
+    "a thought in chunks": (
+        [WORKING, chunk(THOUGHT), more(THOUGHT), more("Lisbon"), DONE],
+        "Lisbon",
+    ),
+    "a stored thought": ([task("completed", [THOUGHT], ["Lisbon"])], "Lisbon"),
+    "a thought in a message": ([message(THOUGHT, "Lisbon")], "Lisbon"),
+    "no thought": ([message({"text": "Lisbon", "metadata": {"adk_thought": False}})], "Lisbon"),
+    "a message of reasoning": (
+        [
+            WORKING,
+            message("Lisbon"),
+            message("Hm", metadata={"agno_content_category": "reasoning"}),
+            DONE,
+        ],
+        "Lisbon",
+    ),
+    "a tool call on the way": (
+        [WORKING, chunk(adk_calls("find"), of="b"), chunk("Lisbon"), DONE],
+        "Lisbon",
+    ),
+    "whole parts": ([WORKING, chunk("Lisbon", "Porto"), DONE], "Lisbon\nPorto"),
+    "whole parts with their own space": ([WORKING, chunk("In ", "Porto"), DONE], "In Porto"),
+    "whole parts, stored": ([task("completed", PARAGRAPHS)], "\n".join(PARAGRAPHS)),
+    "whole parts, then stored": ([chunk("a", "b"), task("completed", ["a", "b"])], "a\nb"),
+    "chunks, then all again": ([chunk("Lis"), more("bon"), chunk("Lis", "bon"), DONE], "Lisbon"),
+    "chunks that end sentences": ([chunk("See."), more("Sea."), DONE], "See.Sea."),
+    "stored chunks of a number": ([task("completed", ["It is 13.", "5 km"])], "It is 13.5 km"),
+    "stored chunks of code": (
+        [task("completed", ["System.", "Console", ".Out"])],
+        "System.Console.Out",
+    ),
+    "a split emoji": ([WORKING, chunk("Hi \ud83c"), more("\udf1e!"), DONE], "Hi 🌞!"),
+    "a split emoji, stored": ([task("completed", ["Hi \ud83c", "\udf1e"])], "Hi 🌞"),
+    "a split emoji in messages": ([WORKING, message("\ud83c"), message("\udf1e"), DONE], "🌞"),
+    "half an emoji": ([WORKING, chunk("Hi \ud83c"), DONE], "Hi \ufffd"),
+    "an escape as text": ([message("\\ud83c")], "\\ud83c"),
+    "a time with no zone": (
+        [chunk("Lisbon"), spelt("TASK_STATE_COMPLETED", timestamp="2030-01-02T03:04:05.678")],
+        "Lisbon",
+    ),
+    "a state as 0.3 spelt it": ([chunk("Lisbon"), spelt("completed")], "Lisbon"),
 }
 
 
@@ -72,6 +144,7 @@ async def test_the_answer_is_put_together(agent, events, text):
 
 async def test_data_keeps_its_types(agent):
     data = {"rooms": 4, "rate": 0.25, "far": 1e300, "tags": [1, None, True, "x", {"in": -2}]}
+    data |= {"timestamp": "2030-01-02", "state": "open"}
     agent.on(STREAM, Stream(WORKING, chunk("Found"), more({"data": data}), DONE))
     reply = await call_agent(agent.url, "Where?")
     assert reply["output_text"] == "Found"
@@ -99,7 +172,20 @@ async def test_files_are_passed_on_and_never_fetched(agent, server):
 FAILURES = {
     "failed": (Stream(WORKING, chunk("Lis"), status("failed", "no maps")), "failed: no maps"),
     "failed in silence": (Stream(task("failed")), "failed"),
-    "failed with data": (Stream(task("failed", words={"data": {"why": 1}})), "failed: {'why': 1}"),
+    "failed with data": (Stream(task("failed", words={"data": {"why": 1}})), 'failed: {"why": 1}'),
+    "failed, then the task": (
+        Stream(WORKING, status("failed"), task("failed", history=[said("no maps")])),
+        "failed: no maps",
+    ),
+    "only progress": (Stream(WORKING, status("working", "hm"), DONE), "without an answer"),
+    "only our own question": (
+        Stream(task("completed", history=[said("Where?", role="ROLE_USER")])),
+        "without an answer",
+    ),
+    "only a thought": (Stream(WORKING, chunk(THOUGHT), DONE), "without an answer"),
+    "a message with no parts": (Stream(message()), "without an answer"),
+    "chunks, then a drop": (Stream(*separately(TIDE[:2]), DROP), "broke"),
+    "chunks of a task, then nothing": (Stream(WORKING, *map(message, TIDE[:2])), "HTTP 404"),
     "rejected": (Stream(task("rejected", words="not my job")), "rejected the request: not my job"),
     "cancelled": (Stream(WORKING, status("canceled")), "cancelled the task"),
     "unauthorised": (Stream(WORKING, status("auth_required", "sign in")), "authorisation: sign in"),
@@ -141,6 +227,41 @@ async def test_a_question_can_be_answered_though_the_agent_first_repeats_it(agen
     assert not agent.seen[CANCEL]
 
 
+@pytest.mark.parametrize(
+    ("part", "question"),
+    [
+        (adk_calls("adk_request_input", message="Which city?"), "Which city?"),
+        (adk_calls("get_user_choice", options=["Faro", "Porto"]), "Choose one of: Faro, Porto"),
+        (adk_calls("approve", euros=3), 'approve {"euros": 3}'),
+        (adk_calls("adk_request_credential", clientSecret="hunter2"), ""),
+        ({"data": {"need": "도시"}}, '{"need": "도시"}'),
+    ],
+)
+async def test_a_question_that_comes_as_data_is_put_in_words(agent, part, question):
+    agent.on(
+        STREAM, Stream(WORKING, spelt("TASK_STATE_INPUT_REQUIRED", message=said(THOUGHT, part)))
+    )
+    with pytest.raises(InputRequired) as raised:
+        await call_agent(agent.url, "?")
+    assert raised.value.question == question
+
+
+async def test_a_text_in_messages_is_kept_beside_a_file_but_progress_is_not(agent):
+    file, history = [{"url": "urn:map"}], [said("Lisbon")]
+    agent.on(
+        STREAM, Stream(WORKING, message("Lis"), DONE, task("completed", file, history=history))
+    )
+    assert await call_agent(agent.url, "?") == {"output_text": "Lisbon", "files": file}
+    agent.on(STREAM, Stream(task("completed", file, history=[said("Drawing…")])))
+    assert await call_agent(agent.url, "?") == {"output_text": "", "files": file}
+
+
+async def test_a_lone_message_is_the_answer_though_its_stream_stays_open(agent, monkeypatch):
+    monkeypatch.setattr("fanflow.agents.exchange.LAST_WORD_WAIT", 0.01)
+    agent.on(STREAM, Stream(message("Lisbon"), asyncio.Event()))
+    assert await call_agent(agent.url, "?") == {"output_text": "Lisbon"}
+
+
 async def test_an_agent_that_does_not_stream_is_polled(agent):
     agent.on(CARD, card(agent.url, streaming=False))
     agent.on(SEND, task("submitted"))
@@ -170,6 +291,11 @@ CHUNKS = {
         ["a", "b", "\n\nc"],
     ),
     "of growing snapshots": ([task("working", ["a"]), task("completed", ["ab"])], ["a", "b"]),
+    "in whole characters": (
+        [chunk("a"), more("b\ud83c"), more("\udf1e"), more("c"), DONE],
+        ["a", "b", "🌞", "c"],
+    ),
+    "without thoughts": ([chunk(THOUGHT), more("a"), more(THOUGHT), more("b"), DONE], ["a", "b"]),
     "of a message": ([message("ab")], ["ab"]),
     "until it changes its mind": ([WORKING, chunk("a"), chunk("x"), more("y"), DONE], ["a"]),
     "until it goes back": (

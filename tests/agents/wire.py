@@ -23,8 +23,8 @@ def error(code, words):
     return {"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": words}}
 
 
-def message(*parts):
-    return result({"message": said(*parts)})
+def message(*parts, **more):
+    return result({"message": said(*parts, **more)})
 
 
 def task(state, *artifacts, words=None, **more):
@@ -51,8 +51,8 @@ def more(*parts, of="n0"):
     return chunk(*parts, of=of, append=True)
 
 
-def said(*parts, role="ROLE_AGENT"):
-    return {"messageId": "note", "role": role, "parts": _parts(parts)}
+def said(*parts, role="ROLE_AGENT", **more):
+    return {"messageId": "note", "role": role, "parts": _parts(parts), **more}
 
 
 def _status(state, words):

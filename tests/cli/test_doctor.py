@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from fanflow.cli import doctor as command
-from tests.agents.wire import CARD, card
+from tests.agents.wire import CARD, GET, card, error
 from tests.support.agents import nobody_listening
 from tests.support.commands import flow
 from tests.support.scripted import Response, ScriptedServer, Stream
@@ -152,6 +152,22 @@ FLOW_DATABASE_URL={gone.replace("http://", "postgresql://ann:secret@")}/flow
         assert re.match(pattern, lines[name]), lines[name]
     assert status == 1
     assert "secret" not in str(lines)
+
+
+async def test_a_card_that_names_another_address_is_a_warning_that_says_where_calls_go(
+    doctor, server
+):
+    async with ScriptedServer() as other:
+        for each in (server, other):
+            each.on(CARD, card(server.url))
+        server.on(f"/mapped{CARD}", card(other.url))
+        server.on(GET, error(-32001, "no such task"))
+        status, lines = await doctor(f'MAPPED_ID = "{server.url}/mapped"\nAPART_ID = "{other.url}"')
+    assert status == 0
+    assert re.match(
+        f"warn .* names {other.url}; calls go to {server.url}/mapped/,", lines["MAPPED_ID"]
+    )
+    assert re.match(f"warn .* calls go to {server.url}, as no agent answers", lines["APART_ID"])
 
 
 async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor, server):

@@ -7,9 +7,9 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from fanflow import FlowError, Join, JoinFailed, chain, tagged
+from fanflow import START, FlowError, HumanMessage, Join, JoinFailed, chain, extract_query, tagged
 from fanflow.graph import gate
-from tests.support.graphs import THREAD, data, run, wired
+from tests.support.graphs import THREAD, Logged, data, run, wired
 
 
 @pytest.fixture(params=[2, 512], ids=["in waves", "at once"])
@@ -109,3 +109,21 @@ async def test_more_than_ten_thousand_items_are_refused(items):
 async def test_items_must_be_a_list(items):
     with pytest.raises(FlowError, match=f"was given a {type(items).__name__} as its items"):
         await run(mapping(items))
+
+
+class WithItem(Logged, total=False):
+    item: dict
+
+
+@pytest.mark.parametrize(("state", "question"), [(Logged, '{\n  "n": 1\n}'), (WithItem, "All?")])
+async def test_a_built_flows_question_is_its_item_unless_its_state_has_a_key_for_it(
+    state, question
+):
+    def node(state):
+        return {"messages": state["messages"], "output": f"{extract_query(state)} {state['item']}"}
+
+    outer = wired("w j END", w=wired("START a END", a=node, state=state).build())
+    graph = outer.fan_out(START, lambda state: [{"n": 1}], "w").build()
+    end = await graph.ainvoke({"messages": [HumanMessage("All?")]})
+    assert data(end)["results"] == {"w[0]": {"output_text": f"{question} {{'n': 1}}"}}
+    assert extract_query(end) == "All?"

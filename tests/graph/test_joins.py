@@ -8,6 +8,7 @@ from langgraph.types import Command, interrupt
 from fanflow import FlowError, Join, JoinFailed, branch_results, chain, tagged
 from fanflow.graph import work
 from fanflow.graph.attempt import current_attempt
+from fanflow.graph.records import REPORTS
 from tests.support.graphs import THREAD, Hangs, after, answers, data, fails, fan, logs, run, wired
 
 
@@ -222,6 +223,55 @@ async def test_failures_and_conflicts_count_across_a_resume():
         with pytest.raises(FlowError) as caught:
             await graph.ainvoke(Command(resume="go"), THREAD)
         assert caught.value.code == code
+
+
+class LosesTheWinner(InMemorySaver):
+    """As a crash would, just after the losers' reports were stored."""
+
+    crashes = True
+
+    async def aput_writes(self, config, writes, *args, **options):
+        statuses = [value["branch"]["status"] for key, value in writes if key == REPORTS]
+        if not (self.crashes and statuses == ["ok"]):
+            await super().aput_writes(config, writes, *args, **options)
+
+    async def aput(self, config, checkpoint, *args):
+        if self.crashes and checkpoint["channel_values"].get(REPORTS):
+            raise ConnectionError("the crash")
+        return await super().aput(config, checkpoint, *args)
+
+
+@pytest.mark.parametrize(
+    ("winner_again", "loser_again", "answered"),
+    [
+        (fails(), answers("b"), "b"),
+        (chain(fails()), answers("b"), "b"),
+        (Hangs(), answers("b"), "b"),
+        (answers("a"), Hangs(), "a"),
+    ],
+)
+async def test_a_race_whose_winner_was_lost_in_a_crash_is_run_again(
+    winner_again, loser_again, answered
+):
+    saver, options = LosesTheWinner(), {"join": Join(first=1), "c": fails("stored")}
+    with pytest.raises(ConnectionError):
+        first = fan(a=after_a_turn(answers("a")), b=Hangs(), **options).build(saver)
+        await first.ainvoke({"log": []}, THREAD, durability="sync")
+    saver.crashes = False
+
+    again = fan(a=winner_again, b=loser_again, **options | {"c": answers("c")}).build(saver)
+    state = await again.ainvoke(None, THREAD)
+    assert list(data(state)["results"]) == [answered]
+    assert data(state)["errors"]["c"] == "ValueError: stored"
+    assert state["log"] == ["p", answered, "j"]
+
+
+def after_a_turn(node):
+    async def later(state):
+        await asyncio.sleep(0)
+        return await node(state)
+
+    return later
 
 
 async def test_the_deadline_restarts_on_resume():

@@ -93,6 +93,13 @@ def test_a_wrong_request_is_refused_with_the_fix(request_, problem, hint):
         "https://me:s3cret/x#y@host/a",
         "https://host/a?api_key=s3cret",
         "https://host/a?v=1&Access-Token=s3cret",
+        "https://host/a?jwt=s3cret",
+        "https://host/a?%6Awt_assertion=s3cret",
+        "https://host/a?pwd=s3cret",
+        "https://host/a?session_id=s3cret",
+        "https://host/a;jsessionid=s3cret",
+        "https://host/a#access_token=s3cret",
+        "https://host/a?t=eyJhbGciOiJs3cret",
     ],
 )
 def test_an_agent_url_with_a_secret_is_refused_and_not_repeated(url):
@@ -102,7 +109,13 @@ def test_an_agent_url_with_a_secret_is_refused_and_not_repeated(url):
 
 
 @pytest.mark.parametrize(
-    "url", ["https://host/@team/a", "http://host:9000/a@2", "http://[::1]:9000/a@2"]
+    "url",
+    [
+        "https://host/@team/a",
+        "http://host:9000/a@2",
+        "http://[::1]:9000/a@2",
+        "https://host/a?api-version=2&max_tokens=9&author=ann",
+    ],
 )
-def test_an_at_sign_in_a_path_is_no_secret(url):
+def test_an_at_sign_in_a_path_or_a_plain_query_is_no_secret(url):
     assert answers(branches=("a", f"b={url}")).branches[1].agent == url

@@ -10,6 +10,7 @@ import pytest
 from fanflow import call_agent
 from tests.support.agents import agent_process, listening, nobody_listening, url_of
 from tests.support.commands import flow
+from tests.support.models import relay_to
 from tests.support.projects import create, edit
 
 
@@ -100,8 +101,8 @@ def test_each_worker_of_a_map_gets_every_item_in_order(tmp_path):
 
 @pytest.fixture(scope="module")
 def brief_model(service):
-    """On a busy machine, Ollama's threads spend their time waiting for each other."""
-    parameters = {"num_thread": 1, "num_predict": 24}
+    """It ends with its first sentence, well short of its token limit."""
+    parameters = {"stop": [".", "\n", "<|im_end|>"]}
     request = {"model": "brief", "from": "smollm2", "parameters": parameters}
     httpx.post(f"{service('ollama')}/api/create", json=request, timeout=60).raise_for_status()
     return "brief"
@@ -112,7 +113,13 @@ def brief_model(service):
 def test_a_local_flow_answers_through_ollama(template, brief_model, tmp_path, service):
     project = create(tmp_path, "-t", template, "--runtime-source", "local", "--model", brief_model)
 
-    output = answer(project, "What is the capital of France?", OLLAMA_HOST=service("ollama"))
+    with relay_to(service("ollama")) as relay:
+        output = answer(project, "What is the capital of France?", OLLAMA_HOST=relay.url)
 
-    assert "Paris" in output["output_text"]
     assert not output["output_data"].get("errors")
+    if template == "flow-sequential":
+        assert output["output_text"] == relay.said[-1]
+    else:
+        answers = [each["output_text"] for each in output["output_data"]["results"].values()]
+        assert sorted(answers) == sorted(relay.said)
+    assert "Paris" in "".join(relay.said)

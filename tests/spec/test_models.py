@@ -77,6 +77,36 @@ async def test_a_follow_up_shows_the_model_the_turn_before(tmp_path, server):
     assert [message["content"] for message in earlier] == ["The capital?", "Paris"]
 
 
+async def test_a_reminder_and_a_correction_keep_the_two_sides_taking_turns(tmp_path, server):
+    replies = ["No.", ollama_calls("web_search", query="q"), "Hm.", '{"tags": ["a"]}']
+    server.on("/api/chat", *(ollama_says(r) if isinstance(r, str) else r for r in replies))
+    text = one_node("writes_state: [tags], runner: {mode: plan, force_tool: web.search}", TYPED)
+    graph = Conversation(
+        tmp_path, text, agent=Agent("tiny", base_url=server.url), tools={"web.search": search}
+    )
+    await graph.ask()
+    await graph.answer("yes")
+    roles = [[each["role"] for each in sent.body["messages"]] for sent in server.seen["/api/chat"]]
+    assert roles[1] == ["user"]
+    assert roles[3] == ["user", "assistant", "tool", "assistant", "user"]
+
+
+async def test_an_agent_nodes_timeout_replaces_that_of_its_call(tmp_path, monkeypatch):
+    monkeypatch.setattr("fanflow.agents.call.TIMEOUT", 0)
+    text = one_node("kind: agent, agent: 'demo:echo', timeout: 600, interrupt_before: true")
+    graph = Conversation(tmp_path, text)
+    await graph.ask("In time.")
+    await graph.answer("yes")
+    assert graph.text == "In time."
+
+
+async def test_an_agents_data_fills_a_key_that_it_does_not_name(tmp_path):
+    graph = Conversation(tmp_path, one_node("kind: agent, agent: x, writes_state: [tags]", TYPED))
+    with fake_agents(default={"output_data": 7}):
+        await graph.ask()
+    assert graph.data["state"] == {"tags": ["7"]}
+
+
 @pytest.mark.services
 async def test_a_real_model_fills_in_typed_keys(tmp_path, service):
     text = """

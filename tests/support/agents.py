@@ -6,6 +6,7 @@ By default one answers `NAME: TEXT`, a word a chunk. Three texts are special: `f
 
 import asyncio
 import inspect
+import os
 import re
 import socket
 import subprocess
@@ -105,11 +106,13 @@ def sdk_agent(name="agent", answer=None, **card):
 
 
 @contextmanager
-def agent_process(name="agent", *, python=sys.executable, module="tests.support.agents"):
+def agent_process(name="agent", *, python=sys.executable, module="tests.support.agents", **env):
     """An agent in its own process. Calls made while it starts wait in the socket's queue."""
     with listening() as listener:
         command = [python, "-m", module, name, str(listener.fileno())]
-        process = subprocess.Popen(command, cwd=ROOT, pass_fds=[listener.fileno()])
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=os.environ | env, pass_fds=[listener.fileno()]
+        )
         agent = AgentProcess(url_of(listener), process)
     try:
         yield agent

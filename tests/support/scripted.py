@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import json
+import threading
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from tests.support.agents import listening, url_of
@@ -87,6 +88,22 @@ class ScriptedServer:
         headers = {"Content-Type": "application/json", "Content-Length": len(body)}
         writer.write(_head(response.status, headers | response.headers) + body)
         return None
+
+
+@contextmanager
+def scripted_in_thread():
+    """A ScriptedServer for a test that blocks, or for several tests."""
+    loop, server = asyncio.new_event_loop(), ScriptedServer()
+    loop.run_until_complete(server.__aenter__())
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield server
+    finally:
+        asyncio.run_coroutine_threadsafe(server.stop(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 async def _read(reader):

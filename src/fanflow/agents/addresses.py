@@ -32,9 +32,13 @@ def shown(address: str) -> str:
 
 def reachable(named: httpx.URL, reached: httpx.URL) -> httpx.URL:
     """Many cards name the address that the server is bound to, which means nothing from here."""
-    if named.host in ("0.0.0.0", "::") or (_is_loopback(named) and not _is_loopback(reached)):
+    if is_local(named) and not (_is_loopback(named) and _is_loopback(reached)):
         return reached.copy_with(raw_path=named.raw_path)
     return named
+
+
+def is_local(url: httpx.URL) -> bool:
+    return url.host in ("0.0.0.0", "::") or _is_loopback(url)
 
 
 def _is_loopback(url: httpx.URL) -> bool:

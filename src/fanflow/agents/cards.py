@@ -1,75 +1,60 @@
-"""Finding an agent's card, and choosing from it how to speak to the agent."""
+"""Reading an agent's card, and speaking to the agent as it says.
+
+Only what a call needs is read, so that a slip elsewhere in a card does no harm.
+"""
 
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
+from typing import Any
 
 import httpx
-from a2a.client.card_resolver import parse_agent_card
 from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
-from a2a.types import AgentCard, AgentInterface
-from google.protobuf.json_format import ParseError
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 
-from fanflow.agents.addresses import http_url, reachable
-from fanflow.agents.failures import HttpFailure
+from fanflow.agents.addresses import http_url, shown
+from fanflow.agents.characters import whole_characters
+from fanflow.agents.mending import mend
 from fanflow.agents.peer import Peer
 from fanflow.errors import AgentError
 
-BINDINGS = ("JSONRPC", "HTTP+JSON")
-CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_BINDINGS = {"jsonrpc": "JSONRPC", "httpjson": "HTTP+JSON", "rest": "HTTP+JSON"}
 
 
-async def fetch_card(peer: Peer) -> AgentCard:
-    """The card that a URL names, or is the base of, or is an endpoint in."""
-    path = urlsplit(str(peer.url)).path.rstrip("/")  # httpx's own `path` would undo a %2F.
-    own = [path] if path.endswith(".json") else [path + each for each in CARD_PATHS]
-    denial = None
-    for place in dict.fromkeys([*own, *CARD_PATHS]):
-        try:
-            card = card_in(await peer.get(peer.url.copy_with(path=place)))
-        except HttpFailure as failure:
-            if not failure.is_final_refusal:
-                raise
-            # Some gateways deny a path that they do not have, so the others are still tried.
-            denial = failure if failure.is_denial else denial
-            continue
-        # The card at the root may be another agent's, unless it names the path that we were given.
-        if card and (place in own or _names(card, path)):
-            return card
-    raise denial or AgentError(f"{peer.name} has no agent card", hint=peer.address_hint)
+def is_card(document: object) -> bool:
+    fields = _fields(document)
+    is_described = "name" in fields and fields.keys() & {"capabilities", "skills"}
+    return bool(is_described or any(each.url for each in _interfaces(fields)))
 
 
-def card_in(document: object) -> AgentCard | None:
-    """The card that a JSON document is, if it is one, in the form of either protocol version."""
-    if isinstance(document, dict):
-        with suppress(ParseError):
-            card = parse_agent_card(document)
-            return card if card.supported_interfaces else None
-    return None
-
-
-def narrowed(card: AgentCard, peer: Peer) -> AgentCard:
-    """What a call needs of a card: one interface, the newest that we speak, at a usable address."""
+def narrowed(document: object, peer: Peer, found_at: httpx.URL) -> AgentCard:
+    """A card with one interface: the newest that we speak."""
+    fields = _fields(document)
+    offered = list(_interfaces(fields))
+    spoken = [each for each in offered if _binding(each) and _version(each)]
     usable = [
         AgentInterface(
-            url=str(reachable(url, peer.url)),
-            protocol_binding=each.protocol_binding.upper(),
-            protocol_version=version,
+            url=str(url),
+            protocol_binding=_binding(each),
+            protocol_version=_version(each),
             tenant=each.tenant,
         )
-        for each in card.supported_interfaces
-        if each.protocol_binding.upper() in BINDINGS
-        and (version := _spoken_version(each.protocol_version))
-        and (url := http_url(each.url))
+        for each in spoken
+        if (url := _address(each.url, found_at))
     ]
     if not usable:
-        offers = {f"{i.protocol_binding} {i.protocol_version}" for i in card.supported_interfaces}
-        raise AgentError(
-            f"{peer.name} has no interface that we speak{peer.quoted(', '.join(sorted(offers)))}",
-            hint="its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3",
-        )
-    best = max(usable, key=lambda each: each.protocol_version)
-    return AgentCard(name=card.name, capabilities=card.capabilities, supported_interfaces=[best])
+        raise _unusable(peer, offered, spoken)
+    return AgentCard(
+        name=_text(fields.get("name")),
+        capabilities=AgentCapabilities(streaming=_streams(fields.get("capabilities"))),
+        supported_interfaces=[max(usable, key=lambda each: each.protocol_version)],
+    )
+
+
+def address_in(document: object) -> str:
+    """Where a card that came from a registry says that its agent is."""
+    interfaces = sorted(_interfaces(_fields(document)), key=lambda each: not _binding(each))
+    return interfaces[0].url if interfaces else ""
 
 
 def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
@@ -77,6 +62,7 @@ def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
     (interface,) = card.supported_interfaces
     is_rest = interface.protocol_binding == "HTTP+JSON"
     http.headers["A2A-Version"] = interface.protocol_version
+    http.event_hooks["response"].append(mend)
     if interface.protocol_version == "1.0":
         return (RestTransport if is_rest else JsonRpcTransport)(http, card, interface.url)
     # A fifth of a second, which only the callers of older agents need pay.
@@ -86,11 +72,71 @@ def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
     return (CompatRestTransport if is_rest else CompatJsonRpcTransport)(http, card, interface.url)
 
 
-def _names(card: AgentCard, path: str) -> bool:
-    return any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces)
+def _interfaces(card: Mapping[str, Any]) -> Iterator[AgentInterface]:
+    """As they are written, in the form of either protocol version."""
+    listed, version = _listed(card.get("supportedinterfaces")), "1.0"
+    if not listed and card.get("url"):
+        main = {"url": card["url"], "transport": card.get("preferredtransport")}
+        listed, version = [main, *_listed(card.get("additionalinterfaces"))], "0.3"
+    for each in map(_fields, listed):
+        yield AgentInterface(
+            url=_text(each.get("url")).strip(),
+            protocol_binding=_text(each.get("protocolbinding") or each.get("transport")),
+            protocol_version=str(
+                each.get("protocolversion") or card.get("protocolversion") or version
+            ),
+            tenant=_text(each.get("tenant")),
+        )
 
 
-def _spoken_version(version: str) -> str | None:
+def _unusable(
+    peer: Peer, offered: list[AgentInterface], spoken: list[AgentInterface]
+) -> AgentError:
+    hint = "its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3"
+    if offered and not spoken:
+        offers = sorted({f"{each.protocol_binding} {each.protocol_version}" for each in offered})
+        problem = f"{peer.name} has no interface that we speak{peer.quoted(', '.join(offers))}"
+    elif spoken and spoken[0].url:
+        problem = f"the card of {peer.name} has a URL that is not valid"
+        problem += peer.quoted(shown(spoken[0].url))
+    else:
+        problem = f"the card of {peer.name} gives no `url`, at its top or in `supportedInterfaces`"
+    return AgentError(problem, hint=hint)
+
+
+def _binding(interface: AgentInterface) -> str | None:
+    return _BINDINGS.get(re.sub("[^a-z]", "", interface.protocol_binding.lower()) or "jsonrpc")
+
+
+def _version(interface: AgentInterface) -> str | None:
     """Cards from before 0.3 are still about, and their agents understand what we send."""
-    major = re.match(r"v?(\d+)", version or "1")
-    return {"0": "0.3", "1": "1.0"}.get(major[1]) if major else None
+    major = re.search(r"\d+", interface.protocol_version)
+    return {"0": "0.3", "1": "1.0"}.get(major[0]) if major else None
+
+
+def _address(written: str, found_at: httpx.URL) -> httpx.URL | None:
+    if re.match(r"[\w.-]+:\d+(/|$)", written):
+        written = f"{found_at.scheme}://{written}"
+    with suppress(httpx.InvalidURL):
+        written = str(found_at.join(written)) if written.startswith(("/", ".")) else written
+    return http_url(written)
+
+
+def _streams(capabilities: object) -> bool:
+    if isinstance(capabilities, list):
+        return "streaming" in capabilities
+    return str(_fields(capabilities).get("streaming")).lower() in ("true", "1")
+
+
+def _fields(node: object) -> dict[str, Any]:
+    """By names that are the same in camelCase and snake_case."""
+    fields = node.items() if isinstance(node, dict) else ()
+    return {name.replace("_", "").lower(): value for name, value in fields}
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
+
+
+def _text(value: object) -> str:
+    return whole_characters(value) if isinstance(value, str) else ""

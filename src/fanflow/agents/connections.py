@@ -11,6 +11,8 @@ from functools import cache
 
 import httpx
 
+from fanflow.agents.environment import environment_fault
+
 MOST_IDLE = 128
 # Under the 5 s of common servers: a send on a connection that is closing cannot be tried again.
 KEEP_ALIVE = 3.0
@@ -49,20 +51,27 @@ _ssl_context = cache(httpx.create_ssl_context)  # Reading the certificates takes
 
 
 @asynccontextmanager
-async def borrowed_client(origin: Hashable) -> AsyncIterator[httpx.AsyncClient]:
+async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.AsyncClient]:
     idle = await _idle_on_this_loop()
-    client = idle.take(origin) or httpx.AsyncClient(
-        verify=_ssl_context(),
-        timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),  # Each call has its own deadline.
-        limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE),
-        follow_redirects=True,
-    )
+    client = idle.take(origin) or _new_client(name)
     try:
         yield client
     except BaseException:
         await client.aclose()  # It may hold a half-read reply.
         raise
     await idle.keep(origin, client)
+
+
+def _new_client(name: str) -> httpx.AsyncClient:
+    try:
+        return httpx.AsyncClient(
+            verify=_ssl_context(),
+            timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),  # Each call has its own deadline.
+            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE),
+            follow_redirects=True,
+        )
+    except Exception as error:
+        raise environment_fault(name, error) or error from None
 
 
 async def _idle_on_this_loop() -> _Idle:

@@ -27,6 +27,7 @@ class HttpFailure(AgentError):
         connected: bool = True,
         status: int = 0,
         retry_after: float = 0,
+        is_absent: bool = False,
     ) -> None:
         super().__init__(message, hint=hint)
         self.status = status
@@ -34,7 +35,9 @@ class HttpFailure(AgentError):
         self.worth_resending = not connected or status in (429, 503)
         self.is_final_refusal = 400 <= status < 500 and not self.worth_resending
         self.is_denial = status in (401, 403)
-        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal)
+        self.is_absent = is_absent
+        """Whether what answered was no agent: a missing route, or a web page."""
+        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal or is_absent)
 
 
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
@@ -76,6 +79,10 @@ def quoted(words: str, secrets: Iterable[str]) -> str:
 
 def stated_reason(body: object) -> str:
     """The message in an error's JSON body, in any of the usual places."""
-    while isinstance(body, dict):
-        body = body.get("message") or body.get("error") or body.get("detail")
-    return body if isinstance(body, str) else ""
+    while body and isinstance(body, dict | list):
+        if isinstance(body, list):
+            body = body[0]
+        else:
+            body = next(filter(None, map(body.get, ("message", "error", "detail", "msg"))), None)
+    is_page = isinstance(body, str) and body.lstrip().startswith("<")
+    return body if isinstance(body, str) and not is_page else ""

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    merge_message_runs,
+)
 from pydantic import SecretStr
 
-from fanflow.agents import stand_ins
+from fanflow.agents import endings, stand_ins
 from fanflow.agents.failures import time_limit
-from fanflow.agents.providers import PROVIDERS, HostedModel, no_answer
+from fanflow.agents.providers import PROVIDERS, HostedModel, no_answer, own_token_limit, strict
 from fanflow.agents.spans import call_span
+from fanflow.agents.thinking import AnswerChunks, without_thinking
 from fanflow.errors import AgentError, FlowError, did_you_mean
 from fanflow.graph.attempt import current_attempt
 from fanflow.graph.text import earlier_turns
+from fanflow.threads import in_thread
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -33,6 +40,7 @@ class Agent:
     """A model with its instructions and tools. Making one needs no key, package or server.
 
     `model` is a name at the `provider` (`ollama`, `openai` or `anthropic`), or a LangChain model.
+    `options`, such as `temperature` and `max_tokens`, go to the provider's LangChain class.
     """
 
     model: str | BaseChatModel
@@ -41,8 +49,12 @@ class Agent:
     instructions: str = ""
     tools: Sequence[BaseTool | Callable[..., Any]] = ()
     base_url: str | None = field(default=None, repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
+        if self.options and not isinstance(self.model, str):
+            message = "`options` are for a model that is given by its name"
+            raise FlowError(message, code="BAD_SETTING", hint="set them on your LangChain model")
         if self.provider not in PROVIDERS:
             others = (
                 f"choose from {', '.join(PROVIDERS)}, or give a LangChain chat model as `model`"
@@ -67,7 +79,7 @@ async def call_llm(
     """
     attempt = current_attempt.get()
     send_chunk = attempt.send_chunk if attempt else None
-    messages = [*recent_turns(state or {}), HumanMessage(prompt)]
+    messages = conversation(state or {}, prompt)
     async with calling(agent, timeout) as model:
         if agent.tools:
             from fanflow.agents.tool_loop import answer_with_tools  # It imports all of LangChain.
@@ -76,15 +88,37 @@ async def call_llm(
         else:
             instructions = [SystemMessage(agent.instructions)] if agent.instructions else []
             answer = await _answer(model, [*instructions, *messages], send_chunk)
-    return answer.response_metadata.get(stand_ins.RESULT) or {"output_text": str(answer.text)}
+    return answer.response_metadata.get(stand_ins.RESULT) or {
+        "output_text": model.answer_in(answer)
+    }
 
 
 @dataclass(frozen=True)
 class Model:
     """An Agent's chat model, or what stands in for it, and what to say when it fails."""
 
+    name: str
     chat: BaseChatModel
     explain: Callable[[Exception], Exception]
+    is_limited: bool = False
+    """Whether its user set a token limit, and so means to have what fits in it."""
+
+    def check_ending(self, reply: BaseMessage, *, is_typed: bool = False) -> None:
+        """Raise unless the model finished this reply."""
+        ending = endings.ending_of(reply)
+        # LangChain holds the others to this. Ollama always streams, and says when it is done.
+        is_ollama = getattr(self.chat, "_llm_type", None) == "chat-ollama"
+        if is_ollama and not (ending or reply.response_metadata.get("done")):
+            ending = endings.DROPPED
+        has_calls = isinstance(reply, AIMessage) and (reply.tool_calls or reply.invalid_tool_calls)
+        is_prose = not (is_typed or has_calls) and without_thinking(str(reply.text)).strip()
+        if not (endings.is_whole(ending) or (self.is_limited and is_prose and ending == "length")):
+            refusal = reply.additional_kwargs.get("refusal") or ""
+            raise endings.unfinished(self.name, ending, refusal)
+
+    def answer_in(self, reply: BaseMessage) -> str:
+        is_scripted = stand_ins.RESULT in reply.response_metadata
+        return str(reply.text) if is_scripted else endings.answer_in(reply, self.name)
 
     @contextmanager
     def translating(self, *, but: tuple[type[Exception], ...] = ()) -> Iterator[None]:
@@ -93,6 +127,8 @@ class Model:
         except Exception as error:
             if isinstance(error, (FlowError, *but)):
                 raise
+            if ending := endings.ending_raised(error):
+                raise endings.unfinished(self.name, ending) from None
             raise self.explain(error) from None  # A provider's own text may repeat the key.
 
 
@@ -107,12 +143,16 @@ async def calling(agent: Agent, timeout: float | None = TIMEOUT) -> AsyncIterato
 
 
 async def model_of(agent: Agent) -> Model:
+    name = f"the model {model_name(agent)}"
+    is_limited = own_token_limit(agent.model, agent.options)
     if stand_ins.in_force:
-        return Model(stand_ins.in_force[-1].model(agent), explain=lambda error: error)
+        return Model(name, stand_ins.in_force[-1].model(agent), lambda error: error, is_limited)
     if not isinstance(agent.model, str):
-        return Model(agent.model, partial(_explain_own_model, agent.model))
-    hosted = HostedModel.find(agent.provider, agent.model, agent.base_url)
-    return Model(await asyncio.to_thread(hosted.connect), hosted.explain)
+        return Model(
+            name, strict(agent.model), partial(_explain_own_model, agent.model), is_limited
+        )
+    hosted = HostedModel.find(agent.provider, agent.model, agent.base_url, agent.options)
+    return Model(hosted.name, await in_thread(hosted.connect), hosted.explain, is_limited)
 
 
 def model_name(agent: Agent) -> str:
@@ -130,20 +170,33 @@ async def _answer(
     model: Model, messages: list[BaseMessage], send_chunk: Callable[[str], None] | None
 ) -> BaseMessage:
     with model.translating():
-        if not send_chunk:
-            return await model.chat.ainvoke(messages)
-        pieces = []
-        metadata: dict[str, Any] = {}
-        async for chunk in model.chat.astream(messages):
-            metadata |= chunk.response_metadata
-            if text := str(chunk.text):
-                pieces.append(text)
-                send_chunk(text)
-    return AIMessage("".join(pieces), response_metadata=metadata)
+        chat = model.chat
+        reply = await (
+            _streamed(chat, messages, send_chunk) if send_chunk else chat.ainvoke(messages)
+        )
+    model.check_ending(reply)
+    return reply
 
 
-def recent_turns(state: Mapping[str, Any]) -> Sequence[BaseMessage]:
-    """The latest whole turns, so that a long conversation does not outgrow the model."""
+async def _streamed(
+    chat: BaseChatModel, messages: list[BaseMessage], send_chunk: Callable[[str], None]
+) -> AIMessage:
+    answer = AnswerChunks(send_chunk)
+    chunks = []
+    async for chunk in chat.astream(messages):
+        chunks.append(chunk)
+        answer.add(str(chunk.text))
+    return chunks[0] + chunks[1:] if chunks[1:] else chunks[0]
+
+
+def conversation(state: Mapping[str, Any], prompt: str) -> list[BaseMessage]:
+    """The prompt after the latest turns, so that a long conversation does not outgrow the model."""
     turns = earlier_turns(state)
     starts = [index for index, each in enumerate(turns) if isinstance(each, HumanMessage)]
-    return turns[starts[-MOST_TURNS:][0] :] if starts else ()
+    recent = turns[starts[-MOST_TURNS:][0] :] if starts else []
+    return alternating([*recent, HumanMessage(prompt)])
+
+
+def alternating(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Gemma's and Mistral's templates refuse two messages in a row from one side."""
+    return merge_message_runs(messages, chunk_separator="\n\n")

@@ -5,27 +5,19 @@ One data part is `output_data` itself, and several are a list. A file is a dict 
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
-from pydantic_core import to_jsonable_python
+
+from fanflow.graph.results import plain
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
     """A message is never sent in chunks, so each of its text parts is a line of its own."""
-    return _result("\n".join(part.text for part in parts if part.text), parts)
-
-
-def result_of_artifacts(artifacts: Sequence[Sequence[Part]]) -> dict[str, Any]:
-    return _result(text_of_artifacts(artifacts), [part for parts in artifacts for part in parts])
-
-
-def text_of_artifacts(artifacts: Iterable[Sequence[Part]]) -> str:
-    """Each artifact is a paragraph, and its text parts are chunks that join with nothing."""
-    return "\n\n".join(filter(None, ("".join(part.text for part in parts) for parts in artifacts)))
+    return result_of("\n".join(part.text for part in parts if part.text), parts)
 
 
 def parts_of(result: Mapping[str, Any]) -> list[Part]:
@@ -41,12 +33,10 @@ def text_part(text: str) -> Part:
 
 
 def data_part(data: object) -> Part:
-    """What JSON cannot hold, such as a date or a dataclass, goes in its usual JSON form."""
-    plain = to_jsonable_python(data, fallback=str, inf_nan_mode="null", bytes_mode="base64")
-    return Part(data=ParseDict(plain, Value()))
+    return Part(data=ParseDict(plain(data), Value()))
 
 
-def _result(text: str, parts: Sequence[Part]) -> dict[str, Any]:
+def result_of(text: str, parts: Sequence[Part]) -> dict[str, Any]:
     result: dict[str, Any] = {"output_text": text}
     if data := [_plain(part.data) for part in parts if part.HasField("data")]:
         result["output_data"] = data[0] if len(data) == 1 else data

@@ -15,6 +15,7 @@ from opentelemetry import propagate
 
 from fanflow.agents.addresses import http_url, origin_of
 from fanflow.agents.connections import borrowed_client
+from fanflow.agents.environment import connection_fault, proxy_advice
 from fanflow.agents.failures import HttpFailure, quoted, stated_reason
 from fanflow.errors import AgentError, FlowError
 
@@ -71,18 +72,17 @@ class Peer:
         async with (
             httpx.AsyncClient(transport=self.transport)
             if self.transport
-            else borrowed_client(self.origin)
+            else borrowed_client(self.origin, self.name)
         ) as client:
             client.cookies.clear()
             client.headers["A2A-Version"] = "1.0"
             client.event_hooks = {"request": [self._sign], "response": [self._check]}
             yield client
 
-    async def get(self, url: httpx.URL | str) -> object:
-        """The JSON at a URL, or None if what is there is not JSON."""
+    async def get(self, url: httpx.URL | str) -> httpx.Response:
         with self.translating():
             async with self.client() as client:
-                return _json_of(await client.get(url, headers={"Accept": "application/json"}))
+                return await client.get(url, headers={"Accept": "application/json"})
 
     def quoted(self, words: str) -> str:
         """What the server said, fit for a message even if it repeats our credentials."""
@@ -105,8 +105,10 @@ class Peer:
             error = error.__cause__
         detail = f"{type(error).__name__}{self.quoted(str(error))}"
         if isinstance(error, _NO_CONNECTION):
-            hint = f"{self.address_hint} ({origin_of(error.request.url)} gave {detail})"
-            return HttpFailure(f"{self.name} is unreachable", hint=hint, connected=False)
+            hint = f"{self.address_hint}{proxy_advice()}"
+            hint += f" ({origin_of(error.request.url)} gave {detail})"
+            unreachable = HttpFailure(f"{self.name} is unreachable", hint=hint, connected=False)
+            return connection_fault(self.name, error) or unreachable
         if isinstance(error, httpx.TransportError):
             return HttpFailure(f"the connection to {self.name} broke", hint=detail)
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
@@ -121,24 +123,32 @@ class Peer:
 
     async def _check(self, response: httpx.Response) -> None:
         response.stream = _Limited(response, self.name)
-        if response.is_error:
+        is_post = response.request.method == "POST"
+        if response.is_error or (is_post and response.is_success and _is_page(response)):
             await response.aread()
-            raise self._refusal(response)
+            if response.is_error or json_of(response) is None:  # Some label their JSON as HTML.
+                raise self._refusal(response)
 
     def _refusal(self, response: httpx.Response) -> HttpFailure:
         status, origin = response.status_code, origin_of(response.url)
+        is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
+        body = json_of(response)
+        reason = self.quoted(stated_reason(response.text if body is None and is_plain else body))
+        problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
+        # An agent answers 404 too, for a task or a context that it does not have.
+        is_no_route = status in (404, 405, 501) and not re.search("(?i)task|context", reason)
+        is_absent = is_no_route or (status in (200, 400, 403) and _is_page(response))
+        hint = self.address_hint if is_absent else None
         if status in (401, 403):
-            hint = self.access_hint
+            problem, hint = f"denied access (HTTP {status})", self.access_hint
             if self.headers and origin != self.origin:
                 hint = f"it sent us on to {origin}, which gets no headers; use that address"
-            return HttpFailure(
-                f"{self.name} denied access (HTTP {status})", hint=hint, status=status
-            )
         return HttpFailure(
-            f"{self.name} answered HTTP {status}{self.quoted(stated_reason(_json_of(response)))}",
-            hint=self.address_hint if status in (404, 405) else None,
+            f"{self.name} {problem}{reason}",
+            hint=hint,
             status=status,
             retry_after=_seconds(response.headers.get("Retry-After", "")),
+            is_absent=is_absent,
         )
 
 
@@ -170,7 +180,11 @@ class _Limited(httpx.AsyncByteStream):
         await self._raw.aclose()
 
 
-def _json_of(response: httpx.Response) -> object:
+def _is_page(response: httpx.Response) -> bool:
+    return bool(re.search("html|xml", response.headers.get("Content-Type", "")))
+
+
+def json_of(response: httpx.Response) -> object:
     with suppress(ValueError, RecursionError):
         return response.json()
     return None

@@ -5,11 +5,14 @@ None of them sends a message, so they start no work and cost nothing.
 
 from contextlib import suppress
 
-import httpx
+from a2a.types import AgentCard, GetTaskRequest
 
 from fanflow.agents.addresses import is_url, origin_of, shown
+from fanflow.agents.cards import transport_for
 from fanflow.agents.failures import HttpFailure
+from fanflow.agents.finding import Found
 from fanflow.agents.llm import Agent, model_of
+from fanflow.agents.peer import Peer
 from fanflow.agents.providers import PROVIDERS
 from fanflow.agents.reference import Reference
 from fanflow.agents.registry import RegistryClient, UnknownAgent
@@ -23,24 +26,48 @@ class Doubt(FlowError):
 async def probe_agent(reference: str) -> str:
     agent = Reference(reference)
     try:
-        peer, card = await agent.locate()
+        found = await agent.locate()
     except HttpFailure as failure:
         if not failure.is_denial:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint="make sure that its node passes headers=") from None
+    peer, card = found.peer, found.card
     if peer.transport:
         raise Doubt(f"{agent.shown} is a demo agent", hint="put in a real agent's URL or id")
     (interface,) = card.supported_interfaces
-    if origin_of(httpx.URL(interface.url)) != peer.origin:
-        try:
-            await peer.get(interface.url)
-        except HttpFailure as failure:
-            if not failure.status:
-                problem = f"the card of {agent.name} names {shown(interface.url)}, which is down"
-                raise AgentError(problem, hint="correct the URL in the agent's card") from None
+    if origin_of(found.named) != peer.origin:
+        raise await _astray(agent.name, found)
     protocol = f"A2A {interface.protocol_version}, {interface.protocol_binding}"
     return f"{agent.shown}{peer.quoted(card.name)} ({protocol})"
+
+
+async def _astray(name: str, found: Found) -> FlowError:
+    """Where calls go, when a card names an address that it did not come from."""
+    problem = f"the card of {name} names {shown(str(found.named))}"
+    hint = "correct the URL in the agent's card"
+    if found.spare and not await _answers(found.peer, found.card):
+        if not await _answers(found.peer, found.spare):
+            return AgentError(f"{problem}, which is down", hint=hint)
+        used = shown(found.spare.supported_interfaces[0].url)
+        return Doubt(
+            f"{problem}; calls go to {used}, as no agent answers beside the card",
+            hint="if that is the agent that you mean, give its address",
+        )
+    used = shown(found.card.supported_interfaces[0].url)
+    return Doubt(f"{problem}; calls go to {used}, where the card came from", hint=hint)
+
+
+async def _answers(peer: Peer, card: AgentCard) -> bool:
+    """Asked for a task that it does not have, an agent says so in one way or another."""
+    request = GetTaskRequest(tenant=card.supported_interfaces[0].tenant, id="fanflow-doctor")
+    try:
+        with peer.translating():
+            async with peer.client() as http:
+                await transport_for(card, http).get_task(request)
+    except AgentError as error:
+        return not (isinstance(error, HttpFailure) and (error.is_absent or not error.status))
+    return True
 
 
 async def probe_model(agent: Agent) -> str:

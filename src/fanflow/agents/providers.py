@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from fanflow.agents.addresses import http_url, shown
+from fanflow.agents.environment import causes_of, connection_fault, environment_fault, proxy_advice
 from fanflow.agents.failures import quoted, stated_reason
 from fanflow.errors import AgentError
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 # A model may be used from several event loops, and a kept connection works in only one.
 _NO_REUSE = {"Connection": "close"}
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+_ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
 
 _importing = threading.Lock()
 
@@ -58,16 +62,20 @@ class HostedModel:
     address: str | None = field(repr=False)
     address_setting: str
     key: str = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False, hash=False)
 
     @classmethod
-    def find(cls, provider: str, model: str, base_url: str | None) -> HostedModel:
+    def find(
+        cls, provider: str, model: str, base_url: str | None, options: Mapping[str, Any]
+    ) -> HostedModel:
         variables = PROVIDERS[provider]
         return cls(
             provider,
             model,
             address=base_url or os.environ.get(variables.address_variable) or None,
             address_setting="the Agent's base_url" if base_url else variables.address_variable,
-            key=os.environ.get(variables.key_variable, "").strip(),
+            key=str(options.get("api_key") or os.environ.get(variables.key_variable, "")).strip(),
+            options=dict(options),
         )
 
     @property
@@ -86,31 +94,40 @@ class HostedModel:
         try:
             with _importing:
                 return _chat_model(self)
-        except ImportError as error:
-            package = f"langchain-{self.provider}"
-            raise AgentError(
-                f"{self.name} needs the package {package}", hint=f"run `uv add {package}`"
-            ) from error
         except Exception as error:
-            raise no_answer(self.name, error, [self.key]) from None
+            raise environment_fault(self.name, error) or self._not_made(error) from None
+
+    def _not_made(self, error: Exception) -> AgentError:
+        if not isinstance(error, ImportError):
+            return no_answer(self.name, error, [self.key])
+        package = f"langchain-{self.provider}"
+        return AgentError(
+            f"{self.name} needs the package {package}", hint=f"run `uv add {package}`"
+        )
 
     def explain(self, error: Exception) -> AgentError:
-        status = getattr(error, "status_code", None)
-        if status in (401, 403):
-            return AgentError(f"{self.name} denied access (HTTP {status})", hint=self._key_hint)
+        if status := getattr(error, "status_code", None):
+            body = getattr(error, "body", None) or getattr(error, "error", None)
+            return self._refusal(status, quoted(stated_reason(body), [self.key]))
+        if any(map(_is_no_connection, causes_of(error))):
+            cure = "run `ollama serve`" if self.provider == "ollama" else "check the network"
+            now = shown(self.address) if self.address else "not set"
+            hint = f"{cure}, or correct {self.address_setting} (now {now}){proxy_advice()}"
+            unreachable = AgentError(f"{self.name} is unreachable", hint=hint)
+            return connection_fault(self.name, error) or unreachable
+        return no_answer(self.name, error, [self.key])
+
+    def _refusal(self, status: int, reason: str) -> AgentError:
+        if status == 401:  # Its reason is left out, as OpenAI's shows both ends of the key.
+            return AgentError(f"{self.name} denied access (HTTP 401)", hint=self._key_hint)
+        if status == 403:
+            hint = f"check that the key in {self._key_variable} may use this model"
+            return AgentError(f"{self.name} denied access (HTTP 403){reason}", hint=hint)
         if status == 404:
             cure = f"run `ollama pull {self.model}`, or " if self.provider == "ollama" else ""
             hint = f"{cure}correct the model's name, or {self.address_setting}"
-            return AgentError(f"{self.name} was not found", hint=hint)
-        if status:
-            reason = stated_reason(getattr(error, "body", None) or getattr(error, "error", None))
-            return AgentError(f"{self.name} reported an error{quoted(reason, [self.key])}")
-        if any(map(_is_no_connection, _causes(error))):
-            cure = "run `ollama serve`" if self.provider == "ollama" else "check the network"
-            now = shown(self.address) if self.address else "not set"
-            hint = f"{cure}, or correct {self.address_setting} (now {now})"
-            return AgentError(f"{self.name} is unreachable", hint=hint)
-        return no_answer(self.name, error, [self.key])
+            return AgentError(f"{self.name} was not found{reason}", hint=hint)
+        return AgentError(f"{self.name} reported an error{reason or f' (HTTP {status})'}")
 
     @property
     def _key_variable(self) -> str:
@@ -124,26 +141,49 @@ class HostedModel:
 def no_answer(name: str, error: Exception, keys: list[str]) -> AgentError:
     """For an error that we know nothing of. Its text goes in the hint, which stays local."""
     detail = f"{type(error).__name__}{quoted(str(error), keys)}"
-    return AgentError(f"{name} gave no answer", hint=detail)
+    # Anthropic's client is made only as it is first used.
+    return environment_fault(name, error) or AgentError(f"{name} gave no answer", hint=detail)
+
+
+def strict(chat: BaseChatModel) -> BaseChatModel:
+    """Have a dropped stream raise. LangChain does so only at the provider's own address."""
+    always_finishes = ("openai-chat", "azure-openai-chat", "anthropic-chat")
+    is_undecided = vars(chat).get("require_finish_signal", False) is None
+    if is_undecided and chat._llm_type in always_finishes:
+        return chat.model_copy(update={"require_finish_signal": True})
+    return chat
+
+
+def own_token_limit(model: str | BaseChatModel, options: Mapping[str, Any]) -> bool:
+    """Whether the user set one, in an Agent's options or on a LangChain model."""
+    defaults = []
+    if not isinstance(model, str):
+        options = vars(model)
+        if getattr(model, "_llm_type", None) == "anthropic-chat":  # It always has a limit.
+            defaults = [(model.profile or {}).get("max_output_tokens", _ANTHROPIC_LIMIT)]
+    limits = [options.get(name) for name in _TOKEN_LIMITS]
+    return any(isinstance(each, int) and each > 0 and each not in defaults for each in limits)
 
 
 @lru_cache(maxsize=64)
 def _chat_model(hosted: HostedModel) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    options: dict[str, Any] = {"api_key": hosted.key or "none", "default_headers": _NO_REUSE}
+    options = {**({"base_url": hosted.address} if hosted.address else {}), **hosted.options}
     if hosted.provider == "ollama":
-        options = {"client_kwargs": {"headers": dict(_NO_REUSE)}}
-    if hosted.address:
-        options["base_url"] = hosted.address
+        if "max_tokens" in options:
+            options["num_predict"] = options.pop("max_tokens")
+        options.setdefault("client_kwargs", {"headers": dict(_NO_REUSE)})
+    else:
+        options["api_key"] = hosted.key or "none"
+        options["default_headers"] = {**_NO_REUSE, **options.get("default_headers", {})}
+        options.setdefault("require_finish_signal", True)
+    if hosted.provider == "openai":
+        from fanflow.agents.openai_style import OpenAIStyleChat
+
+        return OpenAIStyleChat(model=hosted.model, **options)
     chat: BaseChatModel = init_chat_model(hosted.model, model_provider=hosted.provider, **options)
     return chat
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__
 
 
 def _is_no_connection(error: BaseException) -> bool:

@@ -3,17 +3,15 @@
 from collections.abc import Hashable, Mapping
 from functools import partial
 
-from a2a.types import AgentCard
-
 from fanflow.agents.addresses import is_url, shown
 from fanflow.agents.cache import Cache
-from fanflow.agents.cards import fetch_card, narrowed
 from fanflow.agents.demo import demo_peer, is_demo
+from fanflow.agents.finding import Found, as_listed, find
 from fanflow.agents.peer import Peer
 from fanflow.agents.registry import Listing, RegistryClient
 from fanflow.errors import AgentError
 
-_located = Cache[tuple[Peer, AgentCard]]()
+_located = Cache[Found]()
 
 
 class Reference:
@@ -34,7 +32,7 @@ class Reference:
     def is_id(self) -> bool:
         return not (is_url(self.text) or is_demo(self.text))
 
-    async def locate(self) -> tuple[Peer, AgentCard]:
+    async def locate(self) -> Found:
         listing = Listing(self.text)
         if self.is_id:
             self._registry = self._registry or RegistryClient()
@@ -48,9 +46,9 @@ class Reference:
         if self._registry:
             self._registry._forget(self.text)
 
-    async def _read_card(self, listing: Listing) -> tuple[Peer, AgentCard]:
+    async def _read_card(self, listing: Listing) -> Found:
         peer = self._peer(listing.url)
-        return peer, narrowed(listing.card or await fetch_card(peer), peer)
+        return as_listed(peer, listing.card) if listing.card else await find(peer)
 
     def _peer(self, url: str) -> Peer:
         if is_demo(url):

@@ -7,13 +7,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import yaml
-from a2a.types import AgentCard
 
 from fanflow.agents.addresses import is_url, shown
 from fanflow.agents.cache import Cache
-from fanflow.agents.cards import BINDINGS, card_in
+from fanflow.agents.cards import address_in, is_card
 from fanflow.agents.failures import HttpFailure, resending, time_limit
-from fanflow.agents.peer import Peer
+from fanflow.agents.peer import Peer, json_of
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
 
@@ -28,7 +27,7 @@ class Listing:
     """Where an agent is, with its card if the registry holds that."""
 
     url: str
-    card: AgentCard | None = None
+    card: object = None
 
 
 _listings = Cache[Listing]()
@@ -76,9 +75,8 @@ class RegistryClient:
         peer = self._peer(agent_id)
         try:
             async with time_limit(TIMEOUT, peer.name, peer.address_hint) as deadline:
-                return self._listing(
-                    await resending(partial(peer.get, peer.url), deadline), agent_id
-                )
+                response = await resending(partial(peer.get, peer.url), deadline)
+                return self._listing(json_of(response), agent_id)
         except HttpFailure as failure:
             if failure.status == 404:
                 hint = "give the agent's id, which may not be its name, or check FLOW_REGISTRY_PATH"
@@ -110,10 +108,8 @@ class RegistryClient:
         if isinstance(url, str) and is_url(url):
             return Listing(url)
         fields = ", ".join(reply) if isinstance(reply, dict) else "none"
-        if card := card_in(reply):
-            interfaces = card.supported_interfaces
-            spoken = (each for each in interfaces if each.protocol_binding.upper() in BINDINGS)
-            return Listing(next(spoken, interfaces[0]).url, card)
+        if is_card(reply) and is_url(address := address_in(reply)):
+            return Listing(address, reply)
         raise AgentError(
             f'the registry\'s entry for "{shown(agent_id)}" has no URL in "{self._url_field}"',
             hint=f"set FLOW_REGISTRY_URL_FIELD to the field that holds it; its fields: {fields}",

@@ -1,6 +1,7 @@
 """Putting an agent's answer together from the events that it sends."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from a2a.types import (
@@ -15,7 +16,9 @@ from a2a.types import (
 )
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 
-from fanflow.agents.parts import result_of_artifacts, result_of_message, text_of_artifacts
+from fanflow.agents import wording
+from fanflow.agents.characters import finished_characters, has_halves, whole_characters
+from fanflow.agents.parts import result_of
 from fanflow.agents.peer import Peer
 from fanflow.errors import AgentError, InputRequired
 
@@ -27,6 +30,18 @@ _ENDINGS = {
 }
 
 
+@dataclass
+class _Artifact:
+    parts: list[Part] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    """Its text so far, in pieces that join with nothing."""
+
+    def replaced_by(self, parts: list[Part], text: str) -> "_Artifact":
+        """If the parts only repeat it, we have seen for ourselves how they go together."""
+        repeats = wording.as_chunks(parts) == wording.as_chunks(self.parts)
+        return _Artifact(parts, self.texts if repeats else [text])
+
+
 class Reply:
     """All that an agent has said so far. `send_chunk` is given its text as that grows."""
 
@@ -34,9 +49,11 @@ class Reply:
         self.task_id = ""
         self.context_id = ""
         self.status = TaskStatus()
-        self._artifacts: dict[str, list[Part]] = {}
-        self._last_message = Message()
-        self._send_chunk = send_chunk
+        self.messages: list[Message] = []
+        """Those that came as events of their own."""
+        self.send_chunk = send_chunk
+        self._artifacts: dict[str, _Artifact] = {}
+        self._last_in_history: Message | None = None
         self._sent: list[str] = []
         self._growing: str | None = None  # The artifact that the text sent so far ends in.
 
@@ -44,6 +61,12 @@ class Reply:
     def is_over(self) -> bool:
         state = self.status.state
         return state in TERMINAL_TASK_STATES or state in INTERRUPTED_TASK_STATES
+
+    @property
+    def has_last_word(self) -> bool:
+        """Whether it is over and has its answer or reason. If not, the whole task may follow."""
+        is_made = self.status.state == TaskState.TASK_STATE_COMPLETED and self._artifacts
+        return self.is_over and bool(is_made or self.status.message.parts or self._last_in_history)
 
     def add(self, event: StreamResponse) -> None:
         match event.WhichOneof("payload"):
@@ -55,27 +78,39 @@ class Reply:
             case "artifact_update":
                 self._add_artifact(event.artifact_update)
             case "message":
-                self._last_message = event.message
-                if not self.task_id:
-                    self.complete()
+                self._name("", event.message.context_id)
+                if event.message.role != Role.ROLE_USER:  # Some agents echo the request.
+                    self.messages.append(event.message)
+                    self._last_in_history = None
 
     def complete(self) -> None:
         self.status = TaskStatus(state=TaskState.TASK_STATE_COMPLETED)
+
+    def reopen(self) -> None:
+        """What we heard was the task as it stood before we answered its question."""
+        self.status, self._last_in_history = TaskStatus(), None
 
     def result(self, peer: Peer) -> dict[str, Any]:
         """The answer of a reply that is over, or else the agent's reason as an error."""
         if self.status.state != TaskState.TASK_STATE_COMPLETED:
             raise self._error(peer)
-        made = result_of_artifacts(list(self._artifacts.values()))
-        closing = self.status.message.parts or (() if self._artifacts else self._last_message.parts)
-        said = result_of_message(closing)
-        result = said | made | {"output_text": made["output_text"] or said["output_text"]}
-        self._catch_up(result["output_text"])
-        return result
+        made = [part for artifact in self._artifacts.values() for part in artifact.parts]
+        said = wording.answer_parts(self.status.message.parts)
+        if not said and (self.messages or not made):  # Beside artifacts, history is only progress.
+            said = self._spoken()
+        if not (made or said):  # An empty text part, though, is an answer that the agent meant.
+            problem = f"{peer.name} completed its task without an answer"
+            raise AgentError(problem, hint="see its log: some agents do so when their model fails")
+        text = whole_characters(self._text_made() or wording.as_whole_parts(said))
+        self._catch_up(text)
+        return result_of(text, said) | result_of(text, made)
+
+    def _spoken(self) -> list[Part]:
+        recorded = [self._last_in_history] if self._last_in_history else []
+        return wording.answer_parts_of(recorded) or wording.answer_parts_of(self.messages)
 
     def _error(self, peer: Peer) -> AgentError:
-        words = result_of_message(self.status.message.parts or self._last_message.parts)
-        reason = words["output_text"] or str(words.get("output_data", ""))
+        reason = whole_characters(wording.reason_in(self.status.message.parts or self._spoken()))
         state = self.status.state
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             return InputRequired(
@@ -96,39 +131,53 @@ class Reply:
         self._name(task.id, task.context_id)
         self.status = task.status
         if task.history and task.history[-1].role == Role.ROLE_AGENT:
-            self._last_message = task.history[-1]
+            self._last_in_history = task.history[-1]
         if task.artifacts:  # Some agents leave out of a snapshot what they have streamed.
-            self._artifacts = {}
+            stored: dict[str, list[Part]] = {}
             for artifact in task.artifacts:
-                key = artifact.artifact_id or f"#{len(self._artifacts)}"
-                self._artifacts.setdefault(key, []).extend(artifact.parts)
+                key = artifact.artifact_id or f"#{len(stored)}"
+                stored.setdefault(key, []).extend(wording.answer_parts(artifact.parts))
+            self._artifacts = {
+                key: self._artifact(key).replaced_by(parts, wording.as_stored(parts))
+                for key, parts in stored.items()
+            }
             self._growing = None
             self._catch_up()
 
     def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
         self._name(update.task_id, update.context_id)
-        key, parts = update.artifact.artifact_id, list(update.artifact.parts)
+        key, parts = update.artifact.artifact_id, wording.answer_parts(update.artifact.parts)
+        artifact, text = self._artifact(key), wording.as_chunks(parts)
         if update.append:
-            self._artifacts.setdefault(key, []).extend(parts)
+            artifact.parts += parts
+            artifact.texts.append(text)
         else:
-            self._artifacts[key] = parts
-        text = "".join(part.text for part in parts)
-        if update.append and key == self._growing:
+            artifact = artifact.replaced_by(parts, wording.as_whole_parts(parts))
+        self._artifacts[key] = artifact
+        if update.append and key == self._growing and not has_halves(text):
             self._send(text)  # The usual case, which must not read the whole text again.
         else:
-            self._growing = key if text and key == next(reversed(self._artifacts)) else None
+            is_last = text and not has_halves(text) and key == next(reversed(self._artifacts))
+            self._growing = key if is_last else None
             self._catch_up()
+
+    def _artifact(self, key: str) -> _Artifact:
+        return self._artifacts.get(key) or _Artifact()
+
+    def _text_made(self) -> str:
+        """Each artifact is a paragraph."""
+        return "\n\n".join(filter(None, ("".join(a.texts) for a in self._artifacts.values())))
 
     def _catch_up(self, whole: str = "") -> None:
         """A chunk cannot be taken back, so they stop once the agent changes what it has said."""
-        if self._send_chunk:
-            whole, sent = whole or text_of_artifacts(self._artifacts.values()), "".join(self._sent)
+        if self.send_chunk:
+            whole, sent = whole or finished_characters(self._text_made())[0], "".join(self._sent)
             if whole.startswith(sent):
                 self._send(whole[len(sent) :])
             else:
-                self._send_chunk = None
+                self.send_chunk = None
 
     def _send(self, text: str) -> None:
-        if text and self._send_chunk:
+        if text and self.send_chunk:
             self._sent.append(text)
-            self._send_chunk(text)
+            self.send_chunk(text)

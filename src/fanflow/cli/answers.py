@@ -6,8 +6,8 @@ import shlex
 
 from fanflow.cli.console import err, out
 from fanflow.errors import FlowError, Problem
+from fanflow.graph.results import as_result
 from fanflow.server.records import Run
-from fanflow.server.turn import as_result
 from fanflow.settings import Settings
 
 

@@ -34,10 +34,12 @@ def run(
     from fanflow.cli.conversation import converse
 
     logging.getLogger("fanflow").addHandler(_Warnings(logging.WARNING))
-    with redirect_stdout(sys.stderr):  # What a node prints is not the result.
-        build_graph = project_value("app.graph", "build_graph")
-        ended = asyncio.run(converse(build_graph, settings, text, thread))
-    show_ending(ended, settings, as_json=as_json)
+    # The answer is shown first: as the loop closes, agents that lost a race are being cancelled.
+    with asyncio.Runner() as loop:
+        with redirect_stdout(sys.stderr):  # What a node prints is not the result.
+            build_graph = project_value("app.graph", "build_graph")
+            ended = loop.run(converse(build_graph, settings, text, thread))
+        show_ending(ended, settings, as_json=as_json)
 
 
 class _Warnings(logging.Handler):

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+
+class Notes(Protocol):
+    """Plain data that is stored with a conversation at once, whatever becomes of the node."""
+
+    async def read(self, name: str) -> Any: ...
+
+    async def write(self, name: str, value: Any) -> None: ...
 
 
 @dataclass
@@ -19,6 +28,11 @@ class Attempt:
     """The calls that an agent may have accepted. After any, the node is not retried."""
     outer_sources: tuple[str, ...] = ()
     """The branches around `source`, where its graph runs as another's node."""
+    is_timed: bool = False
+    """Whether the node has a `timeout`, or one around it has."""
+    notes: Notes | None = None
+    contexts_in_use: dict[str, object] = field(default_factory=dict)
+    """The agents' contexts that its calls are under way in."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

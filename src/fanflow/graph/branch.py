@@ -12,9 +12,9 @@ from fanflow.graph.calls import choose_one
 from fanflow.graph.failures import is_failure, is_timeout
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.gate import wave_of
-from fanflow.graph.internals import read_state, writes_before_resume
+from fanflow.graph.internals import has_answers, read_state, writes_before_resume
 from fanflow.graph.model import Link, Route
-from fanflow.graph.race import CutOff, Race
+from fanflow.graph.race import CutOff, Race, settled
 from fanflow.graph.records import LATEST, PASSES, PROGRESS, REPORTS, SHOWN_TO_NODES, Branch, Write
 from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.graph.run import Run
@@ -34,6 +34,9 @@ class BranchStep:
         run, index = Run.of(config), send["branch"]
         values = read_state(config, [*self.work.schema.keys, *SHOWN_TO_NODES, PROGRESS, PASSES])
         race = run.race or await self._resumed_race(run, values, config)
+        if race.lacks_runners and not (self.work.subgraph or has_answers(config)):
+            race.rest(index)
+            return {}  # With no report and nothing to lose, the gate sends it out with the others.
         branch: Branch = values[PROGRESS]["branches"][index]
         passes = self.work.count_pass(values, self._name(branch))
         writes: list[Write] = []
@@ -58,9 +61,14 @@ class BranchStep:
         async with run.race_lock:
             if run.race is None:
                 progress = values[PROGRESS]
+                reports = await writes_before_resume(config, REPORTS)
+                standing = settled(self.fan, progress["branches"], reports)
                 race = Race(self.fan, progress["branches"], wave_of(self.fan, progress["waiting"]))
-                for report in await writes_before_resume(config, REPORTS):
-                    race.record(report["index"], report["branch"])
+                race.lacks_runners = len(standing) < len(reports)
+                for report in reports:
+                    race.rest(report["index"])
+                for index, branch in standing.items():
+                    race.record(index, branch)
                 run.race = race
             return run.race
 

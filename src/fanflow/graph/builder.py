@@ -17,7 +17,7 @@ from fanflow.graph.state import FlowState
 from fanflow.project import place
 
 _Returned = Mapping[str, Any] | None
-NodeFunction = Callable[[Any], _Returned | Awaitable[_Returned]]
+NodeFunction = Callable[..., _Returned | Awaitable[_Returned]]
 
 
 class GraphBuilder:
@@ -59,7 +59,7 @@ class GraphBuilder:
         return self
 
     def conditional_edge(
-        self, source: str, router: Callable[[Any], Any], targets: Iterable[str] | Mapping[Any, str]
+        self, source: str, router: Callable[..., Any], targets: Iterable[str] | Mapping[Any, str]
     ) -> Self:
         """Let `router(state)` pick among `targets`.
 
@@ -73,7 +73,7 @@ class GraphBuilder:
         self._links.append(Route(_name(source, at), router, choices, at))
         return self
 
-    def fan_out(self, source: str, items: Callable[[Any], Any], worker: str) -> Self:
+    def fan_out(self, source: str, items: Callable[..., Any], worker: str) -> Self:
         """Run the node `worker` once for each of `items(state)`, with it in `state["item"]`."""
         at = _caller()
         self._links.append(Edge(_name(source, at), _name(worker, at), items, at))

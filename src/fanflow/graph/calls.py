@@ -1,43 +1,32 @@
 """Calling the user's functions, sync or async."""
 
-import asyncio
-import contextvars
 import inspect
-import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from typing import Any
 
+from langgraph.config import get_config, get_stream_writer
+from langgraph.runtime import get_runtime
 from langgraph.types import Send
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Route, quoted
+from fanflow.graph.parameters import extras_of
+from fanflow.threads import in_thread
+
+_EXTRAS: dict[str, Callable[[], object]] = {
+    "config": get_config,
+    "runtime": get_runtime,
+    "store": lambda: get_runtime().store,
+    "writer": get_stream_writer,
+}
 
 
-async def call(function: Callable[[Any], Any], state: Mapping[str, Any]) -> Any:
+async def call(function: Callable[..., Any], state: Mapping[str, Any]) -> Any:
+    extras = {name: _EXTRAS[name]() for name in extras_of(function)}
     if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
-        return await function(state)
-    result = await _in_thread(function, state)
+        return await function(state, **extras)
+    result = await in_thread(function, state, **extras)
     return await result if inspect.isawaitable(result) else result
-
-
-async def _in_thread(function: Callable[[Any], Any], state: Mapping[str, Any]) -> Any:
-    """A thread each, not a pool: a pool caps the overlap, and its stuck threads block exit."""
-    outcome: Future[Any] = Future()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function(state))
-            except StopIteration as error:  # An asyncio future refuses this one, and would hang.
-                failure = RuntimeError("the function raised StopIteration")
-                failure.__cause__ = error
-                outcome.set_exception(failure)
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.errors import FlowError
-from fanflow.graph.internals import ensure_config, stored_run, with_sync_saver
+from fanflow.graph.internals import ensure_config, saver_of, stored_run, with_sync_saver
 from fanflow.graph.model import Edge, GraphModel
 from fanflow.graph.resuming import check_resumable
 from fanflow.graph.run import RUN, Run
@@ -37,9 +37,10 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         **options: Any,
     ) -> AsyncIterator[Any]:
         config = ensure_config(self.config, config)
-        if stored := await stored_run(input, config, self.checkpointer):
+        saver = saver_of(config, self.checkpointer)
+        if stored := await stored_run(input, config, saver):
             check_resumable(stored, self._model, self.nodes)
-        with Run(config, _lent) as run:
+        with Run(config, _lent, saver) as run:
             config["configurable"][RUN] = run
             chunks: Any = super().astream(input, config, **options)
             async with aclosing(chunks):

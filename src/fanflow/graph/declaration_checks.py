@@ -20,6 +20,7 @@ from fanflow.graph.model import (
     is_number,
     quoted,
 )
+from fanflow.graph.parameters import EXTRAS, extras_of
 from fanflow.graph.survey import Stray, Survey
 
 # LangGraph keeps `:` and `|` for itself, and brackets mark the items of a fan_out.
@@ -105,9 +106,10 @@ def _function_faults(function: object) -> Iterator[Fault]:
         yield f"was given a {kind}, not a function", _how_to_pass(function)
         return
     try:
-        inspect.signature(function).bind("state")
+        inspect.signature(function).bind("state", **dict.fromkeys(extras_of(function)))
     except TypeError:
-        yield "has a function that cannot be called with the state alone", "give it one parameter"
+        hint = f"give it one parameter, and after that only {', '.join(EXTRAS)}"
+        yield "has a function that cannot be called with the state alone", hint
     except ValueError:
         pass  # A built-in with no signature to read.
 

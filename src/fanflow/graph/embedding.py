@@ -8,14 +8,18 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.messages import HumanMessage
 from langgraph.pregel import Pregel
 
-from fanflow.graph.compiled import FlowGraph, schema_of
+from fanflow.graph.compiled import FlowGraph, model_of, schema_of
+from fanflow.graph.model import Edge
 from fanflow.graph.records import JOURNAL, SHOWN_TO_NODES, Write
-from fanflow.graph.results import is_tagged, tagged
+from fanflow.graph.results import as_json, is_tagged, tagged
 from fanflow.graph.schema import Schema
 
 AnyGraph = Pregel[Any, Any, Any, Any]
+
+ITEM_ID = "__item__"
 
 
 async def embedded_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
@@ -27,6 +31,27 @@ async def embedded_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, An
         for key, value in final.items()
         if key in outer.channels and (key not in state or value != state[key])
     ]
+
+
+async def item_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
+    """In a fan_out, a graph's question is its item, unless its state has a key for that."""
+    if "messages" not in outer.channels or _expects_an_item(graph):
+        return await embedded_writes(graph, outer, state)
+    item = state["item"]
+    question = HumanMessage(item if isinstance(item, str) else as_json(item), id=ITEM_ID)
+    writes = await embedded_writes(graph, outer, {**state, "messages": [question]})
+    return [
+        (key, [each for each in value if getattr(each, "id", None) != ITEM_ID])
+        if key == "messages" and isinstance(value, list)
+        else (key, value)
+        for key, value in writes
+    ]
+
+
+def _expects_an_item(graph: AnyGraph) -> bool:
+    links = model_of(graph).links if isinstance(graph, FlowGraph) else ()
+    has_own_items = any(isinstance(link, Edge) and link.items for link in links)
+    return "item" in graph.channels and not has_own_items
 
 
 async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:

@@ -16,9 +16,19 @@ from typing_extensions import TypedDict
 from fanflow.errors import FlowError, WiringError
 from fanflow.graph.calls import call, choose_any
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import Edge, GraphModel, Node, Route, quoted
-from fanflow.graph.race import Race
-from fanflow.graph.records import LATEST, PROGRESS, REPORTS, RESULTS, Branch, Progress, Write
+from fanflow.graph.internals import showing_pauses
+from fanflow.graph.model import END, Edge, GraphModel, Node, Route, quoted
+from fanflow.graph.race import Race, settled
+from fanflow.graph.records import (
+    ANSWERED,
+    LATEST,
+    PROGRESS,
+    REPORTS,
+    RESULTS,
+    Branch,
+    Progress,
+    Write,
+)
 from fanflow.graph.results import BranchResult
 from fanflow.graph.run import Run
 from fanflow.graph.schema import Schema
@@ -49,11 +59,12 @@ class Gate:
         return f"__fan_out_from_{self.fan.fork}__"
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
-        return Command(update=await self.advance(Run.of(config), values))
+        with showing_pauses(config):
+            return Command(update=await self.advance(Run.of(config), values))
 
     async def advance(self, run: Run, values: dict[str, Any]) -> list[Write]:
         if values.get(PROGRESS):
-            progress = _with_reports(values)
+            progress = _with_reports(self.fan, values)
         else:
             progress = await self._open(run.view(self.schema, values))
         progress = self._without_latecomers(run, progress)
@@ -63,7 +74,8 @@ class Gate:
             writes = journalled(run, held)
         if not progress["waiting"]:
             run.race = None
-            return [*writes, *_closing(progress["branches"])]
+            finished = [ANSWERED] if self.fan.join == END else []
+            return [*writes, *_closing(progress["branches"]), *finished]
         runners = wave_of(self.fan, progress["waiting"])
         run.race = Race(self.fan, progress["branches"], runners, run.race)
         return [*writes, (PROGRESS, progress)]
@@ -153,9 +165,9 @@ def _listed(edge: Edge, items: object) -> list[Any]:
     return listed
 
 
-def _with_reports(values: dict[str, Any]) -> Progress:
+def _with_reports(fan: FanOut, values: dict[str, Any]) -> Progress:
     progress: Progress = values[PROGRESS]
-    reported = {report["index"]: report["branch"] for report in values.get(REPORTS, ())}
+    reported = settled(fan, progress["branches"], values.get(REPORTS, ()))
     branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
     waiting = [index for index in progress["waiting"] if index not in reported]
     return {**progress, "branches": branches, "waiting": waiting}

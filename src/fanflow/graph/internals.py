@@ -1,7 +1,8 @@
 """All that we use of LangGraph beyond its public interface, and why its version is bounded."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import wraps
 from typing import Any
@@ -11,13 +12,17 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_DURABILITY,
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SCRATCHPAD,
+    CONFIG_KEY_SEND,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
+from langgraph.constants import TAG_HIDDEN
+from langgraph.errors import GraphInterrupt
 from langgraph.pregel._retry import _reset_interrupt_counter
 from langgraph.types import Command
 
@@ -40,6 +45,31 @@ def routing(
 def rewind_pauses() -> None:
     """Before a retry, so that this task's `interrupt` calls get the answers they have had."""
     var_child_runnable_config.set(_reset_interrupt_counter(get_config()))
+
+
+def has_answers(config: RunnableConfig) -> bool:
+    """Whether a pause of this task has been answered."""
+    scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
+    return bool(scratchpad.resume) or scratchpad.get_null_resume(False) is not None
+
+
+@contextmanager
+def showing_pauses(config: RunnableConfig) -> Iterator[None]:
+    """LangGraph reports nothing of a hidden task, not even its pause, so that unhides it."""
+    try:
+        yield
+    except GraphInterrupt:
+        if TAG_HIDDEN in config.get("tags", ()):
+            config["tags"].remove(TAG_HIDDEN)
+        raise
+
+
+def allow_unstored_graphs() -> None:
+    """For the rest of this task. Under durability "sync", one with no checkpointer crashes."""
+    config = get_config()
+    if config["configurable"].get(CONFIG_KEY_DURABILITY) == "sync":
+        options = {**config["configurable"], CONFIG_KEY_DURABILITY: "async"}
+        var_child_runnable_config.set({**config, "configurable": options})
 
 
 async def skip_failed_tries() -> int:
@@ -69,6 +99,11 @@ def read_state(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
     return state
 
 
+def write_state(config: RunnableConfig, write: tuple[str, Any]) -> None:
+    """From a routing function, which returns only where to go."""
+    config["configurable"][CONFIG_KEY_SEND]([write])
+
+
 async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any]:
     """What the other tasks of this step wrote before a pause or a crash. They do not run again."""
     options = config["configurable"]
@@ -82,16 +117,18 @@ async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any
     return [value for _, written, value in writes if written == channel]
 
 
+def saver_of(config: RunnableConfig, own_saver: object) -> BaseCheckpointSaver[Any] | None:
+    saver = config["configurable"].get(CONFIG_KEY_CHECKPOINTER, own_saver)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
+
+
 async def stored_run(
-    request: object, config: RunnableConfig, own_saver: object
+    request: object, config: RunnableConfig, saver: BaseCheckpointSaver[Any] | None
 ) -> CheckpointTuple | None:
     """The checkpoint that this request resumes from, if it resumes."""
     options = config["configurable"]
-    saver = options.get(CONFIG_KEY_CHECKPOINTER, own_saver)
     resuming = options.get(CONFIG_KEY_RESUMING, request is None or isinstance(request, Command))
-    if resuming and isinstance(saver, BaseCheckpointSaver) and "thread_id" in options:
-        return await saver.aget_tuple(config)
-    return None
+    return await saver.aget_tuple(config) if resuming and saver and "thread_id" in options else None
 
 
 def triggered_nodes(channels: Iterable[str]) -> list[str]:
@@ -101,8 +138,7 @@ def triggered_nodes(channels: Iterable[str]) -> list[str]:
 
 def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig:
     """Serve a run's async calls from its saver's sync methods, which are all that some have."""
-    saver = config["configurable"].get(CONFIG_KEY_CHECKPOINTER, own_saver)
-    if not isinstance(saver, BaseCheckpointSaver):
+    if not (saver := saver_of(config, own_saver)):
         return config
     adapted = copy(saver)
     for name in ("get_tuple", "put", "put_writes", "get_delta_channel_history"):

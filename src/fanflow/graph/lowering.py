@@ -19,7 +19,16 @@ from fanflow.graph.gate import Gate
 from fanflow.graph.internals import routing
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
 from fanflow.graph.paths import back_edges
-from fanflow.graph.records import ANSWERS, JOURNAL, LATEST, PASSES, PROGRESS, REPORTS, RESULTS
+from fanflow.graph.records import (
+    ANSWERS,
+    ASKED,
+    JOURNAL,
+    LATEST,
+    PASSES,
+    PROGRESS,
+    REPORTS,
+    RESULTS,
+)
 from fanflow.graph.schema import Schema
 from fanflow.graph.steps import Choice, LoneStep
 from fanflow.graph.turns import NewTurn
@@ -31,6 +40,7 @@ OUR_CHANNELS = {
     RESULTS: Any,
     LATEST: Any,
     ANSWERS: Any,
+    ASKED: Annotated[dict[str, Any], operator.or_],
     REPORTS: Annotated[list[Any], Topic(dict)],
     PASSES: Annotated[dict[str, int], operator.or_],
     JOURNAL: Annotated[list[Any], operator.add],

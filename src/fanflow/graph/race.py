@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import DEFAULT_CONCURRENCY, END, quoted
-from fanflow.graph.records import Branch
+from fanflow.graph.records import Branch, Report
 from fanflow.project import place_of
 
 MOST_REASONS_SHOWN = 8
@@ -16,6 +16,19 @@ MOST_REASONS_SHOWN = 8
 
 class CutOff(Exception):
     """The fan-out has ended without this branch."""
+
+
+def settled(fan: FanOut, branches: list[Branch], reports: Iterable[Report]) -> dict[int, Branch]:
+    """The reports that stand, by index.
+
+    A crash can store a loser's "cancelled" and lose the winner's report. That loser runs again.
+    """
+    reported = {report["index"]: report["branch"] for report in reports}
+    if fan.policy.first:
+        standing = [reported.get(index, branch) for index, branch in enumerate(branches)]
+        if not Race(fan, standing, ()).won:
+            return {index: b for index, b in reported.items() if b["status"] != "cancelled"}
+    return reported
 
 
 class Race:
@@ -42,6 +55,8 @@ class Race:
         self._scopes: set[asyncio.Timeout] = set()
         self._hints: set[str] = earlier._hints if earlier else set()
         self._failure: JoinFailed | None = None
+        self.lacks_runners = False
+        """Whether some that must run again are not in this step, as their reports did not stand."""
 
     def _new_deadline(self) -> float | None:
         return self.fan.policy.timeout and self._clock() + self.fan.policy.timeout
@@ -80,12 +95,12 @@ class Race:
     async def hold_pause(self, index: int) -> None:
         """Keep a paused branch back while the others run, as they may make its question moot."""
         if self.fan.policy.first or self.fan.policy.timeout:
-            self._rest(index)
+            self.rest(index)
             await self._idle.wait()
             if self.over:
                 raise CutOff
 
-    def _rest(self, index: int) -> None:
+    def rest(self, index: int) -> None:
         self._busy.discard(index)
         if not self._busy:
             self._idle.set()
@@ -105,7 +120,7 @@ class Race:
         self.branches[index] = branch
         if isinstance(cause, FlowError) and cause.hint:
             self._hints.add(cause.hint)
-        self._rest(index)
+        self.rest(index)
         while self.won and self._scopes:
             if not (scope := self._scopes.pop()).expired():
                 scope.reschedule(self._clock())

@@ -10,12 +10,14 @@ REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
 RESULTS = "__fanflow_results__"  # The branches of the latest fan-out to have ended.
 LATEST = "__fanflow_latest__"  # This turn's latest answer, or the key that holds it.
 PASSES = "__fanflow_passes__"  # How often each loop has been entered in this turn.
-ANSWERS = "__fanflow_answers__"  # What earlier turns answered, by the id of their question.
+ANSWERS = "__fanflow_answers__"  # By the id of an earlier question, its answer, or None.
+ASKED = "__fanflow_asked__"  # The id of the latest `question`, and whether it `is_answered`.
 JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
 
 SHOWN_TO_NODES = (RESULTS, LATEST, ANSWERS)  # For the helpers that nodes call on their state.
 
 Write = tuple[str, Any]
+ANSWERED: Write = (ASKED, {"is_answered": True})  # Written on the way to END.
 BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
 
 

@@ -1,12 +1,16 @@
 """Tagging a branch's answer, reading the answers back, and merging them."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic_core import to_jsonable_python
 
 from fanflow.graph.records import RESULTS, BranchStatus
+
+RESULT_KEYS = ("output_text", "output_data", "files")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
     for result in results:
         if result.status == "ok":
             data["results"][result.source] = result.output
-            sections.append(f"[{result.source}]\n{result.text}")
+            sections.append(f"[{result.source}]\n{result.text or readable(result.output)}")
         else:
             reason = data["errors"][result.source] = result.error or result.status
             sections.append(f"[{result.source}]\n(no answer: {reason})")
@@ -61,6 +65,35 @@ def runtime_output_text(output: object) -> str:
     """The text of an output dict, a string or nothing."""
     text = output.get("output_text") if isinstance(output, Mapping) else output
     return "" if text is None else str(text)
+
+
+def readable(output: object) -> str:
+    """An answer for a person or a prompt: its text, or else its data, or else its files' names."""
+    result = as_result(as_output(output))
+    files = result["files"] if isinstance(result["files"], list) else ()
+    names = (
+        f.get("filename") or f.get("url") or "unnamed" for f in files if isinstance(f, Mapping)
+    )
+    return result["output_text"] or "\n".join(f"(file: {name})" for name in names)
+
+
+def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
+    """An output as text, data and files. Its own keys are data, and lone data is text too."""
+    text, data, files = map(output.get, RESULT_KEYS)
+    if data is None:
+        data = {key: output[key] for key in output if key not in RESULT_KEYS} or None
+    if text in (None, ""):
+        text = "" if data is None else as_json(data)
+    return {"output_text": str(text), "output_data": data, "files": files}
+
+
+def as_json(data: object) -> str:
+    return json.dumps(plain(data), indent=2, ensure_ascii=False)
+
+
+def plain(value: object) -> Any:
+    """What JSON cannot hold, such as a date or a dataclass, in its usual JSON form."""
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
 
 
 def as_output(reply: object) -> dict[str, Any]:

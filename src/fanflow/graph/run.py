@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from fanflow.graph.attempt import Attempt, current_attempt
+from fanflow.graph.attempt import Attempt, Notes, current_attempt
+from fanflow.graph.notes import StoredNotes
 from fanflow.graph.schema import Schema
 from fanflow.graph.spans import end_span, start_run_span
 from fanflow.graph.watching import WATCHER, Chunk, Event, Watcher
@@ -22,12 +24,20 @@ RUN = "__fanflow_run"
 class Run:
     """`lent` is given when the graph runs as another's node: what that node was shown."""
 
-    def __init__(self, config: RunnableConfig, lent: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        config: RunnableConfig,
+        lent: Mapping[str, Any] | None,
+        saver: BaseCheckpointSaver[Any] | None = None,
+    ) -> None:
         options = config["configurable"]
         self.embedded = lent is not None
         self.lent = lent or {}
         self.outer: Attempt | None = current_attempt.get()
         self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
+        self.notes: Notes | None = self.outer.notes if self.outer else None
+        if saver and self.thread_id:
+            self.notes = StoredNotes(saver, self.thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
         self.span = start_run_span()
         self.race: Race | None = None

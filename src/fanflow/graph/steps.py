@@ -8,8 +8,9 @@ from langchain_core.runnables import RunnableConfig
 
 from fanflow.graph.calls import choose_one
 from fanflow.graph.failures import is_failure, is_timeout
-from fanflow.graph.model import Route
-from fanflow.graph.records import Write
+from fanflow.graph.internals import showing_pauses, write_state
+from fanflow.graph.model import END, Route
+from fanflow.graph.records import ANSWERED, ASKED, Write
 from fanflow.graph.results import runtime_output_text, text_of
 from fanflow.graph.run import RUN, Run
 from fanflow.graph.schema import Schema
@@ -31,7 +32,8 @@ class LoneStep:
             run.tell(stop_event(run, name, name, error))
             raise
         run.tell(NodeEvent(name, name, "ok", _answer_text(writes)))
-        return as_update([*journalled(run, writes), *passes, *latest_note(writes)])
+        finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
+        return as_update([*journalled(run, writes), *passes, *latest_note(writes), *finished])
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,11 @@ class Choice:
     async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
         run = config["configurable"].get(RUN)  # There is none in `update_state`.
         state = run.view(self.schema, values) if run else self.schema.view(values)
-        return await choose_one(self.route, state)
+        with showing_pauses(config):  # A router from START runs in a hidden node.
+            target = await choose_one(self.route, state)
+        if target == END and values.get(ASKED):
+            write_state(config, ANSWERED)
+        return target
 
 
 def stop_event(run: Run, node: str, name: str, error: BaseException) -> NodeEvent:

@@ -12,6 +12,7 @@ from fanflow.graph.results import (
     is_tagged,
     merge_results,
     output_of,
+    readable,
     runtime_output_text,
     text_of,
     this_turn,
@@ -38,7 +39,7 @@ def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
 
 def build_agent_context(state: Mapping[str, Any]) -> str:
     """The text to send to an agent: the question, then the latest answer if there is one."""
-    question, upstream = extract_query(state), extract_latest_text(state)
+    question, upstream = extract_query(state), readable(latest_answer(state))
     return f"{question}\n\n{UPSTREAM_HEADING}\n{upstream}" if upstream else question
 
 
@@ -56,14 +57,23 @@ def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def earlier_turns(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
-    """The conversation before this turn: each question, and what the flow answered to it."""
-    messages = list(state.get("messages") or ())
+    """The conversation before this turn: each question, and what the flow answered to it.
+
+    A turn that did not reach its end is left out, with whatever its nodes had said.
+    """
+    messages, answers = list(state.get("messages") or ()), state.get(ANSWERS, {})
     turns: list[HumanMessage | AIMessage] = []
-    answer = None
+    answer = ""
     for message in messages[: len(messages) - len(this_turn(state))]:
         if isinstance(message, HumanMessage):
-            answer = state.get(ANSWERS, {}).get(message.id)
-            turns += [message, AIMessage(answer)] if answer else [message]
-        elif isinstance(message, AIMessage) and not (answer or is_tagged(message)):
+            answer = answers.get(message.id, "")
+            if answer is not None:
+                turns += [message, AIMessage(answer)] if answer else [message]
+        elif (
+            answer == ""
+            and isinstance(message, AIMessage)
+            and message.text
+            and not is_tagged(message)
+        ):
             turns.append(AIMessage(message.text))
     return turns

@@ -13,9 +13,15 @@ from langgraph.types import Command
 from fanflow.errors import WiringError
 from fanflow.graph.attempt import Attempt, current_attempt
 from fanflow.graph.calls import call
-from fanflow.graph.embedding import AnyGraph, as_branch_answer, embedded_writes
+from fanflow.graph.compiled import FlowGraph
+from fanflow.graph.embedding import AnyGraph, as_branch_answer, embedded_writes, item_writes
 from fanflow.graph.failures import NodeTimeout, is_failure
-from fanflow.graph.internals import has_checkpointer, rewind_pauses, skip_failed_tries
+from fanflow.graph.internals import (
+    allow_unstored_graphs,
+    has_checkpointer,
+    rewind_pauses,
+    skip_failed_tries,
+)
 from fanflow.graph.model import Node
 from fanflow.graph.records import JOURNAL, LATEST, PASSES, Write
 from fanflow.graph.run import Run
@@ -71,6 +77,9 @@ class Work:
             outer_sources=sources[:-1],
             thread_id=run.thread_id,
             send_chunk=run.chunk_sender() if self.is_exit else None,
+            is_timed=bool(self.node.timeout or (run.outer and run.outer.is_timed)),
+            notes=run.notes,
+            contexts_in_use=run.outer.contexts_in_use if run.outer else {},
         )
 
     async def _once(
@@ -95,11 +104,15 @@ class Work:
                 run.outer.sends += attempt.sends
 
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
+            allow_unstored_graphs()
         if self.subgraph is None:
             return self.schema.writes_of(self.node, await call(self.node.action, state))
         if self.steps and not has_checkpointer():
             return await self._steps_unstored(state)
-        writes = await embedded_writes(self.subgraph, self.schema, state)
+        is_for_item = source and source.endswith("]") and "item" in state and not self.steps
+        embed = item_writes if is_for_item else embedded_writes
+        writes = await embed(self.subgraph, self.schema, state)
         if source and self.in_branch and not self.steps and "messages" in self.schema.channels:
             return self.schema.compact(as_branch_answer(source, writes))
         return writes

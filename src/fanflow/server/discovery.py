@@ -64,13 +64,15 @@ def address_of(request: Request) -> str:
 
 
 def _skill(skill: Skill) -> AgentSkill:
-    """The protocol requires a description and a tag."""
+    """The protocol requires a description and a tag, and fasta2a's client the modes."""
     return AgentSkill(
         id=skill.id,
         name=skill.name,
         description=skill.description or skill.name,
         tags=_listed(skill.tags) or [skill.id],
         examples=_listed(skill.examples),
+        input_modes=MEDIA_TYPES,
+        output_modes=MEDIA_TYPES,
     )
 
 

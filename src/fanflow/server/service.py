@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
+from fanflow.agents.lasting import lasting_work_done
 from fanflow.errors import FlowError
 from fanflow.graph.compiled import FlowGraph
 from fanflow.server.background import repeating
@@ -45,6 +46,8 @@ async def open_service(graph: FlowGraph, settings: Settings) -> AsyncIterator["S
                 yield service
             finally:
                 await service.stop()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(lasting_work_done(), STOP_WAIT)
 
 
 class Service:

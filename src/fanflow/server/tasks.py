@@ -11,10 +11,10 @@ from google.protobuf.json_format import ParseError
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fanflow.agents.parts import data_part, parts_of, result_of_message, text_part
+from fanflow.graph.results import as_result
 from fanflow.graph.watching import BranchEvent, Chunk, NodeEvent
 from fanflow.server.events import Timed
 from fanflow.server.records import LOCAL, Message, Run, State, new_id, now
-from fanflow.server.turn import as_result
 
 ANSWER = "answer"  # The id of a task's one artifact.
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.

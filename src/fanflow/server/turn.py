@@ -11,11 +11,11 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
-from pydantic_core import to_jsonable_python
 
 from fanflow.errors import FlowError, Problem
 from fanflow.graph.compiled import FlowGraph, model_of, schema_of
 from fanflow.graph.records import LATEST, RESULTS
+from fanflow.graph.results import as_json, plain
 from fanflow.graph.text import latest_answer
 from fanflow.graph.watching import Watcher
 from fanflow.project import built, place_of, problem_of
@@ -26,7 +26,6 @@ from fanflow.settings import Settings
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
-RESULT_KEYS = ("output_text", "output_data", "files")
 STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
 
 
@@ -71,7 +70,7 @@ class Turns:
                 state = await invoke(self._input(run))
             if pauses := state.get("__interrupt__"):
                 return _paused(run, _question(await self._first_declared(run, pauses)))
-            return replace(run, state="completed", output=_plain(_answer(state)))
+            return replace(run, state="completed", output=plain(_answer(state)))
         except StorageError:
             raise
         except Exception as error:
@@ -96,7 +95,7 @@ class Turns:
         order = model_of(self._graph).order
         tasks = (await self._graph.aget_state(_config(run))).tasks
         ranks = {
-            pause.id: (order[task.name], index)
+            pause.id: (order.get(task.name, 0), index)
             for index, task in enumerate(tasks)
             for pause in task.interrupts
         }
@@ -131,24 +130,14 @@ def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
     return {"output_text": ""} if data == {} else {"output_text": "", "output_data": data}
 
 
-def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
-    """An output as text, data and files. Its own keys are data, and lone data is text too."""
-    text, data, files = map(output.get, RESULT_KEYS)
-    if data is None:
-        data = {key: output[key] for key in output if key not in RESULT_KEYS} or None
-    if text in (None, ""):
-        text = "" if data is None else _shown(data)
-    return {"output_text": str(text), "output_data": data, "files": files}
-
-
 def _paused(run: Run, question: Message) -> Run:
     return replace(run, state="paused", messages=[*run.messages, question])
 
 
 def _question(pause: Interrupt) -> Message:
     schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
-    data = None if isinstance(pause.value, str) else _plain(pause.value)
-    text = pause.value if isinstance(pause.value, str) else _shown(data)
+    data = None if isinstance(pause.value, str) else plain(pause.value)
+    text = pause.value if isinstance(pause.value, str) else as_json(data)
     return Message(text, data, interrupt=pause.id, schema=schema)
 
 
@@ -175,11 +164,3 @@ def _problem(error: Exception, watcher: Watcher) -> Problem:
     if "not msgpack serializable" in str(error):
         return replace(problem, hint="the state is stored, so have nodes put only data in it")
     return problem
-
-
-def _plain(value: object) -> Any:
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
-
-
-def _shown(data: object) -> str:
-    return json.dumps(data, indent=2, ensure_ascii=False)

@@ -11,9 +11,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.tools import BaseTool
 from langchain_core.utils.json import parse_json_markdown
 
-from fanflow.agents.llm import TIMEOUT, Agent, Model, calling, recent_turns
+from fanflow.agents.llm import TIMEOUT, Agent, Model, calling, conversation
+from fanflow.agents.thinking import without_thinking
 from fanflow.agents.tool_loop import tool_loop
 from fanflow.errors import AgentError
+from fanflow.graph.internals import has_checkpointer
 from fanflow.graph.work import FIRST_BACKOFF_SECONDS
 from fanflow.spec.artifacts import folder_of
 from fanflow.spec.fields import Defaults, FileNode
@@ -45,14 +47,19 @@ class Asker:
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
         """Raises Misfit if the reply does not fit the form, at the second try either."""
         instructions = [SystemMessage(self.agent.instructions)] if self.agent.instructions else []
-        messages = [*instructions, *recent_turns(state), HumanMessage(prompt)]
+        messages = [*instructions, *conversation(state, prompt)]
         async with calling(self.agent, timeout=None if self.node.timeout else TIMEOUT) as model:
             messages, reply = await self._first_try(model, messages, state)
             values = await self._values(model, messages, reply) if self.form.fields else {}
         calls = [m for m in messages if isinstance(m, ToolMessage) and m.name in self.tools]
         written = [call.artifact for call in calls if call.name == BUILT_IN and call.artifact]
         files = {name: text for each in written for name, text in each.items()}
-        text = self.form.text_of(values) if self.form.fields else str(reply)
+        if self.form.fields:
+            text = self.form.text_of(values)
+        elif files and not messages[-1].text:
+            text = "\n\n".join(files.values())  # It answered by saving its work.
+        else:
+            text = model.answer_in(messages[-1])
         return Answer(text, values, files, called_tools=bool(calls))
 
     async def _first_try(
@@ -67,7 +74,7 @@ class Asker:
             if not (is_optional and "does not support tools" in str(error)):
                 raise
         reply = await self._without_tools(model, messages)
-        return [*messages, AIMessage(reply or "(nothing)")], reply
+        return [*messages, reply], _typed_part(reply)
 
     async def _with_tools(
         self, model: Model, messages: list[BaseMessage], state: Mapping[str, Any]
@@ -80,9 +87,10 @@ class Asker:
             response_format=ToolStrategy(self.form.json_schema()) if self.form.fields else None,
             checkpointer=None,  # The graph's own, so that a resume repeats no call.
         )
-        end: Any = await loop.ainvoke({"messages": messages})
+        durability: Any = "sync" if has_checkpointer() else None
+        end: Any = await loop.ainvoke({"messages": messages}, durability=durability)
         typed = end.get("structured_response")
-        return end["messages"], end["messages"][-1].text if typed is None else typed
+        return end["messages"], _typed_part(end["messages"][-1]) if typed is None else typed
 
     def _middleware(self, turn: str) -> Iterator[object]:
         node = self.node
@@ -97,15 +105,18 @@ class Asker:
             )
         yield DottedNames()
 
-    async def _without_tools(self, model: Model, messages: list[BaseMessage]) -> str:
-        """The reply as text. With no tools in the way, a provider can hold it to the schema."""
+    async def _without_tools(self, model: Model, messages: list[BaseMessage]) -> BaseMessage:
+        """With no tools in the way, a provider can hold the reply to the schema."""
+        reply: BaseMessage
         with model.translating():
-            if not self.form.fields:
-                return str((await model.chat.ainvoke(messages)).text)
-            typed = model.chat.with_structured_output(self.form.json_schema(), include_raw=True)
-            result: Any = await typed.ainvoke(messages)
-        raw = result["raw"]
-        return json.dumps(raw.tool_calls[0]["args"]) if raw.tool_calls else str(raw.text)
+            if self.form.fields:
+                typed = model.chat.with_structured_output(self.form.json_schema(), include_raw=True)
+                result: Any = await typed.ainvoke(messages)
+                reply = result["raw"]
+            else:
+                reply = await model.chat.ainvoke(messages)
+        model.check_ending(reply, is_typed=bool(self.form.fields))
+        return reply
 
     async def _values(
         self, model: Model, messages: list[BaseMessage], reply: object
@@ -114,12 +125,22 @@ class Asker:
             return self.form.filled(_decoded(reply))
         except Misfit as misfit:
             correction = HumanMessage(f"That answer cannot be used: {misfit}. Give it again.")
-        return self.form.filled(_decoded(await self._without_tools(model, [*messages, correction])))
+        # As plain text, since servers refuse a user's message straight after a tool call or result.
+        before = messages[:-1] if isinstance(messages[-1], AIMessage) else messages
+        first = AIMessage((reply if isinstance(reply, str) else json.dumps(reply)) or "(nothing)")
+        second = await self._without_tools(model, [*before, first, correction])
+        return self.form.filled(_decoded(_typed_part(second)))
 
 
 def retries_each_call(node: FileNode, tools: Sequence[str]) -> bool:
     """To start such a node over would run approved tools twice, or ones that nobody has seen."""
     return node.runner.mode == "plan" and bool(tools)
+
+
+def _typed_part(reply: BaseMessage) -> str:
+    """Some providers give structured output as a tool call."""
+    calls = reply.tool_calls if isinstance(reply, AIMessage) else []
+    return json.dumps(calls[0]["args"]) if calls else without_thinking(str(reply.text))
 
 
 def _decoded(reply: object) -> object:

@@ -1,18 +1,15 @@
 """Counting a turn's tool calls, across its branches and its resumes.
 
-The state cannot do that: branches do not see each other's writes, and a failed one makes none.
-So the counts are shared in memory, and saved beside the conversation's checkpoints.
+The counts are shared in memory, and saved as a note of the conversation.
 """
 
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.config import get_config
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
+from fanflow.graph.attempt import current_attempt
 from fanflow.spec.fields import Defaults, FileNode, tool_id
 
 LEDGER = "__fanflow_ledger"
@@ -45,32 +42,14 @@ class Ledger:
         """Count one call, or else name the budget that does not allow it."""
         if not limits:
             return None
+        attempt = current_attempt.get()
+        notes, note = attempt and attempt.notes, f"spent_{turn}"
         async with self._lock:
             if self._spent is None:
-                self._spent = Counter(await _load(turn))
+                self._spent = Counter(await notes.read(note) if notes else None)
             if spent := [name for name, most in limits.items() if self._spent[name] >= most]:
                 return spent[0]
             self._spent.update(limits.keys())
-            await _save(turn, dict(self._spent))
+            if notes:
+                await notes.write(note, dict(self._spent))
         return None
-
-
-def _store(turn: str) -> tuple[BaseCheckpointSaver[str] | None, RunnableConfig]:
-    options = get_config()["configurable"]
-    place = {"thread_id": options.get("thread_id"), "checkpoint_ns": f"__fanflow_spent_{turn}__"}
-    return options.get(CONFIG_KEY_CHECKPOINTER) or None, {"configurable": place}
-
-
-async def _load(turn: str) -> dict[str, int]:
-    saver, place = _store(turn)
-    saved = await saver.aget_tuple(place) if saver else None
-    return saved.checkpoint["channel_values"]["spent"] if saved else {}
-
-
-async def _save(turn: str, spent: dict[str, int]) -> None:
-    saver, place = _store(turn)
-    if saver:
-        checkpoint = empty_checkpoint()
-        checkpoint["channel_values"] = {"spent": spent}
-        checkpoint["channel_versions"] = {"spent": checkpoint["id"]}
-        await saver.aput(place, checkpoint, {}, checkpoint["channel_versions"])

@@ -29,8 +29,9 @@ class ForcedTool(AgentMiddleware):
         name = tool_id(self._tool)
         tools = [tool for tool in request.tools if getattr(tool, "name", None) == name]
         request = request.override(tools=tools, tool_choice=name, response_format=None)
-        reminder = HumanMessage(f"Call the tool {name} now.")
-        for messages in (request.messages, [*request.messages, reminder]):
+        *earlier, prompt = request.messages
+        reminded = [*earlier, HumanMessage(f"{prompt.text}\n\nCall the tool {name} now.")]
+        for messages in (request.messages, reminded):
             response = await handler(request.override(messages=messages))
             if any(call["name"] == name for call in _calls_in(response)):
                 return response

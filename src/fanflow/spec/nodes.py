@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fanflow.agents.call import call_agent
+from fanflow.agents.call import call_agent_as_node
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.calls import call
-from fanflow.graph.results import is_tagged, runtime_output_text, tagged, text_of
+from fanflow.graph.results import is_tagged, readable, runtime_output_text, tagged, text_of
 from fanflow.graph.state import Update
 from fanflow.spec.approval import may_ask_after
 from fanflow.spec.artifacts import artifact_name
@@ -113,9 +113,10 @@ class AgentStep(Step):
     cure = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
-        reply = await call_agent(str(self.node.agent), agent_prompt(self.node, state))
+        reply = await call_agent_as_node(str(self.node.agent), agent_prompt(self.node, state))
         text, data = reply["output_text"], reply.get("output_data")
-        from_text = {TYPES["string"]: text, TYPES["list"]: [text] if text else []}
+        said = readable(reply)
+        from_text = {TYPES["string"]: said, TYPES["list"]: [said] if said else []}
         given = {key: from_text[t] for key, t in self.form.fields.items() if t in from_text}
         values = self.form.filled(given | (data if isinstance(data, dict) else {}))
         text = text or self.form.text_of(values) or (as_text(data) if data else "")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fanflow.graph.results import branch_results
-from fanflow.graph.text import UPSTREAM_HEADING, extract_latest_text, extract_query
+from fanflow.graph.results import branch_results, readable
+from fanflow.graph.text import UPSTREAM_HEADING, extract_query, latest_answer
 from fanflow.spec.fields import FileNode, GraphFile
 from fanflow.spec.records import ADVICE
 from fanflow.spec.replies import Form, as_text
@@ -48,7 +48,7 @@ def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{key}:\n{as_text(state.get(key))}" for key in node.reads_state)
         if missing := [f"{source}: {why}" for source, why in missing_branches(state).items()]:
             yield f"These branches gave no answer:\n{as_text(missing)}"
-    elif upstream := extract_latest_text(state):
+    elif upstream := readable(latest_answer(state)):
         yield f"{UPSTREAM_HEADING}\n{upstream}"
     if advice := state[ADVICE].get(node.id):
         yield f"The judge suggests:\n{as_text(advice)}"
