@@ -8,16 +8,20 @@ import pytest
 import fanflow
 
 PACKAGE = Path(fanflow.__file__).parent
-LEAVES = {"errors", "project", "settings", "threads"}
+LEAVES = {"attempt", "errors", "events", "project", "settings", "threads", "urls"}
+RUNTIME = {"graph", "state", "engine", "calls"}
 MAY_IMPORT = {
-    "cli": {"scaffold", "dev", "server", "spec", "agents", "graph"},
-    "scaffold": {"spec", "graph"},
-    "dev": {"server", "spec", "agents", "graph"},
-    "server": {"spec", "agents", "graph"},
-    "spec": {"agents", "graph"},
-    "testing": {"agents", "graph"},
-    "agents": {"graph"},
-    "graph": set(),
+    "cli": {"scaffold", "dev", "server", "runs", "graphfile", *RUNTIME},
+    "scaffold": {"graphfile", "graph"},
+    "dev": {"server", "runs", "graphfile", *RUNTIME},
+    "server": {"runs", *RUNTIME},
+    "runs": RUNTIME,
+    "graphfile": RUNTIME,
+    "testing": RUNTIME,
+    "calls": {"graph", "state"},
+    "engine": {"graph", "state"},
+    "state": {"graph"},
+    "graph": {"state"},
     **{leaf: set() for leaf in sorted(LEAVES)},
 }
 

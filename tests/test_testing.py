@@ -21,8 +21,8 @@ from fanflow import (
     merge_results,
     tagged,
 )
-from fanflow.agents.llm import calling
-from fanflow.agents.tool_loop import tool_loop
+from fanflow.calls.models.agent import calling
+from fanflow.calls.models.tool_loop import tool_loop
 from fanflow.testing import Call, Fake, fake_agents
 from tests.support.scripted import ScriptedServer
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from langchain_core.messages import AIMessage, HumanMessage
 
-    from fanflow.agents.call import call_agent, call_agent_auto, create_registry_node
-    from fanflow.agents.llm import Agent, call_llm
-    from fanflow.agents.registry import RegistryClient
+    from fanflow.calls.a2a.registry import RegistryClient
+    from fanflow.calls.api import call_agent, call_agent_auto, create_registry_node
+    from fanflow.calls.models.agent import Agent, call_llm
+    from fanflow.engine.builder import GraphBuilder
+    from fanflow.engine.flow_graph import FlowGraph
     from fanflow.errors import (
         AgentError,
         AgentTimeout,
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
         InvalidGraph,
         JoinFailed,
     )
-    from fanflow.graph.builder import GraphBuilder
-    from fanflow.graph.compiled import FlowGraph
     from fanflow.graph.model import END, START, Join, chain
     from fanflow.graph.results import (
         BranchResult,
@@ -28,18 +28,18 @@ if TYPE_CHECKING:
         runtime_output_text,
         tagged,
     )
-    from fanflow.graph.state import FlowState, Update
-    from fanflow.graph.text import (
+    from fanflow.graphfile.load import load_graph
+    from fanflow.server.app import create_app
+    from fanflow.server.card import Card, Skill
+    from fanflow.server.listen import serve
+    from fanflow.settings import Settings
+    from fanflow.state.flow_state import FlowState, Update
+    from fanflow.state.reading import (
         build_agent_context,
         extract_latest_output_data,
         extract_latest_text,
         extract_query,
     )
-    from fanflow.server.app import create_app
-    from fanflow.server.card import Card, Skill
-    from fanflow.server.serving import serve
-    from fanflow.settings import Settings
-    from fanflow.spec.load import load_graph
 
 __all__ = [
     "END",
@@ -87,22 +87,22 @@ os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 # Loaded on first use: LangGraph and the A2A SDK take seconds, which `flow new` must not pay.
 _HOMES = {
     "langchain_core.messages": "AIMessage HumanMessage",
-    "fanflow.agents.call": "call_agent call_agent_auto create_registry_node",
-    "fanflow.agents.llm": "Agent call_llm",
-    "fanflow.agents.registry": "RegistryClient",
+    "fanflow.calls.api": "call_agent call_agent_auto create_registry_node",
+    "fanflow.calls.models.agent": "Agent call_llm",
+    "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",
-    "fanflow.graph.builder": "GraphBuilder",
-    "fanflow.graph.compiled": "FlowGraph",
+    "fanflow.engine.builder": "GraphBuilder",
+    "fanflow.engine.flow_graph": "FlowGraph",
     "fanflow.graph.model": "END START Join chain",
     "fanflow.graph.results": "BranchResult branch_results merge_results tagged runtime_output_text",
-    "fanflow.graph.state": "FlowState Update",
-    "fanflow.graph.text": "build_agent_context extract_latest_output_data extract_latest_text "
+    "fanflow.state.flow_state": "FlowState Update",
+    "fanflow.state.reading": "build_agent_context extract_latest_output_data extract_latest_text "
     "extract_query",
     "fanflow.server.app": "create_app",
     "fanflow.server.card": "Card Skill",
-    "fanflow.server.serving": "serve",
+    "fanflow.server.listen": "serve",
     "fanflow.settings": "Settings",
-    "fanflow.spec.load": "load_graph",
+    "fanflow.graphfile.load": "load_graph",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from langchain_core.messages import AIMessage
 
-from fanflow.agents import stand_ins
+from fanflow.attempt import current_attempt
+from fanflow.calls.fakes import in_force
 from fanflow.errors import AgentError
-from fanflow.graph.attempt import current_attempt
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-    from fanflow.agents.llm import Agent
+    from fanflow.calls.models.agent import Agent
 
 __all__ = ["Call", "Fake", "fake_agents"]
 
@@ -63,11 +63,11 @@ def fake_agents(
     A call that matches none gets the `default`, or fails. Nothing reaches the network.
     """
     cast = _Cast({**(fakes or {}), **({} if default is None else {None: default})})
-    stand_ins.in_force.append(cast)
+    in_force.append(cast)
     try:
         yield cast.calls
     finally:
-        stand_ins.in_force.remove(cast)
+        in_force.remove(cast)
 
 
 class _Cast:
@@ -85,7 +85,7 @@ class _Cast:
         return {"output_text": str(reply.text)} if isinstance(reply, AIMessage) else reply
 
     def model(self, agent: Agent) -> BaseChatModel:
-        from fanflow.agents.scripted_model import ScriptedModel
+        from fanflow.calls.scripted_model import ScriptedModel
 
         return ScriptedModel(reply_to=partial(self._reply, agent))
 

@@ -6,11 +6,11 @@ import sys
 import pytest
 import typer
 
-from fanflow.cli import doctor as command
-from tests.agents.wire import CARD, GET, card, error
+from fanflow.cli.commands import doctor as command
 from tests.support.agents import nobody_listening
 from tests.support.commands import flow
 from tests.support.scripted import Response, ScriptedServer, Stream
+from tests.support.wire import CARD, GET, card, error
 
 NODES = """
 import fanflow

@@ -124,7 +124,7 @@ def test_a_file_is_checked_without_the_runtime_or_the_code_that_it_names(tmp_pat
     (tmp_path / "g.yaml").write_text(one_node("kind: python, call: 'steps:f'"))
     script = """if True:
         import sys
-        from fanflow.cli.graph import graph
+        from fanflow.cli.commands.graph import graph
         for args in ("validate g.yaml", "show g.yaml", "compile g.yaml --out g.json"):
             graph(args.split(), standalone_mode=False)
         assert not {"langgraph", "langchain_core", "a2a", "steps"} & sys.modules.keys()

@@ -179,5 +179,5 @@ def test_it_loads_no_server_and_its_json_survives_an_ascii_console(project):
     command = [sys.executable, "-X", "importtime", FLOW, "run", "--json", "é🙂"]
     done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
     assert json.loads(done.stdout)["output_text"] == answer_to("é🙂")
-    assert "fanflow.server.runner" in done.stderr
+    assert "fanflow.runs.runner" in done.stderr
     assert not re.search(r"\| +(uvicorn|a2a\.server|temporalio|psycopg|copier)\b", done.stderr)

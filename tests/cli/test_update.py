@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from fanflow.scaffold import render
-from fanflow.scaffold.runtime_spec import this_copy
+from fanflow.scaffold.requirement import this_copy
 from tests.support.projects import SPEC, commit, create, edit, files_in, flow_here
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from fanflow import END, START, GraphBuilder
 from fanflow.dev.description import describe_graph, describe_problem
+from fanflow.engine.flow_graph import model_of
 from fanflow.errors import Problem
-from fanflow.graph.compiled import model_of
 from tests.support.callers import answer_of, message, progress_in, rpc
 from tests.support.dev import served_locally
 from tests.support.flows import Stage, answer_to

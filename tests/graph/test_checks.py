@@ -259,7 +259,8 @@ def test_a_function_in_place_of_a_name_is_refused():
 
 def test_the_model_and_its_checks_do_not_import_langgraph():
     code = (
-        "import sys, fanflow.graph.checks, fanflow.graph.drawing, fanflow.graph.mermaid;"
+        "import sys, fanflow.graph.checks.all, fanflow.graph.drawing.text;"
+        "import fanflow.graph.drawing.mermaid;"
         "print([name for name in sys.modules if name.startswith(('langgraph', 'langchain'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,9 +1,9 @@
 from textwrap import dedent
 
 from fanflow import END, START, GraphBuilder, Join, chain
-from fanflow.graph.compiled import model_of
-from fanflow.graph.drawing import draw_text
-from fanflow.graph.mermaid import draw_mermaid
+from fanflow.engine.flow_graph import model_of
+from fanflow.graph.drawing.mermaid import draw_mermaid
+from fanflow.graph.drawing.text import draw_text
 from tests.support.graphs import logs, wired
 
 

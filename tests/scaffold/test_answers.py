@@ -1,6 +1,7 @@
 import pytest
 
-from fanflow.agents import demo, providers
+from fanflow.calls.a2a import demo
+from fanflow.calls.models import providers
 from fanflow.errors import UsageError
 from fanflow.scaffold import catalog
 from fanflow.scaffold.answers import Branch

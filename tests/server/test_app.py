@@ -30,9 +30,9 @@ from fanflow import (
     create_app,
     tagged,
 )
+from fanflow.runs.run import LOCAL
+from fanflow.runs.store.run_table import Selection
 from fanflow.server.app import FlowApp
-from fanflow.server.records import LOCAL
-from fanflow.server.runs import Selection
 from tests.support.agents import SdkAgent, listening, serving, url_of
 from tests.support.callers import answer_of, message, progress_in, rpc, words_of
 from tests.support.flows import CARD, SECRET, answer_to

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from fanflow import Settings
-from fanflow.server import access
+from fanflow.server import auth
 from fanflow.server.app import FlowApp
 from tests.support.callers import Caller, RpcError, answer_of, message, rpc, state_of
 from tests.support.flows import CARD, Stage, answer_to
@@ -102,7 +102,7 @@ def test_runs_past_the_limit_get_503_and_are_not_stored(own_stage):
     [("192.0.2.1", (), 1), ("192.0.2.1", ("key",), 0), ("127.0.0.1", (), 0), ("[::1]", (), 0)],
 )
 async def test_serving_beyond_loopback_without_keys_warns(own_stage, caplog, host, keys, warnings):
-    access._warn_once.cache_clear()
+    auth._warn_once.cache_clear()
     app = FlowApp(own_stage.build_graph, CARD, Settings(database_url="memory", api_keys=keys))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:  # No socket.
         for _ in range(2):

@@ -33,7 +33,7 @@ from fanflow import (
     merge_results,
     tagged,
 )
-from fanflow.graph.attempt import current_attempt
+from fanflow.attempt import current_attempt
 
 CARD = Card("scripted", "Does as it is told.")
 SECRET = "hunter2-in-an-exception"

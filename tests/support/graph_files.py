@@ -1,6 +1,6 @@
 """Graph files for tests, and ways to vary and run them."""
 
-from fanflow.spec.reading import problems_in
+from fanflow.graphfile.read import problems_in
 
 TRIP = """\
 id: trip

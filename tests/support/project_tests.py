@@ -40,7 +40,13 @@ def _test(folder):
 
 if __name__ == "__main__":
     gc.disable()
-    for module in ("testing", "agents.call", "agents.tool_loop", "graph.builder", "spec.load"):
+    for module in (
+        "testing",
+        "calls.api",
+        "calls.models.tool_loop",
+        "engine.builder",
+        "graphfile.load",
+    ):
         import_module(f"fanflow.{module}")
     gc.freeze()  # Or each child's last collection would copy all these pages.
     for folder in sys.argv[1:]:

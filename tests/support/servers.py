@@ -26,7 +26,7 @@ build_graph = Stage("stage").build_graph
 
 # Forked from a process that has the runtime imported, a command starts in a tenth of the time.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["fanflow.server.app", "fanflow.graph.builder", "uvicorn"])
+_PROCESSES.set_forkserver_preload(["fanflow.server.app", "fanflow.engine.builder", "uvicorn"])
 
 
 @contextmanager

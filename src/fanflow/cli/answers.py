@@ -7,7 +7,7 @@ import shlex
 from fanflow.cli.console import err, out
 from fanflow.errors import FlowError, Problem
 from fanflow.graph.results import as_result
-from fanflow.server.records import Run
+from fanflow.runs.run import Run
 from fanflow.settings import Settings
 
 

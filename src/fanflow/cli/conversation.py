@@ -7,12 +7,12 @@ from fanflow.cli.answers import harmless
 from fanflow.cli.console import err, on_terminal
 from fanflow.cli.progress import Progress
 from fanflow.errors import UsageError
-from fanflow.server.records import LOCAL, LONGEST_ID, Message, Run, is_id, thread_of
-from fanflow.server.retention import remove_expired
-from fanflow.server.runner import Runner
-from fanflow.server.runs import Selection
-from fanflow.server.storage import Storage, open_storage
-from fanflow.server.turn import BuildGraph, load_flow
+from fanflow.runs.invoke import BuildGraph, load_flow
+from fanflow.runs.retention import remove_expired
+from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id, thread_of
+from fanflow.runs.runner import Runner
+from fanflow.runs.store.run_table import Selection
+from fanflow.runs.store.storage import Storage, open_storage
 from fanflow.settings import Settings
 
 

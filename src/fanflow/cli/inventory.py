@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from fanflow.agents.addresses import is_url
-from fanflow.agents.demo import is_demo
-from fanflow.agents.llm import Agent
+from fanflow.calls.a2a.demo import is_demo
+from fanflow.calls.models.agent import Agent
+from fanflow.graphfile.read import read_file
 from fanflow.project import place, users_code
-from fanflow.spec.reading import read_file
+from fanflow.urls import is_url
 
 AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
 

@@ -13,7 +13,7 @@ import typer
 from fanflow.cli.console import out, show_problem
 from fanflow.errors import FlowError, UsageError
 
-# Each is the module `fanflow.cli.NAME`, whose `NAME` is a function or a group of commands.
+# Each is the module `commands/NAME.py`, whose `NAME` is a function or a group of commands.
 COMMANDS = (
     "new",
     "templates",
@@ -94,7 +94,7 @@ def _app(wanted: str) -> typer.Typer:
     )
     app.callback()(_flow)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        command = getattr(import_module(f"fanflow.cli.{name}"), name)
+        command = getattr(import_module(f"fanflow.cli.commands.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -9,7 +9,7 @@ from rich.text import Text
 from fanflow.cli.console import out
 from fanflow.scaffold.answers import Answers, Request
 from fanflow.scaffold.catalog import DEMOS, PROVIDERS, TEMPLATES
-from fanflow.scaffold.runtime_spec import is_local
+from fanflow.scaffold.requirement import is_local
 
 
 def show_next_steps(folder: Path, answers: Answers) -> None:

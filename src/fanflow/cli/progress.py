@@ -10,10 +10,10 @@ from rich.text import Text
 
 from fanflow.cli.answers import harmless
 from fanflow.cli.console import err, show_problem
+from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import Problem
-from fanflow.graph.compiled import FlowGraph, model_of
+from fanflow.events import BranchEvent, Event, NodeEvent
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.watching import BranchEvent, Event, NodeEvent
 
 MOST_LINES = 10
 COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red"}

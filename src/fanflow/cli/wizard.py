@@ -9,8 +9,8 @@ from textwrap import fill
 import typer
 
 from fanflow.cli import prompts
+from fanflow.cli.commands.templates import shape
 from fanflow.cli.console import err
-from fanflow.cli.templates import shape
 from fanflow.errors import UsageError
 from fanflow.scaffold.answers import Answers, Request, answers_to
 from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES, Template

@@ -13,16 +13,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanflow.dev.description import describe_card, describe_graph, describe_problem
 from fanflow.dev.routes import events_route, page_routes, unavailable_route
+from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import FlowError, Problem
-from fanflow.graph.compiled import FlowGraph, model_of
+from fanflow.graphfile.file_graph import reading_of
+from fanflow.runs.invoke import BuildGraph
+from fanflow.runs.logs import log
+from fanflow.runs.service import Service
+from fanflow.runs.store.database import StorageError
 from fanflow.server.app import FlowApp
 from fanflow.server.card import Card
-from fanflow.server.databases.base import StorageError
-from fanflow.server.logs import log
-from fanflow.server.service import Service
-from fanflow.server.turn import BuildGraph
 from fanflow.settings import Settings
-from fanflow.spec.running import reading_of
 
 
 class DevApp:

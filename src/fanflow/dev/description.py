@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from fanflow.dev.edits import CODE
-from fanflow.dev.layout import Place, lay_out
+from fanflow.dev.watch import CODE
 from fanflow.errors import Problem
+from fanflow.graph.drawing.layout import Place, lay_out
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import GraphModel, Route, label
+from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
-from fanflow.server.discovery import agent_card
 from fanflow.settings import Settings
 
 LINES_AROUND = 2

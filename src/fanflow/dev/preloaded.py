@@ -5,7 +5,7 @@ from importlib import import_module
 
 # Collecting among these modules is slow, and would keep the process alive for seconds at exit.
 gc.disable()
-for name in ("dev.serving", "graph.builder", "spec.load", "agents.call"):
+for name in ("dev.child", "engine.builder", "graphfile.load", "calls.api"):
     import_module(f"fanflow.{name}")
 gc.freeze()
 gc.enable()

@@ -10,10 +10,10 @@ from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from fanflow.errors import Problem
-from fanflow.graph.watching import Chunk
-from fanflow.server.databases.base import StorageError
-from fanflow.server.records import LOCAL
-from fanflow.server.storage import Storage
+from fanflow.events import Chunk
+from fanflow.runs.run import LOCAL
+from fanflow.runs.store.database import StorageError
+from fanflow.runs.store.storage import Storage
 
 FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
 # Not guessed: some Windows machines call a script text/plain, and the browser then refuses it.

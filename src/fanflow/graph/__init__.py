@@ -1,1 +1,1 @@
-"""The graph model, its checks, its lowering to LangGraph, state and merging, drawing."""
+"""A graph as data: its nodes and links, its fan-outs, and the rule of a join."""

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic_core import to_jsonable_python
 
-from fanflow.graph.records import RESULTS, BranchStatus
+from fanflow.state.channels import RESULTS, BranchStatus
 
 RESULT_KEYS = ("output_text", "output_data", "files")
 

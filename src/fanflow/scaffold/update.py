@@ -8,7 +8,7 @@ from fanflow.scaffold import git
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.scaffold.render import render
-from fanflow.scaffold.runtime_spec import has_requirement, with_extras_of, with_requirement
+from fanflow.scaffold.requirement import has_requirement, with_extras_of, with_requirement
 
 PYPROJECT = "pyproject.toml"
 

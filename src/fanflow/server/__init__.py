@@ -1,1 +1,1 @@
-"""Being called: the card, the A2A handler, stored runs, and the workers that carry them out."""
+"""Being called over HTTP."""

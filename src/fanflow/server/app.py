@@ -9,15 +9,15 @@ from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
+from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError
-from fanflow.graph.compiled import FlowGraph
+from fanflow.runs.invoke import BuildGraph, load_flow
+from fanflow.runs.logs import log, show_logs
+from fanflow.runs.service import Service, open_service
+from fanflow.runs.signals import on_signals
+from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
-from fanflow.server.discovery import agent_card
-from fanflow.server.logs import log, show_logs
 from fanflow.server.routes import routes_of
-from fanflow.server.service import Service, open_service
-from fanflow.server.signals import on_signals
-from fanflow.server.turn import BuildGraph, load_flow
 from fanflow.settings import Settings, load_settings, misspelt_settings
 
 

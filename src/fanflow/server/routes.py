@@ -15,13 +15,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from fanflow.server.access import caller_of, warn_if_open
-from fanflow.server.databases.base import StorageError
-from fanflow.server.discovery import CARD_PATHS, address_of, card_at
-from fanflow.server.handler import CALL, Call, Handler
-from fanflow.server.records import LOCAL
-from fanflow.server.runner import STOP_WAIT
-from fanflow.server.service import Service
+from fanflow.runs.run import LOCAL
+from fanflow.runs.runner import STOP_WAIT
+from fanflow.runs.service import Service
+from fanflow.runs.store.database import StorageError
+from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
+from fanflow.server.a2a.handler import CALL, Call, Handler
+from fanflow.server.auth import caller_of, warn_if_open
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

@@ -3,8 +3,8 @@
 import pytest
 
 from fanflow.scaffold.branch.draft import NODES, Draft
-from fanflow.scaffold.branch.imports import add_import, drop_unused_imports
-from fanflow.scaffold.branch.source import Source
+from fanflow.scaffold.branch.python.imports import add_import, drop_unused_imports
+from fanflow.scaffold.branch.python.source import Source
 
 AGENT, CONFIG = "from fanflow import Agent\n", "from app import config\n"
 

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from fanflow.spec.reading import read_text
+from fanflow.graphfile.read import read_text
 from tests.support.branches import YAML, add, listed, new_project, refusal, remove, rewrite, text_of
 from tests.support.projects import edit, files_in
 

@@ -8,8 +8,8 @@ from fanflow.graph.model import START, quoted
 from fanflow.scaffold.answers import Answers, Branch
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, NODES, PYPROJECT, Draft, Unsure
 from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, Group
-from fanflow.scaffold.branch.imports import needs_of
-from fanflow.scaffold.branch.python_reading import readable_chain
+from fanflow.scaffold.branch.python.imports import needs_of
+from fanflow.scaffold.branch.python.read import readable_chain
 from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
 
 _JOIN = re.compile(

@@ -8,9 +8,11 @@ from typing import Protocol
 
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers, Branch, Request, answers_to
-from fanflow.scaffold.branch import python_adding, python_reading, python_removing
 from fanflow.scaffold.branch.draft import GRAPH, Draft
 from fanflow.scaffold.branch.groups import PARALLEL, RESEARCH, Group
+from fanflow.scaffold.branch.python.add import add
+from fanflow.scaffold.branch.python.read import answerers
+from fanflow.scaffold.branch.python.remove import remove
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.scaffold.urls import without_secrets
@@ -39,9 +41,9 @@ class _Editor(Protocol):
 
 
 class _PythonEditor:
-    answerers = staticmethod(python_reading.answerers)
-    add = staticmethod(python_adding.add)
-    remove = staticmethod(python_removing.remove)
+    answerers = staticmethod(answerers)
+    add = staticmethod(add)
+    remove = staticmethod(remove)
 
 
 class Project:
@@ -115,7 +117,7 @@ def _editor_for(draft: Draft) -> _Editor:
         for name in re.findall(r"""["'](?:app/)?([^"'\n]+\.ya?ml)["']""", code):
             if f"app/{name}" in draft:
                 # The format's reader takes a moment to import, which Python projects need not pay.
-                from fanflow.scaffold.branch.yaml_editing import GraphFileEditor
+                from fanflow.scaffold.branch.yaml.editor import GraphFileEditor
 
                 return GraphFileEditor(f"app/{name}")
     return _PythonEditor()

@@ -1,0 +1,1 @@
+"""Asking others: every request goes out through `send`."""

@@ -1,0 +1,183 @@
+"""Putting an agent's answer together from the events that it sends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from a2a.types import (
+    Message,
+    Part,
+    Role,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatus,
+)
+from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+
+from fanflow.calls.a2a import wording
+from fanflow.calls.a2a.parts import result_of
+from fanflow.calls.characters import finished_characters, has_halves, whole_characters
+from fanflow.calls.http import Peer
+from fanflow.errors import AgentError, InputRequired
+
+_ENDINGS = {
+    TaskState.TASK_STATE_FAILED: "failed",
+    TaskState.TASK_STATE_REJECTED: "rejected the request",
+    TaskState.TASK_STATE_CANCELED: "cancelled the task",
+    TaskState.TASK_STATE_AUTH_REQUIRED: "needs authorisation",
+}
+
+
+@dataclass
+class _Artifact:
+    parts: list[Part] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    """Its text so far, in pieces that join with nothing."""
+
+    def replaced_by(self, parts: list[Part], text: str) -> "_Artifact":
+        """If the parts only repeat it, we have seen for ourselves how they go together."""
+        repeats = wording.as_chunks(parts) == wording.as_chunks(self.parts)
+        return _Artifact(parts, self.texts if repeats else [text])
+
+
+class Reply:
+    """All that an agent has said so far. `send_chunk` is given its text as that grows."""
+
+    def __init__(self, send_chunk: Callable[[str], None] | None = None) -> None:
+        self.task_id = ""
+        self.context_id = ""
+        self.status = TaskStatus()
+        self.messages: list[Message] = []
+        """Those that came as events of their own."""
+        self.send_chunk = send_chunk
+        self._artifacts: dict[str, _Artifact] = {}
+        self._last_in_history: Message | None = None
+        self._sent: list[str] = []
+        self._growing: str | None = None  # The artifact that the text sent so far ends in.
+
+    @property
+    def is_over(self) -> bool:
+        state = self.status.state
+        return state in TERMINAL_TASK_STATES or state in INTERRUPTED_TASK_STATES
+
+    @property
+    def has_last_word(self) -> bool:
+        """Whether it is over and has its answer or reason. If not, the whole task may follow."""
+        is_made = self.status.state == TaskState.TASK_STATE_COMPLETED and self._artifacts
+        return self.is_over and bool(is_made or self.status.message.parts or self._last_in_history)
+
+    def add(self, event: StreamResponse) -> None:
+        match event.WhichOneof("payload"):
+            case "task":
+                self._add_snapshot(event.task)
+            case "status_update":
+                self._name(event.status_update.task_id, event.status_update.context_id)
+                self.status = event.status_update.status
+            case "artifact_update":
+                self._add_artifact(event.artifact_update)
+            case "message":
+                self._name("", event.message.context_id)
+                if event.message.role != Role.ROLE_USER:  # Some agents echo the request.
+                    self.messages.append(event.message)
+                    self._last_in_history = None
+
+    def complete(self) -> None:
+        self.status = TaskStatus(state=TaskState.TASK_STATE_COMPLETED)
+
+    def reopen(self) -> None:
+        """What we heard was the task as it stood before we answered its question."""
+        self.status, self._last_in_history = TaskStatus(), None
+
+    def result(self, peer: Peer) -> dict[str, Any]:
+        """The answer of a reply that is over, or else the agent's reason as an error."""
+        if self.status.state != TaskState.TASK_STATE_COMPLETED:
+            raise self._error(peer)
+        made = [part for artifact in self._artifacts.values() for part in artifact.parts]
+        said = wording.answer_parts(self.status.message.parts)
+        if not said and (self.messages or not made):  # Beside artifacts, history is only progress.
+            said = self._spoken()
+        if not (made or said):  # An empty text part, though, is an answer that the agent meant.
+            problem = f"{peer.name} completed its task without an answer"
+            raise AgentError(problem, hint="see its log: some agents do so when their model fails")
+        text = whole_characters(self._text_made() or wording.as_whole_parts(said))
+        self._catch_up(text)
+        return result_of(text, said) | result_of(text, made)
+
+    def _spoken(self) -> list[Part]:
+        recorded = [self._last_in_history] if self._last_in_history else []
+        return wording.answer_parts_of(recorded) or wording.answer_parts_of(self.messages)
+
+    def _error(self, peer: Peer) -> AgentError:
+        reason = whole_characters(wording.reason_in(self.status.message.parts or self._spoken()))
+        state = self.status.state
+        if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+            return InputRequired(
+                f"{peer.name} needs input{peer.quoted(reason)}",
+                question=reason,
+                task_id=self.task_id,
+                context_id=self.context_id,
+                hint="catch InputRequired, and answer with its task_id and context_id",
+            )
+        hint = peer.access_hint if state == TaskState.TASK_STATE_AUTH_REQUIRED else None
+        return AgentError(f"{peer.name} {_ENDINGS[state]}{peer.quoted(reason)}", hint=hint)
+
+    def _name(self, task_id: str, context_id: str) -> None:
+        self.task_id = task_id or self.task_id
+        self.context_id = context_id or self.context_id
+
+    def _add_snapshot(self, task: Task) -> None:
+        self._name(task.id, task.context_id)
+        self.status = task.status
+        if task.history and task.history[-1].role == Role.ROLE_AGENT:
+            self._last_in_history = task.history[-1]
+        if task.artifacts:  # Some agents leave out of a snapshot what they have streamed.
+            stored: dict[str, list[Part]] = {}
+            for artifact in task.artifacts:
+                key = artifact.artifact_id or f"#{len(stored)}"
+                stored.setdefault(key, []).extend(wording.answer_parts(artifact.parts))
+            self._artifacts = {
+                key: self._artifact(key).replaced_by(parts, wording.as_stored(parts))
+                for key, parts in stored.items()
+            }
+            self._growing = None
+            self._catch_up()
+
+    def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
+        self._name(update.task_id, update.context_id)
+        key, parts = update.artifact.artifact_id, wording.answer_parts(update.artifact.parts)
+        artifact, text = self._artifact(key), wording.as_chunks(parts)
+        if update.append:
+            artifact.parts += parts
+            artifact.texts.append(text)
+        else:
+            artifact = artifact.replaced_by(parts, wording.as_whole_parts(parts))
+        self._artifacts[key] = artifact
+        if update.append and key == self._growing and not has_halves(text):
+            self._send(text)  # The usual case, which must not read the whole text again.
+        else:
+            is_last = text and not has_halves(text) and key == next(reversed(self._artifacts))
+            self._growing = key if is_last else None
+            self._catch_up()
+
+    def _artifact(self, key: str) -> _Artifact:
+        return self._artifacts.get(key) or _Artifact()
+
+    def _text_made(self) -> str:
+        """Each artifact is a paragraph."""
+        return "\n\n".join(filter(None, ("".join(a.texts) for a in self._artifacts.values())))
+
+    def _catch_up(self, whole: str = "") -> None:
+        """A chunk cannot be taken back, so they stop once the agent changes what it has said."""
+        if self.send_chunk:
+            whole, sent = whole or finished_characters(self._text_made())[0], "".join(self._sent)
+            if whole.startswith(sent):
+                self._send(whole[len(sent) :])
+            else:
+                self.send_chunk = None
+
+    def _send(self, text: str) -> None:
+        if text and self.send_chunk:
+            self._sent.append(text)
+            self.send_chunk(text)

@@ -1,0 +1,142 @@
+"""Reading an agent's card, and speaking to the agent as it says.
+
+Only what a call needs is read, so that a slip elsewhere in a card does no harm.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+
+from fanflow.calls.a2a.mending import mend
+from fanflow.calls.characters import whole_characters
+from fanflow.calls.http import Peer
+from fanflow.errors import AgentError
+from fanflow.urls import http_url, shown
+
+_BINDINGS = {"jsonrpc": "JSONRPC", "httpjson": "HTTP+JSON", "rest": "HTTP+JSON"}
+
+
+def is_card(document: object) -> bool:
+    fields = _fields(document)
+    is_described = "name" in fields and fields.keys() & {"capabilities", "skills"}
+    return bool(is_described or any(each.url for each in _interfaces(fields)))
+
+
+def narrowed(document: object, peer: Peer, found_at: httpx.URL) -> AgentCard:
+    """A card with one interface: the newest that we speak."""
+    fields = _fields(document)
+    offered = list(_interfaces(fields))
+    spoken = [each for each in offered if _binding(each) and _version(each)]
+    usable = [
+        AgentInterface(
+            url=str(url),
+            protocol_binding=_binding(each),
+            protocol_version=_version(each),
+            tenant=each.tenant,
+        )
+        for each in spoken
+        if (url := _address(each.url, found_at))
+    ]
+    if not usable:
+        raise _unusable(peer, offered, spoken)
+    return AgentCard(
+        name=_text(fields.get("name")),
+        capabilities=AgentCapabilities(streaming=_streams(fields.get("capabilities"))),
+        supported_interfaces=[max(usable, key=lambda each: each.protocol_version)],
+    )
+
+
+def address_in(document: object) -> str:
+    """Where a card that came from a registry says that its agent is."""
+    interfaces = sorted(_interfaces(_fields(document)), key=lambda each: not _binding(each))
+    return interfaces[0].url if interfaces else ""
+
+
+def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
+    """For a narrowed card. The SDK's Client would drop a stream, unclosed, at its first message."""
+    (interface,) = card.supported_interfaces
+    is_rest = interface.protocol_binding == "HTTP+JSON"
+    http.headers["A2A-Version"] = interface.protocol_version
+    http.event_hooks["response"].append(mend)
+    if interface.protocol_version == "1.0":
+        return (RestTransport if is_rest else JsonRpcTransport)(http, card, interface.url)
+    # A fifth of a second, which only the callers of older agents need pay.
+    from a2a.compat.v0_3.jsonrpc_transport import CompatJsonRpcTransport
+    from a2a.compat.v0_3.rest_transport import CompatRestTransport
+
+    return (CompatRestTransport if is_rest else CompatJsonRpcTransport)(http, card, interface.url)
+
+
+def _interfaces(card: Mapping[str, Any]) -> Iterator[AgentInterface]:
+    """As they are written, in the form of either protocol version."""
+    listed, version = _listed(card.get("supportedinterfaces")), "1.0"
+    if not listed and card.get("url"):
+        main = {"url": card["url"], "transport": card.get("preferredtransport")}
+        listed, version = [main, *_listed(card.get("additionalinterfaces"))], "0.3"
+    for each in map(_fields, listed):
+        yield AgentInterface(
+            url=_text(each.get("url")).strip(),
+            protocol_binding=_text(each.get("protocolbinding") or each.get("transport")),
+            protocol_version=str(
+                each.get("protocolversion") or card.get("protocolversion") or version
+            ),
+            tenant=_text(each.get("tenant")),
+        )
+
+
+def _unusable(
+    peer: Peer, offered: list[AgentInterface], spoken: list[AgentInterface]
+) -> AgentError:
+    hint = "its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3"
+    if offered and not spoken:
+        offers = sorted({f"{each.protocol_binding} {each.protocol_version}" for each in offered})
+        problem = f"{peer.name} has no interface that we speak{peer.quoted(', '.join(offers))}"
+    elif spoken and spoken[0].url:
+        problem = f"the card of {peer.name} has a URL that is not valid"
+        problem += peer.quoted(shown(spoken[0].url))
+    else:
+        problem = f"the card of {peer.name} gives no `url`, at its top or in `supportedInterfaces`"
+    return AgentError(problem, hint=hint)
+
+
+def _binding(interface: AgentInterface) -> str | None:
+    return _BINDINGS.get(re.sub("[^a-z]", "", interface.protocol_binding.lower()) or "jsonrpc")
+
+
+def _version(interface: AgentInterface) -> str | None:
+    """Cards from before 0.3 are still about, and their agents understand what we send."""
+    major = re.search(r"\d+", interface.protocol_version)
+    return {"0": "0.3", "1": "1.0"}.get(major[0]) if major else None
+
+
+def _address(written: str, found_at: httpx.URL) -> httpx.URL | None:
+    if re.match(r"[\w.-]+:\d+(/|$)", written):
+        written = f"{found_at.scheme}://{written}"
+    with suppress(httpx.InvalidURL):
+        written = str(found_at.join(written)) if written.startswith(("/", ".")) else written
+    return http_url(written)
+
+
+def _streams(capabilities: object) -> bool:
+    if isinstance(capabilities, list):
+        return "streaming" in capabilities
+    return str(_fields(capabilities).get("streaming")).lower() in ("true", "1")
+
+
+def _fields(node: object) -> dict[str, Any]:
+    """By names that are the same in camelCase and snake_case."""
+    fields = node.items() if isinstance(node, dict) else ()
+    return {name.replace("_", "").lower(): value for name, value in fields}
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
+
+
+def _text(value: object) -> str:
+    return whole_characters(value) if isinstance(value, str) else ""

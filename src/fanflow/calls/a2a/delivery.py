@@ -1,0 +1,189 @@
+"""One message to one agent: send it once, follow its task to the end, cancel it if we leave."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetTaskRequest,
+    Message,
+    SendMessageRequest,
+    StreamResponse,
+)
+from a2a.utils.constants import INTERRUPTED_TASK_STATES
+
+from fanflow.calls.a2a.assembly import Reply
+from fanflow.calls.a2a.cards import transport_for
+from fanflow.calls.a2a.lasting import LastingTask
+from fanflow.calls.http import Peer
+from fanflow.calls.retry import HttpFailure, resending
+from fanflow.errors import AgentError
+
+# All in seconds.
+STREAM_END_WAIT = 0.1  # A stream that is read to its end leaves a connection that can be reused.
+LAST_WORD_WAIT = 5.0  # For the end of a stream that may have more to say.
+FIRST_POLL, SLOWEST_POLL = 0.05, 1.0
+OUTAGE_WAIT = 15.0  # Long enough for an agent to restart.
+TASK_ID_WAIT = 0.5
+CANCEL_WAIT = 1.0
+
+log = logging.getLogger("fanflow")
+
+
+class Exchange:
+    def __init__(
+        self,
+        peer: Peer,
+        card: AgentCard,
+        message: Message,
+        send_chunk: Callable[[str], None] | None,
+    ) -> None:
+        self.may_be_accepted = False
+        self.reply = Reply(send_chunk)
+        self._peer, self._card, self._message = peer, card, message
+        self._tenant = card.supported_interfaces[0].tenant
+        self._has_heard = False
+        self._is_left = False
+        self._patience: asyncio.Timeout | None = None
+
+    async def run(self) -> dict[str, Any]:
+        # In a task of its own, which goes on to cancel the agent's once we are cancelled.
+        talking = LastingTask(self._talk_then_cancel())
+        try:
+            await asyncio.wait([talking])
+        except asyncio.CancelledError:
+            self._is_left, self.reply.send_chunk = True, None
+            self._stop_in(TASK_ID_WAIT if self.may_be_accepted and not self._has_heard else 0)
+            raise
+        talking.result()
+        return self.reply.result(self._peer)
+
+    def _stop_in(self, seconds: float) -> None:
+        if self._patience and not self._patience.expired():
+            self._patience.reschedule(_now() + seconds)
+
+    async def _talk_then_cancel(self) -> None:
+        if self._is_left:
+            return
+        try:
+            async with self._peer.client() as http, asyncio.timeout(None) as self._patience:
+                self._agent = transport_for(self._card, http)
+                try:
+                    await self._talk()
+                finally:
+                    self._patience = None
+        finally:
+            # An answer that was only refused leaves its task waiting for another.
+            unheard = self._message.task_id if self._is_left and self.may_be_accepted else ""
+            if (task_id := self.reply.task_id or unheard) and not self.reply.is_over:
+                await self._cancel(task_id)
+
+    async def _talk(self) -> None:
+        try:
+            await self._send()
+        except HttpFailure as failure:
+            self.may_be_accepted = failure.may_be_accepted
+            if self._is_one_message():
+                self.reply.complete()
+            if not (self.reply.task_id or self.reply.is_over):
+                raise
+        except AgentError:
+            if not self.reply.is_over:
+                raise
+        if not (self.reply.is_over or self._is_left):
+            await self._follow()
+
+    def _is_one_message(self) -> bool:
+        """The protocol makes that a whole reply, whatever then becomes of the connection."""
+        return len(self.reply.messages) == 1 and not self.reply.task_id
+
+    async def _send(self) -> None:
+        self.may_be_accepted = True
+        request = SendMessageRequest(tenant=self._tenant, message=self._message)
+        with self._peer.translating():
+            await (self._stream if self._card.capabilities.streaming else self._post)(request)
+
+    async def _post(self, request: SendMessageRequest) -> None:
+        # Not waiting gets us the task's id at once. When we answer a question we have the id, and
+        # an early reply could be the old question again.
+        request.configuration.return_immediately = not self._message.task_id
+        response = await self._agent.send_message(request)
+        self._has_heard = True
+        if response.HasField("task"):
+            self.reply.add(StreamResponse(task=response.task))
+        elif response.HasField("message"):
+            self.reply.add(StreamResponse(message=response.message))
+            self.reply.complete()
+
+    async def _stream(self, request: SendMessageRequest) -> None:
+        reply, event = self.reply, StreamResponse()
+        # No `break`: the SDK's generators only close in order when they end or are cancelled.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as stream_end:
+                async for event in self._agent.send_message_streaming(request):
+                    if self._hear(event) and not stream_end.expired():
+                        stream_end.reschedule(self._end_of_waiting())
+        # An agent may end on a message, and leave its task open. After chunks, that is a break.
+        is_whole = len(reply.messages) == 1 or not reply.task_id
+        if event.HasField("message") and is_whole and not reply.is_over:
+            reply.complete()
+
+    def _hear(self, event: StreamResponse) -> bool:
+        """Whether it counts. After a task's end only the whole task does, as Agno sends it."""
+        reply = self.reply
+        if reply.is_over and event.task.status.state != reply.status.state:
+            return False
+        reply.add(event)
+        is_first_of_resumed = self._message.task_id and not self._has_heard
+        if is_first_of_resumed and event.task.status.state in INTERRUPTED_TASK_STATES:
+            reply.reopen()
+        self._has_heard = True
+        if self._is_left:
+            self._stop_in(0)
+        return True
+
+    def _end_of_waiting(self) -> float | None:
+        """When to stop reading a stream that seems to be over, and that stays open."""
+        if self.reply.has_last_word:
+            return _now() + STREAM_END_WAIT
+        return _now() + LAST_WORD_WAIT if self.reply.is_over or self._is_one_message() else None
+
+    async def _follow(self) -> None:
+        """Poll. Subscribing again would, in 0.3, silently miss the chunks sent in between."""
+        if not self.reply.task_id:
+            raise AgentError(f"{self._peer.name} ended its reply without an answer")
+        request = GetTaskRequest(tenant=self._tenant, id=self.reply.task_id)
+        pause, last_contact = FIRST_POLL, _now()
+        while not self.reply.is_over:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, SLOWEST_POLL)
+            try:
+                with self._peer.translating():
+                    self.reply.add(StreamResponse(task=await self._agent.get_task(request)))
+                last_contact = _now()
+            except HttpFailure as failure:
+                if failure.is_final_refusal or _now() > last_contact + OUTAGE_WAIT:
+                    # Not an HttpFailure, which would have the message sent again.
+                    raise AgentError(f"lost the task: {failure}", hint=failure.hint) from failure
+                await asyncio.sleep(failure.retry_after)
+
+    async def _cancel(self, task_id: str) -> None:
+        async def ask() -> None:
+            with self._peer.translating():
+                async with self._peer.client() as http:
+                    request = CancelTaskRequest(tenant=self._tenant, id=task_id)
+                    await transport_for(self._card, http).cancel_task(request)
+
+        try:
+            async with asyncio.timeout(CANCEL_WAIT) as limit:
+                await resending(ask, limit.when())
+        except (AgentError, TimeoutError):
+            log.info("%s did not confirm that it cancelled task %r", self._peer.name, task_id)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

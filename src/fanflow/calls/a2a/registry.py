@@ -1,0 +1,179 @@
+"""Looking up an agent's address by its id, in an HTTP registry or a YAML file."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from urllib.parse import quote
+
+import yaml
+
+from fanflow.calls.a2a.cache import Cache
+from fanflow.calls.a2a.cards import address_in, is_card
+from fanflow.calls.http import Peer, json_of
+from fanflow.calls.retry import HttpFailure, resending, time_limit
+from fanflow.errors import AgentError, did_you_mean
+from fanflow.settings import Settings
+from fanflow.urls import is_url, shown
+
+TIMEOUT = 30.0
+MOST_FILE_BYTES = 2**20
+
+_FILE_FORM = "write one `id: https://…` a line"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where an agent is, with its card if the registry holds that."""
+
+    url: str
+    card: object = None
+
+
+_listings = Cache[Listing]()
+
+
+class RegistryClient:
+    """Turns agent ids into A2A URLs. What is not given here comes from `FLOW_REGISTRY_*`."""
+
+    def __init__(
+        self,
+        host: str | None = None,
+        *,
+        path: str | None = None,
+        url_field: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        settings = Settings()
+        self._host = str(host or settings.registry_host or "").strip().rstrip("/")
+        self._path = path or settings.registry_path
+        self._url_field = url_field or settings.registry_url_field
+        # The token in the settings is for the registry in the settings.
+        is_configured = (settings.registry_host or self._host).strip().rstrip("/") == self._host
+        self._token = token or (settings.registry_token if is_configured else None)
+
+    async def resolve_url(self, agent_id: str) -> str:
+        return (await self._look_up(agent_id)).url
+
+    async def _look_up(self, agent_id: str) -> Listing:
+        if not self._host:
+            raise AgentError(
+                f'"{shown(agent_id)}" is not a URL, and there is no registry to look it up in',
+                hint="begin it with http:// or https://, or set FLOW_REGISTRY_HOST",
+            )
+        if not is_url(self._host):
+            return _look_up_in_file(self._host, agent_id)
+        return await _listings.get(self._key(agent_id), partial(self._fetch, agent_id))
+
+    def _forget(self, agent_id: str) -> None:
+        _listings.forget(self._key(agent_id))
+
+    def _key(self, agent_id: str) -> Hashable:
+        return (self._host, self._path, self._url_field, self._token, agent_id)
+
+    async def _fetch(self, agent_id: str) -> Listing:
+        peer = self._peer(agent_id)
+        try:
+            async with time_limit(TIMEOUT, peer.name, peer.address_hint) as deadline:
+                response = await resending(partial(peer.get, peer.url), deadline)
+                return self._listing(json_of(response), agent_id)
+        except HttpFailure as failure:
+            if failure.status == 404:
+                hint = "give the agent's id, which may not be its name, or check FLOW_REGISTRY_PATH"
+                raise UnknownAgent(agent_id, hint) from None
+            # Its tries are used up, so the call that asked must not try it again.
+            raise AgentError(str(failure), hint=failure.hint) from failure
+
+    def _peer(self, agent_id: str) -> Peer:
+        if "{id}" not in self._path:
+            raise AgentError(
+                "the registry's path has no {id} in it",
+                hint="set FLOW_REGISTRY_PATH to something like /agents/{id}",
+            )
+        escaped = quote(agent_id, safe="")
+        if not escaped.strip("."):  # `..` would climb out of the path.
+            escaped = escaped.replace(".", "%2E")
+        return Peer.at(
+            f"{self._host}/{self._path.lstrip('/').replace('{id}', escaped)}",
+            name=f"the registry {shown(self._host)}",
+            headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
+            address_hint="start it, or correct FLOW_REGISTRY_HOST",
+            access_hint="set FLOW_REGISTRY_TOKEN to a token that it accepts",
+        )
+
+    def _listing(self, reply: object, agent_id: str) -> Listing:
+        url = reply
+        for name in self._url_field.split("."):
+            url = url.get(name) if isinstance(url, dict) else None
+        if isinstance(url, str) and is_url(url):
+            return Listing(url)
+        fields = ", ".join(reply) if isinstance(reply, dict) else "none"
+        if is_card(reply) and is_url(address := address_in(reply)):
+            return Listing(address, reply)
+        raise AgentError(
+            f'the registry\'s entry for "{shown(agent_id)}" has no URL in "{self._url_field}"',
+            hint=f"set FLOW_REGISTRY_URL_FIELD to the field that holds it; its fields: {fields}",
+        )
+
+
+class UnknownAgent(AgentError):
+    """The registry works, and has no such id."""
+
+    def __init__(self, agent_id: str, hint: str) -> None:
+        super().__init__(f'the registry has no agent "{shown(agent_id)}"', hint=hint)
+
+
+def _look_up_in_file(path: str, agent_id: str) -> Listing:
+    urls = _entries(_read(path), path)
+    if agent_id not in urls:
+        raise UnknownAgent(agent_id, did_you_mean(agent_id, urls) or f"add it to {path}")
+    return Listing(urls[agent_id])
+
+
+def _read(path: str) -> str:
+    try:
+        file = Path(path).expanduser()
+        if file.stat().st_size > MOST_FILE_BYTES:
+            raise _bad_file("it is over 1 MiB", path, "use an HTTP registry for so many agents")
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise _bad_file("it is not UTF-8", path, "save it as UTF-8") from None
+    except OSError as error:
+        raise AgentError(
+            f"the registry file {shown(path)} cannot be read",
+            hint=f"set FLOW_REGISTRY_HOST to a YAML file, or to an http(s) URL ({error.strerror})",
+        ) from None
+
+
+@lru_cache(maxsize=8)
+def _entries(text: str, path: str) -> Mapping[str, str]:
+    """Read from YAML's nodes, which know their lines, and in which `no` and `007` stay text."""
+    urls: dict[str, str] = {}
+    for key, value in _pairs(text, path):
+        at = f"{path}:{key.start_mark.line + 1}"
+        if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)):
+            raise _bad_file("an entry is not an id and a URL", at)
+        if not (is_url(value.value) or value.value.startswith("demo:")):
+            raise _bad_file(f'the address of "{key.value}" does not begin with http', at)
+        if key.value in urls:
+            raise _bad_file(f'"{key.value}" is in it twice', at, "remove one of them")
+        urls[key.value] = value.value.strip()
+    return urls
+
+
+def _pairs(text: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
+    try:
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = f"{_FILE_FORM} ({error.problem})"
+        raise _bad_file("it is not YAML", f"{path}:{line}", hint) from None
+    except (yaml.YAMLError, RecursionError):
+        raise _bad_file("it is not YAML", path) from None
+    if root and not isinstance(root, yaml.MappingNode):
+        raise _bad_file("it is not a mapping of ids to URLs", path)
+    return list(root.value) if root else []
+
+
+def _bad_file(problem: str, at: str, hint: str = _FILE_FORM) -> AgentError:
+    return AgentError(f"the registry file cannot be used: {problem}", at=at, hint=hint)

@@ -1,0 +1,199 @@
+"""Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
+
+import re
+import time
+from base64 import b64encode
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+
+import httpx
+from a2a.utils.errors import A2AError
+from opentelemetry import propagate
+
+from fanflow.calls.connections import borrowed_client
+from fanflow.calls.environment import connection_fault, proxy_advice
+from fanflow.calls.retry import HttpFailure, quoted, stated_reason
+from fanflow.errors import AgentError, FlowError
+from fanflow.urls import http_url, origin_of
+
+MOST_BYTES = 32 * 2**20
+
+_NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A server, with the headers that go to its origin and to no other."""
+
+    name: str
+    """As in a message: `the agent http://…`."""
+    url: httpx.URL = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    address_hint: str
+    access_hint: str
+    transport: httpx.AsyncBaseTransport | None = None
+
+    @classmethod
+    def at(
+        cls,
+        address: str,
+        *,
+        name: str,
+        headers: Mapping[str, str],
+        address_hint: str,
+        access_hint: str,
+    ) -> "Peer":
+        """Check the address and headers, and move the address's credentials into a header."""
+        url = http_url(address)
+        if url is None:
+            raise AgentError(f"{name} has no valid address", hint=address_hint)
+        if url.userinfo:
+            login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+            headers = {"Authorization": f"Basic {login}", **headers}
+        if unset := [key for key, value in headers.items() if not isinstance(value, str)]:
+            raise AgentError(f"the header {unset[0]} for {name} is not text", hint=access_hint)
+        headers = {key: value.strip() for key, value in headers.items()}
+        for key, value in headers.items():
+            if not (re.fullmatch(r"[!-9;-~]+", key) and re.fullmatch(r"[\t -~]*", value)):
+                problem = f"a header for {name} has a character that HTTP does not allow"
+                raise AgentError(problem, hint=access_hint)
+        return cls(name, url.copy_with(userinfo=b""), headers, address_hint, access_hint)
+
+    @cached_property
+    def origin(self) -> str:
+        return origin_of(self.url)
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[httpx.AsyncClient]:
+        """A client that raises an HttpFailure for any status of 400 or above."""
+        async with (
+            httpx.AsyncClient(transport=self.transport)
+            if self.transport
+            else borrowed_client(self.origin, self.name)
+        ) as client:
+            client.cookies.clear()
+            client.headers["A2A-Version"] = "1.0"
+            client.event_hooks = {"request": [self._sign], "response": [self._check]}
+            yield client
+
+    async def get(self, url: httpx.URL | str) -> httpx.Response:
+        with self.translating():
+            async with self.client() as client:
+                return await client.get(url, headers={"Accept": "application/json"})
+
+    def quoted(self, words: str) -> str:
+        """What the server said, fit for a message even if it repeats our credentials."""
+        return quoted(words, [*self.headers.values(), *self.url.params.values()])
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """Turn what httpx and the A2A SDK raise into an AgentError, without their text."""
+        try:
+            yield
+        except FlowError:
+            raise
+        except Exception as error:  # The SDK raises all sorts on a reply that it cannot parse.
+            raise self._translated(error) from error
+
+    def _translated(self, error: BaseException) -> AgentError:
+        if isinstance(error, A2AError):
+            if not error.__cause__:
+                return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
+            error = error.__cause__
+        detail = f"{type(error).__name__}{self.quoted(str(error))}"
+        if isinstance(error, _NO_CONNECTION):
+            hint = f"{self.address_hint}{proxy_advice()}"
+            hint += f" ({origin_of(error.request.url)} gave {detail})"
+            unreachable = HttpFailure(f"{self.name} is unreachable", hint=hint, connected=False)
+            return connection_fault(self.name, error) or unreachable
+        if isinstance(error, httpx.TransportError):
+            return HttpFailure(f"the connection to {self.name} broke", hint=detail)
+        return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
+
+    async def _sign(self, request: httpx.Request) -> None:
+        propagate.inject(request.headers)
+        if self.headers and origin_of(request.url) == self.origin:
+            request.headers.update(self.headers)
+        else:
+            for key in self.headers:  # A redirect copies them from the request before it.
+                request.headers.pop(key, None)
+
+    async def _check(self, response: httpx.Response) -> None:
+        response.stream = _Limited(response, self.name)
+        is_post = response.request.method == "POST"
+        if response.is_error or (is_post and response.is_success and _is_page(response)):
+            await response.aread()
+            if response.is_error or json_of(response) is None:  # Some label their JSON as HTML.
+                raise self._refusal(response)
+
+    def _refusal(self, response: httpx.Response) -> HttpFailure:
+        status, origin = response.status_code, origin_of(response.url)
+        is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
+        body = json_of(response)
+        reason = self.quoted(stated_reason(response.text if body is None and is_plain else body))
+        problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
+        # An agent answers 404 too, for a task or a context that it does not have.
+        is_no_route = status in (404, 405, 501) and not re.search("(?i)task|context", reason)
+        is_absent = is_no_route or (status in (200, 400, 403) and _is_page(response))
+        hint = self.address_hint if is_absent else None
+        if status in (401, 403):
+            problem, hint = f"denied access (HTTP {status})", self.access_hint
+            if self.headers and origin != self.origin:
+                hint = f"it sent us on to {origin}, which gets no headers; use that address"
+        return HttpFailure(
+            f"{self.name} {problem}{reason}",
+            hint=hint,
+            status=status,
+            retry_after=_seconds(response.headers.get("Retry-After", "")),
+            is_absent=is_absent,
+        )
+
+
+class _Limited(httpx.AsyncByteStream):
+    """A body that ends in an error once it passes the limit, counted after decompression."""
+
+    def __init__(self, response: httpx.Response, sender: str) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._raw = response.stream
+        self._encoding = response.headers.pop("Content-Encoding", None)
+        self._sender = sender
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks: AsyncIterable[bytes] = self._raw
+        if self._encoding:
+            headers = {"Content-Encoding": self._encoding}
+            chunks = httpx.Response(200, headers=headers, stream=self._raw).aiter_bytes()
+        size = 0
+        async for chunk in chunks:
+            size += len(chunk)
+            if size > MOST_BYTES:
+                raise AgentError(
+                    f"{self._sender} sent a reply of over {MOST_BYTES // 2**20} MiB",
+                    hint="have it send large results as links to files",
+                )
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._raw.aclose()
+
+
+def _is_page(response: httpx.Response) -> bool:
+    return bool(re.search("html|xml", response.headers.get("Content-Type", "")))
+
+
+def json_of(response: httpx.Response) -> object:
+    with suppress(ValueError, RecursionError):
+        return response.json()
+    return None
+
+
+def _seconds(retry_after: str) -> float:
+    """Retry-After is a number of seconds or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0

@@ -1,0 +1,76 @@
+"""`flow doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+import typer
+from rich.text import Text
+
+from fanflow.cli.console import out
+from fanflow.errors import FlowError
+from fanflow.project import enter_project
+
+if TYPE_CHECKING:
+    from fanflow.settings import Settings
+
+TIME_LIMIT = 20.0
+COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+
+
+def doctor() -> None:
+    """Check that this project can reach its agents, models, registry and database."""
+    import asyncio
+
+    if not asyncio.run(_all_pass(_probes(enter_project()))):
+        raise typer.Exit(1)
+
+
+def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
+    from fanflow.calls.probes import probe_agent, probe_model, probe_registry
+    from fanflow.cli.inventory import agents_in_use, unnamed_models
+    from fanflow.runs.store.storage import check_database
+
+    probes: list[tuple[str, Awaitable[str]]] = [
+        (name, probe_agent(agent) if isinstance(agent, str) else probe_model(agent))
+        for name, agent in agents_in_use()
+    ]
+    probes += [(at, _out_of_reach()) for at in unnamed_models()]
+    if settings.registry_host:
+        probes.append(("registry", probe_registry(settings.registry_host)))
+    return [*probes, ("database", check_database(settings))]
+
+
+async def _out_of_reach() -> str:
+    from fanflow.calls.probes import Doubt
+
+    raise Doubt("this model was not tried", hint="make its Agent a constant in app/config.py")
+
+
+async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:
+    """Run them all at once, and print each in its turn."""
+    import asyncio
+
+    running = [(name, asyncio.create_task(_outcome(probe))) for name, probe in probes]
+    width = max(len(name) for name, _ in probes)
+    verdicts = set()
+    for name, task in running:
+        verdict, words = await task
+        verdicts.add(verdict)
+        line = f"  {name:{width}}  {' '.join(words.split())}"
+        out.print(Text.assemble((f"{verdict:4}", f"bold {COLOURS[verdict]}"), line))
+    return "FAIL" not in verdicts
+
+
+async def _outcome(probe: Awaitable[str]) -> tuple[str, str]:
+    from fanflow.calls.probes import Doubt
+    from fanflow.calls.retry import time_limit
+
+    try:
+        async with time_limit(TIME_LIMIT, "it", "check its address, and the network"):
+            return "ok", await probe
+    except FlowError as error:
+        at = f" at {error.at}" if error.at else ""
+        fix = f"; {error.hint}" if error.hint else ""
+        return "warn" if isinstance(error, Doubt) else "FAIL", f"{error}{at}{fix}"

@@ -1,0 +1,93 @@
+"""`flow new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fanflow.cli.console import on_terminal, out
+from fanflow.cli.next_steps import show_next_steps, show_same_command
+from fanflow.errors import UsageError
+from fanflow.scaffold.answers import Request, answers_to
+from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.changes import Change, apply
+from fanflow.scaffold.create import check_destination, plan_project
+from fanflow.scaffold.requirement import runtime_spec as requirement
+
+
+def new(
+    name: Annotated[
+        str | None,
+        typer.Argument(help="The project's folder, new or empty.", show_default="my-flow"),
+    ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option("--template", "-t", metavar="NAME", help=f"{', '.join(TEMPLATES)}."),
+    ] = None,
+    runtime_source: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="registry asks A2A agents, and local asks a model."),
+    ] = None,
+    branch: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=AGENT]",
+            help="Once for each branch. AGENT is a URL, a registry id, a demo, or PROVIDER:MODEL.",
+        ),
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"For local: {', '.join(PROVIDERS)}.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For local: the provider's model.")
+    ] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the flow does, for its agent card.")
+    ] = None,
+    runtime_spec: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Where the project gets fanflow.", show_default="as this copy did"
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files only.")] = False,
+) -> None:
+    """Create a project. The wizard asks for whatever no option gives."""
+    request = Request(
+        folder=name,
+        template=template,
+        runtime_source=runtime_source,
+        provider=provider,
+        model=model,
+        branches=tuple(branch or ()),
+        description=description,
+        runtime_spec=runtime_spec,
+    )
+    spec = requirement(runtime_spec)
+    asking = not yes and on_terminal()
+    if asking:
+        from fanflow.cli.wizard import complete  # questionary is slow to import.
+
+        request = complete(request, spec)
+    answers = answers_to(request, spec)
+    if not (asking or yes or dry_run):
+        raise UsageError(
+            "there is no terminal to ask questions on",
+            hint="add --yes to accept the defaults for whatever no option gives",
+        )
+    changes = plan_project(answers)
+    check_destination(request.destination)
+    if dry_run:
+        _show_plan(request.destination, changes)
+    else:
+        apply(request.destination, changes)
+        show_next_steps(request.destination, answers)
+    if asking:
+        show_same_command(request)
+
+
+def _show_plan(folder: Path, changes: list[Change]) -> None:
+    out.print("Would create:")
+    for path in sorted(change.path for change in changes):
+        out.print(f"  {folder / path}")

@@ -1,0 +1,59 @@
+"""`flow update`."""
+
+from typing import Annotated
+
+import typer
+
+from fanflow.cli.console import out, warn
+from fanflow.cli.diffs import show_diff
+from fanflow.errors import FlowError
+from fanflow.project import find_project
+from fanflow.scaffold import git
+from fanflow.scaffold.changes import apply
+from fanflow.scaffold.requirement import runtime_spec as requirement
+from fanflow.scaffold.requirement import this_copy
+from fanflow.scaffold.update import Plan, plan_update
+
+
+def update(
+    runtime_spec: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Where the project gets fanflow.", show_default="as this copy did"
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on outside git, or over uncommitted changes.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes only.")] = False,
+) -> None:
+    """Merge what has changed in this fanflow's templates into the project."""
+    root = find_project()
+    plan = plan_update(root, this_copy() if runtime_spec is None else requirement(runtime_spec))
+    if dry_run:
+        show_diff(plan.changes)
+    else:
+        if not force:
+            git.require_committed(root)
+        apply(root, plan.changes)
+    _report(plan, dry_run=dry_run)
+
+
+def _report(plan: Plan, *, dry_run: bool) -> None:
+    for path, outcome in plan.outcomes.items():
+        out.print(f"{outcome:>8}  {path}")
+    for warning in plan.warnings:
+        warn(warning)
+    conflicts = [path for path, outcome in plan.outcomes.items() if outcome == "conflict"]
+    if not plan.changes:
+        out.print("The project is up to date.")
+    elif dry_run:
+        out.print("Nothing was changed, as this is a dry run.")
+    elif not conflicts:
+        out.print("Review with `git diff`, run the tests, and commit.")
+    if conflicts:
+        raise FlowError(
+            f"you and the template changed the same lines of {', '.join(conflicts)}",
+            code="UPDATE_CONFLICT",
+            hint="after the update, keep what you want between <<<<<<< and >>>>>>>, then commit",
+        )

@@ -1,0 +1,171 @@
+"""From a checked graph model to LangGraph."""
+
+import operator
+from collections.abc import Collection, Mapping
+from itertools import pairwise
+from typing import Annotated, Any, cast, get_type_hints
+
+from langgraph.channels import Topic
+from langgraph.constants import TAG_HIDDEN
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import Checkpointer
+from typing_extensions import TypedDict
+
+from fanflow.engine.fan_out.branch_step import BranchStep
+from fanflow.engine.fan_out.gate import Gate
+from fanflow.engine.flow_graph import FlowGraph
+from fanflow.engine.langgraph_private import routing
+from fanflow.engine.new_run import NewTurn
+from fanflow.engine.node import Work
+from fanflow.engine.reducers import Schema
+from fanflow.engine.step import Choice, LoneStep
+from fanflow.graph.fan_outs import find_fan_outs
+from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
+from fanflow.graph.paths import back_edges
+from fanflow.state.channels import (
+    ANSWERS,
+    ASKED,
+    JOURNAL,
+    LATEST,
+    PASSES,
+    PROGRESS,
+    REPORTS,
+    RESULTS,
+)
+
+NEW_TURN = "__new_turn__"
+OUR_CHANNELS = {
+    PROGRESS: Any,
+    RESULTS: Any,
+    LATEST: Any,
+    ANSWERS: Any,
+    ASKED: Annotated[dict[str, Any], operator.or_],
+    REPORTS: Annotated[list[Any], Topic(dict)],
+    PASSES: Annotated[dict[str, int], operator.or_],
+    JOURNAL: Annotated[list[Any], operator.add],
+}
+
+
+def lower(
+    model: GraphModel,
+    state: type[Any],
+    *,
+    checkpointer: Checkpointer = None,
+    fresh: Mapping[str, Any] | None = None,
+    private: Collection[str] = (),
+) -> FlowGraph:
+    """Each turn starts with the values in `fresh`. Callers are not shown the `private` keys."""
+    return _Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
+
+
+class _Lowering:
+    """`fresh` is None for a chain, which starts no turn, and may be `in_branch` as a whole."""
+
+    def __init__(
+        self,
+        model: GraphModel,
+        schema: Schema,
+        fresh: Mapping[str, Any] | None,
+        in_branch: bool = False,
+    ) -> None:
+        self.model = model
+        self.schema = schema
+        self.fresh = fresh
+        self.in_branch = in_branch
+        self.gates = {fan.fork: Gate(fan, model, schema) for fan in find_fan_outs(model)}
+        self.gate_of = {name: gate for gate in self.gates.values() for name in gate.fan.members}
+        self.loop_heads = {target for _, target in back_edges(START, model.successors)}
+        self.work = {node.name: self._work(node) for node in model.nodes}
+        keys = {**get_type_hints(schema.state, include_extras=True), **OUR_CHANNELS}
+        self.whole_state = cast(Any, TypedDict)(schema.state.__name__, keys, total=False)
+        self.graph: Any = StateGraph(
+            self.whole_state, input_schema=schema.state, output_schema=schema.state
+        )
+
+    def compile(self, checkpointer: Checkpointer, private: Collection[str]) -> FlowGraph:
+        self._add_entry()
+        self._add_gates()
+        for node in self.model.nodes:
+            self._add_node(node.name)
+        compiled = self.graph.compile(checkpointer)
+        for name, node in compiled.nodes.items():
+            if name not in self.work:
+                node.tags = [TAG_HIDDEN]
+            elif subgraph := self.work[name].subgraph:
+                node.subgraphs = [subgraph]
+        shown = [key for key in self.schema.channels if key not in private]
+        attributes = {**vars(compiled), "output_channels": shown, "stream_channels": shown}
+        attributes.pop("__orig_class__", None)
+        return FlowGraph(_model=self.model, _schema=self.schema, **attributes)
+
+    def _add_entry(self) -> None:
+        if self.fresh is None:
+            self._add_way_on(START, START)
+            return
+        gate = self.gates.get(START)
+        self._add_step(NEW_TURN, NewTurn(self.schema, self.fresh, gate))
+        self.graph.add_edge(START, NEW_TURN)
+        if gate:
+            self._add_ways_out(gate, NEW_TURN)
+        else:
+            self._add_way_on(START, NEW_TURN)
+
+    def _add_gates(self) -> None:
+        for gate in self.gates.values():
+            self._add_step(gate.name, gate)
+            self._add_ways_out(gate, gate.name)
+
+    def _add_ways_out(self, gate: Gate, source: str) -> None:
+        targets = [*gate.fan.members, gate.fan.join]
+        self.graph.add_conditional_edges(source, routing(gate.onward, trace=False), targets)
+
+    def _add_node(self, name: str) -> None:
+        if gate := self.gate_of.get(name):
+            onward = self.model.links_from[name][0]
+            self._add_step(name, BranchStep(self.work[name], gate.fan, onward))
+            self.graph.add_edge(name, gate.name)
+        else:
+            self._add_step(name, LoneStep(self.work[name]))
+            self._add_way_on(name, name)
+
+    def _add_step(self, name: str, step: object) -> None:
+        self.graph.add_node(name, step, input_schema=self.whole_state)
+
+    def _add_way_on(self, name: str, lowered_name: str) -> None:
+        link = self.model.links_from[name][0]
+        if name in self.gates:
+            self.graph.add_edge(lowered_name, self.gates[name].name)
+        elif isinstance(link, Route):
+            choice = routing(Choice(link, self.schema).choose, trace=True)
+            self.graph.add_conditional_edges(lowered_name, choice, list(link.targets))
+        else:
+            self.graph.add_edge(lowered_name, link.target)
+
+    def _work(self, node: Node) -> Work:
+        subgraph = node.action if isinstance(node.action, Pregel) else None
+        steps: tuple[Work, ...] = ()
+        in_branch = self.in_branch or node.name in self.gate_of
+        if isinstance(node.action, Chain):
+            inner = _Lowering(_chain_model(node), self.schema, None, in_branch)
+            subgraph, steps = inner.compile(None, ()), tuple(inner.work.values())
+        return Work(
+            node=node,
+            schema=self.schema,
+            subgraph=subgraph,
+            steps=steps,
+            is_exit=self.model.successors[node.name] == [END] and not in_branch,
+            in_branch=in_branch,
+            is_chain_step=self.fresh is None,
+            max_passes=self.model.max_iterations if node.name in self.loop_heads else None,
+        )
+
+
+def _chain_model(node: Node) -> GraphModel:
+    """Steps are named for their functions, so that a stored run cannot resume at another one."""
+    steps = [
+        Node(f"{node.name}.{number}.{getattr(action, '__name__', 'step')}", action, at=node.at)
+        for number, action in enumerate(node.action.steps, start=1)
+    ]
+    names = [START, *(step.name for step in steps), END]
+    return GraphModel(tuple(steps), tuple(Edge(*pair) for pair in pairwise(names)))

@@ -1,0 +1,76 @@
+"""What one run of a graph shares between its nodes. Two runs share nothing."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from fanflow.attempt import Attempt, Notes, current_attempt
+from fanflow.engine.notes import StoredNotes
+from fanflow.engine.reducers import Schema
+from fanflow.engine.tracing import end_span, start_run_span
+from fanflow.events import WATCHER, Chunk, Event, Watcher
+
+if TYPE_CHECKING:
+    from fanflow.engine.fan_out.race import Race
+
+RUN = "__fanflow_run"
+
+
+class Run:
+    """`lent` is given when the graph runs as another's node: what that node was shown."""
+
+    def __init__(
+        self,
+        config: RunnableConfig,
+        lent: Mapping[str, Any] | None,
+        saver: BaseCheckpointSaver[Any] | None = None,
+    ) -> None:
+        options = config["configurable"]
+        self.embedded = lent is not None
+        self.lent = lent or {}
+        self.outer: Attempt | None = current_attempt.get()
+        self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
+        self.notes: Notes | None = self.outer.notes if self.outer else None
+        if saver and self.thread_id:
+            self.notes = StoredNotes(saver, self.thread_id)
+        self.watcher: Watcher = options.get(WATCHER) or Watcher()
+        self.span = start_run_span()
+        self.race: Race | None = None
+        self.race_lock = asyncio.Lock()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        end_span(self.span, error)
+
+    @staticmethod
+    def of(config: RunnableConfig) -> Run:
+        run: Run = config["configurable"][RUN]
+        return run
+
+    def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self.lent, **schema.view(values)}
+
+    def tell(self, event: Event) -> None:
+        # To a watcher, a graph inside a node is that one node.
+        if self.watcher.listen and self.outer is None:
+            self.watcher.listen(event)
+
+    def chunk_sender(self) -> Callable[[str], None] | None:
+        """Where the exit node's chunks go, if anywhere."""
+        if self.outer:
+            return self.outer.send_chunk if self.embedded else None
+        if not self.watcher.wants_chunks:
+            return None
+        loop = asyncio.get_running_loop()
+
+        def send(text: str) -> None:
+            loop.call_soon_threadsafe(self.tell, Chunk(text))
+
+        return send

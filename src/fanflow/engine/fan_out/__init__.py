@@ -1,0 +1,1 @@
+"""Running branches at once, and joining them."""

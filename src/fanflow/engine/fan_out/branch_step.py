@@ -1,0 +1,188 @@
+"""One node of one branch, as a LangGraph task. It turns a failure into a report to the gate."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+
+from fanflow.engine.execution import Run
+from fanflow.engine.failures import is_failure, is_timeout
+from fanflow.engine.fan_out.gate import wave_of
+from fanflow.engine.fan_out.race import CutOff, Race, settled
+from fanflow.engine.functions import choose_one
+from fanflow.engine.langgraph_private import has_answers, read_state, writes_before_resume
+from fanflow.engine.node import Work, answers_in, as_update, journalled
+from fanflow.engine.step import stop_event
+from fanflow.errors import WiringError
+from fanflow.events import BranchEvent, NodeEvent
+from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.model import Link, Route
+from fanflow.graph.results import is_tagged, output_of, text_of
+from fanflow.project import place_of
+from fanflow.state.channels import LATEST, PASSES, PROGRESS, REPORTS, SHOWN_TO_NODES, Branch, Write
+
+
+@dataclass(frozen=True)
+class BranchStep:
+    work: Work
+    fan: FanOut
+    onward: Link
+
+    async def __call__(self, send: dict[str, int], config: RunnableConfig) -> object:
+        run, index = Run.of(config), send["branch"]
+        values = read_state(config, [*self.work.schema.keys, *SHOWN_TO_NODES, PROGRESS, PASSES])
+        race = run.race or await self._resumed_race(run, values, config)
+        if race.lacks_runners and not (self.work.subgraph or has_answers(config)):
+            race.rest(index)
+            return {}  # With no report and nothing to lose, the gate sends it out with the others.
+        branch: Branch = values[PROGRESS]["branches"][index]
+        passes = self.work.count_pass(values, self._name(branch))
+        writes: list[Write] = []
+        cause = None
+        try:
+            branch, writes = await self._contend(run, race, index, values, config)
+        except CutOff:
+            branch = race.cut_off(index)
+        except (Exception, asyncio.CancelledError) as error:
+            if not _is_branch_failure(error):
+                self._tell_stop(run, branch, error)
+                raise
+            branch, cause = _failed(run, branch, error), error
+        self._tell_end(run, branch, cause)
+        race.record(index, branch, cause)
+        if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
+            branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
+        report = (REPORTS, {"index": index, "branch": branch})
+        return as_update([*journalled(run, writes), *passes, report])
+
+    async def _resumed_race(self, run: Run, values: dict[str, Any], config: RunnableConfig) -> Race:
+        async with run.race_lock:
+            if run.race is None:
+                progress = values[PROGRESS]
+                reports = await writes_before_resume(config, REPORTS)
+                standing = settled(self.fan, progress["branches"], reports)
+                race = Race(self.fan, progress["branches"], wave_of(self.fan, progress["waiting"]))
+                race.lacks_runners = len(standing) < len(reports)
+                for report in reports:
+                    race.rest(report["index"])
+                for index, branch in standing.items():
+                    race.record(index, branch)
+                run.race = race
+            return run.race
+
+    async def _contend(
+        self, run: Run, race: Race, index: int, values: dict[str, Any], config: RunnableConfig
+    ) -> tuple[Branch, list[Write]]:
+        branch = values[PROGRESS]["branches"][index]
+        async with race.until_over():
+            try:
+                async with race.slots:
+                    if race.over:
+                        raise CutOff
+                    self._tell_start(run, race, index)
+                    outcome = await self._advance(run, branch, values)
+            except GraphInterrupt:
+                # Under LangGraph's own limit, the others could not start while this one waited.
+                if not config.get("max_concurrency"):
+                    await race.hold_pause(index)
+                raise
+        return outcome
+
+    async def _advance(
+        self, run: Run, branch: Branch, values: dict[str, Any]
+    ) -> tuple[Branch, list[Write]]:
+        schema = self.work.schema
+        state = run.view(schema, {**values, LATEST: _upstream(branch, values)})
+        if "item" in branch:
+            state["item"] = branch["item"]
+        writes = await self.work.do(run, state, branch["source"])
+        if "item" in branch:
+            writes = [(key, _numbered(value, branch["source"])) for key, value in writes]
+        branch = _with_answer(branch, _without_echo(writes, values.get("messages")))
+        claims = [key for key, _ in writes if not schema.has_reducer(key)]
+        branch = {**branch, "claims": list(dict.fromkeys(branch["claims"] + claims))}
+        if isinstance(self.onward, Route):
+            state = {**schema.after(state, writes), LATEST: _upstream(branch, values)}
+            target = await choose_one(self.onward, state)
+        else:
+            target = self.onward.target
+        if target == self.fan.join:
+            return {**branch, "status": "ok"}, writes
+        return {**branch, "node": target}, writes
+
+    def _name(self, branch: Branch) -> str:
+        """`node`, or `node[3]` in the branch of an item."""
+        _, bracket, number = branch["source"].partition("[")
+        return self.work.node.name + bracket + number
+
+    def _tell_start(self, run: Run, race: Race, index: int) -> None:
+        branch = race.branches[index]
+        if index not in race.announced:
+            race.announced.add(index)
+            run.tell(BranchEvent(branch["source"], "running"))
+        run.tell(NodeEvent(self.work.node.name, self._name(branch), "running"))
+
+    def _tell_end(self, run: Run, branch: Branch, cause: BaseException | None) -> None:
+        status, error = branch["status"], branch["error"]
+        text = "" if error else branch["text"]
+        node_status = "ok" if status == "running" else status
+        run.tell(NodeEvent(self.work.node.name, self._name(branch), node_status, text, error))
+        if status != "running":
+            hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
+            run.tell(BranchEvent(branch["source"], status, text, error, hint, at))
+
+    def _tell_stop(self, run: Run, branch: Branch, error: BaseException) -> None:
+        event = stop_event(run, self.work.node.name, self._name(branch), error)
+        run.tell(event)
+        if event.status != "paused":
+            run.tell(BranchEvent(branch["source"], event.status, error=event.error))
+
+
+def _is_branch_failure(error: BaseException) -> bool:
+    if isinstance(error, Exception):
+        return is_failure(error) and not isinstance(error, WiringError)
+    # A node that awaits something cancelled gets CancelledError, though nobody cancelled the run.
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
+
+
+def _failed(run: Run, branch: Branch, error: BaseException) -> Branch:
+    reason = run.watcher.describe(error)
+    return {**branch, "status": "timeout" if is_timeout(error) else "failed", "error": reason}
+
+
+def _upstream(branch: Branch, values: dict[str, Any]) -> Any:
+    if branch["text"] or branch["output"]:
+        return {**branch["output"], "output_text": branch["text"]}
+    return values[PROGRESS]["upstream"]
+
+
+def _without_echo(writes: list[Write], given: object) -> list[Write]:
+    """A node may hand back the messages that it was given, other branches' answers among them."""
+    if not isinstance(given, list):
+        return writes
+    size = len(given)
+    return [
+        (key, value[size:] if type(value) is list and value[:size] == given else value)
+        for key, value in writes
+        if key == "messages"
+    ]
+
+
+def _with_answer(branch: Branch, writes: list[Write]) -> Branch:
+    answers = [message for message in answers_in(writes) if is_tagged(message)]
+    if not answers:
+        return branch
+    return {**branch, "text": text_of(answers[-1]), "output": output_of(answers[-1])}
+
+
+def _numbered(value: Any, source: str) -> Any:
+    """Retag `worker` as `worker[3]`, so that a hand-written merge can tell the items apart."""
+    if type(value) is list:
+        return [_numbered(each, source) if is_tagged(each) else each for each in value]
+    if is_tagged(value) and value.additional_kwargs["source"] == source.partition("[")[0]:
+        tags = {**value.additional_kwargs, "source": source}
+        return value.model_copy(update={"additional_kwargs": tags})
+    return value

@@ -1,0 +1,178 @@
+"""The hidden node that runs a fan-out.
+
+The fork and every branch node lead here. The gate selects the branches, sends out each step in
+declared order, and alone leads to the join, which therefore runs exactly once.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Send
+from typing_extensions import TypedDict
+
+from fanflow.engine.execution import Run
+from fanflow.engine.fan_out.race import Race, settled
+from fanflow.engine.functions import call, choose_any
+from fanflow.engine.langgraph_private import showing_pauses
+from fanflow.engine.node import journalled
+from fanflow.engine.reducers import Schema
+from fanflow.errors import FlowError, WiringError
+from fanflow.events import BranchEvent
+from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.model import END, Edge, GraphModel, Node, Route, quoted
+from fanflow.graph.results import BranchResult
+from fanflow.state.channels import (
+    ANSWERED,
+    LATEST,
+    PROGRESS,
+    REPORTS,
+    RESULTS,
+    Branch,
+    Progress,
+    Write,
+)
+from fanflow.state.reading import latest_answer
+
+MAX_ITEMS = 10_000
+WAVE_SIZE = 512  # LangGraph's cost for one step grows with the square of its tasks.
+RESULT_FIELDS = [field.name for field in fields(BranchResult)]
+
+# To route on the whole state, LangGraph would put the gate's writes through their reducers twice.
+OnlyProgress = TypedDict("OnlyProgress", {"__fanflow_progress__": Any})
+
+
+def wave_of(fan: FanOut, waiting: list[int]) -> list[int]:
+    return waiting[: max(WAVE_SIZE, fan.policy.max_concurrency or 0)]
+
+
+@dataclass(frozen=True)
+class Gate:
+    fan: FanOut
+    model: GraphModel
+    schema: Schema
+
+    @property
+    def name(self) -> str:
+        return f"__fan_out_from_{self.fan.fork}__"
+
+    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
+        with showing_pauses(config):
+            return Command(update=await self.advance(Run.of(config), values))
+
+    async def advance(self, run: Run, values: dict[str, Any]) -> list[Write]:
+        if values.get(PROGRESS):
+            progress = _with_reports(self.fan, values)
+        else:
+            progress = await self._open(run.view(self.schema, values))
+        progress = self._without_latecomers(run, progress)
+        writes: list[Write] = []
+        if not progress["waiting"]:
+            progress, held = self._next_step(progress)
+            writes = journalled(run, held)
+        if not progress["waiting"]:
+            run.race = None
+            finished = [ANSWERED] if self.fan.join == END else []
+            return [*writes, *_closing(progress["branches"]), *finished]
+        runners = wave_of(self.fan, progress["waiting"])
+        run.race = Race(self.fan, progress["branches"], runners, run.race)
+        return [*writes, (PROGRESS, progress)]
+
+    async def onward(self, values: OnlyProgress) -> str | list[Send]:
+        progress: Any = values.get(PROGRESS)
+        if not progress:
+            return self.fan.join
+        return [
+            Send(progress["branches"][index]["node"], {"branch": index})
+            for index in wave_of(self.fan, progress["waiting"])
+        ]
+
+    async def _open(self, state: Mapping[str, Any]) -> Progress:
+        selected: dict[str, list[Branch]] = {}
+        for link in self.model.links_from[self.fan.fork]:
+            if isinstance(link, Edge) and link.items:
+                worker = self.model.by_name[link.target]
+                items = _listed(link, await call(link.items, state))
+                selected[worker.name] = [
+                    {**_new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
+                    for number, item in enumerate(items)
+                ]
+                continue
+            heads = await choose_any(link, state) if isinstance(link, Route) else link.targets
+            for head in filter(self.fan.branches.__contains__, heads):
+                selected[head] = [_new_branch(self.model.by_name[head])]
+        branches = [branch for head in self.fan.branches for branch in selected.get(head, ())]
+        return Progress(
+            fork=self.fan.fork,
+            branches=branches,
+            step=[],
+            waiting=[],
+            upstream=latest_answer(state),
+        )
+
+    def _without_latecomers(self, run: Run, progress: Progress) -> Progress:
+        """Once the race is over, cut off the branches that were between steps or yet to start."""
+        if not any(branch["status"] == "running" for branch in progress["branches"]):
+            return progress
+        race = Race(self.fan, progress["branches"], (), run.race)
+        if not race.over:
+            return progress
+        for index, branch in enumerate(progress["branches"]):
+            if branch["status"] == "running":
+                cut = race.cut_off(index)
+                run.tell(BranchEvent(cut["source"], cut["status"], error=cut["error"]))
+                race.record(index, cut)
+        return {**progress, "branches": race.branches, "waiting": []}
+
+    def _next_step(self, progress: Progress) -> tuple[Progress, list[Write]]:
+        """Line up the next step, and release any writes that the last one held back."""
+        branches = progress["branches"]
+        held = [write for index in progress["step"] for write in branches[index]["held"]]
+        if held:
+            branches = [{**branch, "held": []} for branch in branches]
+        running = [index for index, branch in enumerate(branches) if branch["status"] == "running"]
+        step = sorted(running, key=lambda index: self.model.order[branches[index]["node"]])
+        progress = {**progress, "branches": branches, "step": step, "waiting": step}
+        return progress, self.schema.compact(held)
+
+
+def _new_branch(head: Node) -> Branch:
+    return Branch(
+        source=head.name,
+        weight=head.weight,
+        status="running",
+        node=head.name,
+        text="",
+        output={},
+        error=None,
+        claims=[],
+        held=[],
+    )
+
+
+def _listed(edge: Edge, items: object) -> list[Any]:
+    subject = f'the fan_out from {quoted(edge.source)} to "{edge.target}"'
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        message = f"{subject} was given a {type(items).__name__} as its items"
+        raise WiringError(message, code="INVALID_ITEMS", hint="return a list", at=edge.at)
+    listed = list(islice(items, MAX_ITEMS + 1))
+    if len(listed) > MAX_ITEMS:
+        message = f"{subject} has more than {MAX_ITEMS:,} items"
+        hint = "put several pieces of work in each item"
+        raise FlowError(message, code="TOO_MANY_ITEMS", hint=hint, at=edge.at)
+    return listed
+
+
+def _with_reports(fan: FanOut, values: dict[str, Any]) -> Progress:
+    progress: Progress = values[PROGRESS]
+    reported = settled(fan, progress["branches"], values.get(REPORTS, ()))
+    branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
+    waiting = [index for index in progress["waiting"] if index not in reported]
+    return {**progress, "branches": branches, "waiting": waiting}
+
+
+def _closing(branches: Iterable[Mapping[str, Any]]) -> list[Write]:
+    results = [{name: branch[name] for name in RESULT_FIELDS} for branch in branches]
+    return [(PROGRESS, None), (RESULTS, results), (LATEST, RESULTS)]

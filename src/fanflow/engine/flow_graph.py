@@ -1,0 +1,109 @@
+"""What `build()` returns."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.graph import Graph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import StateSnapshot
+
+from fanflow.engine.execution import RUN, Run
+from fanflow.engine.langgraph_private import ensure_config, saver_of, stored_run, with_sync_saver
+from fanflow.engine.reducers import Schema
+from fanflow.engine.resuming import check_resumable
+from fanflow.errors import FlowError
+from fanflow.graph.model import Edge, GraphModel
+
+_DONE = object()
+
+
+class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A compiled LangGraph graph whose fan-outs are safe. Use it as you would any other."""
+
+    def __init__(self, *, _model: GraphModel, _schema: Schema, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        self._model = _model
+        self._schema = _schema
+
+    async def astream(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        _lent: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> AsyncIterator[Any]:
+        config = ensure_config(self.config, config)
+        saver = saver_of(config, self.checkpointer)
+        if stored := await stored_run(input, config, saver):
+            check_resumable(stored, self._model, self.nodes)
+        with Run(config, _lent, saver) as run:
+            config["configurable"][RUN] = run
+            chunks: Any = super().astream(input, config, **options)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Iterator[Any]:
+        """The same run on a loop of its own, as only async work can be cut off."""
+        if asyncio._get_running_loop():
+            message = "invoke and stream cannot be used inside an event loop"
+            raise FlowError(message, code="IN_EVENT_LOOP", hint="use ainvoke or astream")
+        config = with_sync_saver(ensure_config(config), self.checkpointer)
+        chunks: Any = self.astream(input, config, **options)
+        with asyncio.Runner() as runner:
+            try:
+                while (chunk := runner.run(_next(chunks))) is not _DONE:
+                    yield chunk
+            finally:
+                runner.run(chunks.aclose())
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = super().get_state(config, subgraphs=subgraphs)
+        if _step_failed(state):
+            return state._replace(values=super().get_state(state.config).values)
+        return state
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = await super().aget_state(config, subgraphs=subgraphs)
+        if _step_failed(state):
+            return state._replace(values=(await super().aget_state(state.config)).values)
+        return state
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
+        """The graph as it was declared, without the hidden nodes that run it."""
+        model, graph = self._model, Graph()
+        nodes = {name: graph.add_node(None, name) for name in model.order}
+        for source, targets in model.successors.items():
+            for target in targets:
+                link = model.link_between(source, target)
+                always = isinstance(link, Edge) and not link.items
+                graph.add_edge(nodes[source], nodes[target], conditional=not always)
+        return graph
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Graph:
+        return self.get_graph(config, xray=xray)
+
+
+def model_of(graph: FlowGraph) -> GraphModel:
+    return graph._model
+
+
+def schema_of(graph: FlowGraph) -> Schema:
+    return graph._schema
+
+
+def _step_failed(state: StateSnapshot) -> bool:
+    """LangGraph shows such a step's finished writes as if applied, unless given its checkpoint."""
+    return any(task.error and task.result is None for task in state.tasks)
+
+
+async def _next(chunks: AsyncIterator[Any]) -> Any:
+    return await anext(chunks, _DONE)

@@ -1,0 +1,94 @@
+"""The hidden node that starts each turn."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+
+from fanflow.engine.execution import Run
+from fanflow.engine.fan_out.gate import Gate
+from fanflow.engine.langgraph_private import showing_pauses
+from fanflow.engine.reducers import Schema
+from fanflow.graph.results import is_tagged, readable, this_turn
+from fanflow.state.channels import (
+    ANSWERED,
+    ANSWERS,
+    ASKED,
+    JOURNAL,
+    LATEST,
+    PASSES,
+    PROGRESS,
+    RESULTS,
+)
+from fanflow.state.reading import latest_answer
+
+
+@dataclass(frozen=True)
+class NewTurn:
+    """Clears what an earlier turn left, even one that failed or was never resumed."""
+
+    schema: Schema
+    fresh: Mapping[str, Any]
+    gate: Gate | None
+    """That of a fan-out from START. Opening it here saves a step."""
+
+    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
+        run = Run.of(config)
+        cleared = _records_cleared(values) | ({} if run.embedded else self._cleared(values))
+        with showing_pauses(config):
+            opened = await self.gate.advance(run, {**values, **cleared}) if self.gate else []
+        update = {key: self.schema.replacing(key, value) for key, value in cleared.items()}
+        # A turn that selects no branch, and ends there, has nothing to show a model later.
+        return update | dict(write for write in opened if write != ANSWERED)
+
+    def _cleared(self, values: dict[str, Any]) -> dict[str, Any]:
+        cleared = {key: deepcopy(value) for key, value in self.fresh.items()}
+        if values.get("output"):
+            cleared["output"] = _emptied(values["output"])
+        messages = values.get("messages")
+        if isinstance(messages, list):
+            cleared |= _with_last_answer(values, messages)
+            if any(map(is_tagged, messages)):
+                cleared["messages"] = [message for message in messages if not is_tagged(message)]
+        return cleared
+
+
+def _records_cleared(values: dict[str, Any]) -> dict[str, Any]:
+    """A graph inside another has some too, if it was built with `checkpointer=True`."""
+    cleared = {key: None for key in (PROGRESS, RESULTS, LATEST) if values.get(key) is not None}
+    return cleared | {key: _emptied(values[key]) for key in (PASSES, JOURNAL) if values[key]}
+
+
+def _emptied(value: object) -> Any:
+    """Of the same type where there is one, as a reducer or a node may add to it."""
+    kinds = (dict, list, tuple, set, str, int, float)
+    return next((kind() for kind in kinds if isinstance(value, kind)), None)
+
+
+def _with_last_answer(values: dict[str, Any], messages: list[Any]) -> dict[str, Any]:
+    """Out of the way of any merge, but there for a model that is asked a follow-up question."""
+    questions = [each.id for each in messages if isinstance(each, HumanMessage)]
+    if not questions:
+        return {}
+    # A conversation that was stored before ASKED existed has only its messages to go by.
+    last = values.get(ASKED) or {"question": questions[-2] if questions[1:] else None}
+    update: dict[str, Any] = {ASKED: {"question": questions[-1], "is_answered": False}}
+    if last.get("question") not in (None, questions[-1]):
+        answer = _answer(values, messages) if last.get("is_answered", True) else None
+        if answer != "":
+            update[ANSWERS] = {last["question"]: answer, **values.get(ANSWERS, {})}
+    return update
+
+
+def _answer(values: dict[str, Any], messages: list[Any]) -> str:
+    """The last turn's, if it is about to be cleared. A plain message stays where it is."""
+    if values.get("output"):
+        return readable(values["output"])
+    if not any(map(is_tagged, messages)):
+        return ""
+    last_turn = messages[: -len(this_turn(values))]
+    present = {key: value for key, value in values.items() if value is not None}
+    return readable(latest_answer({**present, "messages": last_turn}))

@@ -1,0 +1,164 @@
+"""Doing one node's work, within its time limit and with its retries."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from fanflow.attempt import Attempt, current_attempt
+from fanflow.engine.execution import Run
+from fanflow.engine.failures import NodeTimeout, is_failure
+from fanflow.engine.flow_graph import FlowGraph
+from fanflow.engine.functions import call
+from fanflow.engine.langgraph_private import (
+    allow_unstored_graphs,
+    has_checkpointer,
+    rewind_pauses,
+    skip_failed_tries,
+)
+from fanflow.engine.reducers import Schema, isolated
+from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
+from fanflow.engine.tracing import node_span
+from fanflow.errors import WiringError
+from fanflow.graph.model import Node
+from fanflow.state.channels import JOURNAL, LATEST, PASSES, Write
+
+FIRST_BACKOFF_SECONDS = 0.25
+LONGEST_BACKOFF_SECONDS = 8.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    node: Node
+    schema: Schema
+    subgraph: AnyGraph | None
+    """What runs, where the node is a chain or a built graph."""
+    steps: tuple["Work", ...]
+    """Those of a chain."""
+    is_exit: bool
+    in_branch: bool
+    is_chain_step: bool
+    max_passes: int | None
+    """Set where a loop comes back to this node."""
+
+    async def do(self, run: Run, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        with node_span(run.span, self.node.name, source):
+            return await self._with_retries(run, state, source)
+
+    async def _with_retries(
+        self, run: Run, state: Mapping[str, Any], source: str | None
+    ) -> list[Write]:
+        backoff, retries = FIRST_BACKOFF_SECONDS, self.node.retries
+        if retries and self.subgraph:
+            retries -= await skip_failed_tries()
+        for _ in range(retries):
+            attempt = self._attempt(run, source)
+            try:
+                return await self._once(run, attempt, isolated(state), source)
+            except Exception as error:
+                if attempt.sends or not is_failure(error) or isinstance(error, WiringError):
+                    raise
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
+            rewind_pauses()
+        return await self._once(run, self._attempt(run, source), state, source)
+
+    def _attempt(self, run: Run, source: str | None) -> Attempt:
+        around = (*run.outer.outer_sources, run.outer.source) if run.outer else ()
+        sources = tuple(filter(None, (*around, source)))
+        return Attempt(
+            node=run.outer.node if run.outer and self.is_chain_step else self.node.name,
+            source=sources[-1] if sources else None,
+            outer_sources=sources[:-1],
+            thread_id=run.thread_id,
+            send_chunk=run.chunk_sender() if self.is_exit else None,
+            is_timed=bool(self.node.timeout or (run.outer and run.outer.is_timed)),
+            notes=run.notes,
+            contexts_in_use=run.outer.contexts_in_use if run.outer else {},
+        )
+
+    async def _once(
+        self, run: Run, attempt: Attempt, state: Mapping[str, Any], source: str | None
+    ) -> list[Write]:
+        token = current_attempt.set(attempt)
+        try:
+            async with asyncio.timeout(self.node.timeout) as limit:
+                return await self._act(state, attempt.source)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            message = f"timed out after {self.node.timeout:g} s"
+            raise NodeTimeout(
+                message if source else f'node "{self.node.name}" {message}',
+                hint=f'raise the timeout of node "{self.node.name}" if it needs longer',
+                at=self.node.at,
+            ) from None
+        finally:
+            current_attempt.reset(token)
+            if run.outer:
+                run.outer.sends += attempt.sends
+
+    async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
+            allow_unstored_graphs()
+        if self.subgraph is None:
+            return self.schema.writes_of(self.node, await call(self.node.action, state))
+        if self.steps and not has_checkpointer():
+            return await self._steps_unstored(state)
+        is_for_item = source and source.endswith("]") and "item" in state and not self.steps
+        embed = item_writes if is_for_item else embedded_writes
+        writes = await embed(self.subgraph, self.schema, state)
+        if source and self.in_branch and not self.steps and "messages" in self.schema.channels:
+            return self.schema.compact(as_branch_answer(source, writes))
+        return writes
+
+    async def _steps_unstored(self, state: Mapping[str, Any]) -> list[Write]:
+        """A chain is a subgraph only for the checkpoints, which cost milliseconds a step."""
+        writes: list[Write] = []
+        with Run(get_config(), lent={}) as run:
+            for step in self.steps:
+                done = await step.do(run, isolated(state), None)
+                state = {**self.schema.after(state, done), **dict(latest_note(done))}
+                writes += done
+        return self.schema.compact(writes)
+
+    def count_pass(self, values: Mapping[str, Any], name: str) -> list[Write]:
+        if self.max_passes is None:
+            return []
+        passes = values[PASSES].get(name, 0) + 1
+        if passes > self.max_passes:
+            raise WiringError(
+                f'the loop through "{self.node.name}" did not end in {self.max_passes} passes',
+                code="ITERATION_LIMIT",
+                hint="raise max_iterations, or have the router leave the loop sooner",
+                at=self.node.at,
+            )
+        return [(PASSES, {name: passes})]
+
+
+def journalled(run: Run, writes: list[Write]) -> list[Write]:
+    return [*writes, (JOURNAL, writes)] if run.embedded and writes else writes
+
+
+def as_update(writes: list[Write]) -> object:
+    """What a step returns. The `messages` stream finds a node's messages only in dicts."""
+    update = dict(writes)
+    return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
+
+
+def answers_in(writes: list[Write]) -> list[AIMessage]:
+    values = [value for key, value in writes if key == "messages"]
+    messages = [each for v in values for each in (v if isinstance(v, list) else [v])]
+    return [message for message in messages if isinstance(message, AIMessage)]
+
+
+def latest_note(writes: list[Write]) -> list[Write]:
+    """The note of which key now holds the latest answer, if these writes hold one."""
+    if dict(writes).get("output"):
+        return [(LATEST, "output")]
+    return [(LATEST, "messages")] if answers_in(writes) else []

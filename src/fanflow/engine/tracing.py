@@ -1,0 +1,38 @@
+"""OpenTelemetry spans for runs and nodes. They do nothing until the user sets up an SDK."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, StatusCode
+
+from fanflow.engine.failures import is_failure
+
+_tracer = trace.get_tracer("fanflow")
+
+
+def start_run_span() -> Span:
+    """It is never made current, as a streamed run hands control back to its caller."""
+    return _tracer.start_span("flow run")
+
+
+@contextmanager
+def node_span(run: Span, node: str, source: str | None) -> Iterator[None]:
+    attributes = {"fanflow.source": source} if source else None
+    span = _tracer.start_span(f"node {node}", trace.set_span_in_context(run), attributes=attributes)
+    token = context.attach(trace.set_span_in_context(span))
+    failure = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+        raise
+    finally:
+        context.detach(token)
+        end_span(span, failure)
+
+
+def end_span(span: Span, error: BaseException | None) -> None:
+    if is_failure(error):
+        span.set_status(StatusCode.ERROR, type(error).__name__)  # Its text may hold a secret.
+    span.end()

@@ -1,0 +1,34 @@
+"""Every check of a graph. A check is a small function from the graph to its problems."""
+
+from collections.abc import Callable, Iterator
+
+from fanflow.errors import Problem
+from fanflow.graph.checks import declarations, fan_outs, paths
+from fanflow.graph.checks.facts import Survey
+from fanflow.graph.model import GraphModel
+
+CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
+    declarations.duplicate_nodes,
+    declarations.unknown_nodes,
+    declarations.invalid_arguments,
+    paths.no_entry,
+    paths.unreachable_nodes,
+    paths.dead_ends,
+    paths.unbounded_loops,
+    fan_outs.nested_fan_outs,
+    fan_outs.shared_joins,
+    fan_outs.branches_that_meet_early,
+    fan_outs.branches_that_miss_the_join,
+    fan_outs.forks_that_are_their_own_branch,
+    fan_outs.branches_entered_from_outside,
+    fan_outs.joins_without_a_fan_out,
+    fan_outs.items_without_a_worker,
+    fan_outs.side_effects,
+    fan_outs.output_writes,
+)
+
+
+def check(model: GraphModel) -> list[Problem]:
+    """All that is wrong with a graph, less what only follows from another problem."""
+    survey = Survey(model)
+    return list(dict.fromkeys(problem for each in CHECKS for problem in each(survey)))

@@ -1,0 +1,1 @@
+"""From a graph file's text to a graph."""

@@ -1,0 +1,212 @@
+"""The fields of a graph file. Compiled files hold the same ones, so they cannot be renamed."""
+
+import re
+from collections import Counter
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from fanflow.graph.checks.declarations import NODE_NAME
+
+FINALIZE = "finalize"
+FILE_WRITE = "file.write"
+MOST_NODES = 1000
+LONGEST_NAME = 200
+
+StateType = Literal["string", "integer", "float", "list", "dict"]
+Merge = Literal["append_list", "sum_int", "concat_str", "last_write", "first_write"]
+
+_CONDITION = re.compile(
+    r"""(?i:true)|approvals_resolved|judge\.route\s*==\s*(?P<route>"[^"]+"|'[^']+'|[\w./-]+)"""
+)
+
+
+def tool_id(name: str) -> str:
+    """A tool's name as models see it, since some allow no dots. Tools are matched by this."""
+    return name.replace(".", "_")
+
+
+def has_side_effects(tool: str) -> bool:
+    return tool_id(tool) in ("file_write", "shell_exec")
+
+
+def is_inner_path(name: str) -> bool:
+    """Whether a path names a file inside whatever folder it is joined to, on any system."""
+    path = PureWindowsPath(name)
+    is_file = bool(path.name) and not name.endswith(("/", "\\")) and "\0" not in name
+    return is_file and not path.anchor and ".." not in path.parts
+
+
+def _fault(wanted: str, hint: str) -> PydanticCustomError:
+    return PydanticCustomError("ours", "{wanted}", {"wanted": wanted, "hint": hint})
+
+
+def _name(name: str) -> str:
+    if not NODE_NAME.fullmatch(name) or len(name) > LONGEST_NAME:
+        hint = f"use up to {LONGEST_NAME} characters, none of : | [ ], and do not start with __"
+        raise _fault("a name", hint)
+    return name
+
+
+def _artifact(name: str) -> str:
+    if not is_inner_path(name):
+        raise _fault("a file inside the run's folder", "give a name such as report.md, with no ..")
+    return name
+
+
+def _function(reference: str) -> str:
+    module, _, function = reference.partition(":")
+    if not all(part.isidentifier() for part in f"{module}.{function}".split(".")):
+        raise _fault("module:function", "write it as in app.steps:count_words")
+    return reference
+
+
+def _condition(when: str) -> str:
+    """The one spelling of a condition."""
+    if not (match := _CONDITION.fullmatch(when.strip())):
+        raise _fault("a condition", "use true, approvals_resolved or judge.route == VALUE")
+    if route := match["route"]:
+        bare = f"judge.route == {_unquoted(route)}"
+        return bare if _CONDITION.fullmatch(bare) else f"judge.route == {route}"
+    return match[0].lower()
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text.startswith(("'", '"')) else text
+
+
+def _distinct(names: list[str]) -> list[str]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise _fault("a list of different names", f'name "{name}" once')
+    return names
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[list[Name], AfterValidator(_distinct)]
+Artifact = Annotated[str, AfterValidator(_artifact)]
+Seconds = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, data: object) -> object:
+        """A field that is left empty is one that is left out."""
+        if isinstance(data, dict):
+            return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+        return data
+
+
+class StateKey(Section):
+    type: StateType
+    merge: Merge = "last_write"
+
+
+class Defaults(Section):
+    max_iterations: PositiveInt | None = None
+    max_total_tool_calls: NonNegativeInt | None = None
+    max_web_search_calls: NonNegativeInt | None = None
+    pass_threshold: FiniteFloat = Field(default=0.85, ge=0, le=1)
+    max_parallel_branches: int = Field(default=8, ge=2)
+
+
+def _require(value: Any) -> Any:
+    if value == "all" or (isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value)):
+        return value
+    raise _fault("all or a whole number", "give the fewest branches that must succeed")
+
+
+class Group(Section):
+    id: Name
+    branches: Names
+    join: Name
+    require: Annotated[Literal["all"] | int, BeforeValidator(_require)] = "all"
+    first: PositiveInt | None = None
+    timeout: Seconds | None = None
+    max_concurrency: PositiveInt | None = None
+
+
+class Runner(Section):
+    mode: Literal["execute", "plan"] = "execute"
+    force_tool: Name | None = None
+    exclude_tools: list[Name] = []
+
+
+class Judge(Section):
+    schema_name: str | None = Field(default=None, alias="schema")
+    route_values: Names = []
+
+
+class Artifacts(Section):
+    primary: Artifact | None = None
+
+
+class Guardrails(Section):
+    tool_call_budget: dict[str, NonNegativeInt] = {}
+
+
+class FileNode(Section):
+    id: Name
+    kind: Literal["llm", "judge", "agent", "python"] = "llm"
+    prompt: str | None = None
+    agent: str | None = None
+    call: Annotated[str, AfterValidator(_function)] | None = None
+    judge: Judge | None = None
+    runner: Runner = Runner()
+    reads_state: Names = []
+    writes_state: Names = []
+    artifacts: Artifacts = Artifacts()
+    guardrails: Guardrails = Guardrails()
+    interrupt_before: bool = False
+    interrupt_after: bool = False
+    timeout: Seconds | None = None
+    retries: NonNegativeInt = 0
+    weight: FiniteFloat = 1.0
+
+    @property
+    def uses_model(self) -> bool:
+        return self.kind in ("llm", "judge")
+
+
+class FileEdge(Section):
+    source: Name = Field(alias="from")
+    target: Name = Field(alias="to")
+    when: Annotated[str, AfterValidator(_condition)] = "true"
+
+    @property
+    def route(self) -> str | None:
+        """The judge's verdict that takes this edge. None where it is always taken."""
+        return _unquoted(self.when.partition(" == ")[2]) or None
+
+
+class Finalize(Section):
+    artifact: Artifact | None = None
+
+
+class GraphFile(Section):
+    id: str
+    version: str | None = None
+    category: str | None = None
+    description: str | None = None
+    checkpointer: Any = Field(default=None, exclude=True)
+    state_schema: dict[Name, StateKey] = {}
+    defaults: Defaults = Defaults()
+    parallel_groups: list[Group] = []
+    nodes: list[FileNode]
+    edges: list[FileEdge]
+    finalize: Finalize = Finalize()

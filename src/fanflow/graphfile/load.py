@@ -1,0 +1,160 @@
+"""load_graph: from a graph file to a graph that runs."""
+
+import os
+import pkgutil
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from langgraph.types import Checkpointer
+
+from fanflow.calls.models.agent import Agent
+from fanflow.engine.compile import lower
+from fanflow.engine.flow_graph import FlowGraph
+from fanflow.errors import FlowError, InvalidGraph, Problem, did_you_mean
+from fanflow.events import log
+from fanflow.graph.fan_outs import find_fan_outs
+from fanflow.graph.model import GraphModel, Node
+from fanflow.graphfile.file_graph import FileGraph
+from fanflow.graphfile.format.fields import FINALIZE, FileNode, tool_id
+from fanflow.graphfile.format.loops import find_loops, with_ways_out
+from fanflow.graphfile.format.outline import Outline
+from fanflow.graphfile.format.to_graph import wired
+from fanflow.graphfile.read import read_file
+from fanflow.graphfile.runtime.approval import with_pauses
+from fanflow.graphfile.runtime.finalize import FinalStep
+from fanflow.graphfile.runtime.forms import Form, form_for, verdict_fields
+from fanflow.graphfile.runtime.model_node import Asker, retries_each_call
+from fanflow.graphfile.runtime.nodes import AgentStep, JudgeStep, ModelStep, PythonStep, Step
+from fanflow.graphfile.runtime.prompts import judge_task, step_task
+from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
+from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
+from fanflow.project import problem_of
+
+
+def load_graph(
+    path: str | os.PathLike[str],
+    *,
+    agent: Agent | None = None,
+    tools: Tools = (),
+    checkpointer: Checkpointer = None,
+) -> FlowGraph:
+    """Build the graph in a YAML or compiled file, raising InvalidGraph with all its problems.
+
+    `agent` is the model of its llm and judge nodes. `tools` maps the names that the file uses,
+    such as `web.search`, to functions or LangChain tools.
+    """
+    if not isinstance(agent, Agent | None):
+        message = f"load_graph needs an Agent, not a {type(agent).__name__}"
+        raise FlowError(message, code="INVALID_ARGUMENT", hint="give agent=Agent(model)")
+    reading = read_file(Path(path))
+    loader = _Loader(reading.outline, agent, tools)
+    if problems := list(loader.problems()):
+        raise InvalidGraph([*reading.warnings, *problems])
+    for warning in reading.warnings:
+        log.warning("%s (%s)", warning.message, warning.at)
+    fresh = fresh_values(reading.outline.file.state_schema)
+    graph = lower(
+        loader.runnable(), loader.state, checkpointer=checkpointer, fresh=fresh, private=PRIVATE
+    )
+    return FileGraph(_reading=reading, **vars(graph))
+
+
+class _Loader:
+    """Gives each node of a checked file its work."""
+
+    def __init__(self, outline: Outline, agent: Agent | None, tools: Tools) -> None:
+        self.outline = outline
+        self.file = outline.file
+        self.agent = agent
+        self.box = toolbox(tools, agent.tools if agent else ())
+        self.state = state_class(self.file.state_schema)
+        self.model = wired(outline)
+        self.loops = find_loops(self.model)
+        self.in_branches = {name for fan in find_fan_outs(self.model) for name in fan.members}
+
+    def problems(self) -> Iterator[Problem]:
+        """What the file needs of the project, and does not get."""
+        thinkers = [node.id for node in self.file.nodes if node.uses_model]
+        if thinkers and not self.agent:
+            message, hint = f'node "{thinkers[0]}" needs a model', "give load_graph an `agent`"
+            yield Problem("INVALID_ARGUMENT", message, hint, self.outline.place(thinkers[0]))
+        for node in self.file.nodes:
+            yield from self._unknown_tool(node)
+            yield from self._unknown_function(node)
+
+    def _unknown_tool(self, node: FileNode) -> Iterator[Problem]:
+        tool = node.runner.force_tool
+        if tool and tool_id(tool) not in (*self.box, BUILT_IN):
+            message = f'node "{node.id}" forces {tool}, which the project does not supply'
+            hint = did_you_mean(tool, self.box) or f'give load_graph tools={{"{tool}": function}}'
+            at = self.outline.place(node.id, "runner", "force_tool")
+            yield Problem("UNKNOWN_TOOL", message, hint, at)
+
+    def _unknown_function(self, node: FileNode) -> Iterator[Problem]:
+        try:
+            if node.call and not callable(pkgutil.resolve_name(node.call)):
+                raise TypeError("it is not a function")
+        except Exception as error:
+            if isinstance(error, SyntaxError) or _is_in_module(error):
+                yield problem_of(error)
+            else:
+                message = f'node "{node.id}" cannot call {node.call}: {error}'
+                hint = "name a module of the project and a function in it"
+                yield Problem(
+                    "UNKNOWN_FUNCTION", message, hint, self.outline.place(node.id, "call")
+                )
+
+    def runnable(self) -> GraphModel:
+        return replace(with_ways_out(self.model), nodes=tuple(map(self._node, self.model.nodes)))
+
+    def _node(self, idle: Node) -> Node:
+        if idle.name == FINALIZE:
+            return replace(idle, action=FinalStep(self.file))
+        if not (node := self.outline.nodes.get(idle.name)):
+            return idle
+        tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)
+        retries = 0 if retries_each_call(node, tools) else node.retries
+        work = replace(idle, action=self._step(node, tools), retries=retries)
+        return with_pauses(work, node, self.state)
+
+    def _step(self, node: FileNode, tools: list[str]) -> Step:
+        form, at = form_for(node.writes_state, self.file.state_schema), self.outline.place(node.id)
+        if node.call:
+            return PythonStep(node, form, at, pkgutil.resolve_name(node.call))
+        if node.agent:
+            return AgentStep(node, form, at)
+        if node.kind == "judge":
+            return self._judge(node, form, at)
+        return ModelStep(node, form, at, self._asker(node, form, tools), step_task(node, self.file))
+
+    def _judge(self, node: FileNode, form: Form, at: str) -> JudgeStep:
+        routes = self.outline.routes_of(node)
+        form = replace(form, fields={**form.fields, **verdict_fields(routes)})
+        next_nodes: dict[str, list[str]] = {}
+        for edge in self.outline.edges_from[node.id].values():
+            next_nodes.setdefault(str(edge.route), []).append(edge.target)
+        return JudgeStep(
+            node,
+            form,
+            at,
+            self._asker(node, form, []),
+            judge_task(node, self.file, routes),
+            next_nodes,
+            self.loops.get(node.id),
+            self.file.defaults.max_iterations,
+        )
+
+    def _asker(self, node: FileNode, form: Form, tools: list[str]) -> Asker:
+        assert self.agent
+        defaults = self.file.defaults
+        return Asker(
+            agent=self.agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
+        )
+
+
+def _is_in_module(error: Exception) -> bool:
+    """Whether the module was found, and its own code raised this."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(frame.name == "<module>" for frame in frames)

@@ -1,0 +1,72 @@
+"""Reading a graph file and finding all that is wrong with it. Nothing that it names is imported."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fanflow.errors import InvalidGraph, Problem
+from fanflow.graphfile.checks import groups, nodes, shape
+from fanflow.graphfile.format.document import INVALID_FILE, MOST_BYTES, Document, too_large
+from fanflow.graphfile.format.outline import Outline
+from fanflow.graphfile.format.parsing import parse
+from fanflow.project import place
+
+# Each check, and the fields without which it would blame the wrong thing.
+CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
+    nodes.reserved_names: set(),
+    nodes.unfit_merges: set(),
+    nodes.unknown_state_keys: {"state_schema"},
+    nodes.ungated_tools: {"mode"},
+    nodes.unfit_fields: {"kind", "agent", "call"},
+    groups.branch_counts: {"defaults", "max_parallel_branches"},
+    groups.missing_schema: {"state_schema"},
+    groups.silent_branches: {"writes_state"},
+    groups.lost_writes: set(),
+    shape.shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when"},
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A file that has no errors."""
+
+    outline: Outline
+    warnings: list[Problem]
+
+
+def read_file(path: Path) -> Reading:
+    """Raises InvalidGraph with all the file's problems, if any is an error."""
+    name = place(str(path), 1).removesuffix(":1")
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise too_large(name)
+        return read_text(content.decode("utf-8-sig"), name)
+    except OSError as error:
+        message, hint, at = f"cannot read the file: {error.strerror}", "check its path", name
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        message, hint, at = "the file is not UTF-8", "save it as UTF-8", f"{name}:{line}"
+    raise InvalidGraph([Problem(INVALID_FILE, message, hint, at)])
+
+
+def read_text(text: str, name: str) -> Reading:
+    """`read_file`, for the text of the file `name`."""
+    document = Document(text, name)
+    parsed = parse(document)
+    outline = Outline(parsed.file, document)
+    checks = [check for check, needs in CHECKS.items() if needs.isdisjoint(parsed.unread)]
+    found = [*parsed.problems, *(problem for check in checks for problem in check(outline))]
+    problems = sorted(dict.fromkeys(found), key=lambda each: int(str(each.at).rpartition(":")[2]))
+    if any(problem.severity == "error" for problem in problems):
+        raise InvalidGraph(problems)
+    return Reading(outline, problems)
+
+
+def problems_in(text: str, name: str) -> list[Problem]:
+    """The errors and warnings of a file's text, in the order of their lines."""
+    try:
+        return read_text(text, name).warnings
+    except InvalidGraph as invalid:
+        return list(invalid.problems)

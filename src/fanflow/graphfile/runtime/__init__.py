@@ -1,0 +1,1 @@
+"""The work of a graph file's nodes."""

@@ -1,0 +1,58 @@
+"""What a node's model or agent is told."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fanflow.graph.results import branch_results, readable
+from fanflow.graphfile.format.channels import ADVICE
+from fanflow.graphfile.format.fields import FileNode, GraphFile
+from fanflow.graphfile.runtime.forms import Form, as_text
+from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
+
+
+def agent_prompt(node: FileNode, state: Mapping[str, Any]) -> str:
+    """An agent has instructions of its own, so it gets only what the file gives it."""
+    return _joined(node.prompt, extract_query(state), *_context(node, state))
+
+
+def model_prompt(task: str, node: FileNode, form: Form, state: Mapping[str, Any]) -> str:
+    request = f"The request:\n{extract_query(state)}"
+    schema = json.dumps(form.json_schema()["properties"], ensure_ascii=False)
+    shape = f"Give your final answer as a JSON object with these keys:\n{schema}"
+    return _joined(task, request, *_context(node, state), shape if form.fields else None)
+
+
+def step_task(node: FileNode, file: GraphFile) -> str:
+    about = f"The workflow: {file.description}" if file.description else None
+    role = f'You are the step "{node.id}" of a workflow. Do that part of the work on the request.'
+    return node.prompt or _joined(role, about)
+
+
+def judge_task(node: FileNode, file: GraphFile, routes: Sequence[str]) -> str:
+    return _joined(
+        node.prompt or "Judge how well the work below answers the request.",
+        "Give your reason, your suggestions for improving it, and a score from 0 to 1. "
+        f"A score of {file.defaults.pass_threshold:g} or more passes. "
+        f"Then choose the route: {' or '.join(routes)}.",
+    )
+
+
+def missing_branches(state: Mapping[str, Any]) -> dict[str, str]:
+    """Why each branch of the latest group that gave no answer did not."""
+    return {r.source: r.error or r.status for r in branch_results(state) if r.status != "ok"}
+
+
+def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:
+    if node.reads_state:
+        yield from (f"{key}:\n{as_text(state.get(key))}" for key in node.reads_state)
+        if missing := [f"{source}: {why}" for source, why in missing_branches(state).items()]:
+            yield f"These branches gave no answer:\n{as_text(missing)}"
+    elif upstream := readable(latest_answer(state)):
+        yield f"{UPSTREAM_HEADING}\n{upstream}"
+    if advice := state[ADVICE].get(node.id):
+        yield f"The judge suggests:\n{as_text(advice)}"
+
+
+def _joined(*parts: str | None) -> str:
+    return "\n\n".join(part.strip() for part in parts if part)

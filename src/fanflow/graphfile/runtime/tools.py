@@ -1,0 +1,78 @@
+"""The tools of a file's graph: those that the project supplies, and `file.write`."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from fanflow.errors import FlowError
+from fanflow.graphfile.format.fields import FILE_WRITE, FileNode, has_side_effects, tool_id
+from fanflow.graphfile.runtime.artifacts import artifact_name, write_artifact
+from fanflow.graphfile.runtime.forms import ANSWER
+
+Tool = BaseTool | Callable[..., Any]
+Tools = Mapping[str, Tool] | Iterable[Tool]
+
+BUILT_IN = tool_id(FILE_WRITE)
+TOOL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)  # What every provider accepts.
+
+
+def toolbox(*supplies: Tools) -> dict[str, BaseTool]:
+    """The tools by their ids. One that is given with no name goes by its own."""
+    box: dict[str, BaseTool] = {}
+    for name, tool in (each for tools in supplies for each in _named(tools)):
+        if not (isinstance(tool, BaseTool) or callable(tool)):
+            raise _bad_tool(name, "is not a function", "give a function or a LangChain tool")
+        if not TOOL_ID.fullmatch(tool_id(name)):
+            raise _bad_tool(name, "has no valid name", "use letters, digits, dots, _ and -")
+        if tool_id(name) in (*box, BUILT_IN, ANSWER):
+            raise _bad_tool(name, "has a name that is taken", "rename it; . and _ count as alike")
+        box[tool_id(name)] = _as_tool(tool_id(name), tool)
+    return box
+
+
+def _named(tools: Tools) -> Iterator[tuple[str, Tool]]:
+    if isinstance(tools, Mapping):
+        return iter(tools.items())
+    return ((getattr(t, "name", None) or getattr(t, "__name__", str(t)), t) for t in tools)
+
+
+def _as_tool(name: str, tool: Tool) -> BaseTool:
+    if isinstance(tool, BaseTool):
+        return tool.model_copy(update={"name": name})
+    function: Any = {"coroutine" if inspect.iscoroutinefunction(tool) else "func": tool}
+    description = inspect.getdoc(tool) or name
+    return StructuredTool.from_function(**function, name=name, description=description)
+
+
+def _bad_tool(name: str, fault: str, hint: str) -> FlowError:
+    return FlowError(f'the tool "{name}" {fault}', code="INVALID_ARGUMENT", hint=hint)
+
+
+def allowed_tools(node: FileNode, box: Iterable[str], *, in_branch: bool) -> list[str]:
+    excluded = {tool_id(name) for name in node.runner.exclude_tools}
+    return [
+        name
+        for name in (*box, BUILT_IN)
+        if node.kind == "llm" and name not in excluded
+        if not (in_branch and has_side_effects(name))
+    ]
+
+
+def file_write(folder: Path) -> BaseTool:
+    """Its message carries what it wrote, which is how that reaches the state after a resume."""
+
+    def write(path: str, content: str) -> tuple[str, dict[str, str]]:
+        """Save text as a file of this run. `path` is a relative name, such as notes.md."""
+        try:
+            write_artifact(folder, path, content)
+        except FlowError as error:
+            raise ToolException(str(error)) from None
+        return f"Saved {path}.", {artifact_name(path): content}
+
+    return StructuredTool.from_function(
+        write, name=BUILT_IN, response_format="content_and_artifact", handle_tool_error=True
+    )

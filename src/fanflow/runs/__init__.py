@@ -1,0 +1,1 @@
+"""Stored runs: every one comes in through `service`."""

@@ -1,0 +1,166 @@
+"""One turn of a conversation, from the caller's message to the graph's answer or question."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import is_invalid_resume
+from langgraph.types import Command, Interrupt
+
+from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.errors import FlowError, Problem
+from fanflow.events import Watcher
+from fanflow.graph.results import as_json, plain
+from fanflow.project import built, place_of, problem_of
+from fanflow.runs.run import Message, Run
+from fanflow.runs.store.checkpoints import Checkpoints
+from fanflow.runs.store.database import StorageError
+from fanflow.settings import Settings
+from fanflow.state.channels import LATEST, RESULTS
+from fanflow.state.reading import latest_answer
+
+BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
+
+STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
+
+
+async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
+    graph: object = await built(build_graph, settings)
+    if not isinstance(graph, FlowGraph):
+        raise FlowError(
+            f"build_graph returned a {type(graph).__name__}, not a built flow",
+            code="PROJECT_ERROR",
+            hint="return `GraphBuilder()….build()`; a plain LangGraph graph can be a node in it",
+        )
+    return graph
+
+
+class Turns:
+    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
+        self._graph = graph.copy({"checkpointer": checkpoints})
+        self._checkpoints = checkpoints
+
+    async def checkpoint_of(self, run: Run) -> str | None:
+        """Where a run would go on from, if it has got anywhere."""
+        saved = await self._checkpoints.aget_tuple(_config(run))
+        return (
+            saved.checkpoint["id"] if saved and saved.metadata.get(STARTED_BY) == run.id else None
+        )
+
+    async def take(self, run: Run, watcher: Watcher, *, resumes: bool) -> Run:
+        """Give the run as completed, paused or failed.
+
+        It `resumes` if an earlier try may have stored its latest message. That is then sent only
+        if it is asked for, as LangGraph would take an answer for the node's next question too.
+        """
+        invoke: Callable[[Any], Awaitable[Any]] = partial(
+            self._graph.ainvoke,
+            config=watcher.attach(_config(run)),
+            output_keys=[*self._graph.output_channels, LATEST, RESULTS],
+            durability="sync",
+        )
+        try:
+            state = await invoke(None if resumes else self._input(run))
+            if resumes and _still_asks(run, state):
+                state = await invoke(self._input(run))
+            if pauses := state.get("__interrupt__"):
+                return _paused(run, _question(await self._first_declared(run, pauses)))
+            return replace(run, state="completed", output=plain(_answer(state)))
+        except StorageError:
+            raise
+        except Exception as error:
+            if is_invalid_resume(error):
+                return _paused(run, _asked_again(run.messages[-2]))
+            return replace(run, state="failed", problem=_problem(error, watcher))
+
+    def _input(self, run: Run) -> Any:
+        message = run.messages[-1]
+        attached = {"data": {} if message.data is None else message.data, "files": message.files}
+        if run.leg:
+            question = run.messages[-2]
+            brings_any = message.data is not None or message.files
+            update = self._known({"metadata": attached}) if brings_any else None
+            return Command(resume={question.interrupt: _reply(question, message)}, update=update)
+        return self._known({"messages": [HumanMessage(message.text)], "metadata": attached})
+
+    def _known(self, update: dict[str, Any]) -> dict[str, Any]:
+        return {key: update[key] for key in update if key in schema_of(self._graph).channels}
+
+    async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
+        order = model_of(self._graph).order
+        tasks = (await self._graph.aget_state(_config(run))).tasks
+        ranks = {
+            pause.id: (order.get(task.name, 0), index)
+            for index, task in enumerate(tasks)
+            for pause in task.interrupts
+        }
+        return min(pauses, key=lambda pause: ranks[pause.id])
+
+
+def _config(run: Run) -> RunnableConfig:
+    return {
+        "configurable": {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()},
+        "metadata": {STARTED_BY: run.id},
+    }
+
+
+def _still_asks(run: Run, state: Mapping[str, Any]) -> bool:
+    """Whether the graph is waiting for the answer that the run already has."""
+    asked = [pause.id for pause in state.get("__interrupt__", ())]
+    return run.leg > 0 and run.messages[-2].interrupt in asked
+
+
+def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The `output`, or else the latest answer, or else the rest of the state as data."""
+    output = state.get("output")
+    if not output and (latest := latest_answer(state)):
+        return latest
+    if isinstance(output, str):
+        return {"output_text": output}
+    if isinstance(output, Mapping) and output:
+        return output
+    ours = ("messages", "metadata", "output", LATEST, RESULTS)
+    rest = {key: value for key, value in state.items() if key not in ours}
+    data = rest if output in (None, {}) else output
+    return {"output_text": ""} if data == {} else {"output_text": "", "output_data": data}
+
+
+def _paused(run: Run, question: Message) -> Run:
+    return replace(run, state="paused", messages=[*run.messages, question])
+
+
+def _question(pause: Interrupt) -> Message:
+    schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
+    data = None if isinstance(pause.value, str) else plain(pause.value)
+    text = pause.value if isinstance(pause.value, str) else as_json(data)
+    return Message(text, data, interrupt=pause.id, schema=schema)
+
+
+def _asked_again(question: Message) -> Message:
+    rule = f"\nThe answer must fit this JSON schema: {json.dumps(question.schema)}"
+    text = question.text.removesuffix(rule) + rule
+    return Message(text, question.data, interrupt=question.interrupt, schema=question.schema)
+
+
+def _reply(question: Message, answer: Message) -> Any:
+    """What `interrupt()` returns: the text, unless only data came or a schema asks for more."""
+    if answer.data is not None and (question.schema or not answer.text):
+        return answer.data
+    if question.schema and question.schema.get("type") != "string":
+        with suppress(ValueError):
+            return json.loads(answer.text)
+    return answer.text
+
+
+def _problem(error: Exception, watcher: Watcher) -> Problem:
+    if isinstance(error, FlowError):
+        return Problem(str(error.code), str(error), error.hint, error.at or place_of(error))
+    problem = replace(problem_of(error), message=watcher.describe(error))
+    if "not msgpack serializable" in str(error):
+        return replace(problem, hint="the state is stored, so have nodes put only data in it")
+    return problem

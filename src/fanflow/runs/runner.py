@@ -1,0 +1,141 @@
+"""Carrying out a stored run. `flow run`, the server and the worker all do it this way."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+
+from opentelemetry import context, propagate
+
+from fanflow.engine.flow_graph import FlowGraph
+from fanflow.errors import Problem
+from fanflow.events import Event, Watcher
+from fanflow.runs.background import stop
+from fanflow.runs.invoke import Turns
+from fanflow.runs.logs import RunLog
+from fanflow.runs.run import ACTIVE, LOCAL, Run
+from fanflow.runs.store.database import StorageError
+from fanflow.runs.store.storage import Storage
+
+MOST_TRIES = 3
+# Both in seconds.
+LAST_TRY_WAIT = 5.0
+STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
+
+ABANDONED = "the process that ran it has stopped"
+SUPERSEDED = "a later message in the conversation took its place"
+KEEPS_CRASHING = Problem(
+    "TOO_MANY_TRIES",
+    f"gave up after {MOST_TRIES} tries, each of which ended with the death of the process",
+    "look for a node that runs out of memory, or that exits",
+)
+
+
+class Runner:
+    """Each step is saved only if the run is as it was read, so no two processes both succeed."""
+
+    def __init__(
+        self, graph: FlowGraph, storage: Storage, listen: Callable[[Event], None] | None = None
+    ) -> None:
+        self._storage = storage
+        self._runs = storage.runs
+        self._turns = Turns(graph, storage.checkpoints)
+        self._listen = listen
+        self._last_try = asyncio.Lock()
+
+    async def finish(self, run: Run) -> Run:
+        """Wait for the run's turn in its conversation, and take it to its end or to a pause."""
+        while True:
+            run, ahead = await self.advance(run)
+            if ahead is None:
+                return run
+            await self._storage.changes.watch(ahead.id).past(ahead.revision, timeout=1)
+            run = await self._runs.latest(run)
+
+    async def advance(self, run: Run) -> tuple[Run, Run | None]:
+        """Go as far as can be now. Gives the run, and any other that it has to wait for."""
+        ours = (run.holder, run.leg)
+        while run.state in ACTIVE and (run.holder, run.leg) == ours:
+            if run.state == "working":
+                saved = await self._try(run)
+            elif run.state == "cancelling":
+                saved = await self._runs.save(run.cancelled())
+            elif ahead := await self._in_the_way_of(run):
+                return run, ahead
+            else:
+                saved = await self._runs.save(replace(run, state="working"), durable=False)
+            run = saved or await self._runs.latest(run)
+        return run, None
+
+    async def _in_the_way_of(self, run: Run) -> Run | None:
+        while ahead := await self._runs.ahead_of(run):
+            if ahead.state == "paused":
+                await self._runs.save(ahead.cancelled(SUPERSEDED))
+            elif ahead.caller == LOCAL and not await self._storage.is_alive(ahead.holder):
+                await self._runs.save(ahead.cancelled(ABANDONED))
+            else:
+                return ahead
+        return None
+
+    async def _try(self, run: Run) -> Run | None:
+        checkpoint = await self._turns.checkpoint_of(run)
+        tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
+        if tries >= MOST_TRIES:
+            failed = replace(run, state="failed", problem=KEEPS_CRASHING)
+            RunLog(run).end(failed)
+            return await self._runs.save(failed)
+        async with self._apart(tries == MOST_TRIES - 1):
+            resumes = bool(run.checkpoint if run.leg else checkpoint)
+            run = replace(run, tries=tries + 1, checkpoint=checkpoint)
+            started = await self._runs.save(run, durable=False)
+            return started and await self._to_its_end(started, resumes)
+
+    @asynccontextmanager
+    async def _apart(self, is_last_try: bool) -> AsyncIterator[None]:
+        """Last tries go one by one for a while, so that a crash takes no other run along."""
+        async with AsyncExitStack() as stack:
+            if is_last_try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LAST_TRY_WAIT):
+                        await stack.enter_async_context(self._last_try)
+            yield
+
+    async def _to_its_end(self, run: Run, resumes: bool) -> Run | None:
+        """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
+        run_log = RunLog(run)
+        turn = asyncio.create_task(self._turn(run, resumes, run_log))
+        changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
+        try:
+            await asyncio.wait([turn, changed], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            # A node's `sys.exit` has every task cancelled at once. That is a crash, and it counts.
+            is_crash = changed.cancelling()
+            await stop(turn, changed)
+            run_log.stop()
+            if not is_crash:
+                await self._set_down(run)
+            raise
+        await stop(turn, changed)
+        if turn.cancelled():
+            run_log.stop()
+            return None
+        run_log.end(turn.result())
+        return await self._runs.save(turn.result())
+
+    async def _turn(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
+        context.attach(propagate.extract(run.trace))  # For this task alone.
+        async with self._storage.events.recording(run) as record:
+
+            def listen(event: Event) -> None:
+                for listener in filter(None, (record, run_log.note, self._listen)):
+                    listener(event)
+
+            watcher = Watcher(listen, wants_chunks=run.streams, hides_errors=run.caller != LOCAL)
+            return await self._turns.take(run, watcher, resumes=resumes)
+
+    async def _set_down(self, run: Run) -> None:
+        """Being shut down is not the run's fault. Nobody comes back for a local one."""
+        if run.caller == LOCAL:
+            run = run.cancelled(ABANDONED)
+        with suppress(StorageError):
+            await self._runs.save(replace(run, tries=run.tries - 1))

@@ -1,0 +1,1 @@
+"""The databases that hold runs, their events and their checkpoints."""

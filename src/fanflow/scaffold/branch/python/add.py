@@ -1,0 +1,93 @@
+"""Adding a branch to a Python graph: its constant, its function and its wiring."""
+
+import re
+from collections.abc import Iterable
+
+import libcst as cst
+
+from fanflow.errors import FlowError
+from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.branch import by_hand, splices
+from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
+from fanflow.scaffold.branch.groups import Group, check_name, group_to_grow
+from fanflow.scaffold.branch.packages import add_package
+from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.python.imports import add_import, needs_of
+from fanflow.scaffold.branch.python.read import asked, groups_of, readable_chain
+from fanflow.scaffold.branch.python.source import Code, definition, read_source
+from fanflow.scaffold.branch.python.wiring import wire
+from fanflow.scaffold.catalog import TEMPLATES
+
+
+def add(draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group:
+    """Gives the group as it was before."""
+    group = by_hand.likely_group(draft, answers, join)
+    try:
+        group = _choose(draft, answers, branch.name, join)
+        _add_to(draft, group, branch)
+    except Unsure as unsure:
+        check_name(branch.name, [group], ())
+        raise unsure.by_hand(by_hand.adding(draft.afresh(), group, branch)) from None
+    return group
+
+
+def _choose(draft: Draft, answers: Answers, name: str, join: str | None) -> Group:
+    chain = readable_chain(draft)
+    groups = groups_of(draft, chain, answers.template)
+    check_name(name, groups, chain.nodes)
+    if not groups:
+        raise Unsure("the graph has neither a fan-out nor an agent to follow", at=chain.model.at)
+    group = group_to_grow(groups, join)
+    if len(group.branches) >= (most := TEMPLATES[group.template].most):
+        message = f"there are {len(group.branches)} branches here, and the limit is {most}"
+        hint = "remove one first, or put a second fan-out after this one"
+        raise FlowError(message, code="BRANCH_LIMIT", hint=hint)
+    return group
+
+
+def _add_to(draft: Draft, group: Group, branch: Branch) -> None:
+    chain = Chain(draft)
+    _check_state(draft, chain)
+    functions = [chain.nodes[name].args["fn"] for name in group.members]
+    constants = asked(draft, chain, *group.members)
+    _define(draft, CONFIG, branch.constant, group.parts.constant(branch), constants)
+    _define(draft, NODES, branch.function, f"\n\n{group.parts.function(branch)}", functions)
+    wire(draft, group, branch)
+    if branch.provider:
+        add_package(draft, branch.provider)
+    if group.join in chain.nodes:
+        _note_picky_join(draft, chain.nodes[group.join].args["fn"], group, branch.name)
+
+
+def _check_state(draft: Draft, chain: Chain) -> None:
+    match chain.state and definition(draft, chain.state):
+        case Code(_, cst.ClassDef(bases=[cst.Arg(cst.Name("TypedDict"))])) as state:
+            if not re.search(r"\bmessages\s*:", state.text):
+                raise Unsure("the state has no `messages` for a branch to write", at=state.at)
+
+
+def _note_picky_join(draft: Draft, join: Code, group: Group, name: str) -> None:
+    function = definition(draft, join) or join
+    if any(re.search(rf"""["']{re.escape(each)}["']""", function.text) for each in group.branches):
+        draft.notes.append(f'{function.at} takes branches by name: check that it takes "{name}"')
+
+
+def _define(draft: Draft, path: str, name: str, lines: str, siblings: Iterable[Code]) -> None:
+    """After the last of its siblings, and after all that it needs."""
+    if name in read_source(draft, path).bound:
+        hint = "choose another name for the branch, or rename or delete that"
+        raise FlowError(f"`{name}` is already defined", code="NAME_TAKEN", hint=hint, at=path)
+    needs = needs_of(lines)
+    for each, module in needs.items():
+        if module:
+            add_import(draft, path, module, each)
+        elif each not in read_source(draft, path).bound:
+            raise Unsure(f"the new code needs `{each}`, which is not defined", at=path)
+    source = read_source(draft, path)
+    known = {name: found.line for name, found in source.imports.items()} | source.definitions
+    after = [known[each.last_name] for each in siblings if each.last_name in source.definitions]
+    after = [*(after or source.tree.body), *(known[each] for each in needs if each in known)]
+    ends = (source.span(source.docstring_of(each) or each).end for each in after)
+    end = max(ends, default=len(source.text))
+    draft[path] = splices.add_lines(source.text, end, lines)
+    read_source(draft, path)  # It must still be Python.

@@ -1,0 +1,187 @@
+"""The GraphBuilder calls in app/graph.py, read into the graph model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import libcst as cst
+
+from fanflow.graph.checks.all import check
+from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
+from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.python.source import (
+    Code,
+    arguments,
+    assignment,
+    read_source,
+    string,
+    value,
+    walk,
+)
+from fanflow.scaffold.branch.splices import Span
+
+PARAMETERS = {
+    "node": ("name", "fn"),
+    "edge": ("source", "target"),
+    "conditional_edge": ("source", "router", "targets"),
+    "fan_out": ("source", "items", "worker"),
+}
+
+
+@dataclass(frozen=True)
+class NameList:
+    """A list, tuple, set or dict of nodes' names, wherever in app/ it is written."""
+
+    code: Code
+    items: Sequence[cst.BaseElement | cst.BaseDictElement]
+    names: list[str]
+    are_keys: bool
+
+    @property
+    def spans(self) -> list[Span]:
+        return [self.code.source.span(item) for item in self.items]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One `.method(…)`, and the node or the links that it declares."""
+
+    span: Span
+    args: dict[str, Code]
+    node: Node | None = None
+    links: tuple[Link, ...] = ()
+    listed: NameList | None = None
+
+
+class Chain:
+    """With `scattered`, the calls may be anywhere in `build_graph`: fit to read, not to edit."""
+
+    def __init__(self, draft: Draft, *, scattered: bool = False) -> None:
+        self._draft = draft
+        self.source = read_source(draft, GRAPH)
+        function = self.source.definitions.get("build_graph")
+        if not isinstance(function, cst.FunctionDef):
+            raise Unsure("the file has no function `build_graph`", at=GRAPH)
+        whole = Code(self.source, function)
+        found = _scattered(whole) if scattered else _returned_chain(whole)
+        self.state = (
+            None if scattered else arguments(whole.part(found.pop(0)), "state").get("state")
+        )
+        self.calls = [self._read(whole.part(call)) for call in found]
+        self.nodes = {call.node.name: call for call in self.calls if call.node}
+        self.links = [link for call in self.calls for link in call.links]
+        nodes = tuple(call.node for call in self.calls if call.node)
+        # Whether a loop is bounded makes no difference to an edit.
+        self.model = GraphModel(nodes, tuple(self.links), max_iterations=1, at=whole.at)
+
+    @property
+    def arrows(self) -> set[tuple[str, str]]:
+        return {(link.source, target) for link in self.links for target in link.targets}
+
+    def calls_between(self, source: str | None, target: str | None) -> list[Call]:
+        """None is any node."""
+
+        def fits(link: Link) -> bool:
+            return source in (None, link.source) and target in (None, *link.targets)
+
+        return [call for call in self.calls if any(map(fits, call.links))]
+
+    def checked(self) -> "Chain":
+        for problem in check(self.model):
+            raise Unsure(f"as it is written, {problem.message}", at=problem.at)
+        return self
+
+    def _read(self, code: Code) -> Call:
+        func = _method(code.node)
+        method, at = func.attr.value, code.part(func.attr).at
+        args = arguments(code, *PARAMETERS[method])
+        if not args.keys() >= {*PARAMETERS[method]}:
+            raise Unsure(f"the arguments of .{method}() are not all written out", at=at)
+        span = Span(self.source.span(func.dot).start, self.source.span(code.node).end)
+        if method == "node":
+            return Call(span, args, node=self._node(args, at))
+        if method == "fan_out":
+            edge = Edge(self._name(args["source"]), self._name(args["worker"]), _not_run, at)
+            return Call(span, args, links=(edge,))
+        many = args["source" if method == "edge" else "targets"]
+        listed = self._list(many, keys=method == "edge")
+        names = listed.names if listed else [self._name(many)]
+        if method == "edge":
+            edges = (Edge(name, self._name(args["target"]), at=at) for name in names)
+            return Call(span, args, links=tuple(edges), listed=listed)
+        route = Route(self._name(args["source"]), _not_run, dict(enumerate(names)), at)
+        return Call(span, args, links=(route,), listed=listed)
+
+    def _node(self, args: dict[str, Code], at: str) -> Node:
+        written = string(value(self._draft, args["node_kind"])) if "node_kind" in args else None
+        kind = next((kind for kind in get_args(NodeKind) if kind == written), "business")
+        join = Join() if "join" in args and args["join"].text != "None" else None
+        return Node(self._name(args["name"]), _not_run, kind, join=join, at=at)  # type: ignore[arg-type]
+
+    def _name(self, code: Code) -> str:
+        meant = value(self._draft, code)
+        if name := string(meant) or {"START": START, "END": END}.get(meant.last_name):
+            return name
+        raise Unsure("a node's name here is only known when the code runs", at=code.at)
+
+    def _list(self, code: Code, *, keys: bool) -> NameList | None:
+        code = value(self._draft, code)
+        match code.node:
+            case (
+                cst.Call(cst.Name("list" | "tuple" | "sorted"), [cst.Arg(inner, star="")])
+                | cst.Call(cst.Attribute(inner, cst.Name("keys")), [])
+                | cst.List([cst.StarredElement(inner)])
+            ):
+                return self._list(code.part(inner), keys=True)
+            case cst.List(items) | cst.Tuple(items) | cst.Set(items):
+                names = [self._name(code.part(item.value)) for item in items]
+                return NameList(code, items, names, are_keys=False)
+            case cst.Dict(entries):
+                parts = (getattr(each, "key" if keys else "value", each) for each in entries)
+                return NameList(code, entries, [self._name(code.part(p)) for p in parts], keys)
+        return None
+
+
+def _not_run(state: object) -> None:
+    """Stands for each of the user's functions."""
+
+
+def _method(call: cst.CSTNode) -> cst.Attribute:
+    return cst.ensure_type(cst.ensure_type(call, cst.Call).func, cst.Attribute)
+
+
+def _is_method_call(node: cst.CSTNode | None) -> bool:
+    return isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute)
+
+
+def _scattered(function: Code) -> list[cst.CSTNode]:
+    calls = filter(_is_method_call, walk(function.node))
+    declaring = (call for call in calls if _method(call).attr.value in PARAMETERS)
+    return sorted(declaring, key=lambda call: function.source.span(call).end)
+
+
+def _returned_chain(function: Code) -> list[cst.CSTNode]:
+    """`GraphBuilder()` and the calls up to `.build()`, in the one expression that is returned."""
+    node = _returned(function)
+    calls: list[cst.CSTNode] = []
+    while isinstance(node, cst.Call) and function.part(node.func).last_name != "GraphBuilder":
+        calls.insert(0, node)
+        node = node.func.value if isinstance(node.func, cst.Attribute) else None
+    methods = [_method(call).attr.value for call in calls] if isinstance(node, cst.Call) else []
+    if "build" not in methods or not PARAMETERS.keys() >= {*methods[: methods.index("build")]}:
+        message = "`build_graph` does not return one chain of calls from GraphBuilder() to .build()"
+        raise Unsure(message, at=function.at)
+    return [cst.ensure_type(node, cst.Call), *calls[: methods.index("build")]]
+
+
+def _returned(function: Code) -> cst.CSTNode | None:
+    """What its only `return` gives. For `return graph`, the only value that `graph` is given."""
+    within = walk(function.node, stop=cst.BaseSmallStatement)
+    statements = [each for each in within if isinstance(each, cst.BaseSmallStatement)]
+    results = [each.value for each in statements if isinstance(each, cst.Return)]
+    match results:
+        case [cst.Name(name)]:
+            results = [
+                found[1] for found in map(assignment, statements) if found and found[0] == name
+            ]
+    return results[0] if len(results) == 1 else None

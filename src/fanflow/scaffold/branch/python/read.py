@@ -1,0 +1,91 @@
+"""The branches of a Python graph, and whom each one asks."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import libcst as cst
+
+from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.groups import Group, find_groups
+from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.python.source import (
+    Code,
+    arguments,
+    definition,
+    read_source,
+    string,
+    value,
+    walk,
+)
+
+ASKING = ("call_agent", "call_agent_auto", "call_llm", "create_registry_node")
+DEFAULT_PROVIDER = "ollama"
+
+
+def groups_of(draft: Draft, chain: Chain, template: str) -> list[Group]:
+    def asks(name: str) -> bool:
+        if (kind := chain.model.by_name[name].kind) != "business":
+            return kind in ("registry_node", "llm")
+        action = chain.nodes[name].args["fn"]
+        # A node that writes the answer is the user's last word, even if it asks a model for it.
+        answers = re.search(r"""["']output["']""", (definition(draft, action) or action).text)
+        return not answers and any(asked_by(draft, action))
+
+    return find_groups(chain.checked().model, asks, template)
+
+
+def readable_chain(draft: Draft) -> Chain:
+    try:
+        return Chain(draft)
+    except Unsure as unsure:
+        if not (chain := Chain(draft, scattered=True)).calls:
+            raise unsure from None
+        return chain
+
+
+def answerers(draft: Draft, answers: Answers) -> Iterator[tuple[Group, str, list[str]]]:
+    chain = readable_chain(draft)
+    for group in groups_of(draft, chain, answers.template):
+        for name, members in group.branches.items():
+            yield group, name, [_shown(draft, each) for each in asked(draft, chain, *members)]
+
+
+def asked(draft: Draft, chain: Chain, *nodes: str) -> list[Code]:
+    """The agents and models that these nodes ask, as written there: `config.WEB_ID`."""
+    return [each for name in nodes for each in asked_by(draft, chain.nodes[name].args["fn"])]
+
+
+def asked_by(draft: Draft, action: Code, calls: Collection[str] = ASKING) -> Iterator[Code]:
+    """The `agent` of each such call, in this code and in all that it names in app/."""
+    reached = [action]
+    for code in reached:
+        for part in map(code.part, walk(code.node, stop=cst.Attribute)):
+            if isinstance(part.node, cst.Call) and part.part(part.node.func).last_name in calls:
+                if agent := arguments(part, "agent").get("agent"):
+                    yield agent
+            elif (found := definition(draft, part)) and found not in reached:
+                reached.append(found)
+
+
+def model_of(draft: Draft, code: Code) -> tuple[str, str] | None:
+    """The provider and the model of an `Agent(…)`, where they are written out."""
+    if not (isinstance(code.node, cst.Call) and code.part(code.node.func).last_name == "Agent"):
+        return None
+    given = {name: string(value(draft, each)) for name, each in arguments(code, "model").items()}
+    provider, model = given.get("provider", DEFAULT_PROVIDER), given.get("model")
+    return (provider, model) if provider and model else None
+
+
+def model_of_graph_file(draft: Draft) -> str | None:
+    """The `agent` that app/graph.py gives to `load_graph`."""
+    source = read_source(draft, GRAPH)
+    function = Code(source, source.definitions.get("build_graph", source.tree))
+    return next((_shown(draft, agent) for agent in asked_by(draft, function, ["load_graph"])), None)
+
+
+def _shown(draft: Draft, agent: Code) -> str:
+    """Never an expression itself, which may hold a secret."""
+    meant = value(draft, agent)
+    written = string(meant) or ":".join(model_of(draft, meant) or ())
+    return written or (agent.text if agent.last_name else "chosen as it runs")

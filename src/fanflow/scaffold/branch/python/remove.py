@@ -1,0 +1,111 @@
+"""Removing a branch from a Python graph. Code that the user wrote or still uses is kept."""
+
+import ast
+
+import libcst as cst
+
+from fanflow.errors import FlowError
+from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.branch import by_hand, splices
+from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.groups import Group, group_with, normalised
+from fanflow.scaffold.branch.packages import drop_package
+from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.python.imports import drop_unused_imports
+from fanflow.scaffold.branch.python.read import (
+    DEFAULT_PROVIDER,
+    asked,
+    groups_of,
+    model_of,
+    readable_chain,
+)
+from fanflow.scaffold.branch.python.source import Code, definition, read_source, string, value
+from fanflow.scaffold.branch.python.wiring import unwire
+from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+
+
+def remove(draft: Draft, answers: Answers, typed: str) -> str:
+    """Gives the branch's name."""
+    group = by_hand.likely_group(draft, answers, None)
+    name = typed if typed in draft.as_text(GRAPH) else normalised(typed)
+    try:
+        group, name = group_with(groups_of(draft, readable_chain(draft), answers.template), typed)
+        _check_enough(group)
+        _remove_from(draft, group, name)
+    except Unsure as unsure:
+        steps = by_hand.removing(draft.afresh(), group, name)
+        raise (unsure.by_hand(steps) if steps else unsure) from None
+    draft.note_mentions(name)
+    return name
+
+
+def _check_enough(group: Group) -> None:
+    if len(group.branches) <= (fewest := TEMPLATES[group.template].fewest):
+        message = f"this flow needs at least {fewest} branch{'es' * (fewest > 1)}"
+        raise FlowError(message, code="BRANCH_LIMIT", hint="add its replacement first")
+
+
+def _remove_from(draft: Draft, group: Group, name: str) -> None:
+    chain = Chain(draft)
+    function, agents = chain.nodes[name].args["fn"], asked(draft, chain, name)
+    unwire(draft, group, name)
+    drop_unused_imports(draft, chain.source)
+    if found := definition(draft, function):
+        first = function.last_name.removesuffix("_node")  # The node may have been renamed since.
+        made = [Branch(first, agent="any"), Branch(first, provider="any", model="any")]
+        is_ours = any(_same(found, group.parts.function(branch)) for branch in made)
+        _drop(draft, found, function.last_name, is_ours=is_ours)
+    for agent in agents:
+        _drop_constant(draft, agent, group)
+
+
+def _drop_constant(draft: Draft, agent: Code, group: Group) -> None:
+    found = definition(draft, agent)
+    if not found or found.source.path != CONFIG:
+        return
+    meant = value(draft, agent)
+    provider, model = model_of(draft, meant) or (None, None)
+    if provider in PROVIDERS:
+        name = agent.last_name.removesuffix("_MODEL").lower()
+        is_ours = _same(found, group.parts.constant(Branch(name, provider=provider, model=model)))
+    else:
+        is_ours = string(meant) is not None
+    is_ours = is_ours and not found.source.docstring_of(found.node)
+    if _drop(draft, found, agent.last_name, is_ours=is_ours) and provider in PROVIDERS:
+        _drop_provider(draft, str(provider))
+
+
+def _drop_provider(draft: Draft, provider: str) -> None:
+    """Unless other code names it, computes its provider, or gets this one by default."""
+    if draft.mentions(rf"""(?i){provider}|\bprovider\s*=\s*[^\s"']"""):
+        return
+    some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
+    if not (provider == DEFAULT_PROVIDER and some_give_none):
+        drop_package(draft, provider)
+
+
+def _same(found: Code, lines: str) -> bool:
+    """Layout and quotes aside. A comment or a decorator is an edit."""
+    start = found.source.span(found.node).start
+    if isinstance(found.node, cst.FunctionDef):
+        above = splices.line_above(found.source.text, start)
+        if found.node.decorators or above.startswith("#"):
+            return False
+    return "#" not in found.text and ast.dump(ast.parse(found.text)) == ast.dump(ast.parse(lines))
+
+
+def _drop(draft: Draft, found: Code, name: str, *, is_ours: bool) -> bool:
+    """Drop a definition, or say why it stays."""
+    source, blanks = found.source, 2 if isinstance(found.node, cst.FunctionDef) else 0
+    span = source.span(found.node)
+    own = range(source.text.count("\n", 0, span.start), source.text.count("\n", 0, span.end) + 1)
+    inside = {f"{source.path}:{index + 1}" for index in own}
+    users = [at for at in draft.mentions(rf"\b{name}\b") if at not in inside]
+    if users or not is_ours:
+        reason = f"{users[0].rpartition(':')[0]} uses it" if users else "you have edited it"
+        draft.notes.append(f"kept `{name}` in {source.path}, as {reason}")
+        return False
+    draft[source.path] = splices.drop_lines(source.text, span, blanks=blanks)
+    drop_unused_imports(draft, source)
+    read_source(draft, source.path)  # It must still be Python.
+    return True

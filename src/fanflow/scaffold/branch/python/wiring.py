@@ -1,0 +1,175 @@
+"""Wiring a branch into the chain in app/graph.py, and out of it."""
+
+import re
+from textwrap import dedent, indent
+
+import libcst as cst
+
+from fanflow.graph.model import END, START, Edge, label, quoted
+from fanflow.graph.paths import reach
+from fanflow.scaffold import code
+from fanflow.scaffold.answers import Branch
+from fanflow.scaffold.branch import splices
+from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, Group
+from fanflow.scaffold.branch.python.builder_calls import Call, Chain
+from fanflow.scaffold.branch.python.imports import add_import
+from fanflow.scaffold.branch.python.source import Code, assigned_in
+
+Arrows = set[tuple[str, str]]
+
+
+def wire(draft: Draft, group: Group, branch: Branch) -> None:
+    chain = Chain(draft)
+    if "nodes" in assigned_in(chain.source.syntax):
+        raise Unsure("`nodes` is a variable here, and not the module app/nodes.py", at=GRAPH)
+    expected = chain.arrows | {(group.fork, branch.name), (branch.name, group.join)}
+    last = [call for name, call in chain.nodes.items() if name in group.members][-1]
+    _add_call(draft, last, group.parts.node(branch))
+    if group.template == SEQUENTIAL:
+        _add_step(draft, group, branch.name)
+        expected.remove((group.fork, group.join))
+    else:
+        _lead_from_fork(draft, group, branch)
+        _lead_to_join(draft, group, branch.name)
+    add_import(draft, GRAPH, "app", "nodes")
+    _confirm(draft, expected)
+
+
+def unwire(draft: Draft, group: Group, name: str) -> None:
+    chain = Chain(draft)
+    if len(group.branches[name]) > 1:
+        steps = ", ".join(map(quoted, group.branches[name]))
+        raise Unsure(f"the branch has several nodes: {steps}", at=chain.model.by_name[name].at)
+    expected = {arrow for arrow in chain.arrows if name not in arrow}
+    if group.template == SEQUENTIAL:
+        expected |= _skip_step(draft, name)
+    while calls := _edges_of(Chain(draft), name):
+        _drop_name(draft, calls[0], name)
+    _drop_call(draft, Chain(draft).nodes[name])
+    _confirm(draft, expected)
+
+
+def _confirm(draft: Draft, expected: Arrows) -> None:
+    """Read the result afresh. A list that two calls share, say, changes more than was meant."""
+    for source, target in sorted(Chain(draft).checked().arrows ^ expected):
+        edge = f"the edge from {quoted(source)} to {quoted(target)}"
+        raise Unsure(f"the edit would also change {edge}", at=GRAPH)
+
+
+def _lead_from_fork(draft: Draft, group: Group, branch: Branch) -> None:
+    calls = Chain(draft).calls_between(group.fork, None)
+    if group.template == ROUTE:
+        _add_target(draft, calls[-1], group, branch)
+        return
+    last = [call for call in calls if isinstance(call.links[0], Edge)][-1]
+    if group.template == MAP:
+        _add_call(
+            draft, last, group.parts.fan_out(group.fork, _one_line(last.args["items"]), branch.name)
+        )
+    else:
+        _add_call(draft, last, group.parts.edge(group.fork, branch.name))
+    if group.fork == START:
+        add_import(draft, GRAPH, "fanflow", label(START))
+
+
+def _lead_to_join(draft: Draft, group: Group, name: str) -> None:
+    chain = Chain(draft)
+    if (name, group.join) not in chain.arrows:  # The router's list may be the join's too.
+        calls = [call for each in group.members for call in chain.calls_between(each, group.join)]
+        _add_call(draft, max(calls, key=lambda call: call.span), group.parts.edge(name, group.join))
+    if group.join == END:
+        add_import(draft, GRAPH, "fanflow", label(END))
+
+
+def _one_line(expression: Code) -> str:
+    if "\n" in expression.text:
+        raise Unsure("this argument takes several lines, so it cannot be copied", at=expression.at)
+    return expression.text
+
+
+def _add_target(draft: Draft, call: Call, group: Group, branch: Branch) -> None:
+    listed, item = call.listed, code.python(branch.name)
+    if not listed:
+        raise Unsure("the router's targets are not a list", at=call.links[0].at)
+    if listed.are_keys:
+        if not all(isinstance(each.value, cst.List) for each in listed.items):
+            raise Unsure("the routes are not all lists of words", at=listed.code.at)
+        item = group.parts.route(branch).strip().removesuffix(",")
+        note = (
+            f'list the words that send a question to "{branch.name}" in {listed.code.source.path}'
+        )
+    else:
+        item = f"{item}: {item}" if isinstance(listed.code.node, cst.Dict) else item
+        note = f'"{branch.name}" runs only when the router returns it ({call.args["router"].at})'
+    source = listed.code.source
+    draft[source.path] = splices.add_item(source.text, listed.spans, len(listed.items), item)
+    draft.notes.append(note)
+
+
+def _add_step(draft: Draft, group: Group, name: str) -> None:
+    chain = Chain(draft)
+    model, call = chain.model, _only_edge_from(chain, group.fork)
+    is_last = {*reach([group.fork], model.predecessors)} >= {*group.branches}
+    if not is_last or group.join == END or model.by_name[group.join].is_join:
+        message = "there is no fan-out, nor one row of agents with a node of your own after it"
+        raise Unsure(message, at=model.at)
+    target = call.args["target"]
+    _add_call(draft, call, code.wrapped(8, ".edge(", [code.python(name), _one_line(target)]))
+    _replace(draft, target, code.python(name))
+
+
+def _skip_step(draft: Draft, name: str) -> Arrows:
+    """Lead the edges into a step to the one after it. Gives the arrows that this makes."""
+    chain = Chain(draft)
+    after = _one_line(_only_edge_from(chain, name).args["target"])
+    for call in reversed(chain.calls_between(None, name)):
+        if "target" not in call.args:
+            raise Unsure(f'a router leads to "{name}"', at=call.links[0].at)
+        _replace(draft, call.args["target"], after)
+    return {(source, chain.model.successors[name][0]) for source in chain.model.predecessors[name]}
+
+
+def _only_edge_from(chain: Chain, name: str) -> Call:
+    match chain.calls_between(name, None):
+        case [Call(links=[Edge(items=None)]) as call]:
+            return call
+    raise Unsure(f'"{name}" has no single edge of its own to the next node', at=GRAPH)
+
+
+def _edges_of(chain: Chain, name: str) -> list[Call]:
+    return chain.calls_between(name, None) + chain.calls_between(None, name)
+
+
+def _drop_name(draft: Draft, call: Call, name: str) -> None:
+    listed = call.listed
+    if listed and name in listed.names and len(listed.names) > 1:
+        source = listed.code.source
+        draft[source.path] = splices.drop_item(source.text, listed.spans, listed.names.index(name))
+    else:
+        _drop_call(draft, call)
+
+
+def _replace(draft: Draft, old: Code, new: str) -> None:
+    draft[GRAPH] = splices.splice(draft[GRAPH], *old.source.span(old.node), new)
+
+
+def _add_call(draft: Draft, after: Call, lines: str) -> None:
+    """On a line of its own, at the first line break from here to `.build()`, if there is one."""
+    text = draft[GRAPH]
+    ends = (call.span.end for call in Chain(draft).calls if call.span >= after.span)
+    if end := next((end for end in ends if splices.ends_line(text, end)), None):
+        dots = re.findall(r"^[ \t]*(?=\.\w)", text[: after.span.end], re.M)
+        draft[GRAPH] = splices.add_lines(
+            text, end, indent(dedent(lines), dots[-1]) if dots else lines
+        )
+    else:
+        draft[GRAPH] = splices.splice(text, after.span.end, after.span.end, lines.strip())
+
+
+def _drop_call(draft: Draft, call: Call) -> None:
+    text = draft[GRAPH]
+    alone = splices.stands_alone(text, call.span)
+    draft[GRAPH] = (
+        splices.drop_lines(text, call.span) if alone else splices.splice(text, *call.span)
+    )

@@ -1,0 +1,1 @@
+"""Editing the branches of a graph file."""

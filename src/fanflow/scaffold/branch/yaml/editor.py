@@ -1,0 +1,188 @@
+"""Adding, removing and listing the branches of a graph file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from textwrap import dedent
+from typing import Any
+
+from fanflow.errors import FlowError, InvalidGraph
+from fanflow.graph.model import quoted
+from fanflow.graphfile.format.document import NULLS, Where
+from fanflow.graphfile.format.fields import GraphFile
+from fanflow.graphfile.format.outline import Block, Outline
+from fanflow.graphfile.read import read_text
+from fanflow.scaffold import code
+from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.groups import RESEARCH, Group, check_name, group_to_grow, group_with
+from fanflow.scaffold.branch.python.read import model_of_graph_file
+from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
+
+_read_text = lru_cache(maxsize=16)(read_text)  # The record most often has the same text.
+
+
+class GraphFileEditor:
+    """A file with errors, before or after an edit, is refused with the format's own."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def answerers(self, draft: Draft, answers: Answers) -> Iterator[tuple[Group, str, list[str]]]:
+        outline, model = self._outline(draft), "the graph's model"
+        with suppress(Unsure):
+            model = model_of_graph_file(draft) or model
+        for group in _groups(outline):
+            for name, members in group.branches.items():
+                nodes = map(outline.nodes.__getitem__, members)
+                yield group, name, [node.agent or node.call or model for node in nodes]
+
+    def add(self, draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group:
+        outline = self._outline(draft)
+        groups = _groups(outline)
+        check_name(branch.name, groups, outline.nodes)
+        if not groups:
+            hint = "declare one under `parallel_groups`, with its branches and its join"
+            raise Unsure("the graph has no group", hint=hint, at=self._path)
+        group = group_to_grow(groups, join)
+        block = outline.blocks[groups.index(group)]
+        edits = list(_additions(outline, block, branch, group.parts))
+        try:
+            self._save(draft, edits, outline.at("parallel_groups", block.index, "branches"))
+        except Unsure as unsure:
+            steps: dict[str, str] = defaultdict(str)
+            for where, lines in ((edit.where[:-1], edit.lines or "") for edit in edits):
+                steps[f"To `{field_of(where)}`, at {outline.at(*where)}, add:"] += dedent(lines)
+            raise unsure.by_hand(steps) from None
+        return group
+
+    def remove(self, draft: Draft, answers: Answers, typed: str) -> str:
+        outline = self._outline(draft)
+        group, name = group_with(_groups(outline), typed)
+        members = group.branches[name]
+        keys = _own_keys(outline.file, members)
+        places = list(_places_of(outline.file, members, keys))
+        try:
+            if len(members) > 1:
+                steps = ", ".join(map(quoted, members))
+                raise Unsure(f"the branch has several nodes: {steps}", at=outline.place(name))
+            self._save(draft, map(Edit, places), outline.place(name))
+        except Unsure as unsure:
+            lines = dict.fromkeys(
+                f"{outline.at(*where)}, in `{field_of(where)}`" for where in places
+            )
+            step = f"Take out {', '.join(map(quoted, [*members, *keys]))} at:"
+            raise unsure.by_hand({step: "\n".join(lines)}) from None
+        for each in (name, *keys):
+            draft.note_mentions(each)
+        return name
+
+    def _outline(self, draft: Draft) -> Outline:
+        return _read_text(draft[self._path], self._path).outline
+
+    def _save(self, draft: Draft, edits: Iterable[Edit], at: str) -> None:
+        draft[self._path] = edited(draft[self._path], self._path, tuple(edits))
+        try:
+            self._outline(draft)
+        except InvalidGraph as invalid:  # Its lines are those of a file that is never written.
+            raise InvalidGraph(replace(each, at=at) for each in invalid.problems) from None
+
+
+def _groups(outline: Outline) -> list[Group]:
+    return [Group(RESEARCH, b.group.id, b.group.join, b.branches) for b in outline.blocks]
+
+
+def _additions(outline: Outline, block: Block, branch: Branch, parts: Any) -> Iterator[Edit]:
+    file = outline.file
+    members = [name for names in block.branches.values() for name in names]
+    heads = [outline.nodes[name] for name in block.branches]
+    reads = _in_all([head.reads_state for head in heads])
+    writes = [key for key in _in_all([h.writes_state for h in heads]) if _adds_up(file, key)]
+    if not any(file.state_schema[key].type == "list" for key in writes):
+        key = parts.state_key(branch).strip().partition(":")[0]
+        writes = [key, *writes]
+        yield from _own_key(outline, block, key, parts.state_key(branch))
+    where = ("parallel_groups", block.index, "branches")
+    yield Edit((*where, len(block.group.branches) - 1), f"- {branch.name}\n")
+    last = max(index for index, node in enumerate(file.nodes) if node.id in members)
+    node = parts.yaml_node(branch, [*map(_scalar, reads)], [*map(_scalar, writes)])
+    yield Edit(("nodes", last), node)
+    yield from _edges(outline, block, members, branch.name)
+
+
+def _edges(outline: Outline, block: Block, members: list[str], name: str) -> Iterator[Edit]:
+    """From each way into the group, and to its join. Each goes after the last of its kind."""
+    edges, join = list(enumerate(outline.file.edges)), block.group.join
+    for way in block.ways_in:
+        alike = [(i, e) for i, e in edges if (e.source, e.route) == way and e.target in members]
+        index, edge = alike[-1]
+        yield Edit(("edges", index), _edge(edge.source, name, edge.when))
+    last = max(index for index, edge in edges if edge.source in members and edge.target == join)
+    yield Edit(("edges", last), _edge(name, join, "true"))
+
+
+def _own_key(outline: Outline, block: Block, key: str, line: str) -> Iterator[Edit]:
+    """Declare it, and give it to the join and to whatever reads every other branch's."""
+    file = outline.file
+    if key in file.state_schema:
+        hint, at = "choose another name for the branch", outline.at("state_schema", key)
+        raise FlowError(f'the state key "{key}" is taken', code="NAME_TAKEN", hint=hint, at=at)
+    siblings = [each for names in block.branches.values() for each in _own_keys(file, names)]
+    yield Edit(("state_schema", _last(list(file.state_schema), siblings)), line)
+    for index, node in enumerate(file.nodes):
+        reads = node.reads_state
+        if reads and (node.id == block.group.join or (siblings and {*reads} >= {*siblings})):
+            after = reads.index(_last(reads, siblings))
+            yield Edit(("nodes", index, "reads_state", after), f"- {key}\n")
+
+
+def _places_of(file: GraphFile, members: Collection[str], keys: Collection[str]) -> Iterator[Where]:
+    yield from (("state_schema", key) for key in keys)
+    for index, group in enumerate(file.parallel_groups):
+        for number, name in enumerate(group.branches):
+            if name in members:
+                yield "parallel_groups", index, "branches", number
+    for index, node in enumerate(file.nodes):
+        stale = [number for number, key in enumerate(node.reads_state) if key in keys]
+        if node.id in members:
+            yield "nodes", index
+        elif stale and len(stale) == len(node.reads_state):
+            yield "nodes", index, "reads_state"
+        else:
+            yield from (("nodes", index, "reads_state", number) for number in stale)
+    for index, edge in enumerate(file.edges):
+        if edge.source in members or edge.target in members:
+            yield "edges", index
+
+
+def _own_keys(file: GraphFile, members: Collection[str]) -> list[str]:
+    """Those that no other node writes."""
+    ours = {key for node in file.nodes if node.id in members for key in node.writes_state}
+    theirs = {key for node in file.nodes if node.id not in members for key in node.writes_state}
+    return [key for key in file.state_schema if key in ours - theirs]
+
+
+def _adds_up(file: GraphFile, key: str) -> bool:
+    """Whether it is a list or its count, which any model or agent can add to."""
+    merge = file.state_schema[key].merge
+    return merge == "append_list" or (merge == "sum_int" and key.endswith("_count"))
+
+
+def _in_all(lists: Sequence[Sequence[str]]) -> list[str]:
+    return [each for each in lists[0] if all(each in other for other in lists)]
+
+
+def _last(names: Sequence[str], preferred: Collection[str]) -> str:
+    return ([name for name in names if name in preferred] or names)[-1]
+
+
+def _edge(source: str, target: str, when: str) -> str:
+    condition = "" if when == "true" else f", when: {code.quoted(when)}"
+    return f"  - {{from: {_scalar(source)}, to: {_scalar(target)}{condition}}}\n"
+
+
+def _scalar(name: str) -> str:
+    return name if re.fullmatch(r"\w[\w.-]*", name) and name not in NULLS else code.quoted(name)

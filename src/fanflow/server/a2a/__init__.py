@@ -1,0 +1,1 @@
+"""Runs as A2A tasks."""

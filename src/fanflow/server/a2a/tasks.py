@@ -1,0 +1,140 @@
+"""A stored run as an A2A task, and its progress as that task's updates."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from a2a import types as a2a
+from a2a.types import TaskState
+from google.protobuf.json_format import ParseError
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from fanflow.calls.a2a.parts import data_part, parts_of, result_of_message, text_part
+from fanflow.events import BranchEvent, Chunk, NodeEvent
+from fanflow.graph.results import as_result
+from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
+from fanflow.runs.store.event_table import Timed
+
+ANSWER = "answer"  # The id of a task's one artifact.
+DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
+TASK_STATES: dict[State, TaskState] = {
+    "submitted": TaskState.TASK_STATE_SUBMITTED,
+    "working": TaskState.TASK_STATE_WORKING,
+    "paused": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "cancelling": TaskState.TASK_STATE_CANCELED,
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+}
+
+Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
+
+
+def message_of(message: a2a.Message) -> Message:
+    result = result_of_message(message.parts)
+    files = result.get("files", [])
+    return Message(result["output_text"], result.get("output_data"), files, message.message_id)
+
+
+def task_of(run: Run) -> a2a.Task:
+    return a2a.Task(
+        id=run.id,
+        context_id=run.context_id,
+        status=_status(run),
+        history=[_a2a_message(run, message) for message in run.messages],
+        artifacts=[] if run.output is None else [_answer(_parts(as_result(run.output)))],
+    )
+
+
+class Updates:
+    """What one stream is told of a run, after the task itself."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ids: dict[str, Any] = {"task_id": run.id, "context_id": run.context_id}
+        self._appends = False
+
+    def of(self, news: Run | Timed) -> Iterator[Update]:
+        if isinstance(news, Run):
+            yield from self._of_state(news)
+        elif isinstance(news.event, Chunk):
+            chunk = _answer([text_part(news.event.text)])
+            yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=chunk, append=self._appends)
+            self._appends = True
+        else:
+            if news.event.status == "running":
+                self._appends = False  # After a crash, the exit node's chunks start over.
+            yield from self._of_progress(news.event, news.time)
+
+    def _of_state(self, run: Run) -> Iterator[Update]:
+        # The whole answer replaces the chunks, as the exit node may have changed what they said.
+        for artifact in task_of(run).artifacts:
+            yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
+        yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run))
+
+    def _of_progress(self, event: NodeEvent | BranchEvent, time: float) -> Iterator[Update]:
+        if self._run.caller == LOCAL:
+            data = {**vars(event), "time": time}
+        elif isinstance(event, BranchEvent):
+            data = {key: getattr(event, key) for key in ("source", "status", "text", "error")}
+        else:
+            return
+        data |= {key: text_part(each).text for key, each in data.items() if isinstance(each, str)}
+        message = a2a.Message(
+            **self._ids, message_id=new_id(), role=a2a.Role.ROLE_AGENT, parts=[data_part(data)]
+        )
+        status = a2a.TaskStatus(
+            state=TaskState.TASK_STATE_WORKING, message=message, timestamp=_timestamp(now())
+        )
+        yield a2a.TaskStatusUpdateEvent(**self._ids, status=status)
+
+
+def _status(run: Run) -> a2a.TaskStatus:
+    status = a2a.TaskStatus(state=TASK_STATES[run.state], timestamp=_timestamp(run.updated))
+    if run.state == "paused":
+        status.message.CopyFrom(_a2a_message(run, run.messages[-1]))
+    elif run.problem:
+        details = vars(run.problem) if run.caller == LOCAL else None
+        reason = Message(run.problem.message, details, id=f"{run.id}-reason")
+        status.message.CopyFrom(_a2a_message(run, reason))
+        status.message.role = a2a.Role.ROLE_AGENT
+    return status
+
+
+def _a2a_message(run: Run, message: Message) -> a2a.Message:
+    text, *rest = _parts(
+        {"output_text": message.text, "output_data": message.data, "files": message.files}
+    )
+    return a2a.Message(
+        message_id=message.id,
+        task_id=run.id,
+        context_id=run.context_id,
+        role=a2a.Role.ROLE_AGENT if message.interrupt else a2a.Role.ROLE_USER,
+        parts=[text, *rest] if message.text or not rest else rest,
+    )
+
+
+def _parts(result: dict[str, Any]) -> list[a2a.Part]:
+    """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
+    with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
+        if _fits(result["output_data"], DEEPEST):
+            return parts_of(result)
+    rest = {key: result[key] for key in ("output_data", "files") if result[key]}
+    return [text_part(result["output_text"]), data_part(json.dumps(rest))]
+
+
+def _fits(data: object, levels: int) -> bool:
+    if not isinstance(data, dict | list):
+        return True
+    inner = data.values() if isinstance(data, dict) else data
+    return levels > 0 and all(_fits(each, levels - 1) for each in inner)
+
+
+def _answer(parts: list[a2a.Part]) -> a2a.Artifact:
+    return a2a.Artifact(artifact_id=ANSWER, name=ANSWER, parts=parts)
+
+
+def _timestamp(microseconds: int) -> Timestamp:
+    seconds, rest = divmod(microseconds, 10**6)
+    return Timestamp(seconds=seconds, nanos=rest * 1000)

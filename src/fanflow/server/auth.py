@@ -1,0 +1,41 @@
+"""Who is calling."""
+
+import hashlib
+from functools import cache
+
+from fanflow.runs.logs import log
+from fanflow.runs.run import ANYONE
+from fanflow.server.sockets import is_loopback
+from fanflow.settings import Settings
+
+
+def caller_of(authorization: str, settings: Settings) -> str | None:
+    """The name under which a caller's runs are stored, or None if it may not come in."""
+    if not settings.api_keys:
+        return ANYONE
+    scheme, _, key = authorization.partition(" ")
+    # Digests are compared, so the time that it takes says nothing of a key.
+    caller = _digest(key.strip())
+    return caller if scheme.lower() == "bearer" and caller in _digests(settings.api_keys) else None
+
+
+def warn_if_open(host: str, settings: Settings) -> None:
+    if not (settings.api_keys or is_loopback(host)):
+        _warn_once()
+
+
+@cache
+def _warn_once() -> None:
+    log.warning(
+        "serving beyond this machine with no keys: whoever can connect can run the flow, "
+        "and read every task. Set FLOW_API_KEYS"
+    )
+
+
+@cache
+def _digests(keys: tuple[str, ...]) -> set[str]:
+    return set(map(_digest, keys))
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

@@ -1,1 +1,0 @@
-"""Graph files: reading, checking and running a graph that is declared in YAML."""

@@ -1,0 +1,1 @@
+"""What nodes read and write."""

@@ -1,0 +1,79 @@
+"""Reading the question and the latest answer from a state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage
+
+from fanflow.graph.results import (
+    as_output,
+    branch_results,
+    is_tagged,
+    merge_results,
+    output_of,
+    readable,
+    runtime_output_text,
+    text_of,
+    this_turn,
+)
+from fanflow.state.channels import ANSWERS, LATEST, RESULTS
+
+UPSTREAM_HEADING = "The answer so far:"
+
+
+def extract_query(state: Mapping[str, Any]) -> str:
+    """This turn's question."""
+    turn = this_turn(state)
+    return str(turn[0].text) if turn and isinstance(turn[0], HumanMessage) else ""
+
+
+def extract_latest_text(state: Mapping[str, Any]) -> str:
+    """The text of this turn's latest answer, or "" if there is none yet."""
+    return runtime_output_text(latest_answer(state))
+
+
+def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
+    """The `output_data` of this turn's latest answer, or {} if it has none."""
+    return latest_answer(state).get("output_data", {})
+
+
+def build_agent_context(state: Mapping[str, Any]) -> str:
+    """The text to send to an agent: the question, then the latest answer if there is one."""
+    question, upstream = extract_query(state), readable(latest_answer(state))
+    return f"{question}\n\n{UPSTREAM_HEADING}\n{upstream}" if upstream else question
+
+
+def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
+    """In a branch this is never a sibling's answer, and at a join it is all of them, merged."""
+    latest = state.get(LATEST, "output" if state.get("output") else "messages")
+    if isinstance(latest, dict):
+        return latest
+    if latest == RESULTS:
+        return as_output(merge_results(branch_results(state))["output"])
+    if latest == "output":
+        return as_output(state.get("output"))
+    answers = [message for message in this_turn(state) if isinstance(message, AIMessage)]
+    return {**output_of(answers[-1]), "output_text": text_of(answers[-1])} if answers else {}
+
+
+def earlier_turns(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
+    """The conversation before this turn: each question, and what the flow answered to it.
+
+    A turn that did not reach its end is left out, with whatever its nodes had said.
+    """
+    messages, answers = list(state.get("messages") or ()), state.get(ANSWERS, {})
+    turns: list[HumanMessage | AIMessage] = []
+    answer = ""
+    for message in messages[: len(messages) - len(this_turn(state))]:
+        if isinstance(message, HumanMessage):
+            answer = answers.get(message.id, "")
+            if answer is not None:
+                turns += [message, AIMessage(answer)] if answer else [message]
+        elif (
+            answer == ""
+            and isinstance(message, AIMessage)
+            and message.text
+            and not is_tagged(message)
+        ):
+            turns.append(AIMessage(message.text))
+    return turns

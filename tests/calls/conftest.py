@@ -1,0 +1,44 @@
+import pytest
+
+from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls import retry
+from fanflow.calls.a2a import delivery, locate, registry
+from fanflow.calls.a2a.cache import Cache
+from tests.support.scripted import ScriptedServer
+from tests.support.wire import CARD, card
+
+
+@pytest.fixture(autouse=True)
+def fresh_and_unhurried(monkeypatch, tmp_path):
+    """Pauses are short, and the waits that a loaded machine could outlast are long."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(locate, "_located", Cache())
+    monkeypatch.setattr(registry, "_listings", Cache())
+    monkeypatch.setattr(retry, "PAUSES", (0.001,) * len(retry.PAUSES))
+    monkeypatch.setattr(delivery, "FIRST_POLL", 0.001)
+    monkeypatch.setattr(delivery, "CANCEL_WAIT", 30)
+
+
+@pytest.fixture
+async def server():
+    async with ScriptedServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def agent():
+    """A server with the card of a streaming agent."""
+    async with ScriptedServer() as agent:
+        agent.on(CARD, card(agent.url))
+        yield agent
+
+
+@pytest.fixture
+def attempt():
+    """Calls are made as if from the exit node of a stream. `chunks` is what it passed on."""
+    chunks = []
+    attempt = Attempt("exit", send_chunk=chunks.append)
+    attempt.chunks = chunks
+    token = current_attempt.set(attempt)
+    yield attempt
+    current_attempt.reset(token)

@@ -1,0 +1,41 @@
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from fanflow import Agent, AgentError, call_agent, call_llm
+from fanflow.calls import send
+from fanflow.testing import fake_agents
+from tests.support.wire import STREAM, message, task
+
+
+@pytest.fixture
+def finished(monkeypatch):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(send, "_tracer", provider.get_tracer("test"))
+    return exporter.get_finished_spans
+
+
+async def test_a_call_has_a_span_that_the_agent_is_told_of(agent, finished):
+    agent.on(STREAM, task("failed", words="no maps"))
+    with pytest.raises(AgentError):
+        await call_agent(agent.url.replace("//", "//ann:secret@"), "?")
+    (span,) = finished()
+    assert span.name == f"invoke_agent {agent.url}"
+    assert span.status.description.endswith("failed: no maps")
+    assert "secret" not in span.to_json()
+    ids = f"00-{span.context.trace_id:032x}-{span.context.span_id:016x}-"
+    assert agent.seen[STREAM][0].headers["traceparent"].startswith(ids)
+
+
+async def test_a_model_call_has_a_span(finished):
+    with fake_agents(default="hello"):
+        await call_llm(Agent("tiny"), "?")
+    assert [span.name for span in finished()] == ["chat tiny"]
+
+
+async def test_without_an_sdk_no_trace_is_sent(agent):
+    agent.on(STREAM, message("ok"))
+    await call_agent(agent.url, "?")
+    assert "traceparent" not in agent.seen[STREAM][0].headers
