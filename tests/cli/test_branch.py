@@ -61,7 +61,7 @@ def test_a_dry_run_only_prints(project):
 
 
 @pytest.mark.parametrize(
-    ("options", "answerer"),
+    ("options", "callee"),
     [
         ([], "openai:mine"),
         (["--model", "other:8b"], "openai:other:8b"),
@@ -71,10 +71,10 @@ def test_a_dry_run_only_prints(project):
         (["--agent", "http://127.0.0.1:9"], "http://127.0.0.1:9"),
     ],
 )
-def test_what_no_option_gives_comes_from_the_project(local, tmp_path, options, answerer):
+def test_what_no_option_gives_comes_from_the_project(local, tmp_path, options, callee):
     project = shutil.copytree(local, tmp_path / "my-flow")
     add(project, "web", *options)
-    assert asks(project, "web") == answerer
+    assert asks(project, "web") == callee
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_wrong_answers_are_asked_again_and_the_command_shown_makes_the_same(tmp_
 
     answers = read_record(tmp_path / "My Flow").answers
     assert answers.template == "flow-sequential"
-    assert [each.answerer for each in answers.branches] == ["openai:tiny", "demo:stats"]
+    assert [each.callee for each in answers.branches] == ["openai:tiny", "demo:stats"]
     flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "used")
     assert files_in(tmp_path / "used/My Flow") == files_in(tmp_path / "My Flow")
 

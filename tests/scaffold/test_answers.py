@@ -4,15 +4,15 @@ from fanflow.calls.a2a import demo
 from fanflow.calls.models import providers
 from fanflow.errors import UsageError
 from fanflow.scaffold import catalog
-from fanflow.scaffold.answers import Branch
+from fanflow.scaffold.answers import BranchSpec
 from tests.support.projects import answers
 
 
 def test_the_defaults_are_two_demo_agents_in_parallel():
     assert answers().template == "flow-parallel"
     assert answers().branches == (
-        Branch("agent_a", agent="demo:summary"),
-        Branch("agent_b", agent="demo:keywords"),
+        BranchSpec("agent_a", agent="demo:summary"),
+        BranchSpec("agent_b", agent="demo:keywords"),
     )
 
 
@@ -24,18 +24,18 @@ def test_the_catalog_offers_what_the_runtime_has():
 def test_agents_and_models_can_be_mixed():
     typed = ("Web=http://host/a?v=1", "docs=team/docs", "llm=ollama:qwen3:8b", "echo", "more")
     assert answers(branches=typed).branches == (
-        Branch("web", agent="http://host/a?v=1"),
-        Branch("docs", agent="team/docs"),
-        Branch("llm", provider="ollama", model="qwen3:8b"),
-        Branch("echo", agent="demo:echo"),
-        Branch("more", agent="demo:summary"),
+        BranchSpec("web", agent="http://host/a?v=1"),
+        BranchSpec("docs", agent="team/docs"),
+        BranchSpec("llm", provider="ollama", model="qwen3:8b"),
+        BranchSpec("echo", agent="demo:echo"),
+        BranchSpec("more", agent="demo:summary"),
     )
 
 
 def test_naming_a_provider_makes_the_branches_models():
     chosen = answers(provider="OpenAI", model="small")
     assert chosen.runtime_source == "local"
-    assert chosen.branches[0] == Branch("agent_a", provider="openai", model="small")
+    assert chosen.branches[0] == BranchSpec("agent_a", provider="openai", model="small")
 
 
 @pytest.mark.parametrize(

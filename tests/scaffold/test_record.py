@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.record import FORMAT, RECORD, read_record
 from fanflow.scaffold.render import render
@@ -34,8 +34,8 @@ def test_format_1_opens(project):
         provider="ollama",
         model="llama3.2",
         branches=(
-            Branch("web", agent="https://agents.example/web", weight=0.5),
-            Branch("writer", provider="openai", model="small"),
+            BranchSpec("web", agent="https://agents.example/web", weight=0.5),
+            BranchSpec("writer", provider="openai", model="small"),
         ),
         runtime_spec=SPEC,
     )

@@ -31,9 +31,9 @@ def tool(*args, cwd):
     return done.stdout
 
 
-def with_names_of(lengths, template, answerer):
+def with_names_of(lengths, template, callee):
     names = ["x" * length for length in lengths][: TEMPLATES[template].most]
-    typed = [f"{name}={answerer}" for name in names]
+    typed = [f"{name}={callee}" for name in names]
     chosen = answers(AWKWARD[:40], template=template, branches=typed, description=AWKWARD)
     weights = (1, 0.25, 3.0, 1e21)
     return chosen.with_branches(
@@ -75,11 +75,11 @@ def test_32_branches_with_long_names_and_awkward_text_pass_ruff(tmp_path):
 
 @pytest.mark.slow
 def test_every_length_of_name_passes_ruff(tmp_path):
-    answerers = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95)
+    callees = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95)
     for template in TEMPLATES:
-        for index, answerer in enumerate(answerers):
+        for index, callee in enumerate(callees):
             for lengths in (range(1, 33), range(33, 65)):
-                chosen = with_names_of(lengths, template, answerer)
+                chosen = with_names_of(lengths, template, callee)
                 write(tmp_path / f"{template}-{index}-{lengths.start}", chosen)
     assert_lints(tmp_path)
 

@@ -14,7 +14,7 @@ from fanflow import (
     runtime_output_text,
     tagged,
 )
-from fanflow.state.reading import earlier_turns
+from fanflow.state.reading import earlier_runs
 from tests.support.graphs import THREAD, answers, wired
 
 
@@ -87,7 +87,7 @@ async def test_earlier_answers_are_kept_for_models_but_not_in_messages():
     histories = []
 
     def answer(state):
-        histories.append([message.text for message in earlier_turns(state)])
+        histories.append([message.text for message in earlier_runs(state)])
         return {"output": {"output_text": extract_query(state).upper()}}
 
     graph = wired("START a END", a=answer).build(InMemorySaver())

@@ -8,13 +8,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 from fanflow.cli.main import main
-from fanflow.scaffold.answers import Request, answers_to
+from fanflow.scaffold.answers import Options, answers_to
 
 SPEC = "fanflow @ git+https://git.example/fanflow@v1"
 
 
 def answers(folder="my-flow", **request):
-    return answers_to(Request(folder=folder, **request), SPEC)
+    return answers_to(Options(folder=folder, **request), SPEC)
 
 
 def flow_here(*args, cwd):

@@ -11,7 +11,7 @@ from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls import fakes
 from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.contexts import Context, blames_context, context_with, may_refuse_context
-from fanflow.calls.a2a.delivery import Exchange
+from fanflow.calls.a2a.delivery import Delivery
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.parts import text_part
 from fanflow.calls.retry import HttpFailure, resending, time_limit
@@ -128,19 +128,19 @@ class _Call:
         """The message goes again only after the agent's address or our context was turned down."""
         while True:
             card = found.card
-            exchange = self._exchange(found, context.id if context else self._context_id)
+            delivery = self._delivery(found, context.id if context else self._context_id)
             try:
-                return await self._run(exchange, context)
+                return await self._run(delivery, context)
             except AgentError as error:
                 is_absent = isinstance(error, HttpFailure) and error.is_absent
                 if is_absent and found.spare and card is not found.spare:
                     found.card = found.spare
-                elif context and context.id and _is_turned_down(exchange, error):
+                elif context and context.id and _is_turned_down(delivery, error):
                     await context.replace()
                 else:
                     raise
 
-    def _exchange(self, found: Found, context_id: str | None) -> Exchange:
+    def _delivery(self, found: Found, context_id: str | None) -> Delivery:
         message = Message(
             message_id=str(uuid.uuid4()),
             role=Role.ROLE_USER,
@@ -148,15 +148,15 @@ class _Call:
             context_id=context_id,
             task_id=self._task_id,
         )
-        return Exchange(found.peer, found.card, message, self._send_chunk)
+        return Delivery(found.server, found.card, message, self._send_chunk)
 
-    async def _run(self, exchange: Exchange, context: Context | None) -> dict[str, Any]:
+    async def _run(self, delivery: Delivery, context: Context | None) -> dict[str, Any]:
         try:
-            return await exchange.run()
+            return await delivery.run()
         finally:
-            self._may_be_accepted, self._is_over = exchange.may_be_accepted, exchange.reply.is_over
+            self._may_be_accepted, self._is_over = delivery.may_be_accepted, delivery.reply.is_over
             if context:
-                await context.keep(exchange.reply.context_id)
+                await context.keep(delivery.reply.context_id)
 
     async def _ask_stand_in(self) -> dict[str, Any]:
         self._may_be_accepted = True
@@ -170,8 +170,8 @@ class _Call:
         return result
 
 
-def _is_turned_down(exchange: Exchange, error: AgentError) -> bool:
+def _is_turned_down(delivery: Delivery, error: AgentError) -> bool:
     """Whether the agent may have refused our context, and has certainly done no work."""
-    if exchange.reply.status.state == TaskState.TASK_STATE_REJECTED:
+    if delivery.reply.status.state == TaskState.TASK_STATE_REJECTED:
         return blames_context(error)
-    return not (exchange.reply.task_id or exchange.reply.messages) and may_refuse_context(error)
+    return not (delivery.reply.task_id or delivery.reply.messages) and may_refuse_context(error)

@@ -25,7 +25,7 @@ _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 @dataclass(frozen=True)
-class Peer:
+class Server:
     """A server, with the headers that go to its origin and to no other."""
 
     name: str
@@ -45,7 +45,7 @@ class Peer:
         headers: Mapping[str, str],
         address_hint: str,
         access_hint: str,
-    ) -> "Peer":
+    ) -> "Server":
         """Check the address and headers, and move the address's credentials into a header."""
         url = http_url(address)
         if url is None:

@@ -11,7 +11,7 @@ from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import transport_for
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.calls.models.agent import Agent, model_of
 from fanflow.calls.models.providers import PROVIDERS
 from fanflow.calls.retry import HttpFailure
@@ -32,22 +32,22 @@ async def probe_agent(reference: str) -> str:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint="make sure that its node passes headers=") from None
-    peer, card = found.peer, found.card
-    if peer.transport:
+    server, card = found.server, found.card
+    if server.transport:
         raise Doubt(f"{agent.shown} is a demo agent", hint="put in a real agent's URL or id")
     (interface,) = card.supported_interfaces
-    if origin_of(found.named) != peer.origin:
+    if origin_of(found.named) != server.origin:
         raise await _astray(agent.name, found)
     protocol = f"A2A {interface.protocol_version}, {interface.protocol_binding}"
-    return f"{agent.shown}{peer.quoted(card.name)} ({protocol})"
+    return f"{agent.shown}{server.quoted(card.name)} ({protocol})"
 
 
 async def _astray(name: str, found: Found) -> FlowError:
     """Where calls go, when a card names an address that it did not come from."""
     problem = f"the card of {name} names {shown(str(found.named))}"
     hint = "correct the URL in the agent's card"
-    if found.spare and not await _answers(found.peer, found.card):
-        if not await _answers(found.peer, found.spare):
+    if found.spare and not await _answers(found.server, found.card):
+        if not await _answers(found.server, found.spare):
             return AgentError(f"{problem}, which is down", hint=hint)
         used = shown(found.spare.supported_interfaces[0].url)
         return Doubt(
@@ -58,12 +58,12 @@ async def _astray(name: str, found: Found) -> FlowError:
     return Doubt(f"{problem}; calls go to {used}, where the card came from", hint=hint)
 
 
-async def _answers(peer: Peer, card: AgentCard) -> bool:
+async def _answers(server: Server, card: AgentCard) -> bool:
     """Asked for a task that it does not have, an agent says so in one way or another."""
     request = GetTaskRequest(tenant=card.supported_interfaces[0].tenant, id="fanflow-doctor")
     try:
-        with peer.translating():
-            async with peer.client() as http:
+        with server.translating():
+            async with server.client() as http:
                 await transport_for(card, http).get_task(request)
     except AgentError as error:
         return not (isinstance(error, HttpFailure) and (error.is_absent or not error.status))

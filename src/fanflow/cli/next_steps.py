@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
-from fanflow.scaffold.answers import Answers, Request
+from fanflow.scaffold.answers import Answers, Options
 from fanflow.scaffold.catalog import DEMOS, PROVIDERS, TEMPLATES
 from fanflow.scaffold.requirement import is_local
 
@@ -23,19 +23,19 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
         out.print(f"\n{note}")
 
 
-def show_same_command(request: Request) -> None:
-    options = [
-        ("--template", request.template),
-        ("--runtime-source", request.runtime_source),
-        ("--provider", request.provider),
-        ("--model", request.model),
-        *(("--branch", branch) for branch in request.branches),
-        ("--description", request.description),
-        ("--runtime-spec", request.runtime_spec),
+def show_same_command(options: Options) -> None:
+    flags = [
+        ("--template", options.template),
+        ("--runtime-source", options.runtime_source),
+        ("--provider", options.provider),
+        ("--model", options.model),
+        *(("--branch", branch) for branch in options.branches),
+        ("--description", options.description),
+        ("--runtime-spec", options.runtime_spec),
     ]
-    given = [word for flag, value in options if value for word in (flag, value)]
+    given = [word for flag, value in flags if value for word in (flag, value)]
     out.print("\nThe same without questions:\n")
-    _show_command(["flow", "new", _as_argument(request.destination), *given, "--yes"])
+    _show_command(["flow", "new", _as_argument(options.destination), *given, "--yes"])
 
 
 def _notes(answers: Answers) -> Iterator[str]:

@@ -12,14 +12,14 @@ from fanflow.cli import prompts
 from fanflow.cli.commands.templates import shape
 from fanflow.cli.console import err
 from fanflow.errors import UsageError
-from fanflow.scaffold.answers import Answers, Request, answers_to
+from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
 
 
-def complete(request: Request, runtime_spec: str) -> Request:
-    """The request with all its gaps filled, once the user has confirmed it."""
-    return _Wizard(request, runtime_spec).run()
+def complete(options: Options, runtime_spec: str) -> Options:
+    """The options with all their gaps filled, once the user has confirmed them."""
+    return _Wizard(options, runtime_spec).run()
 
 
 def _note_on(template: Template) -> str:
@@ -28,12 +28,12 @@ def _note_on(template: Template) -> str:
 
 
 class _Wizard:
-    def __init__(self, request: Request, runtime_spec: str) -> None:
-        self._request = request
+    def __init__(self, options: Options, runtime_spec: str) -> None:
+        self._options = options
         self._runtime_spec = runtime_spec
 
-    def run(self) -> Request:
-        given = self._request
+    def run(self) -> Options:
+        given = self._options
         templates = self._fitting_templates()
         self._ask_folder()
         if not given.template:
@@ -45,21 +45,21 @@ class _Wizard:
         if not given.branches:
             self._ask_branches()
         self._confirm()
-        return self._request
+        return self._options
 
     @property
     def _so_far(self) -> Answers:
-        return self._answers(self._request)
+        return self._answers(self._options)
 
-    def _answers(self, request: Request) -> Answers:
-        return answers_to(request, self._runtime_spec)
+    def _answers(self, options: Options) -> Answers:
+        return answers_to(options, self._runtime_spec)
 
     def _fitting_templates(self) -> list[str]:
         """Those that the options allow. If none does, an option is wrong, so ask nothing."""
         fitting, errors = [], []
-        for name in [self._request.template] if self._request.template else TEMPLATES:
+        for name in [self._options.template] if self._options.template else TEMPLATES:
             try:
-                fitting.append(self._answers(replace(self._request, template=name)).template)
+                fitting.append(self._answers(replace(self._options, template=name)).template)
             except UsageError as error:
                 errors.append(error)
         if not fitting:
@@ -67,51 +67,51 @@ class _Wizard:
         return fitting
 
     def _ask_folder(self) -> None:
-        if self._request.folder is None:
+        if self._options.folder is None:
             names = (f"my-flow-{number}" if number > 1 else "my-flow" for number in count(1))
             free = next(name for name in names if not Path(name).exists())
             folder = prompts.text(
                 "Project name",
                 free,
-                lambda name: check_destination(Request(folder=name).destination),
+                lambda name: check_destination(Options(folder=name).destination),
             )
-            self._request = replace(self._request, folder=folder)
-        check_destination(self._request.destination)
+            self._options = replace(self._options, folder=folder)
+        check_destination(self._options.destination)
 
     def _ask_template(self, names: list[str]) -> None:
         notes = {name: _note_on(TEMPLATES[name]) for name in names}
         template = prompts.select("Template", notes, names[0])
-        self._request = replace(self._request, template=template)
+        self._options = replace(self._options, template=template)
 
     def _ask_runtime_source(self) -> None:
         source = prompts.select("Runtime source", RUNTIME_SOURCES, self._so_far.runtime_source)
-        self._request = replace(self._request, runtime_source=source)
+        self._options = replace(self._options, runtime_source=source)
 
     def _ask_model(self) -> None:
-        if not self._request.named_provider:
+        if not self._options.named_provider:
             provider = prompts.select("Provider", dict.fromkeys(PROVIDERS), self._so_far.provider)
-            self._request = replace(self._request, provider=provider)
-        if not self._request.model:
-            self._type("Model", self._so_far.model, lambda text: replace(self._request, model=text))
+            self._options = replace(self._options, provider=provider)
+        if not self._options.model:
+            self._type("Model", self._so_far.model, lambda text: replace(self._options, model=text))
 
     def _ask_branches(self) -> None:
         self._type(
             "Branches, each NAME or NAME=AGENT",
             " ".join(branch.name for branch in self._so_far.branches),
-            lambda text: replace(self._request, branches=tuple(text.replace(",", " ").split())),
+            lambda text: replace(self._options, branches=tuple(text.replace(",", " ").split())),
         )
 
-    def _type(self, question: str, default: str, filled: Callable[[str], Request]) -> None:
+    def _type(self, question: str, default: str, filled: Callable[[str], Options]) -> None:
         answer = prompts.text(question, default, lambda text: self._answers(filled(text)))
-        self._request = filled(answer)
+        self._options = filled(answer)
 
     def _confirm(self) -> None:
         answers = self._so_far
         rows = [
-            ("Folder", str(self._request.destination.resolve())),
+            ("Folder", str(self._options.destination.resolve())),
             ("Template", answers.template),
         ]
-        rows += [("Branch", f"{each.name} asks {each.answerer}") for each in answers.branches]
+        rows += [("Branch", f"{each.name} asks {each.callee}") for each in answers.branches]
         err.print("", *(f"  {label:<9} {value}" for label, value in rows), "", sep="\n")
         if not prompts.confirm("Create it?"):
             err.print("Nothing was created.")

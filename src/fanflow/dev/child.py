@@ -28,7 +28,7 @@ def serve_project(
     """Take requests until `tenure` is closed at its other end."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
     app = DevApp(report)
-    server = _Server(app)
+    server = _RetiringServer(app)
     threading.Thread(target=server.retire_after, args=(tenure,), daemon=True).start()
     if problem:
         app.break_with([problem])
@@ -47,7 +47,7 @@ def _load(app: DevApp) -> None:
         app.break_with(error.problems)
 
 
-class _Server(uvicorn.Server):
+class _RetiringServer(uvicorn.Server):
     def __init__(self, app: DevApp) -> None:
         super().__init__(
             uvicorn.Config(

@@ -53,17 +53,17 @@ def _start_fork_server() -> None:
 
 def _keep_serving(listener: socket.socket, edits: Iterator[list[str]], report: Report) -> None:
     next(edits)  # Watching has begun, so no edit is missed from here on.
-    server = _Server(listener, report)
+    server = _Child(listener, report)
     for paths in edits:
         if paths:
             log.info("reloading, as %s changed", ", ".join(paths))
             server.retire()
-            server = _Server(listener, report)
+            server = _Child(listener, report)
         elif crash := server.crash():
-            server = _Server(listener, report, crash)
+            server = _Child(listener, report, crash)
 
 
-class _Server:
+class _Child:
     """A process that serves the project as it is now, or else shows `problem`."""
 
     def __init__(

@@ -16,8 +16,8 @@ from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.langgraph_private import routing
-from fanflow.engine.new_run import NewTurn
-from fanflow.engine.node import Work
+from fanflow.engine.new_run import NewRun
+from fanflow.engine.node import NodeWork
 from fanflow.engine.reducers import Schema
 from fanflow.engine.step import Choice, LoneStep
 from fanflow.graph.fan_outs import find_fan_outs
@@ -34,7 +34,7 @@ from fanflow.state.channels import (
     RESULTS,
 )
 
-NEW_TURN = "__new_turn__"
+NEW_RUN = "__new_turn__"
 OUR_CHANNELS = {
     PROGRESS: Any,
     RESULTS: Any,
@@ -55,12 +55,12 @@ def lower(
     fresh: Mapping[str, Any] | None = None,
     private: Collection[str] = (),
 ) -> FlowGraph:
-    """Each turn starts with the values in `fresh`. Callers are not shown the `private` keys."""
+    """Each run starts with the values in `fresh`. Callers are not shown the `private` keys."""
     return _Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
 
 
 class _Lowering:
-    """`fresh` is None for a chain, which starts no turn, and may be `in_branch` as a whole."""
+    """`fresh` is None for a chain, which starts no run, and may be `in_branch` as a whole."""
 
     def __init__(
         self,
@@ -104,12 +104,12 @@ class _Lowering:
             self._add_way_on(START, START)
             return
         gate = self.gates.get(START)
-        self._add_step(NEW_TURN, NewTurn(self.schema, self.fresh, gate))
-        self.graph.add_edge(START, NEW_TURN)
+        self._add_step(NEW_RUN, NewRun(self.schema, self.fresh, gate))
+        self.graph.add_edge(START, NEW_RUN)
         if gate:
-            self._add_ways_out(gate, NEW_TURN)
+            self._add_ways_out(gate, NEW_RUN)
         else:
-            self._add_way_on(START, NEW_TURN)
+            self._add_way_on(START, NEW_RUN)
 
     def _add_gates(self) -> None:
         for gate in self.gates.values():
@@ -142,14 +142,14 @@ class _Lowering:
         else:
             self.graph.add_edge(lowered_name, link.target)
 
-    def _work(self, node: Node) -> Work:
+    def _work(self, node: Node) -> NodeWork:
         subgraph = node.action if isinstance(node.action, Pregel) else None
-        steps: tuple[Work, ...] = ()
+        steps: tuple[NodeWork, ...] = ()
         in_branch = self.in_branch or node.name in self.gate_of
         if isinstance(node.action, Chain):
             inner = _Lowering(_chain_model(node), self.schema, None, in_branch)
             subgraph, steps = inner.compile(None, ()), tuple(inner.work.values())
-        return Work(
+        return NodeWork(
             node=node,
             schema=self.schema,
             subgraph=subgraph,

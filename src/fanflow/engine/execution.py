@@ -12,16 +12,16 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from fanflow.attempt import Attempt, Notes, current_attempt
 from fanflow.engine.notes import StoredNotes
 from fanflow.engine.reducers import Schema
-from fanflow.engine.tracing import end_span, start_run_span
+from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, Event, Watcher
 
 if TYPE_CHECKING:
     from fanflow.engine.fan_out.race import Race
 
-RUN = "__fanflow_run"
+EXECUTION = "__fanflow_run"
 
 
-class Run:
+class Execution:
     """`lent` is given when the graph runs as another's node: what that node was shown."""
 
     def __init__(
@@ -39,20 +39,20 @@ class Run:
         if saver and self.thread_id:
             self.notes = StoredNotes(saver, self.thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
-        self.span = start_run_span()
+        self.span = start_execution_span()
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> Execution:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         end_span(self.span, error)
 
     @staticmethod
-    def of(config: RunnableConfig) -> Run:
-        run: Run = config["configurable"][RUN]
-        return run
+    def of(config: RunnableConfig) -> Execution:
+        execution: Execution = config["configurable"][EXECUTION]
+        return execution
 
     def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
         return {**self.lent, **schema.view(values)}

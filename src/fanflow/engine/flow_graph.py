@@ -10,7 +10,7 @@ from langchain_core.runnables.graph import Graph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
-from fanflow.engine.execution import RUN, Run
+from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.langgraph_private import ensure_config, saver_of, stored_run, with_sync_saver
 from fanflow.engine.reducers import Schema
 from fanflow.engine.resuming import check_resumable
@@ -40,8 +40,8 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         saver = saver_of(config, self.checkpointer)
         if stored := await stored_run(input, config, saver):
             check_resumable(stored, self._model, self.nodes)
-        with Run(config, _lent, saver) as run:
-            config["configurable"][RUN] = run
+        with Execution(config, _lent, saver) as execution:
+            config["configurable"][EXECUTION] = execution
             chunks: Any = super().astream(input, config, **options)
             async with aclosing(chunks):
                 async for chunk in chunks:

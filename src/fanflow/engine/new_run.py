@@ -1,4 +1,4 @@
-"""The hidden node that starts each turn."""
+"""The hidden node that starts each run."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -8,11 +8,11 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
-from fanflow.engine.execution import Run
+from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.langgraph_private import showing_pauses
 from fanflow.engine.reducers import Schema
-from fanflow.graph.results import is_tagged, readable, this_turn
+from fanflow.graph.results import is_tagged, readable, this_run
 from fanflow.state.channels import (
     ANSWERED,
     ANSWERS,
@@ -27,8 +27,8 @@ from fanflow.state.reading import latest_answer
 
 
 @dataclass(frozen=True)
-class NewTurn:
-    """Clears what an earlier turn left, even one that failed or was never resumed."""
+class NewRun:
+    """Clears what an earlier run left, even one that failed or was never resumed."""
 
     schema: Schema
     fresh: Mapping[str, Any]
@@ -36,12 +36,12 @@ class NewTurn:
     """That of a fan-out from START. Opening it here saves a step."""
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
-        run = Run.of(config)
-        cleared = _records_cleared(values) | ({} if run.embedded else self._cleared(values))
+        execution = Execution.of(config)
+        cleared = _records_cleared(values) | ({} if execution.embedded else self._cleared(values))
         with showing_pauses(config):
-            opened = await self.gate.advance(run, {**values, **cleared}) if self.gate else []
+            opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
         update = {key: self.schema.replacing(key, value) for key, value in cleared.items()}
-        # A turn that selects no branch, and ends there, has nothing to show a model later.
+        # A run that selects no branch, and ends there, has nothing to show a model later.
         return update | dict(write for write in opened if write != ANSWERED)
 
     def _cleared(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -84,11 +84,11 @@ def _with_last_answer(values: dict[str, Any], messages: list[Any]) -> dict[str, 
 
 
 def _answer(values: dict[str, Any], messages: list[Any]) -> str:
-    """The last turn's, if it is about to be cleared. A plain message stays where it is."""
+    """The last run's, if it is about to be cleared. A plain message stays where it is."""
     if values.get("output"):
         return readable(values["output"])
     if not any(map(is_tagged, messages)):
         return ""
-    last_turn = messages[: -len(this_turn(values))]
+    last_run = messages[: -len(this_run(values))]
     present = {key: value for key, value in values.items() if value is not None}
-    return readable(latest_answer({**present, "messages": last_turn}))
+    return readable(latest_answer({**present, "messages": last_run}))

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt
-from fanflow.engine.execution import Run
+from fanflow.engine.execution import Execution
 from fanflow.engine.failures import NodeTimeout, is_failure
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import call
@@ -33,12 +33,12 @@ LONGEST_BACKOFF_SECONDS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class NodeWork:
     node: Node
     schema: Schema
     subgraph: AnyGraph | None
     """What runs, where the node is a chain or a built graph."""
-    steps: tuple["Work", ...]
+    steps: tuple["NodeWork", ...]
     """Those of a chain."""
     is_exit: bool
     in_branch: bool
@@ -46,44 +46,46 @@ class Work:
     max_passes: int | None
     """Set where a loop comes back to this node."""
 
-    async def do(self, run: Run, state: Mapping[str, Any], source: str | None) -> list[Write]:
-        with node_span(run.span, self.node.name, source):
-            return await self._with_retries(run, state, source)
+    async def do(
+        self, execution: Execution, state: Mapping[str, Any], source: str | None
+    ) -> list[Write]:
+        with node_span(execution.span, self.node.name, source):
+            return await self._with_retries(execution, state, source)
 
     async def _with_retries(
-        self, run: Run, state: Mapping[str, Any], source: str | None
+        self, execution: Execution, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
         backoff, retries = FIRST_BACKOFF_SECONDS, self.node.retries
         if retries and self.subgraph:
             retries -= await skip_failed_tries()
         for _ in range(retries):
-            attempt = self._attempt(run, source)
+            attempt = self._attempt(execution, source)
             try:
-                return await self._once(run, attempt, isolated(state), source)
+                return await self._once(execution, attempt, isolated(state), source)
             except Exception as error:
                 if attempt.sends or not is_failure(error) or isinstance(error, WiringError):
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
             rewind_pauses()
-        return await self._once(run, self._attempt(run, source), state, source)
+        return await self._once(execution, self._attempt(execution, source), state, source)
 
-    def _attempt(self, run: Run, source: str | None) -> Attempt:
-        around = (*run.outer.outer_sources, run.outer.source) if run.outer else ()
+    def _attempt(self, execution: Execution, source: str | None) -> Attempt:
+        around = (*execution.outer.outer_sources, execution.outer.source) if execution.outer else ()
         sources = tuple(filter(None, (*around, source)))
         return Attempt(
-            node=run.outer.node if run.outer and self.is_chain_step else self.node.name,
+            node=execution.outer.node if execution.outer and self.is_chain_step else self.node.name,
             source=sources[-1] if sources else None,
             outer_sources=sources[:-1],
-            thread_id=run.thread_id,
-            send_chunk=run.chunk_sender() if self.is_exit else None,
-            is_timed=bool(self.node.timeout or (run.outer and run.outer.is_timed)),
-            notes=run.notes,
-            contexts_in_use=run.outer.contexts_in_use if run.outer else {},
+            thread_id=execution.thread_id,
+            send_chunk=execution.chunk_sender() if self.is_exit else None,
+            is_timed=bool(self.node.timeout or (execution.outer and execution.outer.is_timed)),
+            notes=execution.notes,
+            contexts_in_use=execution.outer.contexts_in_use if execution.outer else {},
         )
 
     async def _once(
-        self, run: Run, attempt: Attempt, state: Mapping[str, Any], source: str | None
+        self, execution: Execution, attempt: Attempt, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
         token = current_attempt.set(attempt)
         try:
@@ -100,8 +102,8 @@ class Work:
             ) from None
         finally:
             current_attempt.reset(token)
-            if run.outer:
-                run.outer.sends += attempt.sends
+            if execution.outer:
+                execution.outer.sends += attempt.sends
 
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
         if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
@@ -120,9 +122,9 @@ class Work:
     async def _steps_unstored(self, state: Mapping[str, Any]) -> list[Write]:
         """A chain is a subgraph only for the checkpoints, which cost milliseconds a step."""
         writes: list[Write] = []
-        with Run(get_config(), lent={}) as run:
+        with Execution(get_config(), lent={}) as execution:
             for step in self.steps:
-                done = await step.do(run, isolated(state), None)
+                done = await step.do(execution, isolated(state), None)
                 state = {**self.schema.after(state, done), **dict(latest_note(done))}
                 writes += done
         return self.schema.compact(writes)
@@ -141,8 +143,8 @@ class Work:
         return [(PASSES, {name: passes})]
 
 
-def journalled(run: Run, writes: list[Write]) -> list[Write]:
-    return [*writes, (JOURNAL, writes)] if run.embedded and writes else writes
+def journalled(execution: Execution, writes: list[Write]) -> list[Write]:
+    return [*writes, (JOURNAL, writes)] if execution.embedded and writes else writes
 
 
 def as_update(writes: list[Write]) -> object:

@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from fanflow.engine.execution import RUN, Run
+from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.functions import choose_one
 from fanflow.engine.langgraph_private import showing_pauses, write_state
-from fanflow.engine.node import Work, answers_in, as_update, journalled, latest_note
+from fanflow.engine.node import NodeWork, answers_in, as_update, journalled, latest_note
 from fanflow.engine.reducers import Schema
 from fanflow.events import NodeEvent
 from fanflow.graph.model import END, Route
@@ -20,20 +20,20 @@ from fanflow.state.channels import ANSWERED, ASKED, Write
 
 @dataclass(frozen=True)
 class LoneStep:
-    work: Work
+    work: NodeWork
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
-        run, name = Run.of(config), self.work.node.name
+        execution, name = Execution.of(config), self.work.node.name
         passes = self.work.count_pass(values, name)
-        run.tell(NodeEvent(name, name, "running"))
+        execution.tell(NodeEvent(name, name, "running"))
         try:
-            writes = await self.work.do(run, run.view(self.work.schema, values), None)
+            writes = await self.work.do(execution, execution.view(self.work.schema, values), None)
         except (Exception, asyncio.CancelledError) as error:
-            run.tell(stop_event(run, name, name, error))
+            execution.tell(stop_event(execution, name, name, error))
             raise
-        run.tell(NodeEvent(name, name, "ok", _answer_text(writes)))
+        execution.tell(NodeEvent(name, name, "ok", _answer_text(writes)))
         finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
-        return as_update([*journalled(run, writes), *passes, *latest_note(writes), *finished])
+        return as_update([*journalled(execution, writes), *passes, *latest_note(writes), *finished])
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Choice:
     schema: Schema
 
     async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
-        run = config["configurable"].get(RUN)  # There is none in `update_state`.
-        state = run.view(self.schema, values) if run else self.schema.view(values)
+        execution = config["configurable"].get(EXECUTION)  # There is none in `update_state`.
+        state = execution.view(self.schema, values) if execution else self.schema.view(values)
         with showing_pauses(config):  # A router from START runs in a hidden node.
             target = await choose_one(self.route, state)
         if target == END and values.get(ASKED):
@@ -51,12 +51,12 @@ class Choice:
         return target
 
 
-def stop_event(run: Run, node: str, name: str, error: BaseException) -> NodeEvent:
+def stop_event(execution: Execution, node: str, name: str, error: BaseException) -> NodeEvent:
     if not isinstance(error, Exception):
         return NodeEvent(node, name, "cancelled")
     if not is_failure(error):
         return NodeEvent(node, name, "paused")
-    reason = run.watcher.describe(error)
+    reason = execution.watcher.describe(error)
     return NodeEvent(node, name, "timeout" if is_timeout(error) else "failed", error=reason)
 
 

@@ -11,15 +11,17 @@ from fanflow.engine.failures import is_failure
 _tracer = trace.get_tracer("fanflow")
 
 
-def start_run_span() -> Span:
+def start_execution_span() -> Span:
     """It is never made current, as a streamed run hands control back to its caller."""
     return _tracer.start_span("flow run")
 
 
 @contextmanager
-def node_span(run: Span, node: str, source: str | None) -> Iterator[None]:
+def node_span(execution: Span, node: str, source: str | None) -> Iterator[None]:
     attributes = {"fanflow.source": source} if source else None
-    span = _tracer.start_span(f"node {node}", trace.set_span_in_context(run), attributes=attributes)
+    span = _tracer.start_span(
+        f"node {node}", trace.set_span_in_context(execution), attributes=attributes
+    )
     token = context.attach(trace.set_span_in_context(span))
     failure = None
     try:

@@ -35,12 +35,12 @@ def tagged(source: str, reply: Mapping[str, Any] | str | None) -> dict[str, Any]
 def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
     """How each branch of the latest fan-out ended: heaviest first, then as declared.
 
-    A state that did not come from a running graph gives this turn's tagged messages instead.
+    A state that did not come from a running graph gives this run's tagged messages instead.
     """
     if RESULTS in state:
         results = [BranchResult(**result) for result in state[RESULTS]]
         return sorted(results, key=lambda result: -result.weight)
-    last = {each.additional_kwargs["source"]: each for each in this_turn(state) if is_tagged(each)}
+    last = {each.additional_kwargs["source"]: each for each in this_run(state) if is_tagged(each)}
     return [
         BranchResult(source, text=text_of(message), output=output_of(message))
         for source, message in last.items()
@@ -117,7 +117,7 @@ def text_of(message: AIMessage) -> str:
     return str(message.text) or runtime_output_text(message.additional_kwargs.get("raw_output"))
 
 
-def this_turn(state: Mapping[str, Any]) -> list[Any]:
+def this_run(state: Mapping[str, Any]) -> list[Any]:
     """The latest question, and the messages after it."""
     messages = list(state.get("messages") or ())
     questions = [index for index, each in enumerate(messages) if isinstance(each, HumanMessage)]

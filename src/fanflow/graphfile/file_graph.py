@@ -8,13 +8,13 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.graphfile.format.channels import TURN
+from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.read import Reading
 from fanflow.graphfile.runtime.budgets import LEDGER, Ledger
 
 
 class FileGraph(FlowGraph):
-    """It gives each turn an id, and each run a ledger of its tool calls."""
+    """It gives each run an id, and each run a ledger of its tool calls."""
 
     def __init__(self, *, _reading: Reading, **attributes: Any) -> None:
         super().__init__(**attributes)
@@ -24,7 +24,7 @@ class FileGraph(FlowGraph):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
         if isinstance(input, Mapping):
-            input = {**input, TURN: uuid.uuid4().hex}
+            input = {**input, RUN_ID: uuid.uuid4().hex}
         config = config or {}
         config = {**config, "configurable": {**config.get("configurable", {}), LEDGER: Ledger()}}
         chunks: Any = super().astream(input, config, **options)

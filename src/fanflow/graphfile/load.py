@@ -23,10 +23,16 @@ from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.to_graph import wired
 from fanflow.graphfile.read import read_file
 from fanflow.graphfile.runtime.approval import with_pauses
-from fanflow.graphfile.runtime.finalize import FinalStep
+from fanflow.graphfile.runtime.finalize import FinalWork
 from fanflow.graphfile.runtime.forms import Form, form_for, verdict_fields
-from fanflow.graphfile.runtime.model_node import Asker, retries_each_call
-from fanflow.graphfile.runtime.nodes import AgentStep, JudgeStep, ModelStep, PythonStep, Step
+from fanflow.graphfile.runtime.model_node import ModelCaller, retries_each_call
+from fanflow.graphfile.runtime.nodes import (
+    AgentWork,
+    FileNodeWork,
+    JudgeWork,
+    ModelWork,
+    PythonWork,
+)
 from fanflow.graphfile.runtime.prompts import judge_task, step_task
 from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
 from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
@@ -111,45 +117,47 @@ class _Loader:
 
     def _node(self, idle: Node) -> Node:
         if idle.name == FINALIZE:
-            return replace(idle, action=FinalStep(self.file))
+            return replace(idle, action=FinalWork(self.file))
         if not (node := self.outline.nodes.get(idle.name)):
             return idle
         tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)
         retries = 0 if retries_each_call(node, tools) else node.retries
-        work = replace(idle, action=self._step(node, tools), retries=retries)
+        work = replace(idle, action=self._work(node, tools), retries=retries)
         return with_pauses(work, node, self.state)
 
-    def _step(self, node: FileNode, tools: list[str]) -> Step:
+    def _work(self, node: FileNode, tools: list[str]) -> FileNodeWork:
         form, at = form_for(node.writes_state, self.file.state_schema), self.outline.place(node.id)
         if node.call:
-            return PythonStep(node, form, at, pkgutil.resolve_name(node.call))
+            return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
         if node.agent:
-            return AgentStep(node, form, at)
+            return AgentWork(node, form, at)
         if node.kind == "judge":
             return self._judge(node, form, at)
-        return ModelStep(node, form, at, self._asker(node, form, tools), step_task(node, self.file))
+        return ModelWork(
+            node, form, at, self._caller(node, form, tools), step_task(node, self.file)
+        )
 
-    def _judge(self, node: FileNode, form: Form, at: str) -> JudgeStep:
+    def _judge(self, node: FileNode, form: Form, at: str) -> JudgeWork:
         routes = self.outline.routes_of(node)
         form = replace(form, fields={**form.fields, **verdict_fields(routes)})
         next_nodes: dict[str, list[str]] = {}
         for edge in self.outline.edges_from[node.id].values():
             next_nodes.setdefault(str(edge.route), []).append(edge.target)
-        return JudgeStep(
+        return JudgeWork(
             node,
             form,
             at,
-            self._asker(node, form, []),
+            self._caller(node, form, []),
             judge_task(node, self.file, routes),
             next_nodes,
             self.loops.get(node.id),
             self.file.defaults.max_iterations,
         )
 
-    def _asker(self, node: FileNode, form: Form, tools: list[str]) -> Asker:
+    def _caller(self, node: FileNode, form: Form, tools: list[str]) -> ModelCaller:
         assert self.agent
         defaults = self.file.defaults
-        return Asker(
+        return ModelCaller(
             agent=self.agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
         )
 

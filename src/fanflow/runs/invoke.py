@@ -1,4 +1,4 @@
-"""One turn of a conversation, from the caller's message to the graph's answer or question."""
+"""One leg of a run: invoking the graph, from the caller's message to its answer or question."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -40,7 +40,7 @@ async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
     return graph
 
 
-class Turns:
+class Invoker:
     def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
         self._graph = graph.copy({"checkpointer": checkpoints})
         self._checkpoints = checkpoints

@@ -46,7 +46,7 @@ class Message:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One turn of a conversation. `cancelling` lasts until its branches have stopped."""
+    """One message to a flow, up to its answer. It is `cancelling` until its branches stop."""
 
     caller: str
     context_id: str

@@ -11,7 +11,7 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem
 from fanflow.events import Event, Watcher
 from fanflow.runs.background import stop
-from fanflow.runs.invoke import Turns
+from fanflow.runs.invoke import Invoker
 from fanflow.runs.logs import RunLog
 from fanflow.runs.run import ACTIVE, LOCAL, Run
 from fanflow.runs.store.database import StorageError
@@ -39,7 +39,7 @@ class Runner:
     ) -> None:
         self._storage = storage
         self._runs = storage.runs
-        self._turns = Turns(graph, storage.checkpoints)
+        self._invoker = Invoker(graph, storage.checkpoints)
         self._listen = listen
         self._last_try = asyncio.Lock()
 
@@ -78,7 +78,7 @@ class Runner:
         return None
 
     async def _try(self, run: Run) -> Run | None:
-        checkpoint = await self._turns.checkpoint_of(run)
+        checkpoint = await self._invoker.checkpoint_of(run)
         tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
         if tries >= MOST_TRIES:
             failed = replace(run, state="failed", problem=KEEPS_CRASHING)
@@ -103,26 +103,26 @@ class Runner:
     async def _to_its_end(self, run: Run, resumes: bool) -> Run | None:
         """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
         run_log = RunLog(run)
-        turn = asyncio.create_task(self._turn(run, resumes, run_log))
+        leg = asyncio.create_task(self._leg(run, resumes, run_log))
         changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
         try:
-            await asyncio.wait([turn, changed], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([leg, changed], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             # A node's `sys.exit` has every task cancelled at once. That is a crash, and it counts.
             is_crash = changed.cancelling()
-            await stop(turn, changed)
+            await stop(leg, changed)
             run_log.stop()
             if not is_crash:
                 await self._set_down(run)
             raise
-        await stop(turn, changed)
-        if turn.cancelled():
+        await stop(leg, changed)
+        if leg.cancelled():
             run_log.stop()
             return None
-        run_log.end(turn.result())
-        return await self._runs.save(turn.result())
+        run_log.end(leg.result())
+        return await self._runs.save(leg.result())
 
-    async def _turn(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
+    async def _leg(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
         context.attach(propagate.extract(run.trace))  # For this task alone.
         async with self._storage.events.recording(run) as record:
 
@@ -131,7 +131,7 @@ class Runner:
                     listener(event)
 
             watcher = Watcher(listen, wants_chunks=run.streams, hides_errors=run.caller != LOCAL)
-            return await self._turns.take(run, watcher, resumes=resumes)
+            return await self._invoker.take(run, watcher, resumes=resumes)
 
     async def _set_down(self, run: Run) -> None:
         """Being shut down is not the run's fault. Nobody comes back for a local one."""

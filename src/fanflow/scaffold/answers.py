@@ -21,7 +21,7 @@ from fanflow.scaffold.urls import holds_secret, is_broken_url
 
 
 @dataclass(frozen=True)
-class Branch:
+class BranchSpec:
     """Either `agent` is an A2A agent's reference, or `provider` and `model` name a model."""
 
     name: str
@@ -39,7 +39,7 @@ class Branch:
         return f"{self.name}_node"
 
     @property
-    def answerer(self) -> str:
+    def callee(self) -> str:
         """Who answers, as it is typed after `--branch NAME=`."""
         return self.agent or f"{self.provider}:{self.model}"
 
@@ -54,7 +54,7 @@ class Answers:
     runtime_source: str
     provider: str
     model: str
-    branches: tuple[Branch, ...]
+    branches: tuple[BranchSpec, ...]
     runtime_spec: str
 
     @property
@@ -64,33 +64,33 @@ class Answers:
         asked = [(b.provider, b.model) for b in self.branches if b.provider and b.model]
         return list(dict.fromkeys([*own, *asked]))
 
-    def new_branch(self, name: str, answerer: str | None = None) -> Branch:
-        """The next branch. `answerer` is an agent reference, `PROVIDER:MODEL`, or the default."""
-        if answerer is not None:
-            provider, colon, model = answerer.strip().partition(":")
+    def new_branch(self, name: str, callee: str | None = None) -> BranchSpec:
+        """The next branch. `callee` is an agent reference, `PROVIDER:MODEL`, or the default."""
+        if callee is not None:
+            provider, colon, model = callee.strip().partition(":")
             if colon and provider in PROVIDERS:
                 return self._model_branch(name, provider, model_name(model))
-            return Branch(name, agent=agent_reference(answerer))
+            return BranchSpec(name, agent=agent_reference(callee))
         if self.runtime_source == "local":
-            return Branch(name, provider=self.provider, model=self.model)
+            return BranchSpec(name, provider=self.provider, model=self.model)
         namesake, next_demo = f"demo:{name}", DEMOS[len(self.branches) % len(DEMOS)]
-        return Branch(name, agent=namesake if namesake in DEMOS else next_demo)
+        return BranchSpec(name, agent=namesake if namesake in DEMOS else next_demo)
 
-    def with_branches(self, branches: Iterable[Branch]) -> Self:
+    def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
         return replace(self, branches=tuple(branches))
 
-    def _model_branch(self, name: str, provider: str, model: str) -> Branch:
+    def _model_branch(self, name: str, provider: str, model: str) -> BranchSpec:
         is_another = (provider, model) != (self.provider, self.model)
         if is_another and TEMPLATES[self.template].needs_model:
             raise UsageError(
                 f'"{name}" cannot have a model of its own, as a graph file has one for all nodes',
                 hint="leave the model out to use the project's, or give an A2A agent",
             )
-        return Branch(name, provider=provider, model=model)
+        return BranchSpec(name, provider=provider, model=model)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Options:
     """What the user asked for, by flag or in the wizard. What they left out has a default."""
 
     folder: str | None = None
@@ -119,20 +119,20 @@ class Request:
         return self.provider or (prefix if colon and prefix in PROVIDERS else None)
 
 
-def answers_to(request: Request, runtime_spec: str) -> Answers:
-    template = TEMPLATES[choose_template(request.template or "flow-parallel")]
-    source = "local" if request.names_a_model or template.needs_model else "registry"
-    source = choose("runtime source", request.runtime_source or source, RUNTIME_SOURCES)
-    if source == "registry" and request.names_a_model and not template.needs_model:
+def answers_to(options: Options, runtime_spec: str) -> Answers:
+    template = TEMPLATES[choose_template(options.template or "flow-parallel")]
+    source = "local" if options.names_a_model or template.needs_model else "registry"
+    source = choose("runtime source", options.runtime_source or source, RUNTIME_SOURCES)
+    if source == "registry" and options.names_a_model and not template.needs_model:
         raise UsageError(
             "--provider and --model are for models, and --runtime-source registry is for agents",
             hint="drop one or the other; to mix the two, use --branch NAME=PROVIDER:MODEL",
         )
-    provider = PROVIDERS[choose("provider", request.named_provider or "ollama", PROVIDERS)]
-    model = provider.default_model if request.model is None else request.model
+    provider = PROVIDERS[choose("provider", options.named_provider or "ollama", PROVIDERS)]
+    model = provider.default_model if options.model is None else options.model
     answers = Answers(
-        name=" ".join(_text(Path(os.path.realpath(request.destination)).name).split()) or "flow",
-        description=_text(request.description or "").strip() or template.summary,
+        name=" ".join(_text(Path(os.path.realpath(options.destination)).name).split()) or "flow",
+        description=_text(options.description or "").strip() or template.summary,
         template=template.name,
         runtime_source=source,
         provider=provider.name,
@@ -140,7 +140,7 @@ def answers_to(request: Request, runtime_spec: str) -> Answers:
         branches=(),
         runtime_spec=runtime_spec,
     )
-    return _with_typed_branches(answers, request.branches or template.branches)
+    return _with_typed_branches(answers, options.branches or template.branches)
 
 
 def agent_reference(typed: str) -> str:
@@ -176,12 +176,12 @@ def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
             hint="give --branch once for each, as in --branch web --branch docs",
         )
     for each in typed:
-        name, equals, answerer = each.partition("=")
+        name, equals, callee = each.partition("=")
         if "://" in name:  # Not repeated in the message, as it may hold a secret.
             raise UsageError("a branch needs a name before its URL", hint="write NAME=URL")
         taken = [branch.name for branch in answers.branches]
         name = branch_name(name, branches=taken, nodes=template.nodes)
-        branch = answers.new_branch(name, answerer if equals else None)
+        branch = answers.new_branch(name, callee if equals else None)
         answers = answers.with_branches([*answers.branches, branch])
     return answers
 

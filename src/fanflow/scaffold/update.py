@@ -16,19 +16,19 @@ Outcome = Literal["added", "updated", "removed", "conflict"]
 
 
 @dataclass
-class Plan:
+class UpdatePlan:
     changes: list[Change] = field(default_factory=list)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def plan_update(root: Path, runtime_spec: str | None) -> Plan:
+def plan_update(root: Path, runtime_spec: str | None) -> UpdatePlan:
     """With no `runtime_spec`, the project goes on getting fanflow from where it does now."""
     old = read_record(root)
     spec = old.answers.runtime_spec
     answers = replace(old.answers, runtime_spec=with_extras_of(spec, runtime_spec or spec))
     new = Record(answers, render(answers))
-    plan = Plan()
+    plan = UpdatePlan()
     for path in sorted({*old.files, *new.files}):
         before = yours = read(root, path)
         base, theirs = (saved_like(before, each.files.get(path)) for each in (old, new))

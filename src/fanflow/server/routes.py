@@ -20,7 +20,7 @@ from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
 from fanflow.runs.store.database import StorageError
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
-from fanflow.server.a2a.handler import CALL, Call, Handler
+from fanflow.server.a2a.handler import VISIT, Handler, Visit
 from fanflow.server.auth import caller_of, warn_if_open
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -60,7 +60,7 @@ def _sdk_routes(service: Service) -> list[Route]:
 class _ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state[CALL] = request.scope[CALL]
+        context.state[VISIT] = request.scope[VISIT]
         return context
 
 
@@ -74,13 +74,13 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
         if caller is None:
             reason = "send a key as `Authorization: Bearer KEY`"
             return _refusal(401, reason, {"WWW-Authenticate": "Bearer"})
-        call = request.scope[CALL] = Call(caller)
+        visit = request.scope[VISIT] = Visit(caller)
         try:
             await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
         except ClientDisconnect:
             return Response(status_code=400)
         response = await _begun(await endpoint(request))
-        return _refusal(503, call.turned_away, RETRY_SOON) if call.turned_away else response
+        return _refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
 
     return answer
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 PROGRESS = "__fanflow_progress__"  # The fan-out under way.
 REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
 RESULTS = "__fanflow_results__"  # The branches of the latest fan-out to have ended.
-LATEST = "__fanflow_latest__"  # This turn's latest answer, or the key that holds it.
-PASSES = "__fanflow_passes__"  # How often each loop has been entered in this turn.
+LATEST = "__fanflow_latest__"  # This run's latest answer, or the key that holds it.
+PASSES = "__fanflow_passes__"  # How often each loop has been entered in this run.
 ANSWERS = "__fanflow_answers__"  # By the id of an earlier question, its answer, or None.
 ASKED = "__fanflow_asked__"  # The id of the latest `question`, and whether it `is_answered`.
 JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
@@ -21,7 +21,7 @@ ANSWERED: Write = (ASKED, {"is_answered": True})  # Written on the way to END.
 BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
 
 
-class Branch(TypedDict):
+class BranchRecord(TypedDict):
     source: str
     weight: float
     status: Literal["running"] | BranchStatus
@@ -39,12 +39,12 @@ class Branch(TypedDict):
 
 class Report(TypedDict):
     index: int
-    branch: Branch
+    branch: BranchRecord
 
 
-class Progress(TypedDict):
+class FanOutRecord(TypedDict):
     fork: str
-    branches: list[Branch]
+    branches: list[BranchRecord]
     step: list[int]
     """The branches that take this step, in the order in which their writes merge."""
     waiting: list[int]

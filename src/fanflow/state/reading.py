@@ -14,7 +14,7 @@ from fanflow.graph.results import (
     readable,
     runtime_output_text,
     text_of,
-    this_turn,
+    this_run,
 )
 from fanflow.state.channels import ANSWERS, LATEST, RESULTS
 
@@ -22,18 +22,22 @@ UPSTREAM_HEADING = "The answer so far:"
 
 
 def extract_query(state: Mapping[str, Any]) -> str:
-    """This turn's question."""
-    turn = this_turn(state)
-    return str(turn[0].text) if turn and isinstance(turn[0], HumanMessage) else ""
+    """This run's question."""
+    messages_now = this_run(state)
+    return (
+        str(messages_now[0].text)
+        if messages_now and isinstance(messages_now[0], HumanMessage)
+        else ""
+    )
 
 
 def extract_latest_text(state: Mapping[str, Any]) -> str:
-    """The text of this turn's latest answer, or "" if there is none yet."""
+    """The text of this run's latest answer, or "" if there is none yet."""
     return runtime_output_text(latest_answer(state))
 
 
 def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
-    """The `output_data` of this turn's latest answer, or {} if it has none."""
+    """The `output_data` of this run's latest answer, or {} if it has none."""
     return latest_answer(state).get("output_data", {})
 
 
@@ -52,28 +56,28 @@ def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
         return as_output(merge_results(branch_results(state))["output"])
     if latest == "output":
         return as_output(state.get("output"))
-    answers = [message for message in this_turn(state) if isinstance(message, AIMessage)]
+    answers = [message for message in this_run(state) if isinstance(message, AIMessage)]
     return {**output_of(answers[-1]), "output_text": text_of(answers[-1])} if answers else {}
 
 
-def earlier_turns(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
-    """The conversation before this turn: each question, and what the flow answered to it.
+def earlier_runs(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
+    """The conversation before this run: each question, and what the flow answered to it.
 
-    A turn that did not reach its end is left out, with whatever its nodes had said.
+    A run that did not reach its end is left out, with whatever its nodes had said.
     """
     messages, answers = list(state.get("messages") or ()), state.get(ANSWERS, {})
-    turns: list[HumanMessage | AIMessage] = []
+    history: list[HumanMessage | AIMessage] = []
     answer = ""
-    for message in messages[: len(messages) - len(this_turn(state))]:
+    for message in messages[: len(messages) - len(this_run(state))]:
         if isinstance(message, HumanMessage):
             answer = answers.get(message.id, "")
             if answer is not None:
-                turns += [message, AIMessage(answer)] if answer else [message]
+                history += [message, AIMessage(answer)] if answer else [message]
         elif (
             answer == ""
             and isinstance(message, AIMessage)
             and message.text
             and not is_tagged(message)
         ):
-            turns.append(AIMessage(message.text))
-    return turns
+            history.append(AIMessage(message.text))
+    return history

@@ -9,7 +9,7 @@ from fanflow import Agent, AgentError, call_agent
 from fanflow.calls import connections
 from fanflow.calls.a2a import cache, delivery
 from fanflow.calls.a2a.card_search import find
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.urls import shown
 from tests.support.agents import nobody_listening
 from tests.support.scripted import DROP, Response, Stream
@@ -89,7 +89,7 @@ async def test_an_older_card_gets_the_older_protocol(server, version):
 async def found_in(document, address="https://a.example"):
     """No socket is opened."""
     transport = httpx.MockTransport(lambda request: httpx.Response(200, json=document))
-    return await find(Peer("the agent", httpx.URL(address), {}, "", "", transport))
+    return await find(Server("the agent", httpx.URL(address), {}, "", "", transport))
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,8 @@ class Life:
         if len(self.branches) == self.template.most:
             return
         name, before = f"new_{step}", files_in(self.project)
-        answerer = self.random.choice(ANSWERERS[: 2 if self.template.needs_model else 3])
-        add(self.project, name, "--agent", answerer)
+        callee = self.random.choice(ANSWERERS[: 2 if self.template.needs_model else 3])
+        add(self.project, name, "--agent", callee)
         if self.random.random() < 0.3:
             remove(self.project, name)
             assert files_in(self.project) == before

@@ -23,8 +23,8 @@ def test_add_gives_what_creation_would_and_remove_undoes_it(tmp_path, template):
     model = "ollama:llama3.2" if TEMPLATES[template].needs_model else "openai:big"
     more = {"no": "http://127.0.0.1:9/it's", LONG: model}
 
-    for name, answerer in more.items():
-        add(project, name, "--agent", answerer)
+    for name, callee in more.items():
+        add(project, name, "--agent", callee)
 
     asked = [*TEMPLATES[template].branches, *map("=".join, more.items())]
     assert files_in(project) == files_in(new_project(tmp_path / "made", template, *asked))

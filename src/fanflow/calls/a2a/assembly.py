@@ -19,7 +19,7 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from fanflow.calls.a2a import wording
 from fanflow.calls.a2a.parts import result_of
 from fanflow.calls.characters import finished_characters, has_halves, whole_characters
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.errors import AgentError, InputRequired
 
 _ENDINGS = {
@@ -42,7 +42,7 @@ class _Artifact:
         return _Artifact(parts, self.texts if repeats else [text])
 
 
-class Reply:
+class Assembly:
     """All that an agent has said so far. `send_chunk` is given its text as that grows."""
 
     def __init__(self, send_chunk: Callable[[str], None] | None = None) -> None:
@@ -90,16 +90,16 @@ class Reply:
         """What we heard was the task as it stood before we answered its question."""
         self.status, self._last_in_history = TaskStatus(), None
 
-    def result(self, peer: Peer) -> dict[str, Any]:
+    def result(self, server: Server) -> dict[str, Any]:
         """The answer of a reply that is over, or else the agent's reason as an error."""
         if self.status.state != TaskState.TASK_STATE_COMPLETED:
-            raise self._error(peer)
+            raise self._error(server)
         made = [part for artifact in self._artifacts.values() for part in artifact.parts]
         said = wording.answer_parts(self.status.message.parts)
         if not said and (self.messages or not made):  # Beside artifacts, history is only progress.
             said = self._spoken()
         if not (made or said):  # An empty text part, though, is an answer that the agent meant.
-            problem = f"{peer.name} completed its task without an answer"
+            problem = f"{server.name} completed its task without an answer"
             raise AgentError(problem, hint="see its log: some agents do so when their model fails")
         text = whole_characters(self._text_made() or wording.as_whole_parts(said))
         self._catch_up(text)
@@ -109,19 +109,19 @@ class Reply:
         recorded = [self._last_in_history] if self._last_in_history else []
         return wording.answer_parts_of(recorded) or wording.answer_parts_of(self.messages)
 
-    def _error(self, peer: Peer) -> AgentError:
+    def _error(self, server: Server) -> AgentError:
         reason = whole_characters(wording.reason_in(self.status.message.parts or self._spoken()))
         state = self.status.state
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             return InputRequired(
-                f"{peer.name} needs input{peer.quoted(reason)}",
+                f"{server.name} needs input{server.quoted(reason)}",
                 question=reason,
                 task_id=self.task_id,
                 context_id=self.context_id,
                 hint="catch InputRequired, and answer with its task_id and context_id",
             )
-        hint = peer.access_hint if state == TaskState.TASK_STATE_AUTH_REQUIRED else None
-        return AgentError(f"{peer.name} {_ENDINGS[state]}{peer.quoted(reason)}", hint=hint)
+        hint = server.access_hint if state == TaskState.TASK_STATE_AUTH_REQUIRED else None
+        return AgentError(f"{server.name} {_ENDINGS[state]}{server.quoted(reason)}", hint=hint)
 
     def _name(self, task_id: str, context_id: str) -> None:
         self.task_id = task_id or self.task_id

@@ -9,7 +9,7 @@ import httpx
 from a2a.types import AgentCard
 
 from fanflow.calls.a2a.cards import address_in, is_card, narrowed
-from fanflow.calls.http import Peer, json_of
+from fanflow.calls.http import Server, json_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 from fanflow.urls import is_local, origin_of, reachable, shown
@@ -21,7 +21,7 @@ CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 class Found:
     """An agent with its narrowed card, which has the address to call."""
 
-    peer: Peer
+    server: Server
     card: AgentCard
     named: httpx.URL
     """The address that its card gave."""
@@ -29,31 +29,31 @@ class Found:
     """For when no agent answers where the card came from."""
 
 
-async def find(peer: Peer) -> Found:
-    document, found_at = await _fetch_card(peer)
-    card = narrowed(document, peer, found_at)
+async def find(server: Server) -> Found:
+    document, found_at = await _fetch_card(server)
+    card = narrowed(document, server, found_at)
     named = httpx.URL(card.supported_interfaces[0].url)
-    if origin_of(named) in (peer.origin, origin_of(found_at)):
-        return Found(peer, card, named)
+    if origin_of(named) in (server.origin, origin_of(found_at)):
+        return Found(server, card, named)
     # Behind a port mapping, or by its framework's default, a card names what another agent holds.
     near, far = _beside_the_card(named, found_at), reachable(named, found_at)
-    return Found(peer, _at(card, near), named, None if far == near else _at(card, far))
+    return Found(server, _at(card, near), named, None if far == near else _at(card, far))
 
 
-def as_listed(peer: Peer, document: object) -> Found:
+def as_listed(server: Server, document: object) -> Found:
     """For a card that a registry holds."""
-    card = narrowed(document, peer, peer.url)
-    return Found(peer, card, httpx.URL(card.supported_interfaces[0].url))
+    card = narrowed(document, server, server.url)
+    return Found(server, card, httpx.URL(card.supported_interfaces[0].url))
 
 
-async def _fetch_card(peer: Peer) -> tuple[object, httpx.URL]:
+async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
     """The card that a URL names, or is the base of, or is an endpoint in."""
-    path = _path_of(peer.url)
+    path = _path_of(server.url)
     base, own = path.rstrip("/"), list(_own_places(path))
     denial, faults = None, []
     for place in dict.fromkeys([*own, *_places_above(base), path or "/"]):
         try:
-            response = await peer.get(peer.url.copy_with(path=place))
+            response = await server.get(server.url.copy_with(path=place))
         except HttpFailure as failure:
             if not (failure.is_final_refusal or failure.is_absent):
                 raise
@@ -68,7 +68,7 @@ async def _fetch_card(peer: Peer) -> tuple[object, httpx.URL]:
             kind = "not JSON" if document is None else "JSON with no `url` or `supportedInterfaces`"
             faults.append(f": {shown(str(response.url))} is {kind}")
     fault = faults[0] if faults else ""
-    raise denial or AgentError(f"{peer.name} has no agent card{fault}", hint=peer.address_hint)
+    raise denial or AgentError(f"{server.name} has no agent card{fault}", hint=server.address_hint)
 
 
 def _own_places(path: str) -> Iterator[str]:

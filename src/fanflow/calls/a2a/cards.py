@@ -14,7 +14,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 
 from fanflow.calls.a2a.mending import mend
 from fanflow.calls.characters import whole_characters
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.errors import AgentError
 from fanflow.urls import http_url, shown
 
@@ -27,7 +27,7 @@ def is_card(document: object) -> bool:
     return bool(is_described or any(each.url for each in _interfaces(fields)))
 
 
-def narrowed(document: object, peer: Peer, found_at: httpx.URL) -> AgentCard:
+def narrowed(document: object, server: Server, found_at: httpx.URL) -> AgentCard:
     """A card with one interface: the newest that we speak."""
     fields = _fields(document)
     offered = list(_interfaces(fields))
@@ -43,7 +43,7 @@ def narrowed(document: object, peer: Peer, found_at: httpx.URL) -> AgentCard:
         if (url := _address(each.url, found_at))
     ]
     if not usable:
-        raise _unusable(peer, offered, spoken)
+        raise _unusable(server, offered, spoken)
     return AgentCard(
         name=_text(fields.get("name")),
         capabilities=AgentCapabilities(streaming=_streams(fields.get("capabilities"))),
@@ -90,17 +90,19 @@ def _interfaces(card: Mapping[str, Any]) -> Iterator[AgentInterface]:
 
 
 def _unusable(
-    peer: Peer, offered: list[AgentInterface], spoken: list[AgentInterface]
+    server: Server, offered: list[AgentInterface], spoken: list[AgentInterface]
 ) -> AgentError:
     hint = "its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3"
     if offered and not spoken:
         offers = sorted({f"{each.protocol_binding} {each.protocol_version}" for each in offered})
-        problem = f"{peer.name} has no interface that we speak{peer.quoted(', '.join(offers))}"
+        problem = f"{server.name} has no interface that we speak{server.quoted(', '.join(offers))}"
     elif spoken and spoken[0].url:
-        problem = f"the card of {peer.name} has a URL that is not valid"
-        problem += peer.quoted(shown(spoken[0].url))
+        problem = f"the card of {server.name} has a URL that is not valid"
+        problem += server.quoted(shown(spoken[0].url))
     else:
-        problem = f"the card of {peer.name} gives no `url`, at its top or in `supportedInterfaces`"
+        problem = (
+            f"the card of {server.name} gives no `url`, at its top or in `supportedInterfaces`"
+        )
     return AgentError(problem, hint=hint)
 
 

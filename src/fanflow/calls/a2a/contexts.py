@@ -1,4 +1,4 @@
-"""The context that a conversation has with an agent, in which the agent remembers earlier turns."""
+"""The context that a conversation has with an agent, in which the agent remembers earlier runs."""
 
 import re
 import uuid
@@ -33,7 +33,7 @@ class Context:
         self._refused: set[str] = set()
 
     async def replace(self) -> None:
-        """Take the id that an earlier turn was given, or else none, to be given a new one."""
+        """Take the id that an earlier run was given, or else none, to be given a new one."""
         self._refused.add(self.id)
         stored = await self._notes.read(self._note) if self._notes else None
         self.id = stored if stored and stored not in self._refused else ""
@@ -53,7 +53,7 @@ class Context:
 
 @contextmanager
 def context_with(agent: str, attempt: Attempt) -> Iterator[Context]:
-    """The same in every turn and process.
+    """The same in every run and process.
 
     An agent takes a context's messages one at a time. So each branch has its own, and so does each
     further call that a node has under way with the same agent.

@@ -16,10 +16,10 @@ from a2a.types import (
 )
 from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
-from fanflow.calls.a2a.assembly import Reply
+from fanflow.calls.a2a.assembly import Assembly
 from fanflow.calls.a2a.cards import transport_for
 from fanflow.calls.a2a.lasting import LastingTask
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.calls.retry import HttpFailure, resending
 from fanflow.errors import AgentError
 
@@ -34,17 +34,17 @@ CANCEL_WAIT = 1.0
 log = logging.getLogger("fanflow")
 
 
-class Exchange:
+class Delivery:
     def __init__(
         self,
-        peer: Peer,
+        server: Server,
         card: AgentCard,
         message: Message,
         send_chunk: Callable[[str], None] | None,
     ) -> None:
         self.may_be_accepted = False
-        self.reply = Reply(send_chunk)
-        self._peer, self._card, self._message = peer, card, message
+        self.reply = Assembly(send_chunk)
+        self._server, self._card, self._message = server, card, message
         self._tenant = card.supported_interfaces[0].tenant
         self._has_heard = False
         self._is_left = False
@@ -60,7 +60,7 @@ class Exchange:
             self._stop_in(TASK_ID_WAIT if self.may_be_accepted and not self._has_heard else 0)
             raise
         talking.result()
-        return self.reply.result(self._peer)
+        return self.reply.result(self._server)
 
     def _stop_in(self, seconds: float) -> None:
         if self._patience and not self._patience.expired():
@@ -70,7 +70,7 @@ class Exchange:
         if self._is_left:
             return
         try:
-            async with self._peer.client() as http, asyncio.timeout(None) as self._patience:
+            async with self._server.client() as http, asyncio.timeout(None) as self._patience:
                 self._agent = transport_for(self._card, http)
                 try:
                     await self._talk()
@@ -104,7 +104,7 @@ class Exchange:
     async def _send(self) -> None:
         self.may_be_accepted = True
         request = SendMessageRequest(tenant=self._tenant, message=self._message)
-        with self._peer.translating():
+        with self._server.translating():
             await (self._stream if self._card.capabilities.streaming else self._post)(request)
 
     async def _post(self, request: SendMessageRequest) -> None:
@@ -155,14 +155,14 @@ class Exchange:
     async def _follow(self) -> None:
         """Poll. Subscribing again would, in 0.3, silently miss the chunks sent in between."""
         if not self.reply.task_id:
-            raise AgentError(f"{self._peer.name} ended its reply without an answer")
+            raise AgentError(f"{self._server.name} ended its reply without an answer")
         request = GetTaskRequest(tenant=self._tenant, id=self.reply.task_id)
         pause, last_contact = FIRST_POLL, _now()
         while not self.reply.is_over:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, SLOWEST_POLL)
             try:
-                with self._peer.translating():
+                with self._server.translating():
                     self.reply.add(StreamResponse(task=await self._agent.get_task(request)))
                 last_contact = _now()
             except HttpFailure as failure:
@@ -173,8 +173,8 @@ class Exchange:
 
     async def _cancel(self, task_id: str) -> None:
         async def ask() -> None:
-            with self._peer.translating():
-                async with self._peer.client() as http:
+            with self._server.translating():
+                async with self._server.client() as http:
                     request = CancelTaskRequest(tenant=self._tenant, id=task_id)
                     await transport_for(self._card, http).cancel_task(request)
 
@@ -182,7 +182,7 @@ class Exchange:
             async with asyncio.timeout(CANCEL_WAIT) as limit:
                 await resending(ask, limit.when())
         except (AgentError, TimeoutError):
-            log.info("%s did not confirm that it cancelled task %r", self._peer.name, task_id)
+            log.info("%s did not confirm that it cancelled task %r", self._server.name, task_id)
 
 
 def _now() -> float:

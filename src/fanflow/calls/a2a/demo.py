@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from fanflow.calls.a2a import demo_skills
 from fanflow.calls.a2a.parts import parts_of, result_of_message
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.errors import AgentError, did_you_mean
 
 ADDRESS = "http://demo.invalid"  # Reserved, and never looked up.
@@ -26,12 +26,12 @@ def is_demo(reference: str) -> bool:
     return reference.startswith("demo:")
 
 
-def demo_peer(reference: str) -> Peer:
+def demo_server(reference: str) -> Server:
     if reference not in DEMOS:
         hint = did_you_mean(reference, DEMOS) or f"choose from {', '.join(DEMOS)}"
         raise AgentError(f'there is no demo agent "{reference}"', hint=hint)
     transport = httpx.MockTransport(partial(_serve, reference))
-    return Peer(f"the agent {reference}", httpx.URL(ADDRESS), {}, "", "", transport)
+    return Server(f"the agent {reference}", httpx.URL(ADDRESS), {}, "", "", transport)
 
 
 def _serve(name: str, request: httpx.Request) -> httpx.Response:

@@ -5,9 +5,9 @@ from functools import partial
 
 from fanflow.calls.a2a.cache import Cache
 from fanflow.calls.a2a.card_search import Found, as_listed, find
-from fanflow.calls.a2a.demo import demo_peer, is_demo
+from fanflow.calls.a2a.demo import demo_server, is_demo
 from fanflow.calls.a2a.registry import Listing, RegistryClient
-from fanflow.calls.http import Peer
+from fanflow.calls.http import Server
 from fanflow.errors import AgentError
 from fanflow.urls import is_url, shown
 
@@ -47,14 +47,14 @@ class Reference:
             self._registry._forget(self.text)
 
     async def _read_card(self, listing: Listing) -> Found:
-        peer = self._peer(listing.url)
-        return as_listed(peer, listing.card) if listing.card else await find(peer)
+        server = self._server(listing.url)
+        return as_listed(server, listing.card) if listing.card else await find(server)
 
-    def _peer(self, url: str) -> Peer:
+    def _server(self, url: str) -> Server:
         if is_demo(url):
-            return demo_peer(url)
+            return demo_server(url)
         place = "the registry" if self.is_id else "app/config.py"
-        return Peer.at(
+        return Server.at(
             url,
             name=self.name,
             headers=self._headers,

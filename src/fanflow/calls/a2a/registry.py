@@ -10,7 +10,7 @@ import yaml
 
 from fanflow.calls.a2a.cache import Cache
 from fanflow.calls.a2a.cards import address_in, is_card
-from fanflow.calls.http import Peer, json_of
+from fanflow.calls.http import Server, json_of
 from fanflow.calls.retry import HttpFailure, resending, time_limit
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
@@ -72,10 +72,10 @@ class RegistryClient:
         return (self._host, self._path, self._url_field, self._token, agent_id)
 
     async def _fetch(self, agent_id: str) -> Listing:
-        peer = self._peer(agent_id)
+        server = self._server(agent_id)
         try:
-            async with time_limit(TIMEOUT, peer.name, peer.address_hint) as deadline:
-                response = await resending(partial(peer.get, peer.url), deadline)
+            async with time_limit(TIMEOUT, server.name, server.address_hint) as deadline:
+                response = await resending(partial(server.get, server.url), deadline)
                 return self._listing(json_of(response), agent_id)
         except HttpFailure as failure:
             if failure.status == 404:
@@ -84,7 +84,7 @@ class RegistryClient:
             # Its tries are used up, so the call that asked must not try it again.
             raise AgentError(str(failure), hint=failure.hint) from failure
 
-    def _peer(self, agent_id: str) -> Peer:
+    def _server(self, agent_id: str) -> Server:
         if "{id}" not in self._path:
             raise AgentError(
                 "the registry's path has no {id} in it",
@@ -93,7 +93,7 @@ class RegistryClient:
         escaped = quote(agent_id, safe="")
         if not escaped.strip("."):  # `..` would climb out of the path.
             escaped = escaped.replace(".", "%2E")
-        return Peer.at(
+        return Server.at(
             f"{self._host}/{self._path.lstrip('/').replace('{id}', escaped)}",
             name=f"the registry {shown(self._host)}",
             headers={"Authorization": f"Bearer {self._token}"} if self._token else {},

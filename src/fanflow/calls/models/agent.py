@@ -31,7 +31,7 @@ from fanflow.calls.models.thinking import AnswerChunks, without_thinking
 from fanflow.calls.retry import time_limit
 from fanflow.calls.send import call_span
 from fanflow.errors import AgentError, FlowError, did_you_mean
-from fanflow.state.reading import earlier_turns
+from fanflow.state.reading import earlier_runs
 from fanflow.threads import in_thread
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 TIMEOUT = 600.0
-MOST_TURNS = 10
+MOST_RUNS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,9 +198,9 @@ async def _streamed(
 
 def conversation(state: Mapping[str, Any], prompt: str) -> list[BaseMessage]:
     """The prompt after the latest turns, so that a long conversation does not outgrow the model."""
-    turns = earlier_turns(state)
+    turns = earlier_runs(state)
     starts = [index for index, each in enumerate(turns) if isinstance(each, HumanMessage)]
-    recent = turns[starts[-MOST_TURNS:][0] :] if starts else []
+    recent = turns[starts[-MOST_RUNS:][0] :] if starts else []
     return alternating([*recent, HumanMessage(prompt)])
 
 

@@ -15,13 +15,13 @@ from fanflow.cli.diffs import show_diff
 from fanflow.errors import FlowError, UsageError
 from fanflow.graph.model import label
 from fanflow.project import find_project
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.catalog import DEMOS, PROVIDERS, choose
 from fanflow.scaffold.changes import apply, read
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
-    from fanflow.scaffold.branch.plan import Plan, Project
+    from fanflow.scaffold.branch.plan import BranchPlan, Project
 
 branch = typer.Typer(help="Add, remove and list branches.", no_args_is_help=True)
 
@@ -56,15 +56,15 @@ def add(
         raise UsageError(f"--weight cannot be {weight}", hint="give a number, such as 0.5")
     root = find_project()
     project = _open(root)
-    answerer = _answerer(project.answers, agent, provider, model)
-    new = replace(project.answers.new_branch(branch_name(name), answerer), weight=weight)
+    callee = _callee(project.answers, agent, provider, model)
+    new = replace(project.answers.new_branch(branch_name(name), callee), weight=weight)
     plan = project.plan_add(new, join)  # Before any question, which a refusal would waste.
-    if answerer is None and not (yes or (dry_run and not on_terminal())):
-        new = replace(_ask_answerer(project.answers, new), weight=weight)
+    if callee is None and not (yes or (dry_run and not on_terminal())):
+        new = replace(_ask_callee(project.answers, new), weight=weight)
         plan = project.plan_add(new, join)
     show_diff(plan.changes)
     plan.notes.extend(_set_up(project.answers, new))
-    _finish(root, plan, f"Added {new.name}, which asks {new.answerer}.", dry_run=dry_run)
+    _finish(root, plan, f"Added {new.name}, which asks {new.callee}.", dry_run=dry_run)
 
 
 @branch.command()
@@ -93,7 +93,7 @@ def remove(
 def list_branches() -> None:
     """Show each branch, whom it asks, and where it leads."""
     rows = [
-        (each.name, ", ".join(each.answerers) or "its own code", label(each.leads_to))
+        (each.name, ", ".join(each.callees) or "its own code", label(each.leads_to))
         for each in _open(find_project()).branches()
     ]
     if not rows:
@@ -111,7 +111,7 @@ def _open(root: Path) -> Project:
     return Project(root)
 
 
-def _answerer(
+def _callee(
     answers: Answers, agent: str | None, provider: str | None, model: str | None
 ) -> str | None:
     """As it is typed after `--branch NAME=`. None where no option says."""
@@ -127,20 +127,20 @@ def _answerer(
     return f"{provider}:{default if model is None else model}"
 
 
-def _ask_answerer(answers: Answers, default: Branch) -> Branch:
+def _ask_callee(answers: Answers, default: BranchSpec) -> BranchSpec:
     if not on_terminal():
         raise UsageError(
             "there is no terminal to ask for the branch's agent on",
-            hint=f"give --agent or --model, or --yes to use {default.answerer}",
+            hint=f"give --agent or --model, or --yes to use {default.callee}",
         )
     from fanflow.cli import prompts
 
     question = "Agent (a URL, a registry id or a demo), or PROVIDER:MODEL"
-    typed = prompts.text(question, default.answerer, lambda t: answers.new_branch(default.name, t))
+    typed = prompts.text(question, default.callee, lambda t: answers.new_branch(default.name, t))
     return answers.new_branch(default.name, typed)
 
 
-def _set_up(answers: Answers, new: Branch) -> list[str]:
+def _set_up(answers: Answers, new: BranchSpec) -> list[str]:
     if new.agent in DEMOS:
         return [f"{new.agent} is a stand-in: put your own agent in its place"]
     if new.agent and "://" not in new.agent:
@@ -150,7 +150,7 @@ def _set_up(answers: Answers, new: Branch) -> list[str]:
     return []
 
 
-def _finish(root: Path, plan: Plan, done: str, *, dry_run: bool) -> None:
+def _finish(root: Path, plan: BranchPlan, done: str, *, dry_run: bool) -> None:
     if not dry_run:
         for change in plan.changes:  # A question may have been on the screen for long.
             if read(root, change.path) != change.before:

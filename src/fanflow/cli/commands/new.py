@@ -8,7 +8,7 @@ import typer
 from fanflow.cli.console import on_terminal, out
 from fanflow.cli.next_steps import show_next_steps, show_same_command
 from fanflow.errors import UsageError
-from fanflow.scaffold.answers import Request, answers_to
+from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_destination, plan_project
@@ -54,7 +54,7 @@ def new(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files only.")] = False,
 ) -> None:
     """Create a project. The wizard asks for whatever no option gives."""
-    request = Request(
+    options = Options(
         folder=name,
         template=template,
         runtime_source=runtime_source,
@@ -69,22 +69,22 @@ def new(
     if asking:
         from fanflow.cli.wizard import complete  # questionary is slow to import.
 
-        request = complete(request, spec)
-    answers = answers_to(request, spec)
+        options = complete(options, spec)
+    answers = answers_to(options, spec)
     if not (asking or yes or dry_run):
         raise UsageError(
             "there is no terminal to ask questions on",
             hint="add --yes to accept the defaults for whatever no option gives",
         )
     changes = plan_project(answers)
-    check_destination(request.destination)
+    check_destination(options.destination)
     if dry_run:
-        _show_plan(request.destination, changes)
+        _show_plan(options.destination, changes)
     else:
-        apply(request.destination, changes)
-        show_next_steps(request.destination, answers)
+        apply(options.destination, changes)
+        show_next_steps(options.destination, answers)
     if asking:
-        show_same_command(request)
+        show_same_command(options)
 
 
 def _show_plan(folder: Path, changes: list[Change]) -> None:

@@ -12,7 +12,7 @@ from fanflow.scaffold import git
 from fanflow.scaffold.changes import apply
 from fanflow.scaffold.requirement import runtime_spec as requirement
 from fanflow.scaffold.requirement import this_copy
-from fanflow.scaffold.update import Plan, plan_update
+from fanflow.scaffold.update import UpdatePlan, plan_update
 
 
 def update(
@@ -39,7 +39,7 @@ def update(
     _report(plan, dry_run=dry_run)
 
 
-def _report(plan: Plan, *, dry_run: bool) -> None:
+def _report(plan: UpdatePlan, *, dry_run: bool) -> None:
     for path, outcome in plan.outcomes.items():
         out.print(f"{outcome:>8}  {path}")
     for warning in plan.warnings:

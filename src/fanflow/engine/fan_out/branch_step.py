@@ -7,13 +7,13 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
-from fanflow.engine.execution import Run
+from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
 from fanflow.engine.fan_out.race import CutOff, Race, settled
 from fanflow.engine.functions import choose_one
 from fanflow.engine.langgraph_private import has_answers, read_state, writes_before_resume
-from fanflow.engine.node import Work, answers_in, as_update, journalled
+from fanflow.engine.node import NodeWork, answers_in, as_update, journalled
 from fanflow.engine.step import stop_event
 from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
@@ -21,45 +21,55 @@ from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Link, Route
 from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.project import place_of
-from fanflow.state.channels import LATEST, PASSES, PROGRESS, REPORTS, SHOWN_TO_NODES, Branch, Write
+from fanflow.state.channels import (
+    LATEST,
+    PASSES,
+    PROGRESS,
+    REPORTS,
+    SHOWN_TO_NODES,
+    BranchRecord,
+    Write,
+)
 
 
 @dataclass(frozen=True)
 class BranchStep:
-    work: Work
+    work: NodeWork
     fan: FanOut
     onward: Link
 
     async def __call__(self, send: dict[str, int], config: RunnableConfig) -> object:
-        run, index = Run.of(config), send["branch"]
+        execution, index = Execution.of(config), send["branch"]
         values = read_state(config, [*self.work.schema.keys, *SHOWN_TO_NODES, PROGRESS, PASSES])
-        race = run.race or await self._resumed_race(run, values, config)
+        race = execution.race or await self._resumed_race(execution, values, config)
         if race.lacks_runners and not (self.work.subgraph or has_answers(config)):
             race.rest(index)
             return {}  # With no report and nothing to lose, the gate sends it out with the others.
-        branch: Branch = values[PROGRESS]["branches"][index]
+        branch: BranchRecord = values[PROGRESS]["branches"][index]
         passes = self.work.count_pass(values, self._name(branch))
         writes: list[Write] = []
         cause = None
         try:
-            branch, writes = await self._contend(run, race, index, values, config)
+            branch, writes = await self._contend(execution, race, index, values, config)
         except CutOff:
             branch = race.cut_off(index)
         except (Exception, asyncio.CancelledError) as error:
             if not _is_branch_failure(error):
-                self._tell_stop(run, branch, error)
+                self._tell_stop(execution, branch, error)
                 raise
-            branch, cause = _failed(run, branch, error), error
-        self._tell_end(run, branch, cause)
+            branch, cause = _failed(execution, branch, error), error
+        self._tell_end(execution, branch, cause)
         race.record(index, branch, cause)
         if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
             branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
         report = (REPORTS, {"index": index, "branch": branch})
-        return as_update([*journalled(run, writes), *passes, report])
+        return as_update([*journalled(execution, writes), *passes, report])
 
-    async def _resumed_race(self, run: Run, values: dict[str, Any], config: RunnableConfig) -> Race:
-        async with run.race_lock:
-            if run.race is None:
+    async def _resumed_race(
+        self, execution: Execution, values: dict[str, Any], config: RunnableConfig
+    ) -> Race:
+        async with execution.race_lock:
+            if execution.race is None:
                 progress = values[PROGRESS]
                 reports = await writes_before_resume(config, REPORTS)
                 standing = settled(self.fan, progress["branches"], reports)
@@ -69,20 +79,25 @@ class BranchStep:
                     race.rest(report["index"])
                 for index, branch in standing.items():
                     race.record(index, branch)
-                run.race = race
-            return run.race
+                execution.race = race
+            return execution.race
 
     async def _contend(
-        self, run: Run, race: Race, index: int, values: dict[str, Any], config: RunnableConfig
-    ) -> tuple[Branch, list[Write]]:
+        self,
+        execution: Execution,
+        race: Race,
+        index: int,
+        values: dict[str, Any],
+        config: RunnableConfig,
+    ) -> tuple[BranchRecord, list[Write]]:
         branch = values[PROGRESS]["branches"][index]
         async with race.until_over():
             try:
                 async with race.slots:
                     if race.over:
                         raise CutOff
-                    self._tell_start(run, race, index)
-                    outcome = await self._advance(run, branch, values)
+                    self._tell_start(execution, race, index)
+                    outcome = await self._advance(execution, branch, values)
             except GraphInterrupt:
                 # Under LangGraph's own limit, the others could not start while this one waited.
                 if not config.get("max_concurrency"):
@@ -91,13 +106,13 @@ class BranchStep:
         return outcome
 
     async def _advance(
-        self, run: Run, branch: Branch, values: dict[str, Any]
-    ) -> tuple[Branch, list[Write]]:
+        self, execution: Execution, branch: BranchRecord, values: dict[str, Any]
+    ) -> tuple[BranchRecord, list[Write]]:
         schema = self.work.schema
-        state = run.view(schema, {**values, LATEST: _upstream(branch, values)})
+        state = execution.view(schema, {**values, LATEST: _upstream(branch, values)})
         if "item" in branch:
             state["item"] = branch["item"]
-        writes = await self.work.do(run, state, branch["source"])
+        writes = await self.work.do(execution, state, branch["source"])
         if "item" in branch:
             writes = [(key, _numbered(value, branch["source"])) for key, value in writes]
         branch = _with_answer(branch, _without_echo(writes, values.get("messages")))
@@ -112,32 +127,34 @@ class BranchStep:
             return {**branch, "status": "ok"}, writes
         return {**branch, "node": target}, writes
 
-    def _name(self, branch: Branch) -> str:
+    def _name(self, branch: BranchRecord) -> str:
         """`node`, or `node[3]` in the branch of an item."""
         _, bracket, number = branch["source"].partition("[")
         return self.work.node.name + bracket + number
 
-    def _tell_start(self, run: Run, race: Race, index: int) -> None:
+    def _tell_start(self, execution: Execution, race: Race, index: int) -> None:
         branch = race.branches[index]
         if index not in race.announced:
             race.announced.add(index)
-            run.tell(BranchEvent(branch["source"], "running"))
-        run.tell(NodeEvent(self.work.node.name, self._name(branch), "running"))
+            execution.tell(BranchEvent(branch["source"], "running"))
+        execution.tell(NodeEvent(self.work.node.name, self._name(branch), "running"))
 
-    def _tell_end(self, run: Run, branch: Branch, cause: BaseException | None) -> None:
+    def _tell_end(
+        self, execution: Execution, branch: BranchRecord, cause: BaseException | None
+    ) -> None:
         status, error = branch["status"], branch["error"]
         text = "" if error else branch["text"]
         node_status = "ok" if status == "running" else status
-        run.tell(NodeEvent(self.work.node.name, self._name(branch), node_status, text, error))
+        execution.tell(NodeEvent(self.work.node.name, self._name(branch), node_status, text, error))
         if status != "running":
             hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
-            run.tell(BranchEvent(branch["source"], status, text, error, hint, at))
+            execution.tell(BranchEvent(branch["source"], status, text, error, hint, at))
 
-    def _tell_stop(self, run: Run, branch: Branch, error: BaseException) -> None:
-        event = stop_event(run, self.work.node.name, self._name(branch), error)
-        run.tell(event)
+    def _tell_stop(self, execution: Execution, branch: BranchRecord, error: BaseException) -> None:
+        event = stop_event(execution, self.work.node.name, self._name(branch), error)
+        execution.tell(event)
         if event.status != "paused":
-            run.tell(BranchEvent(branch["source"], event.status, error=event.error))
+            execution.tell(BranchEvent(branch["source"], event.status, error=event.error))
 
 
 def _is_branch_failure(error: BaseException) -> bool:
@@ -148,12 +165,12 @@ def _is_branch_failure(error: BaseException) -> bool:
     return task is not None and not task.cancelling()
 
 
-def _failed(run: Run, branch: Branch, error: BaseException) -> Branch:
-    reason = run.watcher.describe(error)
+def _failed(execution: Execution, branch: BranchRecord, error: BaseException) -> BranchRecord:
+    reason = execution.watcher.describe(error)
     return {**branch, "status": "timeout" if is_timeout(error) else "failed", "error": reason}
 
 
-def _upstream(branch: Branch, values: dict[str, Any]) -> Any:
+def _upstream(branch: BranchRecord, values: dict[str, Any]) -> Any:
     if branch["text"] or branch["output"]:
         return {**branch["output"], "output_text": branch["text"]}
     return values[PROGRESS]["upstream"]
@@ -171,7 +188,7 @@ def _without_echo(writes: list[Write], given: object) -> list[Write]:
     ]
 
 
-def _with_answer(branch: Branch, writes: list[Write]) -> Branch:
+def _with_answer(branch: BranchRecord, writes: list[Write]) -> BranchRecord:
     answers = [message for message in answers_in(writes) if is_tagged(message)]
     if not answers:
         return branch

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
 from typing_extensions import TypedDict
 
-from fanflow.engine.execution import Run
+from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.race import Race, settled
 from fanflow.engine.functions import call, choose_any
 from fanflow.engine.langgraph_private import showing_pauses
@@ -30,8 +30,8 @@ from fanflow.state.channels import (
     PROGRESS,
     REPORTS,
     RESULTS,
-    Branch,
-    Progress,
+    BranchRecord,
+    FanOutRecord,
     Write,
 )
 from fanflow.state.reading import latest_answer
@@ -60,24 +60,24 @@ class Gate:
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
         with showing_pauses(config):
-            return Command(update=await self.advance(Run.of(config), values))
+            return Command(update=await self.advance(Execution.of(config), values))
 
-    async def advance(self, run: Run, values: dict[str, Any]) -> list[Write]:
+    async def advance(self, execution: Execution, values: dict[str, Any]) -> list[Write]:
         if values.get(PROGRESS):
             progress = _with_reports(self.fan, values)
         else:
-            progress = await self._open(run.view(self.schema, values))
-        progress = self._without_latecomers(run, progress)
+            progress = await self._open(execution.view(self.schema, values))
+        progress = self._without_latecomers(execution, progress)
         writes: list[Write] = []
         if not progress["waiting"]:
             progress, held = self._next_step(progress)
-            writes = journalled(run, held)
+            writes = journalled(execution, held)
         if not progress["waiting"]:
-            run.race = None
+            execution.race = None
             finished = [ANSWERED] if self.fan.join == END else []
             return [*writes, *_closing(progress["branches"]), *finished]
         runners = wave_of(self.fan, progress["waiting"])
-        run.race = Race(self.fan, progress["branches"], runners, run.race)
+        execution.race = Race(self.fan, progress["branches"], runners, execution.race)
         return [*writes, (PROGRESS, progress)]
 
     async def onward(self, values: OnlyProgress) -> str | list[Send]:
@@ -89,8 +89,8 @@ class Gate:
             for index in wave_of(self.fan, progress["waiting"])
         ]
 
-    async def _open(self, state: Mapping[str, Any]) -> Progress:
-        selected: dict[str, list[Branch]] = {}
+    async def _open(self, state: Mapping[str, Any]) -> FanOutRecord:
+        selected: dict[str, list[BranchRecord]] = {}
         for link in self.model.links_from[self.fan.fork]:
             if isinstance(link, Edge) and link.items:
                 worker = self.model.by_name[link.target]
@@ -104,7 +104,7 @@ class Gate:
             for head in filter(self.fan.branches.__contains__, heads):
                 selected[head] = [_new_branch(self.model.by_name[head])]
         branches = [branch for head in self.fan.branches for branch in selected.get(head, ())]
-        return Progress(
+        return FanOutRecord(
             fork=self.fan.fork,
             branches=branches,
             step=[],
@@ -112,21 +112,21 @@ class Gate:
             upstream=latest_answer(state),
         )
 
-    def _without_latecomers(self, run: Run, progress: Progress) -> Progress:
+    def _without_latecomers(self, execution: Execution, progress: FanOutRecord) -> FanOutRecord:
         """Once the race is over, cut off the branches that were between steps or yet to start."""
         if not any(branch["status"] == "running" for branch in progress["branches"]):
             return progress
-        race = Race(self.fan, progress["branches"], (), run.race)
+        race = Race(self.fan, progress["branches"], (), execution.race)
         if not race.over:
             return progress
         for index, branch in enumerate(progress["branches"]):
             if branch["status"] == "running":
                 cut = race.cut_off(index)
-                run.tell(BranchEvent(cut["source"], cut["status"], error=cut["error"]))
+                execution.tell(BranchEvent(cut["source"], cut["status"], error=cut["error"]))
                 race.record(index, cut)
         return {**progress, "branches": race.branches, "waiting": []}
 
-    def _next_step(self, progress: Progress) -> tuple[Progress, list[Write]]:
+    def _next_step(self, progress: FanOutRecord) -> tuple[FanOutRecord, list[Write]]:
         """Line up the next step, and release any writes that the last one held back."""
         branches = progress["branches"]
         held = [write for index in progress["step"] for write in branches[index]["held"]]
@@ -138,8 +138,8 @@ class Gate:
         return progress, self.schema.compact(held)
 
 
-def _new_branch(head: Node) -> Branch:
-    return Branch(
+def _new_branch(head: Node) -> BranchRecord:
+    return BranchRecord(
         source=head.name,
         weight=head.weight,
         status="running",
@@ -165,8 +165,8 @@ def _listed(edge: Edge, items: object) -> list[Any]:
     return listed
 
 
-def _with_reports(fan: FanOut, values: dict[str, Any]) -> Progress:
-    progress: Progress = values[PROGRESS]
+def _with_reports(fan: FanOut, values: dict[str, Any]) -> FanOutRecord:
+    progress: FanOutRecord = values[PROGRESS]
     reported = settled(fan, progress["branches"], values.get(REPORTS, ()))
     branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
     waiting = [index for index in progress["waiting"] if index not in reported]

@@ -9,7 +9,7 @@ from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import DEFAULT_CONCURRENCY, END, quoted
 from fanflow.project import place_of
-from fanflow.state.channels import Branch, Report
+from fanflow.state.channels import BranchRecord, Report
 
 MOST_REASONS_SHOWN = 8
 
@@ -18,7 +18,9 @@ class CutOff(Exception):
     """The fan-out has ended without this branch."""
 
 
-def settled(fan: FanOut, branches: list[Branch], reports: Iterable[Report]) -> dict[int, Branch]:
+def settled(
+    fan: FanOut, branches: list[BranchRecord], reports: Iterable[Report]
+) -> dict[int, BranchRecord]:
     """The reports that stand, by index.
 
     A crash can store a loser's "cancelled" and lose the winner's report. That loser runs again.
@@ -37,7 +39,7 @@ class Race:
     def __init__(
         self,
         fan: FanOut,
-        branches: list[Branch],
+        branches: list[BranchRecord],
         runners: Iterable[int],
         earlier: "Race | None" = None,
     ) -> None:
@@ -105,14 +107,14 @@ class Race:
         if not self._busy:
             self._idle.set()
 
-    def cut_off(self, index: int) -> Branch:
+    def cut_off(self, index: int) -> BranchRecord:
         branch = self.branches[index]
         if self.won:
             return {**branch, "status": "cancelled", "error": "cancelled, as others answered first"}
         reason = f"timed out after {self.fan.policy.timeout:g} s"
         return {**branch, "status": "timeout", "error": reason}
 
-    def record(self, index: int, branch: Branch, cause: BaseException | None = None) -> None:
+    def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
         """Take a branch's new standing, and fail the fan-out if it can no longer succeed."""
         self._claim(index, branch["claims"])
         self._tally[self.branches[index]["status"]] -= 1

@@ -5,7 +5,7 @@ All of this is stored in checkpoints, so it is plain data, and its names cannot 
 
 from typing import TypedDict
 
-TURN = "__fanflow_turn__"  # An id that stays the same when the run is resumed.
+RUN_ID = "__fanflow_turn__"  # An id that stays the same when the run is resumed.
 ARTIFACTS = "__fanflow_artifacts__"  # The latest text under each artifact's name.
 VERDICTS = "__fanflow_verdicts__"  # Each judge's latest verdict.
 ADVICE = "__fanflow_advice__"  # By node, the suggestions that it has yet to hear.
@@ -18,6 +18,6 @@ class Verdict(TypedDict):
     reason: str
     suggestions: list[str]
     count: int
-    """How many verdicts this judge has given in this turn."""
+    """How many verdicts this judge has given in this run."""
     way: str
     """The choice that the run took, which is not `route` once a loop has reached its bound."""

@@ -141,7 +141,7 @@ class Group(Section):
     max_concurrency: PositiveInt | None = None
 
 
-class Runner(Section):
+class RunnerSection(Section):
     mode: Literal["execute", "plan"] = "execute"
     force_tool: Name | None = None
     exclude_tools: list[Name] = []
@@ -167,7 +167,7 @@ class FileNode(Section):
     agent: str | None = None
     call: Annotated[str, AfterValidator(_function)] | None = None
     judge: Judge | None = None
-    runner: Runner = Runner()
+    runner: RunnerSection = RunnerSection()
     reads_state: Names = []
     writes_state: Names = []
     artifacts: Artifacts = Artifacts()

@@ -14,7 +14,7 @@ WayIn = tuple[str, str | None]  # An edge's source, and the verdict that takes i
 
 
 @dataclass(frozen=True)
-class Stray:
+class UnknownName:
     """A name that is no node's, and the field that holds it."""
 
     name: str
@@ -87,14 +87,14 @@ class Outline:
         return ({group.id for group in groups} & branches) - self.nodes.keys()
 
     @cached_property
-    def strays(self) -> list[Stray]:
+    def strays(self) -> list[UnknownName]:
         guesser, strays = Guesser(), []
         with_end = dict.fromkeys(self.names)
         for name, where in self._references():
             known = with_end if where[2] in ("to", "join") else self.nodes
             if name not in known and name not in self.inner_groups:
                 meant = FINALIZE if name.lower() == "end" else guesser.meant(name, known)
-                strays.append(Stray(name, where, meant))
+                strays.append(UnknownName(name, where, meant))
         return strays
 
     def _references(self) -> Iterator[tuple[str, Where]]:

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.config import get_config
 
 from fanflow.errors import FlowError
-from fanflow.graphfile.format.channels import TURN
+from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import is_inner_path
 
 DEFAULT_FOLDER = Path(".flow", "artifacts")
@@ -15,7 +15,7 @@ DEFAULT_FOLDER = Path(".flow", "artifacts")
 
 def folder_of(state: Mapping[str, Any]) -> Path:
     """It is made when the first file is written."""
-    return Path(get_config()["configurable"].get("artifacts_dir") or DEFAULT_FOLDER / state[TURN])
+    return Path(get_config()["configurable"].get("artifacts_dir") or DEFAULT_FOLDER / state[RUN_ID])
 
 
 def artifact_name(path: str) -> str:

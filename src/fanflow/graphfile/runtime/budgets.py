@@ -1,4 +1,4 @@
-"""Counting a turn's tool calls, across its branches and its resumes.
+"""Counting a run's tool calls, across its branches and its resumes.
 
 The counts are shared in memory, and saved as a note of the conversation.
 """
@@ -38,12 +38,12 @@ class Ledger:
         ledger: Ledger = get_config()["configurable"][LEDGER]
         return ledger
 
-    async def charge(self, turn: str, limits: Mapping[str, int]) -> str | None:
+    async def charge(self, run_id: str, limits: Mapping[str, int]) -> str | None:
         """Count one call, or else name the budget that does not allow it."""
         if not limits:
             return None
         attempt = current_attempt.get()
-        notes, note = attempt and attempt.notes, f"spent_{turn}"
+        notes, note = attempt and attempt.notes, f"spent_{run_id}"
         async with self._lock:
             if self._spent is None:
                 self._spent = Counter(await notes.read(note) if notes else None)

@@ -15,7 +15,7 @@ from fanflow.state.reading import extract_latest_text
 
 
 @dataclass(frozen=True)
-class FinalStep:
+class FinalWork:
     file: GraphFile
 
     async def __call__(self, state: Mapping[str, Any]) -> Update:

@@ -70,16 +70,16 @@ class Approval(AgentMiddleware):
 
 
 class Budgets(AgentMiddleware):
-    def __init__(self, node: FileNode, defaults: Defaults, turn: str) -> None:
+    def __init__(self, node: FileNode, defaults: Defaults, run_id: str) -> None:
         self._node = node
         self._defaults = defaults
-        self._turn = turn
+        self._run_id = run_id
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         limits = limits_on(request.tool.name, self._node, self._defaults) if request.tool else {}
-        if spent := await Ledger.current().charge(self._turn, limits):
+        if spent := await Ledger.current().charge(self._run_id, limits):
             return _not_run(request.tool_call, f"{spent} is used up. Answer with what you have.")
         return await handler(request)
 

@@ -17,7 +17,7 @@ from fanflow.calls.models.tool_loop import tool_loop
 from fanflow.engine.langgraph_private import has_checkpointer
 from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
-from fanflow.graphfile.format.channels import TURN
+from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.runtime.artifacts import folder_of
 from fanflow.graphfile.runtime.forms import Form, Misfit
@@ -34,7 +34,7 @@ class Answer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asker:
+class ModelCaller:
     """`tools` are the ids that the node may use, of `box` and the built-in one."""
 
     agent: Agent
@@ -83,7 +83,7 @@ class Asker:
         loop = tool_loop(
             model,
             tools=[box[name] for name in self.tools],
-            middleware=list(self._middleware(state[TURN])),
+            middleware=list(self._middleware(state[RUN_ID])),
             response_format=ToolStrategy(self.form.json_schema()) if self.form.fields else None,
             checkpointer=None,  # The graph's own, so that a resume repeats no call.
         )
@@ -92,9 +92,9 @@ class Asker:
         typed = end.get("structured_response")
         return end["messages"], _typed_part(end["messages"][-1]) if typed is None else typed
 
-    def _middleware(self, turn: str) -> Iterator[object]:
+    def _middleware(self, run_id: str) -> Iterator[object]:
         node = self.node
-        yield Budgets(node, self.defaults, turn)
+        yield Budgets(node, self.defaults, run_id)
         if node.runner.mode == "plan":
             yield Approval(node.id, self.tools)
         if node.runner.force_tool:

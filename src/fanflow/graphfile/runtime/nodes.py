@@ -15,7 +15,7 @@ from fanflow.graphfile.format.loops import Loop
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
 from fanflow.graphfile.runtime.forms import TYPES, Form, Misfit, as_text
-from fanflow.graphfile.runtime.model_node import Answer, Asker
+from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE
 from fanflow.state.flow_state import Update
@@ -24,7 +24,7 @@ State = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Step(ABC):
+class FileNodeWork(ABC):
     """What all kinds share: their state keys, their artifact, and what a person is shown."""
 
     node: FileNode
@@ -65,8 +65,8 @@ class Step(ABC):
 
 
 @dataclass(frozen=True)
-class ModelStep(Step):
-    asker: Asker
+class ModelWork(FileNodeWork):
+    caller: ModelCaller
     task: str
 
     async def work(self, state: State) -> tuple[Answer, Update]:
@@ -74,11 +74,11 @@ class ModelStep(Step):
         return answer, self.handed_on(answer)
 
     async def answer(self, state: State) -> Answer:
-        return await self.asker.ask(model_prompt(self.task, self.node, self.form, state), state)
+        return await self.caller.ask(model_prompt(self.task, self.node, self.form, state), state)
 
 
 @dataclass(frozen=True)
-class JudgeStep(ModelStep):
+class JudgeWork(ModelWork):
     """It hands nothing on, so the next node gets the work that was judged."""
 
     next_nodes: Mapping[str, Sequence[str]]
@@ -109,7 +109,7 @@ class JudgeStep(ModelStep):
 
 
 @dataclass(frozen=True)
-class AgentStep(Step):
+class AgentWork(FileNodeWork):
     cure = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
@@ -124,7 +124,7 @@ class AgentStep(Step):
 
 
 @dataclass(frozen=True)
-class PythonStep(Step):
+class PythonWork(FileNodeWork):
     function: Callable[[Any], Any]
     cure = "return values of the types that state_schema declares"
 

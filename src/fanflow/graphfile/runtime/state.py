@@ -7,12 +7,12 @@ from typing import Annotated, Any, cast, get_type_hints
 
 from typing_extensions import TypedDict
 
-from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, TURN, UNAPPROVED, VERDICTS
+from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, RUN_ID, UNAPPROVED, VERDICTS
 from fanflow.graphfile.format.fields import Merge, StateKey
 from fanflow.state.flow_state import FlowState
 
 RECORDS = (ARTIFACTS, VERDICTS, ADVICE, UNAPPROVED)
-PRIVATE = (TURN, *RECORDS)
+PRIVATE = (RUN_ID, *RECORDS)
 
 
 def _first(old: object, new: object) -> object:
@@ -38,13 +38,13 @@ def state_class(schema: Mapping[str, StateKey]) -> type[Any]:
         **get_type_hints(FlowState, include_extras=True),
         **{name: Annotated[MERGES[key.merge]] for name, key in schema.items()},
         **dict.fromkeys(RECORDS, Annotated[dict[str, Any], operator.or_]),
-        TURN: str,
+        RUN_ID: str,
     }
     state: type[Any] = cast(Any, TypedDict)("FileState", keys, total=False)
     return state
 
 
 def fresh_values(schema: Mapping[str, StateKey]) -> dict[str, Any]:
-    """What each turn starts with."""
+    """What each run starts with."""
     declared = {name: MERGES[key.merge][0]() for name, key in schema.items()}
     return {**declared, **{key: {} for key in RECORDS}}

@@ -27,7 +27,7 @@ RUN_TABLE = (
     "CREATE INDEX IF NOT EXISTS flow_runs_by_caller ON flow_runs (caller, updated)",
     "CREATE INDEX IF NOT EXISTS flow_runs_by_thread ON flow_runs (thread, created)",
     "CREATE INDEX IF NOT EXISTS flow_runs_by_state ON flow_runs (state, updated)",
-    # This is what keeps a conversation to one turn at a time, across processes and machines.
+    # This is what keeps a conversation to one run at a time, across processes and machines.
     f"CREATE UNIQUE INDEX IF NOT EXISTS flow_one_turn ON flow_runs (thread) WHERE {_HOLDS_THREAD}",
 )
 
@@ -80,7 +80,7 @@ class Runs:
         return await self.get(run.id) or run.cancelled()
 
     async def ahead_of(self, run: Run) -> Run | None:
-        """The run that has to end before this one can have its turn in the conversation."""
+        """The run that has to end before this one can have its run in the conversation."""
         return await self._first(
             f"""thread = ? AND id != ?
                 AND ({_HOLDS_THREAD} OR (state = 'submitted' AND created < ?))

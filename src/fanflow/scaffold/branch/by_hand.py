@@ -5,11 +5,11 @@ from contextlib import suppress
 from textwrap import dedent, indent
 
 from fanflow.graph.model import START, quoted
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, NODES, PYPROJECT, Draft, Unsure
-from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, Group
+from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, BranchGroup
 from fanflow.scaffold.branch.python.imports import needs_of
-from fanflow.scaffold.branch.python.read import readable_chain
+from fanflow.scaffold.branch.python.read import readable_builder
 from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
 
 _JOIN = re.compile(
@@ -20,15 +20,15 @@ _BUILDER = re.compile(r"(\w+)\.build\(")
 Steps = dict[str, str]
 
 
-def likely_group(draft: Draft, answers: Answers, join: str | None) -> Group:
+def likely_group(draft: Draft, answers: Answers, join: str | None) -> BranchGroup:
     """For a graph that cannot be read: its template's, with the join that it seems to have."""
     names = [branch.name for branch in answers.branches]
     fork = names[-1] if answers.template == SEQUENTIAL and names else START
     join = join or _seen(draft, _JOIN) or TEMPLATES[answers.template].nodes[0]
-    return Group(answers.template, fork, join, {name: [name] for name in names})
+    return BranchGroup(answers.template, fork, join, {name: [name] for name in names})
 
 
-def adding(draft: Draft, group: Group, branch: Branch) -> Steps:
+def adding(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Steps:
     parts = group.parts
     steps = _defining(CONFIG, parts.constant(branch)) | _defining(NODES, parts.function(branch))
     calls = parts.node(branch) + _from_fork(draft, group, branch.name)
@@ -47,7 +47,7 @@ def adding(draft: Draft, group: Group, branch: Branch) -> Steps:
     return steps
 
 
-def removing(draft: Draft, group: Group, name: str) -> Steps:
+def removing(draft: Draft, group: BranchGroup, name: str) -> Steps:
     """No steps for a name that the code does not have."""
     names = group.branches.get(name, [name])
     places = draft.mentions("|".join(rf"""["']{re.escape(each)}["']""" for each in names))
@@ -69,12 +69,12 @@ def _defining(path: str, lines: str) -> Steps:
     return {f"In {path}, add:": lines}
 
 
-def _from_fork(draft: Draft, group: Group, name: str) -> str:
+def _from_fork(draft: Draft, group: BranchGroup, name: str) -> str:
     if group.template != MAP:
         return "" if group.template == ROUTE else str(group.parts.edge(group.fork, name))
     items = "nodes.split_items"
     with suppress(Unsure):
-        for call in readable_chain(draft).calls_between(group.fork, None):
+        for call in readable_builder(draft).calls_between(group.fork, None):
             items = call.args["items"].text if "items" in call.args else items
     return str(group.parts.fan_out(group.fork, items, name))
 

@@ -10,7 +10,7 @@ from fanflow.errors import UsageError, did_you_mean
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Edge, GraphModel, label, quoted
 from fanflow.graph.paths import reach
-from fanflow.scaffold.answers import Request, answers_to
+from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.fragments import fragments
 from fanflow.scaffold.names import branch_name
 
@@ -19,7 +19,7 @@ RESEARCH = "flow-research"
 
 
 @dataclass(frozen=True)
-class Group:
+class BranchGroup:
     """A new branch goes between `fork` and `join`. In a row: its last step, and the next."""
 
     template: str
@@ -46,19 +46,19 @@ class Group:
 
 @cache
 def _fragments_of(template: str) -> Any:
-    return fragments(answers_to(Request(template=template), runtime_spec=""))
+    return fragments(answers_to(Options(template=template), runtime_spec=""))
 
 
-def find_groups(model: GraphModel, asks: Callable[[str], bool], template: str) -> list[Group]:
+def find_groups(model: GraphModel, asks: Callable[[str], bool], template: str) -> list[BranchGroup]:
     """`asks` tells whether a node asks an agent or a model."""
     fans = find_fan_outs(model)
-    groups = [Group(_like(model, fan), fan.fork, fan.join, fan.branches) for fan in fans]
+    groups = [BranchGroup(_like(model, fan), fan.fork, fan.join, fan.branches) for fan in fans]
     if fans and template != SEQUENTIAL:
         return groups
     taken = {START, END, *(name for fan in fans for name in (fan.join, *fan.members))}
     if row := [n for n in reach([START], model.successors) if n not in taken and asks(n)]:
         after = next(iter(model.successors[row[-1]]), END)
-        groups.insert(0, Group(SEQUENTIAL, row[-1], after, {name: [name] for name in row}))
+        groups.insert(0, BranchGroup(SEQUENTIAL, row[-1], after, {name: [name] for name in row}))
     return groups
 
 
@@ -69,7 +69,7 @@ def _like(model: GraphModel, fan: FanOut) -> str:
     return MAP if edges[-1].items else PARALLEL
 
 
-def group_to_grow(groups: Sequence[Group], join: str | None) -> Group:
+def group_to_grow(groups: Sequence[BranchGroup], join: str | None) -> BranchGroup:
     """The one with this join, the row of a sequential project, or else the only one."""
     if join is None and (len(groups) == 1 or groups[0].template == SEQUENTIAL):
         return groups[0]
@@ -83,7 +83,7 @@ def group_to_grow(groups: Sequence[Group], join: str | None) -> Group:
     raise UsageError(f"no fan-out ends at {quoted(join)}", hint=hint)
 
 
-def group_with(groups: Sequence[Group], typed: str) -> tuple[Group, str]:
+def group_with(groups: Sequence[BranchGroup], typed: str) -> tuple[BranchGroup, str]:
     """A branch's group and its name, which may be typed as it was to add it."""
     homes = {name: group for group in groups for name in group.branches}
     name = typed if typed in homes else normalised(typed)
@@ -100,5 +100,5 @@ def normalised(typed: str) -> str:
     return typed
 
 
-def check_name(name: str, groups: Sequence[Group], nodes: Collection[str]) -> None:
+def check_name(name: str, groups: Sequence[BranchGroup], nodes: Collection[str]) -> None:
     branch_name(name, branches=[each for group in groups for each in group.branches], nodes=nodes)

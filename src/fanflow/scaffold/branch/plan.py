@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, Branch, Request, answers_to
+from fanflow.scaffold.answers import Answers, BranchSpec, Options, answers_to
 from fanflow.scaffold.branch.draft import GRAPH, Draft
-from fanflow.scaffold.branch.groups import PARALLEL, RESEARCH, Group
+from fanflow.scaffold.branch.groups import PARALLEL, RESEARCH, BranchGroup
 from fanflow.scaffold.branch.python.add import add
-from fanflow.scaffold.branch.python.read import answerers
+from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
@@ -19,7 +19,7 @@ from fanflow.scaffold.urls import without_secrets
 
 
 @dataclass(frozen=True)
-class Plan:
+class BranchPlan:
     changes: list[Change]
     notes: list[str]
     branch: str
@@ -28,20 +28,22 @@ class Plan:
 @dataclass(frozen=True)
 class Listed:
     name: str
-    answerers: list[str]
+    callees: list[str]
     leads_to: str
 
 
 class _Editor(Protocol):
-    def answerers(
+    def callees(
         self, draft: Draft, answers: Answers
-    ) -> Iterator[tuple[Group, str, list[str]]]: ...
-    def add(self, draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group: ...
+    ) -> Iterator[tuple[BranchGroup, str, list[str]]]: ...
+    def add(
+        self, draft: Draft, answers: Answers, branch: BranchSpec, join: str | None
+    ) -> BranchGroup: ...
     def remove(self, draft: Draft, answers: Answers, typed: str) -> str: ...
 
 
 class _PythonEditor:
-    answerers = staticmethod(answerers)
+    callees = staticmethod(callees)
     add = staticmethod(add)
     remove = staticmethod(remove)
 
@@ -54,7 +56,7 @@ class Project:
         self._recorded = read(root, RECORD)
         self._record = None if self._recorded is None else read_record(root)
         self._editor = _editor_for(self._draft)
-        answers = self._record.answers if self._record else answers_to(Request(), "")
+        answers = self._record.answers if self._record else answers_to(Options(), "")
         is_python = isinstance(self._editor, _PythonEditor)
         if is_python == (answers.template == RESEARCH):
             self._record = None  # It is of a graph in the other language.
@@ -66,16 +68,16 @@ class Project:
         return [
             Listed(
                 name,
-                [without_secrets(each) for each in dict.fromkeys(answerers)],
+                [without_secrets(each) for each in dict.fromkeys(callees)],
                 group.after(name),
             )
-            for group, name, answerers in self._editor.answerers(self._draft, self.answers)
+            for group, name, callees in self._editor.callees(self._draft, self.answers)
         ]
 
-    def plan_add(self, branch: Branch, join: str | None = None) -> Plan:
+    def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
         draft, before = self._draft.afresh(), self.answers.branches
         group = self._editor.add(draft, self.answers, branch, join)
-        plan = Plan(draft.changes(), draft.notes, branch.name)
+        plan = BranchPlan(draft.changes(), draft.notes, branch.name)
         if not any(each.name in group.branches for each in before):
             return plan  # The fan-out is the user's own.
         return self._recording(
@@ -84,18 +86,18 @@ class Project:
             lambda recorded: _editor_for(recorded).add(recorded, self.answers, branch, None),
         )
 
-    def plan_remove(self, typed: str) -> Plan:
+    def plan_remove(self, typed: str) -> BranchPlan:
         draft = self._draft.afresh()
         name = self._editor.remove(draft, self.answers, typed)
         return self._recording(
-            Plan(draft.changes(), draft.notes, name),
+            BranchPlan(draft.changes(), draft.notes, name),
             [each for each in self.answers.branches if each.name != name],
             lambda recorded: _editor_for(recorded).remove(recorded, self.answers, name),
         )
 
     def _recording(
-        self, plan: Plan, branches: list[Branch], edit: Callable[[Draft], object]
-    ) -> Plan:
+        self, plan: BranchPlan, branches: list[BranchSpec], edit: Callable[[Draft], object]
+    ) -> BranchPlan:
         """The record gets the same edit. Rendered anew, it would hide the next update's changes."""
         if not self._record:
             return plan

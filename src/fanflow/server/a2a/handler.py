@@ -25,12 +25,12 @@ from fanflow.runs.store.database import StorageError
 from fanflow.runs.store.run_table import Selection
 from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, task_of
 
-CALL = "fanflow.call"
+VISIT = "fanflow.call"
 TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 @dataclass
-class Call:
+class Visit:
     """One request, as the HTTP layer and the handler both know it."""
 
     caller: str
@@ -48,9 +48,9 @@ class Handler(RequestHandler):
     async def on_message_send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(context) as call:
+        with _answering(context) as visit:
             run = await self._accept(params, context, streams=False)
-            call.accepted = True
+            visit.accepted = True
             if not params.configuration.return_immediately:
                 async for news in self._service.follow(run, events=False):
                     run = news if isinstance(news, Run) else run
@@ -60,9 +60,9 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(context) as call:
+        with _answering(context) as visit:
             run = await self._accept(params, context, streams=True)
-            call.accepted = True
+            visit.accepted = True
             async with aclosing(self._stream(run, params.configuration)) as events:
                 async for event in events:
                     yield event
@@ -71,8 +71,8 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(context) as call:
-            run = await self._own(params.id, call)
+        with _answering(context) as visit:
+            run = await self._own(params.id, visit)
             if run.state in FINISHED:
                 raise errors.UnsupportedOperationError("the task has ended; get it instead")
             async with aclosing(self._stream(run, None)) as events:
@@ -82,15 +82,15 @@ class Handler(RequestHandler):
     @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
-        with _answering(context) as call:
-            return apply_history_length(task_of(await self._own(params.id, call)), params)
+        with _answering(context) as visit:
+            return apply_history_length(task_of(await self._own(params.id, visit)), params)
 
     @validate_request_params
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(context) as call:
-            task = task_of(await self._service.cancel(await self._own(params.id, call)))
+        with _answering(context) as visit:
+            task = task_of(await self._service.cancel(await self._own(params.id, visit)))
         if task.status.state != a2a.TaskState.TASK_STATE_CANCELED:
             raise errors.TaskNotCancelableError("the task has ended")
         return task
@@ -102,8 +102,8 @@ class Handler(RequestHandler):
         size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
         validate_page_size(size)
         validate_history_length(params)
-        with _answering(context) as call:
-            selection = _selection(params, call.caller)
+        with _answering(context) as visit:
+            selection = _selection(params, visit.caller)
             runs = await self._runs.newest(selection, size + 1, _page_start(params.page_token))
             page = a2a.ListTasksResponse(
                 tasks=[apply_history_length(task_of(run), params) for run in runs[:size]],
@@ -124,25 +124,25 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
-    async def _own(self, task_id: str, call: Call) -> Run:
+    async def _own(self, task_id: str, visit: Visit) -> Run:
         """Another caller's task is no different from one that does not exist."""
         run = await self._runs.get(task_id)
-        if run is None or run.caller != call.caller:
+        if run is None or run.caller != visit.caller:
             raise errors.TaskNotFoundError
         return run
 
     async def _accept(
         self, params: a2a.SendMessageRequest, context: ServerCallContext, *, streams: bool
     ) -> Run:
-        message, call = _checked(params), context.state[CALL]
+        message, visit = _checked(params), context.state[VISIT]
         task_id, context_id = params.message.task_id, params.message.context_id
         holder, headers = self._service.holder, context.state["headers"]
         if task_id:
-            run = _paused(await self._own(task_id, call), context_id)
+            run = _paused(await self._own(task_id, visit), context_id)
             run = run.answered(message, holder=holder)
         else:
             context_id = context_id or new_id()
-            run = Run(caller=call.caller, context_id=context_id, messages=[message], holder=holder)
+            run = Run(caller=visit.caller, context_id=context_id, messages=[message], holder=holder)
         trace = {name: headers[name] for name in TRACE_HEADERS if name in headers}
         stored = await self._service.accept(replace(run, streams=streams, trace=trace))
         if stored is None:
@@ -161,19 +161,19 @@ class Handler(RequestHandler):
 
 
 @contextmanager
-def _answering(context: ServerCallContext) -> Iterator[Call]:
+def _answering(context: ServerCallContext) -> Iterator[Visit]:
     """The SDK would send the caller the text of any exception."""
-    call: Call = context.state[CALL]
+    visit: Visit = context.state[VISIT]
     try:
-        yield call
+        yield visit
     except errors.A2AError:
         raise
     except Exception as error:
         reason = Watcher(hides_errors=True).describe(error)
         if isinstance(error, StorageError) and error.hint:
             log.error("%s: %s", error, error.hint)
-        if isinstance(error, Busy | StorageError) and not call.accepted:
-            call.turned_away = reason
+        if isinstance(error, Busy | StorageError) and not visit.accepted:
+            visit.turned_away = reason
         raise errors.InternalError(reason) from None
 
 

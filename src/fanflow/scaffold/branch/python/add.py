@@ -6,20 +6,20 @@ from collections.abc import Iterable
 import libcst as cst
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
-from fanflow.scaffold.branch.groups import Group, check_name, group_to_grow
+from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow
 from fanflow.scaffold.branch.packages import add_package
-from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import, needs_of
-from fanflow.scaffold.branch.python.read import asked, groups_of, readable_chain
+from fanflow.scaffold.branch.python.read import asked, groups_of, readable_builder
 from fanflow.scaffold.branch.python.source import Code, definition, read_source
 from fanflow.scaffold.branch.python.wiring import wire
 from fanflow.scaffold.catalog import TEMPLATES
 
 
-def add(draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group:
+def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) -> BranchGroup:
     """Gives the group as it was before."""
     group = by_hand.likely_group(draft, answers, join)
     try:
@@ -31,12 +31,12 @@ def add(draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Gro
     return group
 
 
-def _choose(draft: Draft, answers: Answers, name: str, join: str | None) -> Group:
-    chain = readable_chain(draft)
-    groups = groups_of(draft, chain, answers.template)
-    check_name(name, groups, chain.nodes)
+def _choose(draft: Draft, answers: Answers, name: str, join: str | None) -> BranchGroup:
+    builder = readable_builder(draft)
+    groups = groups_of(draft, builder, answers.template)
+    check_name(name, groups, builder.nodes)
     if not groups:
-        raise Unsure("the graph has neither a fan-out nor an agent to follow", at=chain.model.at)
+        raise Unsure("the graph has neither a fan-out nor an agent to follow", at=builder.model.at)
     group = group_to_grow(groups, join)
     if len(group.branches) >= (most := TEMPLATES[group.template].most):
         message = f"there are {len(group.branches)} branches here, and the limit is {most}"
@@ -45,28 +45,28 @@ def _choose(draft: Draft, answers: Answers, name: str, join: str | None) -> Grou
     return group
 
 
-def _add_to(draft: Draft, group: Group, branch: Branch) -> None:
-    chain = Chain(draft)
-    _check_state(draft, chain)
-    functions = [chain.nodes[name].args["fn"] for name in group.members]
-    constants = asked(draft, chain, *group.members)
+def _add_to(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
+    builder = BuilderCalls(draft)
+    _check_state(draft, builder)
+    functions = [builder.nodes[name].args["fn"] for name in group.members]
+    constants = asked(draft, builder, *group.members)
     _define(draft, CONFIG, branch.constant, group.parts.constant(branch), constants)
     _define(draft, NODES, branch.function, f"\n\n{group.parts.function(branch)}", functions)
     wire(draft, group, branch)
     if branch.provider:
         add_package(draft, branch.provider)
-    if group.join in chain.nodes:
-        _note_picky_join(draft, chain.nodes[group.join].args["fn"], group, branch.name)
+    if group.join in builder.nodes:
+        _note_picky_join(draft, builder.nodes[group.join].args["fn"], group, branch.name)
 
 
-def _check_state(draft: Draft, chain: Chain) -> None:
-    match chain.state and definition(draft, chain.state):
+def _check_state(draft: Draft, builder: BuilderCalls) -> None:
+    match builder.state and definition(draft, builder.state):
         case Code(_, cst.ClassDef(bases=[cst.Arg(cst.Name("TypedDict"))])) as state:
             if not re.search(r"\bmessages\s*:", state.text):
                 raise Unsure("the state has no `messages` for a branch to write", at=state.at)
 
 
-def _note_picky_join(draft: Draft, join: Code, group: Group, name: str) -> None:
+def _note_picky_join(draft: Draft, join: Code, group: BranchGroup, name: str) -> None:
     function = definition(draft, join) or join
     if any(re.search(rf"""["']{re.escape(each)}["']""", function.text) for each in group.branches):
         draft.notes.append(f'{function.at} takes branches by name: check that it takes "{name}"')

@@ -43,7 +43,7 @@ class NameList:
 
 
 @dataclass(frozen=True)
-class Call:
+class BuilderCall:
     """One `.method(…)`, and the node or the links that it declares."""
 
     span: Span
@@ -53,7 +53,7 @@ class Call:
     listed: NameList | None = None
 
 
-class Chain:
+class BuilderCalls:
     """With `scattered`, the calls may be anywhere in `build_graph`: fit to read, not to edit."""
 
     def __init__(self, draft: Draft, *, scattered: bool = False) -> None:
@@ -78,7 +78,7 @@ class Chain:
     def arrows(self) -> set[tuple[str, str]]:
         return {(link.source, target) for link in self.links for target in link.targets}
 
-    def calls_between(self, source: str | None, target: str | None) -> list[Call]:
+    def calls_between(self, source: str | None, target: str | None) -> list[BuilderCall]:
         """None is any node."""
 
         def fits(link: Link) -> bool:
@@ -86,12 +86,12 @@ class Chain:
 
         return [call for call in self.calls if any(map(fits, call.links))]
 
-    def checked(self) -> "Chain":
+    def checked(self) -> "BuilderCalls":
         for problem in check(self.model):
             raise Unsure(f"as it is written, {problem.message}", at=problem.at)
         return self
 
-    def _read(self, code: Code) -> Call:
+    def _read(self, code: Code) -> BuilderCall:
         func = _method(code.node)
         method, at = func.attr.value, code.part(func.attr).at
         args = arguments(code, *PARAMETERS[method])
@@ -99,18 +99,18 @@ class Chain:
             raise Unsure(f"the arguments of .{method}() are not all written out", at=at)
         span = Span(self.source.span(func.dot).start, self.source.span(code.node).end)
         if method == "node":
-            return Call(span, args, node=self._node(args, at))
+            return BuilderCall(span, args, node=self._node(args, at))
         if method == "fan_out":
             edge = Edge(self._name(args["source"]), self._name(args["worker"]), _not_run, at)
-            return Call(span, args, links=(edge,))
+            return BuilderCall(span, args, links=(edge,))
         many = args["source" if method == "edge" else "targets"]
         listed = self._list(many, keys=method == "edge")
         names = listed.names if listed else [self._name(many)]
         if method == "edge":
             edges = (Edge(name, self._name(args["target"]), at=at) for name in names)
-            return Call(span, args, links=tuple(edges), listed=listed)
+            return BuilderCall(span, args, links=tuple(edges), listed=listed)
         route = Route(self._name(args["source"]), _not_run, dict(enumerate(names)), at)
-        return Call(span, args, links=(route,), listed=listed)
+        return BuilderCall(span, args, links=(route,), listed=listed)
 
     def _node(self, args: dict[str, Code], at: str) -> Node:
         written = string(value(self._draft, args["node_kind"])) if "node_kind" in args else None

@@ -7,8 +7,8 @@ import libcst as cst
 
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
-from fanflow.scaffold.branch.groups import Group, find_groups
-from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.groups import BranchGroup, find_groups
+from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments,
@@ -23,37 +23,37 @@ ASKING = ("call_agent", "call_agent_auto", "call_llm", "create_registry_node")
 DEFAULT_PROVIDER = "ollama"
 
 
-def groups_of(draft: Draft, chain: Chain, template: str) -> list[Group]:
+def groups_of(draft: Draft, builder: BuilderCalls, template: str) -> list[BranchGroup]:
     def asks(name: str) -> bool:
-        if (kind := chain.model.by_name[name].kind) != "business":
+        if (kind := builder.model.by_name[name].kind) != "business":
             return kind in ("registry_node", "llm")
-        action = chain.nodes[name].args["fn"]
+        action = builder.nodes[name].args["fn"]
         # A node that writes the answer is the user's last word, even if it asks a model for it.
         answers = re.search(r"""["']output["']""", (definition(draft, action) or action).text)
         return not answers and any(asked_by(draft, action))
 
-    return find_groups(chain.checked().model, asks, template)
+    return find_groups(builder.checked().model, asks, template)
 
 
-def readable_chain(draft: Draft) -> Chain:
+def readable_builder(draft: Draft) -> BuilderCalls:
     try:
-        return Chain(draft)
+        return BuilderCalls(draft)
     except Unsure as unsure:
-        if not (chain := Chain(draft, scattered=True)).calls:
+        if not (builder := BuilderCalls(draft, scattered=True)).calls:
             raise unsure from None
-        return chain
+        return builder
 
 
-def answerers(draft: Draft, answers: Answers) -> Iterator[tuple[Group, str, list[str]]]:
-    chain = readable_chain(draft)
-    for group in groups_of(draft, chain, answers.template):
+def callees(draft: Draft, answers: Answers) -> Iterator[tuple[BranchGroup, str, list[str]]]:
+    builder = readable_builder(draft)
+    for group in groups_of(draft, builder, answers.template):
         for name, members in group.branches.items():
-            yield group, name, [_shown(draft, each) for each in asked(draft, chain, *members)]
+            yield group, name, [_shown(draft, each) for each in asked(draft, builder, *members)]
 
 
-def asked(draft: Draft, chain: Chain, *nodes: str) -> list[Code]:
+def asked(draft: Draft, builder: BuilderCalls, *nodes: str) -> list[Code]:
     """The agents and models that these nodes ask, as written there: `config.WEB_ID`."""
-    return [each for name in nodes for each in asked_by(draft, chain.nodes[name].args["fn"])]
+    return [each for name in nodes for each in asked_by(draft, builder.nodes[name].args["fn"])]
 
 
 def asked_by(draft: Draft, action: Code, calls: Collection[str] = ASKING) -> Iterator[Code]:

@@ -5,19 +5,19 @@ import ast
 import libcst as cst
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
-from fanflow.scaffold.branch.groups import Group, group_with, normalised
+from fanflow.scaffold.branch.groups import BranchGroup, group_with, normalised
 from fanflow.scaffold.branch.packages import drop_package
-from fanflow.scaffold.branch.python.builder_calls import Chain
+from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import drop_unused_imports
 from fanflow.scaffold.branch.python.read import (
     DEFAULT_PROVIDER,
     asked,
     groups_of,
     model_of,
-    readable_chain,
+    readable_builder,
 )
 from fanflow.scaffold.branch.python.source import Code, definition, read_source, string, value
 from fanflow.scaffold.branch.python.wiring import unwire
@@ -29,7 +29,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
     group = by_hand.likely_group(draft, answers, None)
     name = typed if typed in draft.as_text(GRAPH) else normalised(typed)
     try:
-        group, name = group_with(groups_of(draft, readable_chain(draft), answers.template), typed)
+        group, name = group_with(groups_of(draft, readable_builder(draft), answers.template), typed)
         _check_enough(group)
         _remove_from(draft, group, name)
     except Unsure as unsure:
@@ -39,27 +39,27 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
     return name
 
 
-def _check_enough(group: Group) -> None:
+def _check_enough(group: BranchGroup) -> None:
     if len(group.branches) <= (fewest := TEMPLATES[group.template].fewest):
         message = f"this flow needs at least {fewest} branch{'es' * (fewest > 1)}"
         raise FlowError(message, code="BRANCH_LIMIT", hint="add its replacement first")
 
 
-def _remove_from(draft: Draft, group: Group, name: str) -> None:
-    chain = Chain(draft)
-    function, agents = chain.nodes[name].args["fn"], asked(draft, chain, name)
+def _remove_from(draft: Draft, group: BranchGroup, name: str) -> None:
+    builder = BuilderCalls(draft)
+    function, agents = builder.nodes[name].args["fn"], asked(draft, builder, name)
     unwire(draft, group, name)
-    drop_unused_imports(draft, chain.source)
+    drop_unused_imports(draft, builder.source)
     if found := definition(draft, function):
         first = function.last_name.removesuffix("_node")  # The node may have been renamed since.
-        made = [Branch(first, agent="any"), Branch(first, provider="any", model="any")]
+        made = [BranchSpec(first, agent="any"), BranchSpec(first, provider="any", model="any")]
         is_ours = any(_same(found, group.parts.function(branch)) for branch in made)
         _drop(draft, found, function.last_name, is_ours=is_ours)
     for agent in agents:
         _drop_constant(draft, agent, group)
 
 
-def _drop_constant(draft: Draft, agent: Code, group: Group) -> None:
+def _drop_constant(draft: Draft, agent: Code, group: BranchGroup) -> None:
     found = definition(draft, agent)
     if not found or found.source.path != CONFIG:
         return
@@ -67,7 +67,9 @@ def _drop_constant(draft: Draft, agent: Code, group: Group) -> None:
     provider, model = model_of(draft, meant) or (None, None)
     if provider in PROVIDERS:
         name = agent.last_name.removesuffix("_MODEL").lower()
-        is_ours = _same(found, group.parts.constant(Branch(name, provider=provider, model=model)))
+        is_ours = _same(
+            found, group.parts.constant(BranchSpec(name, provider=provider, model=model))
+        )
     else:
         is_ours = string(meant) is not None
     is_ours = is_ours and not found.source.docstring_of(found.node)

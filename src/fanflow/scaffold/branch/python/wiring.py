@@ -8,23 +8,23 @@ import libcst as cst
 from fanflow.graph.model import END, START, Edge, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold import code
-from fanflow.scaffold.answers import Branch
+from fanflow.scaffold.answers import BranchSpec
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
-from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, Group
-from fanflow.scaffold.branch.python.builder_calls import Call, Chain
+from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, BranchGroup
+from fanflow.scaffold.branch.python.builder_calls import BuilderCall, BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import
 from fanflow.scaffold.branch.python.source import Code, assigned_in
 
 Arrows = set[tuple[str, str]]
 
 
-def wire(draft: Draft, group: Group, branch: Branch) -> None:
-    chain = Chain(draft)
-    if "nodes" in assigned_in(chain.source.syntax):
+def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
+    builder = BuilderCalls(draft)
+    if "nodes" in assigned_in(builder.source.syntax):
         raise Unsure("`nodes` is a variable here, and not the module app/nodes.py", at=GRAPH)
-    expected = chain.arrows | {(group.fork, branch.name), (branch.name, group.join)}
-    last = [call for name, call in chain.nodes.items() if name in group.members][-1]
+    expected = builder.arrows | {(group.fork, branch.name), (branch.name, group.join)}
+    last = [call for name, call in builder.nodes.items() if name in group.members][-1]
     _add_call(draft, last, group.parts.node(branch))
     if group.template == SEQUENTIAL:
         _add_step(draft, group, branch.name)
@@ -36,29 +36,29 @@ def wire(draft: Draft, group: Group, branch: Branch) -> None:
     _confirm(draft, expected)
 
 
-def unwire(draft: Draft, group: Group, name: str) -> None:
-    chain = Chain(draft)
+def unwire(draft: Draft, group: BranchGroup, name: str) -> None:
+    builder = BuilderCalls(draft)
     if len(group.branches[name]) > 1:
         steps = ", ".join(map(quoted, group.branches[name]))
-        raise Unsure(f"the branch has several nodes: {steps}", at=chain.model.by_name[name].at)
-    expected = {arrow for arrow in chain.arrows if name not in arrow}
+        raise Unsure(f"the branch has several nodes: {steps}", at=builder.model.by_name[name].at)
+    expected = {arrow for arrow in builder.arrows if name not in arrow}
     if group.template == SEQUENTIAL:
         expected |= _skip_step(draft, name)
-    while calls := _edges_of(Chain(draft), name):
+    while calls := _edges_of(BuilderCalls(draft), name):
         _drop_name(draft, calls[0], name)
-    _drop_call(draft, Chain(draft).nodes[name])
+    _drop_call(draft, BuilderCalls(draft).nodes[name])
     _confirm(draft, expected)
 
 
 def _confirm(draft: Draft, expected: Arrows) -> None:
     """Read the result afresh. A list that two calls share, say, changes more than was meant."""
-    for source, target in sorted(Chain(draft).checked().arrows ^ expected):
+    for source, target in sorted(BuilderCalls(draft).checked().arrows ^ expected):
         edge = f"the edge from {quoted(source)} to {quoted(target)}"
         raise Unsure(f"the edit would also change {edge}", at=GRAPH)
 
 
-def _lead_from_fork(draft: Draft, group: Group, branch: Branch) -> None:
-    calls = Chain(draft).calls_between(group.fork, None)
+def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
+    calls = BuilderCalls(draft).calls_between(group.fork, None)
     if group.template == ROUTE:
         _add_target(draft, calls[-1], group, branch)
         return
@@ -73,10 +73,10 @@ def _lead_from_fork(draft: Draft, group: Group, branch: Branch) -> None:
         add_import(draft, GRAPH, "fanflow", label(START))
 
 
-def _lead_to_join(draft: Draft, group: Group, name: str) -> None:
-    chain = Chain(draft)
-    if (name, group.join) not in chain.arrows:  # The router's list may be the join's too.
-        calls = [call for each in group.members for call in chain.calls_between(each, group.join)]
+def _lead_to_join(draft: Draft, group: BranchGroup, name: str) -> None:
+    builder = BuilderCalls(draft)
+    if (name, group.join) not in builder.arrows:  # The router's list may be the join's too.
+        calls = [call for each in group.members for call in builder.calls_between(each, group.join)]
         _add_call(draft, max(calls, key=lambda call: call.span), group.parts.edge(name, group.join))
     if group.join == END:
         add_import(draft, GRAPH, "fanflow", label(END))
@@ -88,7 +88,7 @@ def _one_line(expression: Code) -> str:
     return expression.text
 
 
-def _add_target(draft: Draft, call: Call, group: Group, branch: Branch) -> None:
+def _add_target(draft: Draft, call: BuilderCall, group: BranchGroup, branch: BranchSpec) -> None:
     listed, item = call.listed, code.python(branch.name)
     if not listed:
         raise Unsure("the router's targets are not a list", at=call.links[0].at)
@@ -107,9 +107,9 @@ def _add_target(draft: Draft, call: Call, group: Group, branch: Branch) -> None:
     draft.notes.append(note)
 
 
-def _add_step(draft: Draft, group: Group, name: str) -> None:
-    chain = Chain(draft)
-    model, call = chain.model, _only_edge_from(chain, group.fork)
+def _add_step(draft: Draft, group: BranchGroup, name: str) -> None:
+    builder = BuilderCalls(draft)
+    model, call = builder.model, _only_edge_from(builder, group.fork)
     is_last = {*reach([group.fork], model.predecessors)} >= {*group.branches}
     if not is_last or group.join == END or model.by_name[group.join].is_join:
         message = "there is no fan-out, nor one row of agents with a node of your own after it"
@@ -121,27 +121,29 @@ def _add_step(draft: Draft, group: Group, name: str) -> None:
 
 def _skip_step(draft: Draft, name: str) -> Arrows:
     """Lead the edges into a step to the one after it. Gives the arrows that this makes."""
-    chain = Chain(draft)
-    after = _one_line(_only_edge_from(chain, name).args["target"])
-    for call in reversed(chain.calls_between(None, name)):
+    builder = BuilderCalls(draft)
+    after = _one_line(_only_edge_from(builder, name).args["target"])
+    for call in reversed(builder.calls_between(None, name)):
         if "target" not in call.args:
             raise Unsure(f'a router leads to "{name}"', at=call.links[0].at)
         _replace(draft, call.args["target"], after)
-    return {(source, chain.model.successors[name][0]) for source in chain.model.predecessors[name]}
+    return {
+        (source, builder.model.successors[name][0]) for source in builder.model.predecessors[name]
+    }
 
 
-def _only_edge_from(chain: Chain, name: str) -> Call:
-    match chain.calls_between(name, None):
-        case [Call(links=[Edge(items=None)]) as call]:
+def _only_edge_from(builder: BuilderCalls, name: str) -> BuilderCall:
+    match builder.calls_between(name, None):
+        case [BuilderCall(links=[Edge(items=None)]) as call]:
             return call
     raise Unsure(f'"{name}" has no single edge of its own to the next node', at=GRAPH)
 
 
-def _edges_of(chain: Chain, name: str) -> list[Call]:
-    return chain.calls_between(name, None) + chain.calls_between(None, name)
+def _edges_of(builder: BuilderCalls, name: str) -> list[BuilderCall]:
+    return builder.calls_between(name, None) + builder.calls_between(None, name)
 
 
-def _drop_name(draft: Draft, call: Call, name: str) -> None:
+def _drop_name(draft: Draft, call: BuilderCall, name: str) -> None:
     listed = call.listed
     if listed and name in listed.names and len(listed.names) > 1:
         source = listed.code.source
@@ -154,10 +156,10 @@ def _replace(draft: Draft, old: Code, new: str) -> None:
     draft[GRAPH] = splices.splice(draft[GRAPH], *old.source.span(old.node), new)
 
 
-def _add_call(draft: Draft, after: Call, lines: str) -> None:
+def _add_call(draft: Draft, after: BuilderCall, lines: str) -> None:
     """On a line of its own, at the first line break from here to `.build()`, if there is one."""
     text = draft[GRAPH]
-    ends = (call.span.end for call in Chain(draft).calls if call.span >= after.span)
+    ends = (call.span.end for call in BuilderCalls(draft).calls if call.span >= after.span)
     if end := next((end for end in ends if splices.ends_line(text, end)), None):
         dots = re.findall(r"^[ \t]*(?=\.\w)", text[: after.span.end], re.M)
         draft[GRAPH] = splices.add_lines(
@@ -167,7 +169,7 @@ def _add_call(draft: Draft, after: Call, lines: str) -> None:
         draft[GRAPH] = splices.splice(text, after.span.end, after.span.end, lines.strip())
 
 
-def _drop_call(draft: Draft, call: Call) -> None:
+def _drop_call(draft: Draft, call: BuilderCall) -> None:
     text = draft[GRAPH]
     alone = splices.stands_alone(text, call.span)
     draft[GRAPH] = (

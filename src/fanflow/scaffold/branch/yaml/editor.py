@@ -16,9 +16,15 @@ from fanflow.graphfile.format.fields import GraphFile
 from fanflow.graphfile.format.outline import Block, Outline
 from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
-from fanflow.scaffold.answers import Answers, Branch
+from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch.draft import Draft, Unsure
-from fanflow.scaffold.branch.groups import RESEARCH, Group, check_name, group_to_grow, group_with
+from fanflow.scaffold.branch.groups import (
+    RESEARCH,
+    BranchGroup,
+    check_name,
+    group_to_grow,
+    group_with,
+)
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
 
@@ -31,7 +37,9 @@ class GraphFileEditor:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def answerers(self, draft: Draft, answers: Answers) -> Iterator[tuple[Group, str, list[str]]]:
+    def callees(
+        self, draft: Draft, answers: Answers
+    ) -> Iterator[tuple[BranchGroup, str, list[str]]]:
         outline, model = self._outline(draft), "the graph's model"
         with suppress(Unsure):
             model = model_of_graph_file(draft) or model
@@ -40,7 +48,9 @@ class GraphFileEditor:
                 nodes = map(outline.nodes.__getitem__, members)
                 yield group, name, [node.agent or node.call or model for node in nodes]
 
-    def add(self, draft: Draft, answers: Answers, branch: Branch, join: str | None) -> Group:
+    def add(
+        self, draft: Draft, answers: Answers, branch: BranchSpec, join: str | None
+    ) -> BranchGroup:
         outline = self._outline(draft)
         groups = _groups(outline)
         check_name(branch.name, groups, outline.nodes)
@@ -91,11 +101,11 @@ class GraphFileEditor:
             raise InvalidGraph(replace(each, at=at) for each in invalid.problems) from None
 
 
-def _groups(outline: Outline) -> list[Group]:
-    return [Group(RESEARCH, b.group.id, b.group.join, b.branches) for b in outline.blocks]
+def _groups(outline: Outline) -> list[BranchGroup]:
+    return [BranchGroup(RESEARCH, b.group.id, b.group.join, b.branches) for b in outline.blocks]
 
 
-def _additions(outline: Outline, block: Block, branch: Branch, parts: Any) -> Iterator[Edit]:
+def _additions(outline: Outline, block: Block, branch: BranchSpec, parts: Any) -> Iterator[Edit]:
     file = outline.file
     members = [name for names in block.branches.values() for name in names]
     heads = [outline.nodes[name] for name in block.branches]
