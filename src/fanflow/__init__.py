@@ -21,19 +21,14 @@ if TYPE_CHECKING:
         JoinFailed,
     )
     from fanflow.graph.model import END, START, Join, chain
-    from fanflow.graph.results import (
-        BranchResult,
-        branch_results,
-        merge_results,
-        runtime_output_text,
-        tagged,
-    )
+    from fanflow.graph.results import BranchResult
     from fanflow.graphfile.load import load_graph
     from fanflow.server.app import create_app
     from fanflow.server.card import Card, Skill
     from fanflow.server.listen import serve
     from fanflow.settings import Settings
     from fanflow.state.flow_state import FlowState, Update
+    from fanflow.state.merging import branch_results, merge_results, runtime_output_text, tagged
     from fanflow.state.reading import (
         build_agent_context,
         extract_latest_output_data,
@@ -94,7 +89,8 @@ _HOMES = {
     "fanflow.engine.builder": "GraphBuilder",
     "fanflow.engine.flow_graph": "FlowGraph",
     "fanflow.graph.model": "END START Join chain",
-    "fanflow.graph.results": "BranchResult branch_results merge_results tagged runtime_output_text",
+    "fanflow.graph.results": "BranchResult",
+    "fanflow.state.merging": "branch_results merge_results tagged runtime_output_text",
     "fanflow.state.flow_state": "FlowState Update",
     "fanflow.state.reading": "build_agent_context extract_latest_output_data extract_latest_text "
     "extract_query",

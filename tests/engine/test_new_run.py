@@ -51,6 +51,12 @@ SHAPES = {
     ).conditional_edge(
         "a", lambda state: END if extract_query(state) == "one" else "b", ["b", END]
     ),
+    "a first choice": lambda t: wired("a END", a=t.output).conditional_edge(
+        START, lambda state: t.check(state) or "a", ["a"]
+    ),
+    "first items": lambda t: wired("w j END", j=t.output).fan_out(
+        START, lambda state: [t.check(state)], "w"
+    ),
     "branches with no join": lambda t: wired(
         "START p, p a END, p b END", p=t.output, a=t.check, b=logs("b")
     ),
@@ -69,13 +75,16 @@ async def test_a_turn_that_did_not_reach_its_end_is_left_out(shape, ending):
     ]
 
 
-async def test_a_turn_that_failed_at_its_first_router_is_not_given_the_answer_before():
-    def shape(talk):
-        builder = wired("a END", a=talk.output)
-        return builder.conditional_edge(START, lambda state: talk.check(state) or "a", ["a"])
+async def test_a_question_that_a_node_adds_is_part_of_its_turn():
+    def clarify(state):
+        return {"messages": [HumanMessage(f"{extract_query(state)}!")]}
 
-    shown = await Talk(shape).say("one", "fail", "two")
-    assert shown == [("human", "one"), ("ai", "ONE"), ("human", "fail\n\nthe prompt")]
+    def check(state):
+        assert extract_query(state) != "fail!"
+
+    talk = Talk(lambda t: wired("START c a check END", c=clarify, a=t.output, check=check))
+    shown = await talk.say("one", "fail", "two")
+    assert shown == [("human", "one\n\none!"), ("ai", "ONE!"), ("human", "two\n\nthe prompt")]
 
 
 async def test_an_answer_of_only_data_is_shown_as_json():

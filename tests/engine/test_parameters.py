@@ -1,6 +1,6 @@
 """A function written for LangGraph is given what it asks for beside the state."""
 
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 from langchain_core.runnables import RunnableConfig
@@ -27,6 +27,18 @@ def with_own_type(state, config: int | None = None, writer=None):
     return {"note": f"{config} {writer}"}
 
 
+def keeping_it_out(node):
+    return wraps(node)(lambda state: node(state))
+
+
+def with_a_store(node):
+    return wraps(node)(lambda *args, **options: node(*args, store="mine", **options))
+
+
+def as_a_dict(state, config: dict | None = None, store=None):
+    return {"note": f"{config and thread_in(config)['note']} {store}"}
+
+
 @pytest.mark.parametrize("around", [lambda node: node, chain])
 @pytest.mark.parametrize(
     ("node", "note"),
@@ -37,6 +49,9 @@ def with_own_type(state, config: int | None = None, writer=None):
         (by_keyword, "t"),
         (partial(lambda state, config: {"note": config}, config="mine"), "mine"),
         (with_own_type, "None None"),
+        (as_a_dict, "t None"),
+        (keeping_it_out(as_a_dict), "None None"),
+        (with_a_store(as_a_dict), "t mine"),
     ],
 )
 async def test_a_node_gets_the_config_unless_it_has_its_own(node, note, around):

@@ -17,7 +17,7 @@ from fanflow.calls.a2a.parts import text_part
 from fanflow.calls.retry import HttpFailure, resending, time_limit
 from fanflow.calls.send import call_span
 from fanflow.errors import AgentError
-from fanflow.graph.results import tagged
+from fanflow.state.merging import tagged
 from fanflow.state.reading import build_agent_context
 
 TIMEOUT = 120.0

@@ -6,9 +6,9 @@ import shlex
 
 from fanflow.cli.console import err, out
 from fanflow.errors import FlowError, Problem
-from fanflow.graph.results import as_result
 from fanflow.runs.run import Run
 from fanflow.settings import Settings
+from fanflow.state.merging import as_result
 
 
 def show_ending(run: Run, settings: Settings, *, as_json: bool) -> None:

@@ -35,6 +35,7 @@ from fanflow.state.channels import (
 )
 
 NEW_RUN = "__new_turn__"
+FIRST_CHOICE = "__choice_from_start__"
 OUR_CHANNELS = {
     PROGRESS: Any,
     RESULTS: Any,
@@ -103,13 +104,18 @@ class _Lowering:
         if self.fresh is None:
             self._add_way_on(START, START)
             return
-        gate = self.gates.get(START)
+        # NEW_RUN runs none of the user's code, whose failure or pause would lose what it wrote.
+        gate = self.gates[START] if START in self.gates and self.gates[START].is_fixed else None
         self._add_step(NEW_RUN, NewRun(self.schema, self.fresh, gate))
         self.graph.add_edge(START, NEW_RUN)
         if gate:
             self._add_ways_out(gate, NEW_RUN)
-        else:
+        elif START in self.gates or isinstance(self.model.links_from[START][0], Edge):
             self._add_way_on(START, NEW_RUN)
+        else:
+            self._add_step(FIRST_CHOICE, _nothing)
+            self.graph.add_edge(NEW_RUN, FIRST_CHOICE)
+            self._add_way_on(START, FIRST_CHOICE)
 
     def _add_gates(self) -> None:
         for gate in self.gates.values():
@@ -159,6 +165,10 @@ class _Lowering:
             is_chain_step=self.fresh is None,
             max_passes=self.model.max_iterations if node.name in self.loop_heads else None,
         )
+
+
+async def _nothing(values: object) -> None:
+    return None
 
 
 def _chain_model(node: Node) -> GraphModel:

@@ -10,11 +10,8 @@ from langchain_core.runnables import RunnableConfig
 
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
-from fanflow.engine.langgraph_private import showing_pauses
 from fanflow.engine.reducers import Schema
-from fanflow.graph.results import is_tagged, readable, this_run
 from fanflow.state.channels import (
-    ANSWERED,
     ANSWERS,
     ASKED,
     JOURNAL,
@@ -23,6 +20,7 @@ from fanflow.state.channels import (
     PROGRESS,
     RESULTS,
 )
+from fanflow.state.merging import is_tagged, readable, this_run
 from fanflow.state.reading import latest_answer
 
 
@@ -38,11 +36,9 @@ class NewRun:
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
         execution = Execution.of(config)
         cleared = _records_cleared(values) | ({} if execution.embedded else self._cleared(values))
-        with showing_pauses(config):
-            opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
+        opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
         update = {key: self.schema.replacing(key, value) for key, value in cleared.items()}
-        # A run that selects no branch, and ends there, has nothing to show a model later.
-        return update | dict(write for write in opened if write != ANSWERED)
+        return update | dict(opened)
 
     def _cleared(self, values: dict[str, Any]) -> dict[str, Any]:
         cleared = {key: deepcopy(value) for key, value in self.fresh.items()}
@@ -73,14 +69,15 @@ def _with_last_answer(values: dict[str, Any], messages: list[Any]) -> dict[str, 
     questions = [each.id for each in messages if isinstance(each, HumanMessage)]
     if not questions:
         return {}
-    # A conversation that was stored before ASKED existed has only its messages to go by.
-    last = values.get(ASKED) or {"question": questions[-2] if questions[1:] else None}
-    update: dict[str, Any] = {ASKED: {"question": questions[-1], "is_answered": False}}
-    if last.get("question") not in (None, questions[-1]):
-        answer = _answer(values, messages) if last.get("is_answered", True) else None
-        if answer != "":
-            update[ANSWERS] = {last["question"]: answer, **values.get(ANSWERS, {})}
-    return update
+    *earlier, question = questions
+    last = values.get(ASKED) or {}  # A conversation from before ASKED existed has none.
+    answers: dict[Any, str | None] = {}
+    if earlier and last.get("is_answered", True):
+        answers = {earlier[-1]: text} if (text := _answer(values, messages)) else {}
+    elif last.get("question") in earlier:  # With any more that its nodes added.
+        answers = dict.fromkeys(earlier[earlier.index(last["question"]) :])
+    asked = {ASKED: {"question": question, "is_answered": False}}
+    return asked | ({ANSWERS: {**answers, **values.get(ANSWERS, {})}} if answers else {})
 
 
 def _answer(values: dict[str, Any], messages: list[Any]) -> str:

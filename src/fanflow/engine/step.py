@@ -14,8 +14,8 @@ from fanflow.engine.node import NodeWork, answers_in, as_update, journalled, lat
 from fanflow.engine.reducers import Schema
 from fanflow.events import NodeEvent
 from fanflow.graph.model import END, Route
-from fanflow.graph.results import runtime_output_text, text_of
 from fanflow.state.channels import ANSWERED, ASKED, Write
+from fanflow.state.merging import runtime_output_text, text_of
 
 
 @dataclass(frozen=True)

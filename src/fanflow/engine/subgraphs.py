@@ -14,8 +14,8 @@ from langgraph.pregel import Pregel
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.engine.reducers import Schema
 from fanflow.graph.model import Edge
-from fanflow.graph.results import as_json, is_tagged, tagged
 from fanflow.state.channels import JOURNAL, SHOWN_TO_NODES, Write
+from fanflow.state.merging import as_json, is_tagged, tagged, this_run
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -39,7 +39,9 @@ async def item_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) 
         return await embedded_writes(graph, outer, state)
     item = state["item"]
     question = HumanMessage(item if isinstance(item, str) else as_json(item), id=ITEM_ID)
-    writes = await embedded_writes(graph, outer, {**state, "messages": [question]})
+    writes = await embedded_writes(
+        graph, outer, {**state, "messages": [question, *this_run(state)[1:]]}
+    )
     return [
         (key, [each for each in value if getattr(each, "id", None) != ITEM_ID])
         if key == "messages" and isinstance(value, list)

@@ -14,8 +14,6 @@ from fanflow.errors import FlowError
 START = "__start__"
 END = "__end__"
 
-DEFAULT_CONCURRENCY = 64
-
 NodeKind = Literal["registry_node", "llm", "merge", "router", "business"]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 # Each with a pattern for its annotation, which may be a type or the text of one.
 EXTRAS = {
-    "config": "RunnableConfig",
+    "config": "RunnableConfig|[dD]ict|Mapping|Any",
     "runtime": "Runtime",
     "store": "BaseStore",
     "writer": r"StreamWriter|Callable\[\[typing.Any\], None",
@@ -15,11 +15,20 @@ EXTRAS = {
 
 
 def extras_of(function: Callable[..., Any]) -> list[str]:
+    """Under a decorator, only `config`, and if it is passed on. It may supply the rest itself."""
+    outermost = _after_the_state(function, follow_wrapped=False)
+    wrapped = []
+    if any(each.kind is each.VAR_KEYWORD for each in outermost):
+        wrapped = [each for each in _after_the_state(function) if each.name == "config"]
+    named = [each for each in (*outermost, *wrapped) if each.name in EXTRAS]
+    return [each.name for each in named if _is_asked_for(each)]
+
+
+def _after_the_state(function: Callable[..., Any], **options: Any) -> list[inspect.Parameter]:
     try:
-        _, *others = inspect.signature(function).parameters.values()
-    except ValueError:  # A built-in with no signature to read, or a function with no parameters.
+        return list(inspect.signature(function, **options).parameters.values())[1:]
+    except ValueError:  # A built-in with no signature to read.
         return []
-    return [each.name for each in others if each.name in EXTRAS and _is_asked_for(each)]
 
 
 def _is_asked_for(parameter: inspect.Parameter) -> bool:

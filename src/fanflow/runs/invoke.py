@@ -15,13 +15,13 @@ from langgraph.types import Command, Interrupt
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.errors import FlowError, Problem
 from fanflow.events import Watcher
-from fanflow.graph.results import as_json, plain
 from fanflow.project import built, place_of, problem_of
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.database import StorageError
 from fanflow.settings import Settings
 from fanflow.state.channels import LATEST, RESULTS
+from fanflow.state.merging import as_json, plain
 from fanflow.state.reading import latest_answer
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]

@@ -3,7 +3,11 @@
 All of this is stored in checkpoints, so it is plain data, and its names cannot change.
 """
 
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, Literal, NotRequired, TypedDict
+
+from fanflow.graph.results import BranchResult, BranchStatus
 
 PROGRESS = "__fanflow_progress__"  # The fan-out under way.
 REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
@@ -16,9 +20,10 @@ JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's 
 
 SHOWN_TO_NODES = (RESULTS, LATEST, ANSWERS)  # For the helpers that nodes call on their state.
 
+_RESULT_FIELDS = [field.name for field in fields(BranchResult)]
+
 Write = tuple[str, Any]
 ANSWERED: Write = (ASKED, {"is_answered": True})  # Written on the way to END.
-BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
 
 
 class BranchRecord(TypedDict):
@@ -35,6 +40,10 @@ class BranchRecord(TypedDict):
     held: list[Write]
     """Its writes in this step, when the step is too wide to run as one wave."""
     item: NotRequired[Any]
+
+
+def result_fields(branch: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: branch[name] for name in _RESULT_FIELDS}
 
 
 class Report(TypedDict):

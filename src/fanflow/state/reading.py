@@ -5,7 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
 
-from fanflow.graph.results import (
+from fanflow.state.channels import ANSWERS, LATEST, RESULTS
+from fanflow.state.merging import (
     as_output,
     branch_results,
     is_tagged,
@@ -16,7 +17,6 @@ from fanflow.graph.results import (
     text_of,
     this_run,
 )
-from fanflow.state.channels import ANSWERS, LATEST, RESULTS
 
 UPSTREAM_HEADING = "The answer so far:"
 

@@ -7,7 +7,17 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from fanflow import START, FlowError, HumanMessage, Join, JoinFailed, chain, extract_query, tagged
+from fanflow import (
+    START,
+    FlowError,
+    HumanMessage,
+    Join,
+    JoinFailed,
+    build_agent_context,
+    chain,
+    extract_query,
+    tagged,
+)
 from fanflow.engine.fan_out import gate
 from tests.support.graphs import THREAD, Logged, data, run, wired
 
@@ -127,3 +137,11 @@ async def test_a_built_flows_question_is_its_item_unless_its_state_has_a_key_for
     end = await graph.ainvoke({"messages": [HumanMessage("All?")]})
     assert data(end)["results"] == {"w[0]": {"output_text": f"{question} {{'n': 1}}"}}
     assert extract_query(end) == "All?"
+
+
+async def test_a_built_flow_in_an_items_chain_gets_the_answer_before_it():
+    inner = wired("START a END", a=lambda state: {"output": build_agent_context(state)}).build()
+    worker = chain(lambda state: tagged("w", state["item"].upper()), inner)
+    graph = wired("w j END", w=worker).fan_out(START, lambda state: ["x"], "w").build()
+    end = await graph.ainvoke({"messages": [HumanMessage("All?")]})
+    assert data(end)["results"]["w[0]"]["output_text"] == "x\n\nThe answer so far:\nX"

@@ -19,7 +19,6 @@ from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Link, Route
-from fanflow.graph.results import is_tagged, output_of, text_of
 from fanflow.project import place_of
 from fanflow.state.channels import (
     LATEST,
@@ -30,6 +29,7 @@ from fanflow.state.channels import (
     BranchRecord,
     Write,
 )
+from fanflow.state.merging import is_tagged, output_of, text_of
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,7 @@ class BranchStep:
         branch = values[PROGRESS]["branches"][index]
         async with race.until_over():
             try:
-                async with race.slots:
-                    if race.over:
-                        raise CutOff
+                async with race.started():
                     self._tell_start(execution, race, index)
                     outcome = await self._advance(execution, branch, values)
             except GraphInterrupt:

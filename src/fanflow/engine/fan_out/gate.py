@@ -5,7 +5,7 @@ declared order, and alone leads to the join, which therefore runs exactly once.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -23,7 +23,6 @@ from fanflow.errors import FlowError, WiringError
 from fanflow.events import BranchEvent
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import END, Edge, GraphModel, Node, Route, quoted
-from fanflow.graph.results import BranchResult
 from fanflow.state.channels import (
     ANSWERED,
     LATEST,
@@ -33,12 +32,12 @@ from fanflow.state.channels import (
     BranchRecord,
     FanOutRecord,
     Write,
+    result_fields,
 )
 from fanflow.state.reading import latest_answer
 
 MAX_ITEMS = 10_000
 WAVE_SIZE = 512  # LangGraph's cost for one step grows with the square of its tasks.
-RESULT_FIELDS = [field.name for field in fields(BranchResult)]
 
 # To route on the whole state, LangGraph would put the gate's writes through their reducers twice.
 OnlyProgress = TypedDict("OnlyProgress", {"__fanflow_progress__": Any})
@@ -58,6 +57,12 @@ class Gate:
     def name(self) -> str:
         return f"__fan_out_from_{self.fan.fork}__"
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it selects its branches with none of the user's code."""
+        links = self.model.links_from[self.fan.fork]
+        return all(isinstance(link, Edge) and not link.items for link in links)
+
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> Command[Any]:
         with showing_pauses(config):
             return Command(update=await self.advance(Execution.of(config), values))
@@ -75,7 +80,8 @@ class Gate:
         if not progress["waiting"]:
             execution.race = None
             finished = [ANSWERED] if self.fan.join == END else []
-            return [*writes, *_closing(progress["branches"]), *finished]
+            results = [result_fields(branch) for branch in progress["branches"]]
+            return [*writes, (PROGRESS, None), (RESULTS, results), (LATEST, RESULTS), *finished]
         runners = wave_of(self.fan, progress["waiting"])
         execution.race = Race(self.fan, progress["branches"], runners, execution.race)
         return [*writes, (PROGRESS, progress)]
@@ -117,7 +123,7 @@ class Gate:
         if not any(branch["status"] == "running" for branch in progress["branches"]):
             return progress
         race = Race(self.fan, progress["branches"], (), execution.race)
-        if not race.over:
+        if not race.is_over:
             return progress
         for index, branch in enumerate(progress["branches"]):
             if branch["status"] == "running":
@@ -171,8 +177,3 @@ def _with_reports(fan: FanOut, values: dict[str, Any]) -> FanOutRecord:
     branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
     waiting = [index for index in progress["waiting"] if index not in reported]
     return {**progress, "branches": branches, "waiting": waiting}
-
-
-def _closing(branches: Iterable[Mapping[str, Any]]) -> list[Write]:
-    results = [{name: branch[name] for name in RESULT_FIELDS} for branch in branches]
-    return [(PROGRESS, None), (RESULTS, results), (LATEST, RESULTS)]

@@ -1,17 +1,21 @@
-"""The branches of one step while they run: the limits that they share, and the Join's verdict."""
+"""The branches of one step while they run. It starts and stops them as `graph/join.py` decides."""
 
 import asyncio
-from collections import Counter
+import math
+from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import DEFAULT_CONCURRENCY, END, quoted
+from fanflow.graph.join import Close, Ended, Fail, Start, Wait, decide, may_close_early
+from fanflow.graph.model import END, quoted
+from fanflow.graph.results import BranchResult
 from fanflow.project import place_of
-from fanflow.state.channels import BranchRecord, Report
+from fanflow.state.channels import BranchRecord, Report, result_fields
 
 MOST_REASONS_SHOWN = 8
+WON = Close("cancelled")
 
 
 class CutOff(Exception):
@@ -26,15 +30,15 @@ def settled(
     A crash can store a loser's "cancelled" and lose the winner's report. That loser runs again.
     """
     reported = {report["index"]: report["branch"] for report in reports}
-    if fan.policy.first:
-        standing = [reported.get(index, branch) for index, branch in enumerate(branches)]
-        if not Race(fan, standing, ()).won:
-            return {index: b for index, b in reported.items() if b["status"] != "cancelled"}
-    return reported
+    sure = {index: each for index, each in reported.items() if each["status"] != "cancelled"}
+    if len(sure) == len(reported):
+        return reported
+    standing = [sure.get(index, branch) for index, branch in enumerate(branches)]
+    return reported if Race(fan, standing, ()).is_over else sure
 
 
 class Race:
-    """`earlier` is the race of this fan-out's last step, whose deadline still holds."""
+    """`earlier` is the race of this fan-out's last step, whose clock runs on."""
 
     def __init__(
         self,
@@ -46,42 +50,36 @@ class Race:
         self.fan = fan
         self.branches = list(branches)
         self.announced: set[int] = earlier.announced if earlier else set()
-        self.slots = asyncio.Semaphore(fan.policy.max_concurrency or DEFAULT_CONCURRENCY)
-        self._clock = asyncio.get_running_loop().time
-        self._deadline: float | None = earlier._deadline if earlier else self._new_deadline()
-        self._timed_out: bool = earlier._timed_out if earlier else False
-        self._tally = Counter(branch["status"] for branch in branches)
+        self.lacks_runners = False
+        """Whether some that must run again are not in this step, as their reports did not stand."""
+        self._loop = asyncio.get_running_loop()
+        self._began: float = earlier._began if earlier else self._loop.time()
+        self._ended = Ended(_result(each) for each in branches if each["status"] != "running")
+        self._running = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
         self._writers = {key: index for index, b in enumerate(branches) for key in b["claims"]}
         self._busy = set(runners)
         self._idle = asyncio.Event()
         self._scopes: set[asyncio.Timeout] = set()
         self._hints: set[str] = earlier._hints if earlier else set()
         self._failure: JoinFailed | None = None
-        self.lacks_runners = False
-        """Whether some that must run again are not in this step, as their reports did not stand."""
 
-    def _new_deadline(self) -> float | None:
-        return self.fan.policy.timeout and self._clock() + self.fan.policy.timeout
-
-    @property
-    def won(self) -> bool:
-        return self.fan.policy.first is not None and self._tally["ok"] >= self._required
+    def _decide(self, *, all_started: bool = False) -> Wait | Start | Close | Fail:
+        left = len(self.branches) - len(self._ended)
+        running, elapsed = left if all_started else self._running, self._loop.time() - self._began
+        return decide(self.fan.policy, self._ended, running, left - running, elapsed)
 
     @property
-    def over(self) -> bool:
-        late = self._deadline is not None and self._clock() >= self._deadline
-        return self.won or self._timed_out or late
-
-    @property
-    def _required(self) -> int:
-        wanted = self.fan.policy.first or self.fan.policy.require
-        return len(self.branches) if wanted == "all" else min(wanted, len(self.branches))
+    def is_over(self) -> bool:
+        return isinstance(self._decide(), Close)
 
     @asynccontextmanager
     async def until_over(self) -> AsyncIterator[None]:
-        """Cancel the body, and raise CutOff, once enough branches have won or time is up."""
+        """Cancel the body, and raise CutOff, once the join closes."""
+        if isinstance(wait := self._decide(all_started=True), Close):
+            raise CutOff
         try:
-            async with asyncio.timeout_at(self._deadline) as scope:
+            async with asyncio.timeout(wait.seconds if isinstance(wait, Wait) else None) as scope:
                 self._scopes.add(scope)
                 try:
                     yield
@@ -90,16 +88,39 @@ class Race:
         except Exception:  # Whatever a branch raises as it is cancelled, it was cut off.
             if not scope.expired():
                 raise
-        self._timed_out |= scope.expired() and not self.won
-        if scope.expired() or self.won:
+        if scope.expired() and not self.is_over:
+            self._began = -math.inf  # A timer may fire just before its time.
+        if scope.expired() or self._decide() == WON:
             raise CutOff
+
+    @asynccontextmanager
+    async def started(self) -> AsyncIterator[None]:
+        """Wait until the join lets one more branch run."""
+        allowed = self._loop.create_future()
+        self._queue.append(allowed)
+        self._start_queued()
+        try:
+            await allowed
+            if self.is_over:
+                raise CutOff
+            yield
+        finally:
+            if not allowed.cancelled():
+                self._running -= 1
+                self._start_queued()
+
+    def _start_queued(self) -> None:
+        while self._queue and isinstance(self._decide(), Start):
+            if not (allowed := self._queue.popleft()).cancelled():
+                allowed.set_result(None)
+                self._running += 1
 
     async def hold_pause(self, index: int) -> None:
         """Keep a paused branch back while the others run, as they may make its question moot."""
-        if self.fan.policy.first or self.fan.policy.timeout:
+        if may_close_early(self.fan.policy):
             self.rest(index)
             await self._idle.wait()
-            if self.over:
+            if self.is_over:
                 raise CutOff
 
     def rest(self, index: int) -> None:
@@ -109,26 +130,28 @@ class Race:
 
     def cut_off(self, index: int) -> BranchRecord:
         branch = self.branches[index]
-        if self.won:
+        if self._decide() == WON:
             return {**branch, "status": "cancelled", "error": "cancelled, as others answered first"}
         reason = f"timed out after {self.fan.policy.timeout:g} s"
         return {**branch, "status": "timeout", "error": reason}
 
     def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
-        """Take a branch's new standing, and fail the fan-out if it can no longer succeed."""
+        """Take a branch's new standing, and stop the rest or fail if the join says so."""
         self._claim(index, branch["claims"])
-        self._tally[self.branches[index]["status"]] -= 1
-        self._tally[branch["status"]] += 1
         self.branches[index] = branch
+        if branch["status"] != "running":
+            self._ended.append(_result(branch))
         if isinstance(cause, FlowError) and cause.hint:
             self._hints.add(cause.hint)
         self.rest(index)
-        while self.won and self._scopes:
-            if not (scope := self._scopes.pop()).expired():
-                scope.reschedule(self._clock())
-        if self._tally["ok"] + self._tally["running"] < self._required:
-            self._failure = self._failure or self._join_failed(cause)
-            raise self._failure
+        match self._decide():
+            case Close():
+                while self._scopes:
+                    if not (scope := self._scopes.pop()).expired():
+                        scope.reschedule(self._loop.time())
+            case Fail(reason):
+                self._failure = self._failure or self._join_failed(reason, cause)
+                raise self._failure
 
     def _claim(self, index: int, keys: list[str]) -> None:
         for key in keys:
@@ -141,7 +164,7 @@ class Race:
                     hint=f"in the state's class, write `{key}: Annotated[list, operator.add]`",
                 )
 
-    def _join_failed(self, cause: BaseException | None) -> JoinFailed:
+    def _join_failed(self, reason: str, cause: BaseException | None) -> JoinFailed:
         errors = {b["source"]: b["error"] for b in self.branches if b["error"] is not None}
         reasons = [f"{source}: {error}" for source, error in errors.items()]
         if len(reasons) > MOST_REASONS_SHOWN:
@@ -149,11 +172,14 @@ class Race:
         fork, join = quoted(self.fan.fork), self.fan.join
         subject = f"the fan-out from {fork}" if join == END else quoted(join)
         failure = JoinFailed(
-            f"{subject} needs {self._required} of {len(self.branches)} branches to succeed, "
-            f"and {len(errors)} failed ({'; '.join(reasons)})",
+            f"{subject} {reason}, and {len(errors)} failed ({'; '.join(reasons)})",
             errors=errors,
             hint="; ".join(sorted(self._hints)[:MOST_REASONS_SHOWN]) or None,
             at=place_of(cause) if cause else None,
         )
         failure.__cause__ = cause
         return failure
+
+
+def _result(branch: BranchRecord) -> BranchResult:
+    return BranchResult(**result_fields(branch))

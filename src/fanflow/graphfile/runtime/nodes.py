@@ -8,7 +8,6 @@ from typing import Any
 from fanflow.calls.api import call_agent_as_node
 from fanflow.engine.functions import call
 from fanflow.errors import WiringError, did_you_mean
-from fanflow.graph.results import is_tagged, readable, runtime_output_text, tagged, text_of
 from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
 from fanflow.graphfile.format.fields import FileNode
 from fanflow.graphfile.format.loops import Loop
@@ -19,6 +18,7 @@ from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE
 from fanflow.state.flow_state import Update
+from fanflow.state.merging import is_tagged, readable, runtime_output_text, tagged, text_of
 
 State = Mapping[str, Any]
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fanflow.graph.results import branch_results, readable
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import FileNode, GraphFile
 from fanflow.graphfile.runtime.forms import Form, as_text
+from fanflow.state.merging import branch_results, readable
 from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
 
 

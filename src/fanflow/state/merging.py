@@ -1,0 +1,112 @@
+"""Tagging a branch's answer, reading the answers back, and merging them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeGuard
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic_core import to_jsonable_python
+
+from fanflow.graph.results import BranchResult
+from fanflow.state.channels import RESULTS
+
+RESULT_KEYS = ("output_text", "output_data", "files")
+
+
+def tagged(source: str, reply: Mapping[str, Any] | str | None) -> dict[str, Any]:
+    """The update with which a branch hands its answer to the merge."""
+    output = as_output(reply)
+    tags = {"source": source, "raw_output": output}
+    return {"messages": [AIMessage(runtime_output_text(output), additional_kwargs=tags)]}
+
+
+def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
+    """How each branch of the latest fan-out ended: heaviest first, then as declared.
+
+    A state that did not come from a running graph gives this run's tagged messages instead.
+    """
+    if RESULTS in state:
+        results = [BranchResult(**result) for result in state[RESULTS]]
+        return sorted(results, key=lambda result: -result.weight)
+    last = {each.additional_kwargs["source"]: each for each in this_run(state) if is_tagged(each)}
+    return [
+        BranchResult(source, text=text_of(message), output=output_of(message))
+        for source, message in last.items()
+    ]
+
+
+def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
+    """The update that sets `output` to all the answers, by source, and names the missing ones."""
+    sections = []
+    data: dict[str, dict[str, Any]] = {"results": {}, "errors": {}}
+    for result in results:
+        if result.status == "ok":
+            data["results"][result.source] = result.output
+            sections.append(f"[{result.source}]\n{result.text or readable(result.output)}")
+        else:
+            reason = data["errors"][result.source] = result.error or result.status
+            sections.append(f"[{result.source}]\n(no answer: {reason})")
+    return {"output": {"output_text": "\n\n---\n\n".join(sections), "output_data": data}}
+
+
+def runtime_output_text(output: object) -> str:
+    """The text of an output dict, a string or nothing."""
+    text = output.get("output_text") if isinstance(output, Mapping) else output
+    return "" if text is None else str(text)
+
+
+def readable(output: object) -> str:
+    """An answer for a person or a prompt: its text, or else its data, or else its files' names."""
+    result = as_result(as_output(output))
+    files = result["files"] if isinstance(result["files"], list) else ()
+    names = (
+        f.get("filename") or f.get("url") or "unnamed" for f in files if isinstance(f, Mapping)
+    )
+    return result["output_text"] or "\n".join(f"(file: {name})" for name in names)
+
+
+def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
+    """An output as text, data and files. Its own keys are data, and lone data is text too."""
+    text, data, files = map(output.get, RESULT_KEYS)
+    if data is None:
+        data = {key: output[key] for key in output if key not in RESULT_KEYS} or None
+    if text in (None, ""):
+        text = "" if data is None else as_json(data)
+    return {"output_text": str(text), "output_data": data, "files": files}
+
+
+def as_json(data: object) -> str:
+    return json.dumps(plain(data), indent=2, ensure_ascii=False)
+
+
+def plain(value: object) -> Any:
+    """What JSON cannot hold, such as a date or a dataclass, in its usual JSON form."""
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
+
+
+def as_output(reply: object) -> dict[str, Any]:
+    if isinstance(reply, Mapping):
+        return dict(reply)
+    return {
+        "output_text": reply.text if isinstance(reply, BaseMessage) else runtime_output_text(reply)
+    }
+
+
+def is_tagged(message: object) -> TypeGuard[AIMessage]:
+    return isinstance(message, AIMessage) and "source" in message.additional_kwargs
+
+
+def output_of(message: AIMessage) -> dict[str, Any]:
+    raw = message.additional_kwargs.get("raw_output")
+    return dict(raw) if isinstance(raw, Mapping) else {"output_text": text_of(message)}
+
+
+def text_of(message: AIMessage) -> str:
+    return str(message.text) or runtime_output_text(message.additional_kwargs.get("raw_output"))
+
+
+def this_run(state: Mapping[str, Any]) -> list[Any]:
+    """The latest question, and the messages after it."""
+    messages = list(state.get("messages") or ())
+    questions = [index for index, each in enumerate(messages) if isinstance(each, HumanMessage)]
+    return messages[max(questions, default=0) :]
