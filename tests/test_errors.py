@@ -8,4 +8,4 @@ def test_an_error_gives_its_place_and_next_step_in_print_and_in_a_traceback():
     rest = "it broke\n  at app/graph.py:3\n  help: mend it"
     assert str(error) == "it broke"
     assert str(error.problems[0]) == f"error BROKE: {rest}"
-    assert "".join(traceback.format_exception(error)) == f"fanflow.errors.FlowError: {rest}\n"
+    assert "".join(traceback.format_exception(error)) == f"fanflow.FlowError: {rest}\n"

@@ -1,8 +1,6 @@
 import asyncio
 
 import pytest
-from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
-from pydantic import BaseModel
 
 from fanflow import (
     END,
@@ -13,6 +11,7 @@ from fanflow import (
     AIMessage,
     GraphBuilder,
     HumanMessage,
+    InputRequired,
     Join,
     branch_results,
     call_agent,
@@ -21,8 +20,6 @@ from fanflow import (
     merge_results,
     tagged,
 )
-from fanflow.calls.models.agent import calling
-from fanflow.calls.models.tool_loop import tool_loop
 from fanflow.testing import Call, Fake, fake_agents
 from tests.support.scripted import ScriptedServer
 
@@ -136,13 +133,27 @@ async def test_fakes_reach_a_thread_that_shares_no_context(ask):
     assert reply == {"output_text": "hello"}
 
 
-class Verdict(BaseModel):
-    score: float
+@pytest.mark.parametrize(
+    ("first", "sends"),
+    [
+        (ValueError("plain"), 2),
+        (AgentTimeout("plain"), 2),
+        (InputRequired("it has a task"), 1),
+        ("accepted, and then the node fails", 1),
+    ],
+)
+async def test_as_with_a_real_agent_what_a_fake_accepted_is_not_sent_again(first, sends):
+    async def node(state):
+        await call_agent("demo:echo", "?")
+        raise KeyError
+
+    graph = GraphBuilder().node("a", node, retries=1).edge(START, "a").edge("a", END).build()
+    with fake_agents(default=Fake(first, "ok")) as calls, pytest.raises((KeyError, InputRequired)):
+        await graph.ainvoke(QUESTION)
+    assert len(calls) == sends
 
 
-@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
-async def test_a_fake_gives_structured_output_in_langchains_loop(strategy):
-    with fake_agents({MODEL: {"score": 0.9}}):
-        async with calling(MODEL) as model:
-            state = await tool_loop(model, response_format=strategy(Verdict)).ainvoke(QUESTION)
-    assert state["structured_response"] == Verdict(score=0.9)
+@pytest.mark.parametrize("result", [{"output_data": None, "files": []}, {"files": [{}], "n": 1}])
+async def test_a_result_is_returned_whole(ask, result):
+    with fake_agents(default=result):
+        assert await ask("?") == {"output_text": "", **result}

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from langchain_core.messages import AIMessage, HumanMessage
 
     from fanflow.calls.a2a.registry import RegistryClient
-    from fanflow.calls.api import call_agent, call_agent_auto, create_registry_node
-    from fanflow.calls.models.agent import Agent, call_llm
+    from fanflow.calls.call_agent import call_agent, call_agent_auto, create_registry_node
+    from fanflow.calls.call_llm import call_llm
+    from fanflow.calls.models.agent import Agent
     from fanflow.engine.builder import GraphBuilder
     from fanflow.engine.flow_graph import FlowGraph
     from fanflow.errors import (
@@ -82,8 +83,9 @@ os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 # Loaded on first use: LangGraph and the A2A SDK take seconds, which `flow new` must not pay.
 _HOMES = {
     "langchain_core.messages": "AIMessage HumanMessage",
-    "fanflow.calls.api": "call_agent call_agent_auto create_registry_node",
-    "fanflow.calls.models.agent": "Agent call_llm",
+    "fanflow.calls.call_agent": "call_agent call_agent_auto create_registry_node",
+    "fanflow.calls.call_llm": "call_llm",
+    "fanflow.calls.models.agent": "Agent",
     "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",
     "fanflow.engine.builder": "GraphBuilder",

@@ -107,6 +107,7 @@ class InputRequired(AgentError):
     """An agent asked a question. Answer it with `call_agent`, passing these two ids."""
 
     code = "INPUT_REQUIRED"
+    may_be_accepted = True  # So its node is not retried, even when a fake raises it.
 
     def __init__(
         self,
@@ -121,6 +122,11 @@ class InputRequired(AgentError):
         self.question = question
         self.task_id = task_id
         self.context_id = context_id
+
+
+# As users import them, and so as a traceback should name them.
+for _public in (FlowError, InvalidGraph, JoinFailed, AgentError, AgentTimeout, InputRequired):
+    _public.__module__ = "fanflow"
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

@@ -13,9 +13,9 @@ from pydantic import Field, PositiveInt, ValidationError, ValidationInfo, field_
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fanflow.errors import FlowError
+from fanflow.urls import WILDCARDS, is_http_url
 
 ENV_FILE = Path(".env")
-WILDCARDS = ("0.0.0.0", "::")
 
 
 class Settings(BaseSettings):
@@ -63,7 +63,7 @@ class Settings(BaseSettings):
     @field_validator("registry_host")
     @classmethod
     def _url_or_file(cls, host: str | None) -> str | None:
-        if host and "://" in host and not _is_http_url(host):
+        if host and "://" in host and not is_http_url(host):
             raise ValueError("give an http(s) URL, or the path of a YAML file")
         return host
 
@@ -91,7 +91,7 @@ class Settings(BaseSettings):
     @field_validator("public_url")
     @classmethod
     def _reachable_url(cls, url: str | None) -> str | None:
-        if url and not (_is_http_url(url) and urlsplit(url).hostname not in WILDCARDS):
+        if url and not (is_http_url(url) and urlsplit(url).hostname not in WILDCARDS):
             raise ValueError("give the http(s) URL at which callers reach this flow")
         if url and "@" in urlsplit(url).netloc:
             raise ValueError("leave out the login, as the card shows this URL to anyone")
@@ -170,15 +170,6 @@ def _check_env_file() -> None:
             message = f"the line for {name[0]}" if name else "a line"
             hint = "write NAME=value, and close any quotes"
             raise _bad(f"{message} cannot be read", hint, f".env:{line}")
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        is_whole = url.hostname and url.port != 0 and not re.search(r"\s", text)
-    except ValueError:
-        return False
-    return url.scheme in ("http", "https") and bool(is_whole)
 
 
 def _bad(message: str, hint: str, at: str | None = None) -> FlowError:

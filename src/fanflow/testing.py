@@ -4,28 +4,24 @@ with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as call
     state = await graph.ainvoke({"messages": [HumanMessage("a question")]})
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage
 
 from fanflow.attempt import current_attempt
-from fanflow.calls.fakes import in_force
+from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.endings import reply_of
+from fanflow.calls.request import OnChunk, Reply, Request
+from fanflow.calls.send import stand_ins
 from fanflow.errors import AgentError
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
-    from fanflow.calls.models.agent import Agent
 
 __all__ = ["Call", "Fake", "fake_agents"]
 
@@ -62,16 +58,16 @@ def fake_agents(
     A key is a node's name, a branch's source, an agent reference or an Agent, tried in that order.
     A call that matches none gets the `default`, or fails. Nothing reaches the network.
     """
-    cast = _Cast({**(fakes or {}), **({} if default is None else {None: default})})
-    in_force.append(cast)
+    transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
+    stand_ins.append(transport)
     try:
-        yield cast.calls
+        yield transport.calls
     finally:
-        in_force.remove(cast)
+        stand_ins.remove(transport)
 
 
-class _Cast:
-    """The fakes of one `with` block, and how far each has got. The default's key is None."""
+class _FakeTransport:
+    """The fakes of one `with` block, each as far as it has got. The default's key is None."""
 
     def __init__(self, fakes: Mapping[Any, Fake | _Reply]) -> None:
         self.calls: list[Call] = []
@@ -80,28 +76,20 @@ class _Cast:
             fake: chain(fake.replies, repeat(fake.replies[-1])) for fake in self._fakes.values()
         }
 
-    async def answer(self, agent: str, text: str) -> dict[str, Any]:
-        reply = await self._reply(agent, text)
-        return {"output_text": str(reply.text)} if isinstance(reply, AIMessage) else reply
-
-    def model(self, agent: Agent) -> BaseChatModel:
-        from fanflow.calls.scripted_model import ScriptedModel
-
-        return ScriptedModel(reply_to=partial(self._reply, agent))
-
-    async def _reply(self, agent: str | Agent, text: str) -> AIMessage | dict[str, Any]:
-        attempt = current_attempt.get()
+    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        attempt, text = current_attempt.get(), str(request.messages[-1].text)
         node, source = (attempt.node, attempt.source) if attempt else (None, None)
-        self.calls.append(Call(node, agent, text))
-        fake = self._fake_for(node, source, agent)
-        reply = next(self._scripts[fake])
+        self.calls.append(Call(node, request.callee, text))
+        fake = self._fake_for(node, source, request.callee)
+        scripted = next(self._scripts[fake])
         await asyncio.sleep(fake.delay)
-        if callable(reply):
-            reply = reply(text)
-            reply = await reply if inspect.isawaitable(reply) else reply
-        if isinstance(reply, BaseException):
-            raise reply
-        return reply if isinstance(reply, AIMessage) else _result_of(reply)
+        if callable(scripted):
+            scripted = scripted(text)
+            scripted = await scripted if inspect.isawaitable(scripted) else scripted
+        reply = _reply_of(scripted, request)
+        if on_chunk and reply.text:
+            on_chunk(reply.text)
+        return reply
 
     def _fake_for(self, node: str | None, source: str | None, agent: str | Agent) -> Fake:
         is_item = source and source.startswith(f"{node}[")  # `worker[3]` says more than `worker`.
@@ -118,10 +106,20 @@ class _Cast:
         )
 
 
-def _result_of(reply: object) -> dict[str, Any]:
-    if isinstance(reply, str):
-        return {"output_text": reply}
-    if not isinstance(reply, Mapping):
-        raise TypeError(f"a fake's reply cannot be {reply!r}")
-    is_result = reply.keys() & {"output_text", "output_data", "files"}
-    return deepcopy({"output_text": "", **(reply if is_result else {"output_data": dict(reply)})})
+def _reply_of(scripted: object, request: Request) -> Reply:
+    match scripted:
+        case BaseException():
+            raise scripted
+        case str():
+            return Reply(scripted)
+        case AIMessage():
+            # Each use of it needs ids of its own, or a tool loop takes it for the one before.
+            calls = [{**call, "id": str(uuid.uuid4())} for call in scripted.tool_calls]
+            fresh = scripted.model_copy(update={"id": None, "tool_calls": calls}, deep=True)
+            return reply_of(fresh, request)
+        case Mapping():
+            is_result = scripted.keys() & {"output_text", "output_data", "files"}
+            return Reply.of(
+                deepcopy(dict(scripted) if is_result else {"output_data": dict(scripted)})
+            )
+    raise TypeError(f"a fake's reply cannot be {scripted!r}")

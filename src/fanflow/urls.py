@@ -1,47 +1,55 @@
-"""URLs: checking them, comparing them, and showing them safely."""
+"""Checking a URL, and keeping its secrets out of messages and files."""
 
 import re
 from contextlib import suppress
 from ipaddress import ip_address
+from urllib.parse import unquote, urlsplit
 
-import httpx
+WILDCARDS = ("0.0.0.0", "::")
+
+# A password may hold / or #.
+_MAY_BE_LOGIN = re.compile(r"^(\w+://)?+(?:[^/]*|[^/:]*:.*)@")
+_LOGIN = re.compile(
+    r"""((?<!ssh)://)[^/]*@            # With ssh, a user's name alone is part of the address.
+      | (://)[^/:@\[]*:(?!\d+/)[^@]*@  # Not a port.
+    """,
+    re.VERBOSE,
+)
+_KEY = re.compile(
+    r"""[?&;\#][\w.-]*(key|token|auth|sig|code|session|ticket|hmac)([_-]?(id|value|v?\d+))?(\[\])?=
+      | [?&;\#][\w.-]*(jwt|secret|passw|pwd|credential|bearer|signature|authoriz)[\w.-]*=
+      | [?&;\#](sid|pat|sas|otp|pw|pass)=
+      | [?&;\#=](eyJ|sk-|gh[pousr]_|AIza)[\w-]{8}  # What one looks like, by any name.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
-def is_url(text: str) -> bool:
+def begins_as_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
-def http_url(address: str) -> httpx.URL | None:
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(address)
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
-            return url
-    return None
-
-
-def origin_of(url: httpx.URL) -> str:
-    return f"{url.scheme}://{url.netloc.decode()}"
-
-
-def shown(address: str) -> str:
-    """An address without the places where one may hold a secret: its login and its query."""
-    scheme, rest = re.split(r"(?<=://)|^(?!\w+://)", address, maxsplit=1)
-    host_and_path = re.sub(r"^([^/]*|[^/:]*:.*)@", "", rest)  # A password may hold / or #.
-    return scheme + re.split(r"[?#]", host_and_path)[0]
-
-
-def reachable(named: httpx.URL, reached: httpx.URL) -> httpx.URL:
-    """Many cards name the address that the server is bound to, which means nothing from here."""
-    if is_local(named) and not (_is_loopback(named) and _is_loopback(reached)):
-        return reached.copy_with(raw_path=named.raw_path)
-    return named
-
-
-def is_local(url: httpx.URL) -> bool:
-    return url.host in ("0.0.0.0", "::") or _is_loopback(url)
-
-
-def _is_loopback(url: httpx.URL) -> bool:
+def is_http_url(text: str) -> bool:
     with suppress(ValueError):
-        return ip_address(url.host).is_loopback
-    return url.host == "localhost"
+        url = urlsplit(text)
+        is_whole = url.hostname and url.port != 0 and not re.search(r"\s", url.netloc)
+        return begins_as_url(text) and bool(is_whole)
+    return False
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    return host == "localhost"
+
+
+def without_secrets(address: str, *, still_usable: bool = False) -> str:
+    """Without its login and its query. To be `still_usable`, it keeps what is plainly no secret."""
+    if not still_usable:
+        return re.split(r"[?#]", _MAY_BE_LOGIN.sub(r"\1", address))[0]
+    base, *rest = re.split(r"(?=[?;#])", _LOGIN.sub(r"\1\2", address))
+    return base + "".join(part for part in rest if not _KEY.search(unquote(part)))
+
+
+def holds_secret(text: str) -> bool:
+    return "://" in text and without_secrets(text, still_usable=True) != text

@@ -20,8 +20,7 @@ def problem(request, monkeypatch):
         with pytest.raises(AgentError) as raised:
             if request.param == "agent":
                 await call_agent(url, "?")
-            once = {} if request.param == "ollama" else {"max_retries": 0}
-            await call_llm(Agent("m", provider=request.param, base_url=url, options=once), "?")
+            await call_llm(Agent("m", provider=request.param, base_url=url), "?")
         return str(raised.value.problems[0])
 
     problem.callee = request.param

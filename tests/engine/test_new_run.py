@@ -6,8 +6,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
-from fanflow import END, START, AIMessage, HumanMessage, chain, extract_query, tagged
-from fanflow.calls.models.agent import conversation
+from fanflow import END, START, Agent, AIMessage, HumanMessage, chain, extract_query, tagged
+from fanflow.calls.call_llm import messages_for
 from tests.support.graphs import THREAD, fan, logs, wired
 
 
@@ -18,7 +18,9 @@ class Talk:
         self.graph = shape(self).build(InMemorySaver())
 
     def answer(self, state):
-        self.shown = [(each.type, each.text) for each in conversation(state, "the prompt")]
+        self.shown = [
+            (each.type, each.text) for each in messages_for(Agent("m"), "the prompt", state)
+        ]
         return tagged("a", extract_query(state).upper())
 
     def output(self, state):
@@ -95,5 +97,5 @@ async def test_an_answer_of_only_data_is_shown_as_json():
 def test_the_two_sides_take_turns_whatever_the_state_holds():
     messages = [AIMessage("Hello"), HumanMessage("a"), HumanMessage("b"), AIMessage("c")]
     messages += [AIMessage(""), AIMessage("d"), HumanMessage("e"), HumanMessage("now")]
-    shown = [each.text for each in conversation({"messages": messages}, "the prompt")]
+    shown = [each.text for each in messages_for(Agent("m"), "the prompt", {"messages": messages})]
     assert shown == ["a\n\nb", "c\n\nd", "e\n\nthe prompt"]

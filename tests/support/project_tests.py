@@ -42,7 +42,8 @@ if __name__ == "__main__":
     gc.disable()
     for module in (
         "testing",
-        "calls.api",
+        "calls.call_agent",
+        "calls.call_llm",
         "calls.models.tool_loop",
         "engine.builder",
         "graphfile.load",

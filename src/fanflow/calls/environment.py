@@ -7,6 +7,7 @@ from urllib.request import getproxies
 
 import httpx
 
+from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 
 _PROXIES = ("all", "http", "https")
@@ -22,17 +23,16 @@ def environment_fault(name: str, error: Exception) -> AgentError | None:
     return None
 
 
-def connection_fault(name: str, error: BaseException) -> AgentError | None:
-    """Why there was no connection, where that is not the server being down."""
+def connection_fault(name: str, error: BaseException, hint: str) -> HttpFailure:
+    """Why there was no connection. `hint` is for a server that is down."""
+    problem = f"{name} is unreachable"
     for cause in causes_of(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return AgentError(
-                f"the certificate of {name} is not trusted: {cause.verify_message}",
-                hint="correct the certificate, or set SSL_CERT_FILE to its authority's",
-            )
-        if isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
-            return AgentError(f"{name} does not speak TLS", hint="begin its address with http://")
-    return None
+            problem = f"the certificate of {name} is not trusted: {cause.verify_message}"
+            hint = "correct the certificate, or set SSL_CERT_FILE to its authority's"
+        elif isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
+            problem, hint = f"{name} does not speak TLS", "begin its address with http://"
+    return HttpFailure(problem, hint=hint, connected=False)
 
 
 def proxy_advice() -> str:

@@ -1,12 +1,10 @@
 """Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
 
 import re
-import time
 from base64 import b64encode
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 
 import httpx
@@ -15,13 +13,31 @@ from opentelemetry import propagate
 
 from fanflow.calls.connections import borrowed_client
 from fanflow.calls.environment import connection_fault, proxy_advice
-from fanflow.calls.retry import HttpFailure, quoted, stated_reason
+from fanflow.calls.quoting import quoted, stated_reason
+from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
-from fanflow.urls import http_url, origin_of
+from fanflow.urls import is_http_url
 
 MOST_BYTES = 32 * 2**20
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+# What routers say. An agent answers 404 too, but of a task, a context or its model.
+_NO_ROUTE = re.compile(
+    r"\W*(\d+\W+)?((page|route|resource|path|url|method) (\S+ )?)?"
+    r"not (found|allowed|implemented)\W*"
+    r"|\W*(cannot post|no route|unsupported method|missing authentication token).*",
+    re.IGNORECASE,
+)
+
+
+def http_url(address: str) -> httpx.URL | None:
+    with suppress(httpx.InvalidURL, ValueError):
+        return httpx.URL(address) if is_http_url(address) else None
+    return None
+
+
+def origin_of(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
 
 
 @dataclass(frozen=True)
@@ -107,8 +123,7 @@ class Server:
         if isinstance(error, _NO_CONNECTION):
             hint = f"{self.address_hint}{proxy_advice()}"
             hint += f" ({origin_of(error.request.url)} gave {detail})"
-            unreachable = HttpFailure(f"{self.name} is unreachable", hint=hint, connected=False)
-            return connection_fault(self.name, error) or unreachable
+            return connection_fault(self.name, error, hint)
         if isinstance(error, httpx.TransportError):
             return HttpFailure(f"the connection to {self.name} broke", hint=detail)
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
@@ -135,10 +150,12 @@ class Server:
         body = json_of(response)
         reason = self.quoted(stated_reason(response.text if body is None and is_plain else body))
         problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
-        # An agent answers 404 too, for a task or a context that it does not have.
-        is_no_route = status in (404, 405, 501) and not re.search("(?i)task|context", reason)
-        is_absent = is_no_route or (status in (200, 400, 403) and _is_page(response))
-        hint = self.address_hint if is_absent else None
+        is_rpc = isinstance(body, dict) and "jsonrpc" in body
+        is_no_route = bool(_NO_ROUTE.fullmatch(reason)) if reason else status != 403
+        is_absent = (status in (403, 404, 405, 501) and is_no_route and not is_rpc) or (
+            status in (200, 400, 403) and _is_page(response)
+        )
+        hint = self.address_hint if is_absent or status in (404, 405) else None
         if status in (401, 403):
             problem, hint = f"denied access (HTTP {status})", self.access_hint
             if self.headers and origin != self.origin:
@@ -147,7 +164,7 @@ class Server:
             f"{self.name} {problem}{reason}",
             hint=hint,
             status=status,
-            retry_after=_seconds(response.headers.get("Retry-After", "")),
+            retry_after=response.headers.get("Retry-After", ""),
             is_absent=is_absent,
         )
 
@@ -188,12 +205,3 @@ def json_of(response: httpx.Response) -> object:
     with suppress(ValueError, RecursionError):
         return response.json()
     return None
-
-
-def _seconds(retry_after: str) -> float:
-    """Retry-After is a number of seconds or a date."""
-    with suppress(ValueError):
-        return float(retry_after)
-    with suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return 0

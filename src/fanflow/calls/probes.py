@@ -4,6 +4,7 @@ None of them sends a message, so they start no work and cost nothing.
 """
 
 from contextlib import suppress
+from typing import Any
 
 from a2a.types import AgentCard, GetTaskRequest
 
@@ -11,12 +12,13 @@ from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import transport_for
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
-from fanflow.calls.http import Server
-from fanflow.calls.models.agent import Agent, model_of
-from fanflow.calls.models.providers import PROVIDERS
+from fanflow.calls.http import Server, origin_of
+from fanflow.calls.models.agent import Agent, model_name
+from fanflow.calls.models.hosted import model_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
-from fanflow.urls import is_url, origin_of, shown
+from fanflow.threads import in_thread
+from fanflow.urls import begins_as_url, without_secrets
 
 
 class Doubt(FlowError):
@@ -32,30 +34,30 @@ async def probe_agent(reference: str) -> str:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint="make sure that its node passes headers=") from None
-    server, card = found.server, found.card
+    server, card, shown = found.server, found.cards[0], without_secrets(agent.text)
     if server.transport:
-        raise Doubt(f"{agent.shown} is a demo agent", hint="put in a real agent's URL or id")
-    (interface,) = card.supported_interfaces
+        raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
     if origin_of(found.named) != server.origin:
         raise await _astray(agent.name, found)
+    (interface,) = card.supported_interfaces
     protocol = f"A2A {interface.protocol_version}, {interface.protocol_binding}"
-    return f"{agent.shown}{server.quoted(card.name)} ({protocol})"
+    return f"{shown}{server.quoted(card.name)} ({protocol})"
 
 
 async def _astray(name: str, found: Found) -> FlowError:
     """Where calls go, when a card names an address that it did not come from."""
-    problem = f"the card of {name} names {shown(str(found.named))}"
+    problem = f"the card of {name} names {without_secrets(str(found.named))}"
     hint = "correct the URL in the agent's card"
-    if found.spare and not await _answers(found.server, found.card):
-        if not await _answers(found.server, found.spare):
-            return AgentError(f"{problem}, which is down", hint=hint)
-        used = shown(found.spare.supported_interfaces[0].url)
-        return Doubt(
-            f"{problem}; calls go to {used}, as no agent answers beside the card",
-            hint="if that is the agent that you mean, give its address",
-        )
-    used = shown(found.card.supported_interfaces[0].url)
-    return Doubt(f"{problem}; calls go to {used}, where the card came from", hint=hint)
+    for card in found.cards:
+        if await _answers(found.server, card):
+            used, why = card.supported_interfaces[0].url, "where the card came from"
+            if used == str(found.named):
+                why, hint = (
+                    "as no agent answers beside the card",
+                    "if you mean it, give that address",
+                )
+            return Doubt(f"{problem}; calls go to {without_secrets(used)}, {why}", hint=hint)
+    return AgentError(f"{problem}, which is down", hint=hint)
 
 
 async def _answers(server: Server, card: AgentCard) -> bool:
@@ -71,19 +73,31 @@ async def _answers(server: Server, card: AgentCard) -> bool:
 
 
 async def probe_model(agent: Agent) -> str:
+    name, model = model_name(agent), model_of(agent)
     if not isinstance(agent.model, str):
-        problem = (
-            f"{type(agent.model).__name__} is a LangChain model of your own, and was not tried"
-        )
+        problem = f"{name} is a LangChain model of your own, and was not tried"
         raise Doubt(problem, hint="try it with `flow run`")
-    model = await model_of(agent)
-    with model.translating():
-        await PROVIDERS[agent.provider].look_up(model.chat, agent.model)
-    return f"the {agent.provider} model {agent.model}"
+    chat = await in_thread(model.connect)
+    try:
+        await _look_up(chat, agent.provider, name)
+    except Exception as error:
+        raise model.explain(error) from None
+    return f"the {agent.provider} model {name}"
+
+
+async def _look_up(chat: Any, provider: str, name: str) -> None:
+    """A request that costs nothing, and fails as a call would."""
+    if provider == "ollama":
+        await chat._async_client.show(name)
+    elif provider == "anthropic":
+        await chat._async_client.models.retrieve(name)
+    # The list comes first, because many servers have nothing else.
+    elif name not in [model.id async for model in chat.root_async_client.models.list()]:
+        await chat.root_async_client.models.retrieve(name)
 
 
 async def probe_registry(host: str) -> str:
     """Registries have no common health check, but one that lacks an id has answered."""
     with suppress(UnknownAgent):
         await RegistryClient(host).resolve_url("fanflow-doctor")
-    return shown(host) if is_url(host) else f"the file {host}"
+    return without_secrets(host) if begins_as_url(host) else f"the file {host}"

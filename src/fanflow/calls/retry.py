@@ -1,23 +1,25 @@
-"""Requests that went wrong: which can be made again, when, and how to speak of them."""
+"""Requests that went wrong: which are made again, when, and for how long.
+
+A node's own `retries` are in `engine/node.py`. They stop once an agent may have accepted a request.
+"""
 
 import asyncio
 import random
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from fanflow.errors import AgentError, AgentTimeout
 
 PAUSES = (0.1, 0.2, 0.4)
-LONGEST_QUOTE = 2000
-SHORTEST_SECRET = 6  # A shorter value, such as a version number, would match ordinary text.
 
 T = TypeVar("T")
 
 
 class HttpFailure(AgentError):
-    """A request got an error status, or none."""
+    """A request got an error status, or none. If it `is_absent`, what answered was no agent."""
 
     def __init__(
         self,
@@ -26,18 +28,22 @@ class HttpFailure(AgentError):
         hint: str | None = None,
         connected: bool = True,
         status: int = 0,
-        retry_after: float = 0,
+        retry_after: str = "",
         is_absent: bool = False,
     ) -> None:
         super().__init__(message, hint=hint)
         self.status = status
-        self.retry_after = retry_after
-        self.worth_resending = not connected or status in (429, 503)
-        self.is_final_refusal = 400 <= status < 500 and not self.worth_resending
-        self.is_denial = status in (401, 403)
+        self.retry_after = _seconds(retry_after)
         self.is_absent = is_absent
-        """Whether what answered was no agent: a missing route, or a web page."""
-        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal or is_absent)
+        self.worth_resending = not connected or status in (429, 503)
+        self.is_final_refusal = is_absent or (400 <= status < 500 and not self.worth_resending)
+        self.is_denial = status in (401, 403)
+        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal)
+
+
+def may_be_accepted(failure: BaseException) -> bool:
+    """As its transport marked it. If unmarked, an error was not, and a cancellation may be."""
+    return getattr(failure, "may_be_accepted", not isinstance(failure, Exception))
 
 
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
@@ -55,10 +61,12 @@ async def resending(request: Callable[[], Awaitable[T]], deadline: float | None)
 
 
 @asynccontextmanager
-async def time_limit(seconds: float | None, name: str, hint: str) -> AsyncIterator[float | None]:
+async def time_limit(
+    seconds: float | None, name: str, hint: str, *, spent: float = 0
+) -> AsyncIterator[float | None]:
     """Raise AgentTimeout when the time is up. Gives the deadline, on the loop's clock."""
     try:
-        async with asyncio.timeout(seconds) as limit:
+        async with asyncio.timeout(seconds and seconds - spent) as limit:
             yield limit.when()
     except TimeoutError:
         if not limit.expired():
@@ -66,23 +74,10 @@ async def time_limit(seconds: float | None, name: str, hint: str) -> AsyncIterat
         raise AgentTimeout(f"{name} timed out after {seconds:g} s", hint=hint) from None
 
 
-def quoted(words: str, secrets: Iterable[str]) -> str:
-    """Someone's own words, to follow ours after a colon: cut short, and without our secrets."""
-    for secret in (word for each in secrets for word in each.split()[-1:]):
-        if len(secret) >= SHORTEST_SECRET:
-            words = words.replace(secret, "***")
-    words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", words).strip()  # They steer a terminal.
-    if len(words) > LONGEST_QUOTE:
-        words = f"{words[:LONGEST_QUOTE]}…"
-    return f": {words}" if words else ""
-
-
-def stated_reason(body: object) -> str:
-    """The message in an error's JSON body, in any of the usual places."""
-    while body and isinstance(body, dict | list):
-        if isinstance(body, list):
-            body = body[0]
-        else:
-            body = next(filter(None, map(body.get, ("message", "error", "detail", "msg"))), None)
-    is_page = isinstance(body, str) and body.lstrip().startswith("<")
-    return body if isinstance(body, str) and not is_page else ""
+def _seconds(retry_after: str) -> float:
+    """Retry-After is a number of seconds or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0

@@ -11,7 +11,7 @@ from fanflow.calls.a2a.demo import is_demo
 from fanflow.calls.models.agent import Agent
 from fanflow.graphfile.read import read_file
 from fanflow.project import place, users_code
-from fanflow.urls import is_url
+from fanflow.urls import begins_as_url
 
 AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
 
@@ -56,7 +56,7 @@ def _constants(modules: list[ModuleType]) -> Iterator[Found]:
 
     def is_agent_id(name: str, value: str) -> bool:
         """A project has other ids too, such as TENANT_ID."""
-        return name in nodes or value in called or is_url(value) or is_demo(value)
+        return name in nodes or value in called or begins_as_url(value) or is_demo(value)
 
     everything = {name: value for module in modules for name, value in vars(module).items()}
     for name, value in everything.items():

@@ -7,8 +7,9 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options
-from fanflow.scaffold.catalog import DEMOS, PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import DEMOS, TEMPLATES
 from fanflow.scaffold.requirement import is_local
 
 
@@ -48,7 +49,7 @@ def _notes(answers: Answers) -> Iterator[str]:
     if ids := [each for each in agents if each not in DEMOS and "://" not in each]:
         yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
     for provider, model in answers.models:
-        set_up = PROVIDERS[provider].set_up.format(model=model)
+        set_up = PROVIDERS[provider].set_up(model)
         yield f"To run, it needs the model {model}: {set_up}.\nIts tests need no model."
     if is_local(answers.runtime_spec):
         yield (

@@ -12,8 +12,9 @@ from fanflow.cli import prompts
 from fanflow.cli.commands.templates import shape
 from fanflow.cli.console import err
 from fanflow.errors import UsageError
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
-from fanflow.scaffold.catalog import PROVIDERS, RUNTIME_SOURCES, TEMPLATES, Template
+from fanflow.scaffold.catalog import RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
 
 

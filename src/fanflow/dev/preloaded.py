@@ -5,7 +5,7 @@ from importlib import import_module
 
 # Collecting among these modules is slow, and would keep the process alive for seconds at exit.
 gc.disable()
-for name in ("dev.child", "engine.builder", "graphfile.load", "calls.api"):
+for name in ("dev.child", "engine.builder", "graphfile.load", "calls.call_agent", "calls.call_llm"):
     import_module(f"fanflow.{name}")
 gc.freeze()
 gc.enable()

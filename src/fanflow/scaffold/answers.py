@@ -8,16 +8,10 @@ from pathlib import Path
 from typing import Self
 
 from fanflow.errors import UsageError
-from fanflow.scaffold.catalog import (
-    DEMOS,
-    PROVIDERS,
-    RUNTIME_SOURCES,
-    TEMPLATES,
-    choose,
-    choose_template,
-)
+from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
+from fanflow.scaffold.catalog import DEMOS, RUNTIME_SOURCES, TEMPLATES, choose, choose_template
 from fanflow.scaffold.names import branch_name
-from fanflow.scaffold.urls import holds_secret, is_broken_url
+from fanflow.urls import holds_secret, is_http_url
 
 
 @dataclass(frozen=True)
@@ -128,7 +122,7 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
             "--provider and --model are for models, and --runtime-source registry is for agents",
             hint="drop one or the other; to mix the two, use --branch NAME=PROVIDER:MODEL",
         )
-    provider = PROVIDERS[choose("provider", options.named_provider or "ollama", PROVIDERS)]
+    provider = PROVIDERS[choose("provider", options.named_provider or DEFAULT_PROVIDER, PROVIDERS)]
     model = provider.default_model if options.model is None else options.model
     answers = Answers(
         name=" ".join(_text(Path(os.path.realpath(options.destination)).name).split()) or "flow",
@@ -153,7 +147,8 @@ def agent_reference(typed: str) -> str:
             "the agent's URL holds a login or a key, which would be committed with the project",
             hint="leave it out, keep it in .env, and pass it in call_agent's `headers`",
         )
-    if is_broken_url(reference):
+    is_meant_as_url = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
+    if is_meant_as_url and not is_http_url(reference):
         raise UsageError(
             f'"{reference}" is not an agent\'s URL',
             hint="begin it with http:// or https:// and the host, as in http://localhost:9001",

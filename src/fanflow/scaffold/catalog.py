@@ -22,14 +22,6 @@ class Template:
     """Whether its own nodes ask a model, whoever answers for the branches."""
 
 
-@dataclass(frozen=True)
-class Provider:
-    name: str
-    requirement: str
-    default_model: str
-    set_up: str
-
-
 _TEMPLATES = (
     Template(
         name="flow-parallel",
@@ -87,28 +79,6 @@ _TEMPLATES = (
     ),
 )
 TEMPLATES = {template.name: template for template in _TEMPLATES}
-
-_PROVIDERS = (
-    Provider(
-        "ollama",
-        "langchain-ollama>=1.2,<2",
-        "llama3.2",
-        "start Ollama, and run `ollama pull {model}`",
-    ),
-    Provider(
-        "openai",
-        "langchain-openai>=1.8,<2",
-        "gpt-5.4-mini",
-        "copy .env.example to .env, and set OPENAI_API_KEY there",
-    ),
-    Provider(
-        "anthropic",
-        "langchain-anthropic>=1.9,<2",
-        "claude-haiku-5-5",
-        "copy .env.example to .env, and set ANTHROPIC_API_KEY there",
-    ),
-)
-PROVIDERS = {provider.name: provider for provider in _PROVIDERS}
 
 RUNTIME_SOURCES = {
     "registry": "A2A agents, by URL or registry id. Demos stand in at first.",

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
 
 from fanflow.errors import FlowError
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import read
 
 RECORD = ".fanflow.json"

@@ -4,9 +4,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.names import package_name
 
 _PACKAGE = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fanflow.errors import UsageError
 from fanflow.scaffold.code import quoted
-from fanflow.scaffold.urls import holds_secret, without_secrets
+from fanflow.urls import holds_secret, without_secrets
 
 _NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
 _VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
@@ -38,7 +38,7 @@ def this_copy() -> str | None:
 
 def requirement_for(direct_url_json: str) -> str:
     origin = json.loads(direct_url_json)
-    url = without_secrets(origin["url"]).replace(" ", "%20")
+    url = without_secrets(origin["url"], still_usable=True).replace(" ", "%20")
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if folder := origin.get("subdirectory"):

@@ -5,8 +5,8 @@ from functools import cache
 
 from fanflow.runs.logs import log
 from fanflow.runs.run import ANYONE
-from fanflow.server.sockets import is_loopback
 from fanflow.settings import Settings
+from fanflow.urls import is_loopback
 
 
 def caller_of(authorization: str, settings: Settings) -> str | None:

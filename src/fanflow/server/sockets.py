@@ -1,8 +1,6 @@
-"""Addresses and ports. This imports none of the runtime."""
+"""Listening on a port. This imports none of the runtime."""
 
 import socket
-from contextlib import suppress
-from ipaddress import ip_address
 
 from fanflow.errors import FlowError
 
@@ -19,9 +17,3 @@ def bound(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms.
     return listener
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host.removeprefix("::ffff:")).is_loopback
-    return host == "localhost"

@@ -90,6 +90,19 @@ ANSWERS = {
     "chunks with an id each": ([WORKING, *separately(TIDE), DONE], "".join(TIDE)),
     "chunks with no task": (separately(TIDE), "".join(TIDE)),
     "whole messages": ([WORKING, *separately(["Looking.", "Lisbon"]), DONE], "Lisbon"),
+    "whole messages, one a line": (
+        [WORKING, *separately(["Looking.\n", "Lisbon"]), DONE],
+        "Lisbon",
+    ),
+    "a remark after a lone message": (separately(["Lisbon", "Done"]), "Lisbon"),
+    "history that ends in progress": (
+        [WORKING, message("Lisbon", messageId="1"), DONE, task("completed", history=[said("Hm")])],
+        "Lisbon",
+    ),
+    "stored parts with numbers": (
+        [task("completed", ["It is 5.", "Go on.", "2 more"])],
+        "It is 5.\nGo on.\n2 more",
+    ),
     "a thought": ([WORKING, chunk(THOUGHT, "Lisbon"), DONE], "Lisbon"),
     "a thought in chunks": (
         [WORKING, chunk(THOUGHT), more(THOUGHT), more("Lisbon"), DONE],
@@ -183,6 +196,13 @@ FAILURES = {
         "without an answer",
     ),
     "only a thought": (Stream(WORKING, chunk(THOUGHT), DONE), "without an answer"),
+    "a thought, closed by nothing": (Stream(chunk(THOUGHT), more(""), DONE), "without an answer"),
+    "a thought, and progress": (
+        Stream(task("completed", [THOUGHT], history=[said("Hm")])),
+        "without an answer",
+    ),
+    "a chunk, then a drop": (Stream(message("High "), DROP), "broke"),
+    "a chunk of a task, then nothing": (Stream(WORKING, message("High ")), "HTTP 404"),
     "a message with no parts": (Stream(message()), "without an answer"),
     "chunks, then a drop": (Stream(*separately(TIDE[:2]), DROP), "broke"),
     "chunks of a task, then nothing": (Stream(WORKING, *map(message, TIDE[:2])), "HTTP 404"),

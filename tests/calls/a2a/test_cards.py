@@ -10,10 +10,9 @@ from fanflow.calls import connections
 from fanflow.calls.a2a import cache, delivery
 from fanflow.calls.a2a.card_search import find
 from fanflow.calls.http import Server
-from fanflow.urls import shown
 from tests.support.agents import nobody_listening
 from tests.support.scripted import DROP, Response, Stream
-from tests.support.wire import CANCEL, CARD, GET, STREAM, card, message, result, task
+from tests.support.wire import CANCEL, CARD, GET, STREAM, card, error, message, result, task
 
 KEY = {"X-Api-Key": "key-of-the-door", "Authorization": "Bearer token-of-the-day"}
 
@@ -92,44 +91,49 @@ async def found_in(document, address="https://a.example"):
     return await find(Server("the agent", httpx.URL(address), {}, "", "", transport))
 
 
+A, B, LOCAL = "https://a.example", "https://b.example/", "http://localhost:8000"
+
+
 @pytest.mark.parametrize(
     ("named", "given", "tried"),
     [
-        ("http://0.0.0.0:8000/rpc", "https://a.example", ["https://a.example/rpc"]),
-        ("http://[::]:8000/", "http://127.0.0.1:9000", ["http://127.0.0.1:9000/"]),
-        ("http://localhost:8000/rpc", "http://a.example:81", ["http://a.example:81/rpc"]),
-        (
-            "http://localhost:8000/",
-            "https://a.example/x",
-            ["https://a.example/x/", "https://a.example/"],
-        ),
-        ("http://localhost:8000/x/rpc", "https://a.example/x", ["https://a.example/x/rpc"]),
-        ("http://localhost:8000/", "https://a.example/v1/card", ["https://a.example/"]),
-        (
-            "http://localhost:8000/",
-            "http://127.0.0.1:81",
-            ["http://127.0.0.1:81/", "http://localhost:8000/"],
-        ),
-        ("http://a.example/", "https://a.example", ["https://a.example/", "http://a.example/"]),
-        (
-            "https://b.example/",
-            "https://a.example/cards/b.json",
-            ["https://a.example/cards/", "https://b.example/"],
-        ),
-        ("https://a.example/rpc", "https://a.example/x", ["https://a.example/rpc"]),
+        ("http://0.0.0.0:8000/rpc", A, "/rpc"),
+        ("http://[::]:8000/", "http://127.0.0.1:9000", "http://127.0.0.1:9000/"),
+        (f"{LOCAL}/rpc", A, "/rpc"),
+        (f"{LOCAL}/", f"{A}/x", "/x/ /x /"),
+        (f"{LOCAL}/x/rpc", f"{A}/x", "/x/rpc"),
+        (f"{LOCAL}/", f"{A}/a2a/v1/card", "/a2a/v1/ /a2a/v1 /a2a/ /a2a /"),
+        (f"{LOCAL}/", "http://127.0.0.1:81", f"http://127.0.0.1:81/ {LOCAL}/"),
+        ("http://a.example/", A, "/ http://a.example/"),
+        (B, f"{A}/cards/b.json", f"/cards/ /cards / {B}"),
+        (f"{A}/rpc", f"{A}/x", "/rpc"),
     ],
 )
 async def test_the_address_that_a_card_came_from_is_tried_first(named, given, tried):
     found = await found_in(card(named), given)
-    assert [each.supported_interfaces[0].url for each in (found.card, found.spare) if each] == tried
+    assert [
+        each.supported_interfaces[0].url.removeprefix(A) for each in found.cards
+    ] == tried.split()
+
+
+async def test_the_agent_at_the_root_is_not_taken_for_one_whose_card_it_hosts(agent, server):
+    agent.on("/tides.json", card(server.url))
+    server.on(STREAM, message("the one meant"))
+    assert await call_agent(f"{agent.url}/tides.json", "?") == {"output_text": "the one meant"}
+    assert not agent.seen[STREAM]
 
 
 async def test_whoever_holds_the_port_that_a_card_names_is_not_asked(agent, server):
     agent.on(CARD, card(server.url))
-    agent.on(STREAM, message("the one meant"), Response(status=401))
+    its_own = [
+        Response({"detail": "model tiny not found"}, 404),
+        Response(error(1, "Not found"), 404),
+    ]
+    agent.on(STREAM, message("the one meant"), Response(status=401), *its_own)
     assert await call_agent(agent.url, "?") == {"output_text": "the one meant"}
-    with pytest.raises(AgentError, match="denied access"):
-        await call_agent(agent.url, "?")
+    for reason in ("denied access", "model tiny not found", "404: Not found"):
+        with pytest.raises(AgentError, match=reason):
+            await call_agent(agent.url, "?")
     assert server.connections == 0
 
 
@@ -138,6 +142,8 @@ async def test_whoever_holds_the_port_that_a_card_names_is_not_asked(agent, serv
     [
         *(Response(status=status) for status in (404, 405, 501)),
         Response(b"<html>", 200, {"Content-Type": "text/html"}),
+        Response({"detail": "Not Found"}, 404),
+        Response({"message": "Missing Authentication Token"}, 403),
         Response(b"<Error/>", 403, {"Content-Type": "application/xml"}),
     ],
 )
@@ -176,7 +182,7 @@ LOOSE_CARDS = {
 
 @pytest.mark.parametrize(("document", "spoken"), LOOSE_CARDS.values(), ids=LOOSE_CARDS)
 async def test_a_card_is_read_wherever_its_meaning_is_plain(document, spoken):
-    (used,) = (await found_in(document)).card.supported_interfaces
+    (used,) = (await found_in(document)).cards[0].supported_interfaces
     assert (used.url, f"{used.protocol_binding} {used.protocol_version}") == (RPC, spoken)
 
 
@@ -191,7 +197,7 @@ async def test_a_card_is_read_wherever_its_meaning_is_plain(document, spoken):
 )
 async def test_streaming_is_read_in_its_usual_forms(capabilities, streams):
     found = await found_in({"url": RPC, "capabilities": capabilities})
-    assert found.card.capabilities.streaming is streams
+    assert found.cards[0].capabilities.streaming is streams
 
 
 @pytest.mark.parametrize(
@@ -314,20 +320,6 @@ async def test_credentials_are_used_and_never_shown(agent):
         await call_agent(address, "?", headers={"X-Api-Key": "key-of-the-door"})
     assert str(raised.value) == f"the agent {agent.url} failed: bad ***, ***"
     assert agent.seen[STREAM][0].headers["authorization"] == "Basic YW5uOmh1bnRlcjI="
-
-
-@pytest.mark.parametrize(
-    ("address", "safe"),
-    [
-        ("https://token@a.example/x?key=1#y", "https://a.example/x"),
-        ("http://ann:pa/s#s@w@a.example:81/", "http://a.example:81/"),
-        ("ann:pass@a.example", "a.example"),
-        ("https://a.example/@team/agent", "https://a.example/@team/agent"),
-        ("demo:echo", "demo:echo"),
-    ],
-)
-def test_an_address_is_shown_without_its_secrets(address, safe):
-    assert shown(address) == safe
 
 
 @pytest.mark.parametrize("value", ["line\nbreak-secret", "열쇠-secret"])

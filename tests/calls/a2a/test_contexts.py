@@ -7,6 +7,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from fanflow import START, AgentError, call_agent, chain
 from fanflow.calls.a2a import contexts
+from fanflow.calls.a2a.contexts import context_of
+from fanflow.calls.request import Request
 from tests.support.graphs import THREAD, fan, logs, wired
 from tests.support.scripted import Response, Stream
 from tests.support.wire import CARD, STREAM, card, error, message, task
@@ -35,9 +37,10 @@ async def test_each_conversation_and_branch_has_a_stable_context_with_each_agent
     assert await context(None) is None
 
 
-def test_the_id_is_the_one_that_agents_already_know_a_conversation_by(attempt):
+async def test_the_id_is_the_one_that_agents_already_know_a_conversation_by(attempt):
     attempt.thread_id, attempt.source = "monday", "web"
-    with contexts.context_with("https://a.example", attempt) as context:
+    request = Request(callee="https://a.example?key=1", messages=[], timeout=1, timeout_hint="")
+    async with context_of(request) as context:
         assert context.id == "523d8185-2c99-58b2-aae4-8778395684bb"
 
 
@@ -81,6 +84,7 @@ REFUSALS = [
     Response({"detail": "bad request"}, 400),
     Response({"detail": "Context abc was not found"}, 404),
     Stream(task("rejected", words="no such context")),
+    Stream(task("failed", words="Unknown contextId")),
 ]
 
 
@@ -93,23 +97,31 @@ async def test_an_agent_that_refuses_our_context_gives_one_that_is_kept(agent, a
     assert contexts_sent(agent)[1:] == [None, "own-2"]
 
 
+async def test_an_agent_that_answers_in_a_context_of_its_own_is_sent_that_one(agent, attempt):
+    attempt.thread_id = "monday"
+    agent.on(STREAM, message("ok", contextId="own"))
+    for _ in range(2):
+        await call_agent(agent.url, "?")
+    assert contexts_sent(agent)[1] == "own"
+
+
 @pytest.mark.parametrize("around", [lambda node: node, chain])
-async def test_it_is_kept_through_a_restart_and_renewed_once_it_has_expired(agent, around):
+async def test_it_is_stored_with_the_conversation_and_renewed_once_it_has_expired(agent, around):
     made = accepting_only_its_own(agent, REFUSALS[0])
 
     async def ask(state):
         return {"output": await call_agent(agent.url, "?")}
 
-    async def answer_of_a_new_process():
-        contexts._granted.clear()
+    async def answer():
         return (await graph.ainvoke({}, THREAD))["output"]["output_text"]
 
     graph = wired("START ask END", ask=around(ask)).build(InMemorySaver())
-    first = await answer_of_a_new_process()
-    assert await answer_of_a_new_process() == first
+    first = await answer()
+    assert await answer() == first
+    assert not contexts._unstored
     made.clear()
-    second = await answer_of_a_new_process()
-    assert await answer_of_a_new_process() == second != first
+    second = await answer()
+    assert await answer() == second != first
 
 
 @pytest.mark.parametrize(
@@ -117,7 +129,9 @@ async def test_it_is_kept_through_a_restart_and_renewed_once_it_has_expired(agen
     [
         (error(-32602, "unknown contextId"), {"context_id": "mine"}),
         (error(-32603, "invalid context length"), {}),
-        (Stream(task("failed", words="unknown contextId")), {}),
+        (error(-32603, "order placed, but session id 41 has expired"), {}),
+        (Response({"detail": "timed out in contextId 9"}, 504), {}),
+        (Stream(task("failed", ["Half"], words="unknown contextId")), {}),
         (Stream(task("rejected", words="not my job")), {}),
     ],
 )

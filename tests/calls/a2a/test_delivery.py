@@ -189,7 +189,7 @@ async def test_a_frozen_agent_cannot_hold_up_a_cancelled_call(agent, monkeypatch
 
 
 async def test_a_race_ends_at_once_and_its_loser_is_cancelled_before_the_loop_closes(
-    agent, monkeypatch
+    agent, monkeypatch, caplog
 ):
     monkeypatch.setattr(delivery, "TASK_ID_WAIT", 600)
     sent, name_it, loop = threading.Event(), asyncio.Event(), asyncio.get_running_loop()
@@ -217,11 +217,12 @@ async def test_a_race_ends_at_once_and_its_loser_is_cancelled_before_the_loop_cl
 
     await asyncio.to_thread(asyncio.run, program())
     assert len(agent.seen[CANCEL]) == 1
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("around", [lambda node: node, chain])
 async def test_a_nodes_timeout_replaces_that_of_its_agent(agent, monkeypatch, around):
-    monkeypatch.setattr("fanflow.calls.api.TIMEOUT", 0)
+    monkeypatch.setattr("fanflow.calls.call_agent.TIMEOUT", 0)
     agent.on(STREAM, message("in time"))
     node = around(create_registry_node(agent.url, source="ask"))
     state = await run(wired("START ask END", ask=node, options={"ask": {"timeout": 600}}))

@@ -61,13 +61,14 @@ async def test_a_reply_without_an_answer_is_an_error_that_names_the_cause(
     server, ask, reply, cause
 ):
     server.on(CHAT, reply)
-    with pytest.raises(AgentError, match=f"^the openai model m .*{cause}") as raised:
+    with pytest.raises(AgentError, match=f"^the model m .*{cause}") as raised:
         await ask()
     assert raised.value.code == ("CUT_OFF" if "cut" in cause else "AGENT_ERROR")
 
 
 ANSWERS = {
     "thinking": (says("<thi", "nk>Not stats.</th", "ink>\n", "\nsummary"), "summary"),
+    "null as a word": (says("summary", finish="nullnullstop"), "summary"),
     "another word for stop": (says("summary", finish="eos"), "summary"),
     "a split emoji": (says("Hi \ud83c", "\udf1e"), "Hi 🌞"),
 }
@@ -199,6 +200,7 @@ THINKING = {
     "[THINK]a[/THINK]b": "b",
     "Write <think>a</think>\n\nso.": "Write <think>a</think>\n\nso.",
     "End with </think> so.": "End with </think> so.",
+    "As:\n```\n</think>\n```": "As:\n```\n</think>\n```",
     "  <thin ice>": "  <thin ice>",
 }
 
@@ -213,5 +215,6 @@ def test_thinking_is_left_out_wherever_the_chunks_end(text, cuts):
     assert "".join(sent) == without_thinking(text) == THINKING[text]
 
 
-def test_thinking_that_a_template_opened_is_left_out():
-    assert without_thinking("Not stats.\n</think>\n\nsummary") == "summary"
+@pytest.mark.parametrize("between", ["\n</think>\n\n", "</think>", "</think>\n"])
+def test_thinking_that_a_template_opened_is_left_out(between):
+    assert without_thinking(f"Not `stats`.{between}summary") == "summary"

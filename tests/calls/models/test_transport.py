@@ -11,6 +11,9 @@ import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.tools import BaseTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import SecretStr
 
 from fanflow import (
     END,
@@ -26,8 +29,9 @@ from fanflow import (
 )
 from fanflow.testing import Fake, fake_agents
 from tests.support.agents import nobody_listening
+from tests.support.graphs import THREAD, wired
 from tests.support.models import CHAT, calls, relay_to, says
-from tests.support.scripted import Response, Stream
+from tests.support.scripted import DROP, Response, Stream
 
 KEY = "sk-key-of-the-door"
 PATHS = {"ollama": "/api/chat", "openai": "/chat/completions", "anthropic": "/v1/messages"}
@@ -127,14 +131,12 @@ async def test_a_server_that_is_down_names_the_setting(provider, monkeypatch):
 
 @pytest.mark.parametrize("name", ["openai", "anthropic"])
 async def test_a_missing_key_is_named(name, monkeypatch):
-    monkeypatch.setattr(
-        "fanflow.calls.models.providers._chat_model", None
-    )  # Nothing may be reached.
+    monkeypatch.setattr("fanflow.calls.models.hosted._chat_model", None)  # Nothing may be reached.
     assert f"needs {name.upper()}_API_KEY" in await problem_of(Agent("m", provider=name))
 
 
 async def test_a_base_url_that_is_no_url_is_refused(monkeypatch):
-    monkeypatch.setattr("fanflow.calls.models.providers._chat_model", None)
+    monkeypatch.setattr("fanflow.calls.models.hosted._chat_model", None)
     assert "make the Agent's base_url a URL" in await problem_of(Agent("m", base_url="gpu-box"))
 
 
@@ -231,6 +233,92 @@ async def test_options_reach_the_provider(server, name, place):
             0,
             limit,
         )
+
+
+async def test_a_key_or_a_header_among_the_options_is_sent_and_never_shown(server):
+    options = {"api_key": SecretStr(KEY), "default_headers": {"api-key": "header-of-the-day"}}
+    server.on(CHAT, Response({"error": {"message": f"not {KEY} or header-of-the-day"}}, 403))
+    agent = Agent("m", provider="openai", base_url=server.url, options=options)
+    assert "not *** or ***" in await problem_of(agent)
+    assert server.seen[CHAT][0].headers["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    "fault", [Response(status=429), Response(status=500), Response(status=529)]
+)
+async def test_a_passing_fault_is_tried_again_as_often_as_an_agents(
+    server, provider, attempt, fault
+):
+    attempt.send_chunk = None
+    server.on(PATHS[provider], fault, fault, fault, REPLIES[provider], fault)
+    assert await call_llm(Agent("tiny", provider=provider), "?") == {"output_text": "Paris"}
+    assert f"HTTP {fault.status}" in await problem_of(Agent("tiny", provider=provider))
+    assert (len(server.seen[PATHS[provider]]), attempt.sends) == (8, 0)
+
+
+async def test_retry_after_past_the_deadline_fails_at_once(server, provider):
+    server.on(PATHS[provider], Response(status=429, headers={"Retry-After": "3600"}))
+    await problem_of(Agent("tiny", provider=provider))
+    assert len(server.seen[PATHS[provider]]) == 1
+
+
+async def test_a_broken_connection_is_tried_again_unless_a_chunk_was_passed_on(server, attempt):
+    def breaks_off(request):
+        return Stream(*says("Par", finish=None)(request).events, DROP)
+
+    server.on(CHAT, DROP, breaks_off)
+    await problem_of(Agent("m", provider="openai", base_url=server.url))
+    assert (len(server.seen[CHAT]), attempt.chunks) == (2, ["Par"])
+
+
+async def test_the_timeout_covers_the_tools_too():
+    async def dawdle() -> str:
+        """Never end."""
+        await asyncio.Event().wait()
+
+    with fake_agents(default=calling("dawdle")):
+        assert "timed out after 0.05 s" in await problem_of(
+            Agent("m", tools=[dawdle]), timeout=0.05
+        )
+
+
+async def test_a_tools_pause_is_answered_for_the_very_call_that_asked():
+    paid = []
+
+    def pay(euros: int) -> str:
+        """Pay."""
+        paid.extend([euros] * (interrupt(euros) == "yes"))
+        return "done"
+
+    async def buy(state):
+        return {"output": await call_llm(Agent("m", tools=[pay]), "Buy.")}
+
+    both = AIMessage(
+        "", tool_calls=[*calling("pay", euros=5).tool_calls, *calling("pay", euros=500).tool_calls]
+    )
+    graph = wired("START buy END", buy=buy).build(InMemorySaver())
+    with fake_agents(default=Fake(both, "Bought.")) as made:
+        pauses = (await graph.ainvoke({}, THREAD))["__interrupt__"]
+        answers = {each.id: "yes" if each.value == 5 else "no" for each in pauses}
+        state = await graph.ainvoke(Command(resume=answers), THREAD)
+    assert (paid, state["output"], len(made)) == ([5], {"output_text": "Bought."}, 2)
+
+
+async def test_a_call_does_not_take_the_answer_of_another_that_had_paused():
+    prompts = iter(["first", "second"])
+
+    def ask() -> str:
+        """Ask."""
+        return interrupt("?")
+
+    async def node(state):
+        await call_llm(Agent("m", tools=[ask]), next(prompts))
+
+    graph = wired("START a END", a=node).build(InMemorySaver())
+    with fake_agents(default=Fake(calling("ask"), "done")):
+        await graph.ainvoke({}, THREAD)
+        with pytest.raises(FlowError, match="the pause of another call"):
+            await graph.ainvoke(Command(resume="yes"), THREAD)
 
 
 SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln"}}}

@@ -92,7 +92,7 @@ async def test_a_reminder_and_a_correction_keep_the_two_sides_taking_turns(tmp_p
 
 
 async def test_an_agent_nodes_timeout_replaces_that_of_its_call(tmp_path, monkeypatch):
-    monkeypatch.setattr("fanflow.calls.api.TIMEOUT", 0)
+    monkeypatch.setattr("fanflow.calls.call_agent.TIMEOUT", 0)
     text = one_node("kind: agent, agent: 'demo:echo', timeout: 600, interrupt_before: true")
     graph = Conversation(tmp_path, text)
     await graph.ask("In time.")

@@ -1,6 +1,6 @@
 """Putting an agent's answer together from the events that it sends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,6 +54,7 @@ class Assembly:
         self.send_chunk = send_chunk
         self._artifacts: dict[str, _Artifact] = {}
         self._last_in_history: Message | None = None
+        self._has_thought = False
         self._sent: list[str] = []
         self._growing: str | None = None  # The artifact that the text sent so far ends in.
 
@@ -67,6 +68,16 @@ class Assembly:
         """Whether it is over and has its answer or reason. If not, the whole task may follow."""
         is_made = self.status.state == TaskState.TASK_STATE_COMPLETED and self._artifacts
         return self.is_over and bool(is_made or self.status.message.parts or self._last_in_history)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is any sign of work."""
+        return bool(self._artifacts or self.messages or (self.task_id and not self.is_over))
+
+    @property
+    def is_mid_text(self) -> bool:
+        """Whether its last message ends as only a chunk would."""
+        return bool(self.messages) and wording.as_chunks(self.messages[-1].parts).endswith(" ")
 
     def add(self, event: StreamResponse) -> None:
         match event.WhichOneof("payload"):
@@ -96,9 +107,15 @@ class Assembly:
             raise self._error(server)
         made = [part for artifact in self._artifacts.values() for part in artifact.parts]
         said = wording.answer_parts(self.status.message.parts)
-        if not said and (self.messages or not made):  # Beside artifacts, history is only progress.
+        if not said and (
+            self.messages or not self._artifacts
+        ):  # Beside artifacts, history is only progress.
             said = self._spoken()
-        if not (made or said):  # An empty text part, though, is an answer that the agent meant.
+        # An empty text part is an answer that the agent meant, unless it only closes its thoughts.
+        parts = [*made, *said]
+        if not parts or (
+            self._has_thought and all(p.HasField("text") and not p.text for p in parts)
+        ):
             problem = f"{server.name} completed its task without an answer"
             raise AgentError(problem, hint="see its log: some agents do so when their model fails")
         text = whole_characters(self._text_made() or wording.as_whole_parts(said))
@@ -106,8 +123,15 @@ class Assembly:
         return result_of(text, said) | result_of(text, made)
 
     def _spoken(self) -> list[Part]:
-        recorded = [self._last_in_history] if self._last_in_history else []
-        return wording.answer_parts_of(recorded) or wording.answer_parts_of(self.messages)
+        """History has the last word, unless it ends in something else than was streamed."""
+        streamed, last = (
+            wording.answer_parts_of(self.messages, of_a_task=bool(self.task_id)),
+            self._last_in_history,
+        )
+        recorded = wording.answer_parts_of([last], of_a_task=True) if last else []
+        is_same = last and last.message_id in {each.message_id for each in self.messages}
+        is_fuller = wording.as_chunks(streamed) in wording.as_chunks(recorded)
+        return recorded if recorded and (is_same or is_fuller) else streamed
 
     def _error(self, server: Server) -> AgentError:
         reason = whole_characters(wording.reason_in(self.status.message.parts or self._spoken()))
@@ -136,7 +160,7 @@ class Assembly:
             stored: dict[str, list[Part]] = {}
             for artifact in task.artifacts:
                 key = artifact.artifact_id or f"#{len(stored)}"
-                stored.setdefault(key, []).extend(wording.answer_parts(artifact.parts))
+                stored.setdefault(key, []).extend(self._answer_parts(artifact.parts))
             self._artifacts = {
                 key: self._artifact(key).replaced_by(parts, wording.as_stored(parts))
                 for key, parts in stored.items()
@@ -146,7 +170,7 @@ class Assembly:
 
     def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
         self._name(update.task_id, update.context_id)
-        key, parts = update.artifact.artifact_id, wording.answer_parts(update.artifact.parts)
+        key, parts = update.artifact.artifact_id, self._answer_parts(update.artifact.parts)
         artifact, text = self._artifact(key), wording.as_chunks(parts)
         if update.append:
             artifact.parts += parts
@@ -160,6 +184,11 @@ class Assembly:
             is_last = text and not has_halves(text) and key == next(reversed(self._artifacts))
             self._growing = key if is_last else None
             self._catch_up()
+
+    def _answer_parts(self, parts: Sequence[Part]) -> list[Part]:
+        kept = wording.answer_parts(parts)
+        self._has_thought |= len(kept) < len(parts)
+        return kept
 
     def _artifact(self, key: str) -> _Artifact:
         return self._artifacts.get(key) or _Artifact()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -9,41 +10,44 @@ import httpx
 from a2a.types import AgentCard
 
 from fanflow.calls.a2a.cards import address_in, is_card, narrowed
-from fanflow.calls.http import Server, json_of
+from fanflow.calls.http import Server, json_of, origin_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
-from fanflow.urls import is_local, origin_of, reachable, shown
+from fanflow.urls import WILDCARDS, is_loopback, without_secrets
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
 @dataclass
 class Found:
-    """An agent with its narrowed card, which has the address to call."""
+    """An agent, with its narrowed card at each address to try. `named` is the one that it gave."""
 
     server: Server
-    card: AgentCard
+    cards: list[AgentCard]
     named: httpx.URL
-    """The address that its card gave."""
-    spare: AgentCard | None = None
-    """For when no agent answers where the card came from."""
+
+    def move_on(self, card: AgentCard) -> bool:
+        """No agent answered at this one. Whether another is left."""
+        if card is self.cards[0] and self.cards[1:]:
+            del self.cards[0]
+        return card is not self.cards[0]
 
 
-async def find(server: Server) -> Found:
-    document, found_at = await _fetch_card(server)
+async def find(server: Server, listed: object = None) -> Found:
+    """`listed` is its card, if a registry holds that."""
+    document, found_at = (listed, server.url) if listed else await _fetch_card(server)
     card = narrowed(document, server, found_at)
     named = httpx.URL(card.supported_interfaces[0].url)
-    if origin_of(named) in (server.origin, origin_of(found_at)):
-        return Found(server, card, named)
+    if listed or origin_of(named) in (server.origin, origin_of(found_at)):
+        return Found(server, [card], named)
     # Behind a port mapping, or by its framework's default, a card names what another agent holds.
-    near, far = _beside_the_card(named, found_at), reachable(named, found_at)
-    return Found(server, _at(card, near), named, None if far == near else _at(card, far))
-
-
-def as_listed(server: Server, document: object) -> Found:
-    """For a card that a registry holds."""
-    card = narrowed(document, server, server.url)
-    return Found(server, card, httpx.URL(card.supported_interfaces[0].url))
+    as_named = found_at.copy_with(raw_path=named.raw_path)
+    urls = [found_at.copy_with(raw_path=path) for path in _paths_near_the_card(named, found_at)]
+    if as_named not in urls and not await _has_another_at_its_root(server, found_at, document):
+        urls.append(as_named)
+    if named.host not in WILDCARDS and (is_loopback(found_at.host) or not is_loopback(named.host)):
+        urls.append(named)
+    return Found(server, [_at(card, url) for url in urls or [as_named]], named)
 
 
 async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
@@ -55,7 +59,7 @@ async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
         try:
             response = await server.get(server.url.copy_with(path=place))
         except HttpFailure as failure:
-            if not (failure.is_final_refusal or failure.is_absent):
+            if not failure.is_final_refusal:
                 raise
             # Some gateways deny a path that they do not have, so the others are still tried.
             denial = denial or (failure if failure.is_denial else None)
@@ -66,7 +70,7 @@ async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
             return document, response.url
         if place in own:
             kind = "not JSON" if document is None else "JSON with no `url` or `supportedInterfaces`"
-            faults.append(f": {shown(str(response.url))} is {kind}")
+            faults.append(f": {without_secrets(str(response.url))} is {kind}")
     fault = faults[0] if faults else ""
     raise denial or AgentError(f"{server.name} has no agent card{fault}", hint=server.address_hint)
 
@@ -91,14 +95,25 @@ def _places_above(path: str) -> Iterator[str]:
         yield f"{path}/v1/card"
 
 
-def _beside_the_card(named: httpx.URL, found_at: httpx.URL) -> httpx.URL:
-    """The named path where the card is, and under the card's folder if a proxy has added one."""
+def _paths_near_the_card(named: httpx.URL, found_at: httpx.URL) -> Iterator[bytes]:
+    """The named path, under the card's folder if a proxy has added one."""
     folder, is_standard, _ = _path_of(found_at).partition("/.well-known/")
-    if not is_standard:
-        folder = "" if is_local(named) else folder.rpartition("/")[0]
-    is_inside = _path_of(named).split("/")[1:2] == folder.split("/")[1:2]
-    prefix = b"" if is_inside else folder.encode()
-    return found_at.copy_with(raw_path=prefix + named.raw_path)
+    if (is_standard and not folder) or _path_of(named).split("/")[1:2] == folder.split("/")[1:2]:
+        yield named.raw_path
+        return
+    folder = folder if is_standard else folder.rpartition("/")[0]
+    while folder:
+        yield folder.encode() + named.raw_path
+        if named.raw_path == b"/":
+            yield folder.encode()
+        folder = "" if is_standard else folder.rpartition("/")[0]
+
+
+async def _has_another_at_its_root(server: Server, found_at: httpx.URL, document: object) -> bool:
+    with suppress(HttpFailure):
+        other = json_of(await server.get(found_at.copy_with(path=CARD_PATHS[0])))
+        return is_card(other) and other != document
+    return False
 
 
 def _at(card: AgentCard, url: httpx.URL) -> AgentCard:

@@ -2,79 +2,87 @@
 
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from itertools import count
 
 from a2a.utils.errors import InvalidParamsError
 
-from fanflow.attempt import Attempt
+from fanflow.attempt import Notes, current_attempt
+from fanflow.calls.a2a.assembly import Assembly
+from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 
-MOST_REMEMBERED = 10_000
+MOST_UNSTORED = 10_000
 
-_BLAMES_CONTEXT = re.compile(
-    r"(context|session|conversation)([ _-]?id|.{0,50} (unknown|not found|expired|does not exist))"
-    r"|(unknown|invalid|no such) (context|session|conversation)(?! (length|window))",
+_UNKNOWN_CONTEXT = re.compile(
+    r"(unknown|invalid|no such) context(?! (length|window))"
+    r"|context([ _-]?id)?\W+(\S+ )?(is |was )?(unknown|not found|does not exist)",
     re.IGNORECASE,
 )
 
-# By the id that we made, the one that an agent gave us in its place. Also kept in the database.
-_granted: dict[str, str] = {}
+
+class _UnstoredNotes(dict[str, str]):
+    """For a conversation with no checkpointer."""
+
+    async def read(self, name: str) -> str | None:
+        return self.get(name)
+
+    async def write(self, name: str, value: str) -> None:
+        if len(self) >= MOST_UNSTORED:
+            self.clear()
+        self[name] = value
 
 
+_unstored = _UnstoredNotes()
+
+
+@dataclass
 class Context:
-    """`id` is the one to send: ours, or for an agent that refuses that, one of its own."""
+    """`id` is the one to send. With `notes` it is ours to change, and not the user's."""
 
-    def __init__(self, ours: str, attempt: Attempt) -> None:
-        self.id = _granted.get(ours, ours)
-        self._ours, self._notes = ours, attempt.notes
-        self._refused: set[str] = set()
+    id: str | None
+    notes: Notes | None = None
+    note: str = ""
 
-    async def replace(self) -> None:
-        """Take the id that an earlier run was given, or else none, to be given a new one."""
-        self._refused.add(self.id)
-        stored = await self._notes.read(self._note) if self._notes else None
-        self.id = stored if stored and stored not in self._refused else ""
+    def drop(self, error: AgentError, heard: Assembly) -> bool:
+        """If the agent may have refused it, and has done no work, go on with none."""
+        # The protocol asks only for an error. Whoever finds a request invalid has not acted on it.
+        is_invalid = isinstance(error.__cause__, InvalidParamsError) or (
+            isinstance(error, HttpFailure) and error.status in (400, 422)
+        )
+        is_refused = (is_invalid and not heard.task_id) or _UNKNOWN_CONTEXT.search(str(error))
+        if not (self.notes is not None and self.id and is_refused and not heard.has_begun):
+            return False
+        self.id = None
+        return True
 
     async def keep(self, given: str) -> None:
-        if self._refused and given:
-            if len(_granted) >= MOST_REMEMBERED:
-                _granted.clear()
-            _granted[self._ours] = given
-            if self._notes and given != self.id:
-                await self._notes.write(self._note, given)
-
-    @property
-    def _note(self) -> str:
-        return f"context_{self._ours}"
+        """The agent's own, if it answered in another."""
+        if self.notes is not None and given and given != self.id:
+            await self.notes.write(self.note, given)
 
 
-@contextmanager
-def context_with(agent: str, attempt: Attempt) -> Iterator[Context]:
+@asynccontextmanager
+async def context_of(request: Request) -> AsyncIterator[Context]:
     """The same in every run and process.
 
     An agent takes a context's messages one at a time. So each branch has its own, and so does each
     further call that a node has under way with the same agent.
     """
-    place = (attempt.thread_id, *attempt.outer_sources, attempt.source, agent)
-    call = object()
+    attempt = current_attempt.get()
+    if request.context_id is not None or request.task_id or not (attempt and attempt.thread_id):
+        yield Context(request.context_id)
+        return
+    place = (attempt.thread_id, *attempt.outer_sources, attempt.source, request.target)
     for lane in count():
         ours = str(uuid.uuid5(uuid.NAMESPACE_URL, repr((*place, lane) if lane else place)))
-        if attempt.contexts_in_use.setdefault(ours, call) is call:
+        if attempt.contexts_in_use.setdefault(ours, request) is request:
             break
     try:
-        yield Context(ours, attempt)
+        notes, note = attempt.notes or _unstored, f"context_{ours}"
+        yield Context(await notes.read(note) or ours, notes, note)
     finally:
         del attempt.contexts_in_use[ours]
-
-
-def may_refuse_context(error: AgentError) -> bool:
-    """The protocol asks only for an error. Whoever finds a request invalid has not acted on it."""
-    is_invalid = isinstance(error, HttpFailure) and error.status in (400, 422)
-    return is_invalid or isinstance(error.__cause__, InvalidParamsError) or blames_context(error)
-
-
-def blames_context(error: AgentError) -> bool:
-    return bool(_BLAMES_CONTEXT.search(str(error).partition(": ")[2]))

@@ -25,7 +25,7 @@ from fanflow.errors import AgentError
 
 # All in seconds.
 STREAM_END_WAIT = 0.1  # A stream that is read to its end leaves a connection that can be reused.
-LAST_WORD_WAIT = 5.0  # For the end of a stream that may have more to say.
+LAST_WORD_WAIT = 1.0  # For the end of a stream that may have more to say.
 FIRST_POLL, SLOWEST_POLL = 0.05, 1.0
 OUTAGE_WAIT = 15.0  # Long enough for an agent to restart.
 TASK_ID_WAIT = 0.5
@@ -43,7 +43,7 @@ class Delivery:
         send_chunk: Callable[[str], None] | None,
     ) -> None:
         self.may_be_accepted = False
-        self.reply = Assembly(send_chunk)
+        self.heard = Assembly(send_chunk)
         self._server, self._card, self._message = server, card, message
         self._tenant = card.supported_interfaces[0].tenant
         self._has_heard = False
@@ -56,11 +56,13 @@ class Delivery:
         try:
             await asyncio.wait([talking])
         except asyncio.CancelledError:
-            self._is_left, self.reply.send_chunk = True, None
+            self._is_left, self.heard.send_chunk = True, None
+            if talking.done() and not talking.cancelled():
+                talking.exception()  # Or asyncio would log it.
             self._stop_in(TASK_ID_WAIT if self.may_be_accepted and not self._has_heard else 0)
             raise
         talking.result()
-        return self.reply.result(self._server)
+        return self.heard.result(self._server)
 
     def _stop_in(self, seconds: float) -> None:
         if self._patience and not self._patience.expired():
@@ -76,10 +78,13 @@ class Delivery:
                     await self._talk()
                 finally:
                     self._patience = None
+        except Exception:
+            if not self._is_left:  # Or nobody would hear of it but asyncio's log.
+                raise
         finally:
             # An answer that was only refused leaves its task waiting for another.
             unheard = self._message.task_id if self._is_left and self.may_be_accepted else ""
-            if (task_id := self.reply.task_id or unheard) and not self.reply.is_over:
+            if (task_id := self.heard.task_id or unheard) and not self.heard.is_over:
                 await self._cancel(task_id)
 
     async def _talk(self) -> None:
@@ -88,18 +93,19 @@ class Delivery:
         except HttpFailure as failure:
             self.may_be_accepted = failure.may_be_accepted
             if self._is_one_message():
-                self.reply.complete()
-            if not (self.reply.task_id or self.reply.is_over):
+                self.heard.complete()
+            if not (self.heard.task_id or self.heard.is_over):
                 raise
         except AgentError:
-            if not self.reply.is_over:
+            if not self.heard.is_over:
                 raise
-        if not (self.reply.is_over or self._is_left):
+        if not (self.heard.is_over or self._is_left):
             await self._follow()
 
     def _is_one_message(self) -> bool:
         """The protocol makes that a whole reply, whatever then becomes of the connection."""
-        return len(self.reply.messages) == 1 and not self.reply.task_id
+        messages = self.heard.messages
+        return len(messages) == 1 and not (self.heard.task_id or self.heard.is_mid_text)
 
     async def _send(self) -> None:
         self.may_be_accepted = True
@@ -114,13 +120,13 @@ class Delivery:
         response = await self._agent.send_message(request)
         self._has_heard = True
         if response.HasField("task"):
-            self.reply.add(StreamResponse(task=response.task))
+            self.heard.add(StreamResponse(task=response.task))
         elif response.HasField("message"):
-            self.reply.add(StreamResponse(message=response.message))
-            self.reply.complete()
+            self.heard.add(StreamResponse(message=response.message))
+            self.heard.complete()
 
     async def _stream(self, request: SendMessageRequest) -> None:
-        reply, event = self.reply, StreamResponse()
+        heard, event = self.heard, StreamResponse()
         # No `break`: the SDK's generators only close in order when they end or are cancelled.
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as stream_end:
@@ -128,19 +134,19 @@ class Delivery:
                     if self._hear(event) and not stream_end.expired():
                         stream_end.reschedule(self._end_of_waiting())
         # An agent may end on a message, and leave its task open. After chunks, that is a break.
-        is_whole = len(reply.messages) == 1 or not reply.task_id
-        if event.HasField("message") and is_whole and not reply.is_over:
-            reply.complete()
+        is_whole = not heard.task_id or (len(heard.messages) == 1 and not heard.is_mid_text)
+        if event.HasField("message") and is_whole and not heard.is_over:
+            heard.complete()
 
     def _hear(self, event: StreamResponse) -> bool:
         """Whether it counts. After a task's end only the whole task does, as Agno sends it."""
-        reply = self.reply
-        if reply.is_over and event.task.status.state != reply.status.state:
+        heard = self.heard
+        if heard.is_over and event.task.status.state != heard.status.state:
             return False
-        reply.add(event)
+        heard.add(event)
         is_first_of_resumed = self._message.task_id and not self._has_heard
         if is_first_of_resumed and event.task.status.state in INTERRUPTED_TASK_STATES:
-            reply.reopen()
+            heard.reopen()
         self._has_heard = True
         if self._is_left:
             self._stop_in(0)
@@ -148,22 +154,22 @@ class Delivery:
 
     def _end_of_waiting(self) -> float | None:
         """When to stop reading a stream that seems to be over, and that stays open."""
-        if self.reply.has_last_word:
+        if self.heard.has_last_word:
             return _now() + STREAM_END_WAIT
-        return _now() + LAST_WORD_WAIT if self.reply.is_over or self._is_one_message() else None
+        return _now() + LAST_WORD_WAIT if self.heard.is_over or self._is_one_message() else None
 
     async def _follow(self) -> None:
         """Poll. Subscribing again would, in 0.3, silently miss the chunks sent in between."""
-        if not self.reply.task_id:
+        if not self.heard.task_id:
             raise AgentError(f"{self._server.name} ended its reply without an answer")
-        request = GetTaskRequest(tenant=self._tenant, id=self.reply.task_id)
+        request = GetTaskRequest(tenant=self._tenant, id=self.heard.task_id)
         pause, last_contact = FIRST_POLL, _now()
-        while not self.reply.is_over:
+        while not self.heard.is_over:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, SLOWEST_POLL)
             try:
                 with self._server.translating():
-                    self.reply.add(StreamResponse(task=await self._agent.get_task(request)))
+                    self.heard.add(StreamResponse(task=await self._agent.get_task(request)))
                 last_contact = _now()
             except HttpFailure as failure:
                 if failure.is_final_refusal or _now() > last_contact + OUTAGE_WAIT:

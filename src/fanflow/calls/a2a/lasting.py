@@ -19,7 +19,7 @@ class LastingTask(asyncio.Task[T]):
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
         super().__init__(work)
         _running.add(self)
-        self.add_done_callback(_forget)
+        self.add_done_callback(_running.discard)
 
     def cancel(self, msg: Any | None = None) -> bool:
         return self.get_loop().is_running() and super().cancel(msg)
@@ -30,9 +30,3 @@ async def lasting_work_done() -> None:
     loop = asyncio.get_running_loop()
     if ours := [task for task in _running.copy() if task.get_loop() is loop]:
         await asyncio.wait(ours)
-
-
-def _forget(task: LastingTask[Any]) -> None:
-    _running.discard(task)
-    if not task.cancelled():
-        task.exception()  # Or asyncio would log one that nobody was left to hear of.

@@ -4,33 +4,26 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 
 from fanflow.calls.a2a.cache import Cache
-from fanflow.calls.a2a.card_search import Found, as_listed, find
+from fanflow.calls.a2a.card_search import Found, find
 from fanflow.calls.a2a.demo import demo_server, is_demo
 from fanflow.calls.a2a.registry import Listing, RegistryClient
 from fanflow.calls.http import Server
-from fanflow.errors import AgentError
-from fanflow.urls import is_url, shown
+from fanflow.urls import begins_as_url, without_secrets
 
 _located = Cache[Found]()
 
 
 class Reference:
     def __init__(self, agent: str, headers: Mapping[str, str] | None = None) -> None:
-        if not isinstance(agent, str) or not agent.strip():
-            raise AgentError(
-                "an agent must be given as a URL, a demo: name or a registry id",
-                hint="check its value in app/config.py; for an Agent, use call_llm",
-            )
         self.text = agent.strip()
-        self.shown = shown(self.text)
-        self.name = f"the agent {self.shown}"
+        self.name = f"the agent {without_secrets(self.text)}"
         self._headers = headers or {}
         self._registry: RegistryClient | None = None
         self._key: Hashable = None
 
     @property
     def is_id(self) -> bool:
-        return not (is_url(self.text) or is_demo(self.text))
+        return not (begins_as_url(self.text) or is_demo(self.text))
 
     async def locate(self) -> Found:
         listing = Listing(self.text)
@@ -47,8 +40,7 @@ class Reference:
             self._registry._forget(self.text)
 
     async def _read_card(self, listing: Listing) -> Found:
-        server = self._server(listing.url)
-        return as_listed(server, listing.card) if listing.card else await find(server)
+        return await find(self._server(listing.url), listing.card)
 
     def _server(self, url: str) -> Server:
         if is_demo(url):

@@ -14,7 +14,7 @@ from fanflow.calls.http import Server, json_of
 from fanflow.calls.retry import HttpFailure, resending, time_limit
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
-from fanflow.urls import is_url, shown
+from fanflow.urls import begins_as_url, without_secrets
 
 TIMEOUT = 30.0
 MOST_FILE_BYTES = 2**20
@@ -58,10 +58,11 @@ class RegistryClient:
     async def _look_up(self, agent_id: str) -> Listing:
         if not self._host:
             raise AgentError(
-                f'"{shown(agent_id)}" is not a URL, and there is no registry to look it up in',
+                f'"{without_secrets(agent_id)}" is not a URL, '
+                "and there is no registry to look it up in",
                 hint="begin it with http:// or https://, or set FLOW_REGISTRY_HOST",
             )
-        if not is_url(self._host):
+        if not begins_as_url(self._host):
             return _look_up_in_file(self._host, agent_id)
         return await _listings.get(self._key(agent_id), partial(self._fetch, agent_id))
 
@@ -95,7 +96,7 @@ class RegistryClient:
             escaped = escaped.replace(".", "%2E")
         return Server.at(
             f"{self._host}/{self._path.lstrip('/').replace('{id}', escaped)}",
-            name=f"the registry {shown(self._host)}",
+            name=f"the registry {without_secrets(self._host)}",
             headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
             address_hint="start it, or correct FLOW_REGISTRY_HOST",
             access_hint="set FLOW_REGISTRY_TOKEN to a token that it accepts",
@@ -105,13 +106,14 @@ class RegistryClient:
         url = reply
         for name in self._url_field.split("."):
             url = url.get(name) if isinstance(url, dict) else None
-        if isinstance(url, str) and is_url(url):
+        if isinstance(url, str) and begins_as_url(url):
             return Listing(url)
         fields = ", ".join(reply) if isinstance(reply, dict) else "none"
-        if is_card(reply) and is_url(address := address_in(reply)):
+        if is_card(reply) and begins_as_url(address := address_in(reply)):
             return Listing(address, reply)
         raise AgentError(
-            f'the registry\'s entry for "{shown(agent_id)}" has no URL in "{self._url_field}"',
+            f'the registry\'s entry for "{without_secrets(agent_id)}" '
+            f'has no URL in "{self._url_field}"',
             hint=f"set FLOW_REGISTRY_URL_FIELD to the field that holds it; its fields: {fields}",
         )
 
@@ -120,7 +122,7 @@ class UnknownAgent(AgentError):
     """The registry works, and has no such id."""
 
     def __init__(self, agent_id: str, hint: str) -> None:
-        super().__init__(f'the registry has no agent "{shown(agent_id)}"', hint=hint)
+        super().__init__(f'the registry has no agent "{without_secrets(agent_id)}"', hint=hint)
 
 
 def _look_up_in_file(path: str, agent_id: str) -> Listing:
@@ -140,7 +142,7 @@ def _read(path: str) -> str:
         raise _bad_file("it is not UTF-8", path, "save it as UTF-8") from None
     except OSError as error:
         raise AgentError(
-            f"the registry file {shown(path)} cannot be read",
+            f"the registry file {without_secrets(path)} cannot be read",
             hint=f"set FLOW_REGISTRY_HOST to a YAML file, or to an http(s) URL ({error.strerror})",
         ) from None
 
@@ -153,7 +155,7 @@ def _entries(text: str, path: str) -> Mapping[str, str]:
         at = f"{path}:{key.start_mark.line + 1}"
         if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)):
             raise _bad_file("an entry is not an id and a URL", at)
-        if not (is_url(value.value) or value.value.startswith("demo:")):
+        if not (begins_as_url(value.value) or value.value.startswith("demo:")):
             raise _bad_file(f'the address of "{key.value}" does not begin with http', at)
         if key.value in urls:
             raise _bad_file(f'"{key.value}" is in it twice', at, "remove one of them")

@@ -20,19 +20,20 @@ _THOUGHT_MARKS = {
     "type": "thinking",
     "agno_content_category": "reasoning",
 }
-_SENTENCE_END = re.compile(r"\w\w\W?[.!?]\W?")
+# Not "13.5", "U.S." or "example.com".
+_SENTENCE_BREAK = re.compile(r"""([^\W\d]{2}\W?[.!?:]["')]?\0[^a-z.,!?)\]}"'/]|\d[.!?]\0[A-Z])""")
 
 
 def answer_parts(parts: Iterable[Part]) -> list[Part]:
     return [part for part in parts if not (_is_thought(part.metadata) or _is_tool_call(part))]
 
 
-def answer_parts_of(messages: Sequence[Message]) -> list[Part]:
-    """Those of the last message, or of several that are the chunks of one, as Agno sends them."""
+def answer_parts_of(messages: Sequence[Message], *, of_a_task: bool) -> list[Part]:
+    """Those of a task's last message, or else the first, with any that are chunks of it."""
     said = [each for each in messages if not _is_thought(each.metadata)]
-    run = [each for each in said if each.message_id == said[-1].message_id]
-    texts = [as_chunks(each.parts) for each in said]
-    if len(run) == 1 and any(_is_spaced(*seam) for seam in pairwise(texts)):
+    run = [each for each in said if each.message_id == said[-1 if of_a_task else 0].message_id]
+    seams = pairwise(as_chunks(each.parts) for each in said)
+    if len(run) == 1 and any(" " in (text[-1:], after[:1]) for text, after in seams):
         run = said
     parts = answer_parts(part for each in run for part in each.parts)
     if len(run) < 2 or not parts:
@@ -55,11 +56,16 @@ def as_whole_parts(parts: Iterable[Part]) -> str:
 def as_stored(parts: Sequence[Part]) -> str:
     """A stored artifact does not say whether its parts came as chunks.
 
-    They did not if each ends a sentence, and the next begins one with no space between them.
+    Chunks keep the spaces between them. Where there are none, a sentence's end is a part's end.
     """
-    seams = pairwise(filter(None, map(text_in, parts)))
-    are_whole = all(_ends_a_sentence(text) and _may_begin_one(after) for text, after in seams)
-    return as_whole_parts(parts) if are_whole else as_chunks(parts)
+    texts = list(filter(None, map(text_in, parts)))
+    if any(_is_spaced(*seam) for seam in pairwise(texts)):
+        return "".join(texts)
+    ends = [bool(_SENTENCE_BREAK.search(f"{a[-4:]}\0{b[0]}")) for a, b in pairwise(texts)]
+    breaks = [
+        is_end and (all(ends) or " " in text) for is_end, text in zip(ends, texts, strict=False)
+    ]
+    return "".join(text + "\n" * end for text, end in zip(texts, [*breaks, False], strict=False))
 
 
 def reason_in(parts: Sequence[Part]) -> str:
@@ -98,14 +104,6 @@ def _is_tool_call(part: Part) -> bool:
 
 def _is_spaced(text: str, after: str) -> bool:
     return text[-1:].isspace() or after[:1].isspace()
-
-
-def _ends_a_sentence(text: str) -> bool:
-    return any(_SENTENCE_END.fullmatch(text[-size:]) for size in (3, 4, 5))
-
-
-def _may_begin_one(text: str) -> bool:
-    return not (text[0].islower() or text[0].isdigit() or text[0] in ".,!?)]}\"'")
 
 
 def _json(data: object) -> str:

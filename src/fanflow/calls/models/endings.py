@@ -2,10 +2,12 @@
 
 import re
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 
+from fanflow.calls.models.agent import Agent, has_token_limit
 from fanflow.calls.models.thinking import without_thinking
-from fanflow.calls.retry import quoted
+from fanflow.calls.quoting import quoted
+from fanflow.calls.request import Reply, Request
 from fanflow.errors import AgentError
 
 DROPPED = "dropped"
@@ -25,29 +27,37 @@ _RAISED = {
 }
 
 
-def ending_of(reply: BaseMessage) -> str:
+def reply_of(message: AIMessage, request: Request) -> Reply:
+    """Raises unless the model finished it. A reason that we do not know is not taken on trust."""
+    ending, text = _ending_of(message), without_thinking(str(message.text))
+    is_whole = not ending or _STOPPED.fullmatch(ending) or _CALLED.fullmatch(ending)
+    is_limited = isinstance(request.callee, Agent) and has_token_limit(request.callee)
+    is_prose = text.strip() and not (request.output_type or _has_calls(message))
+    if not (is_whole or (ending == "length" and is_limited and is_prose)):
+        raise unfinished(request, ending, message.additional_kwargs.get("refusal") or "")
+    return Reply(text, message=message)
+
+
+def raised_as(error: Exception, request: Request) -> AgentError | None:
+    """Where a provider's package raises in place of returning such a reply."""
+    ending = _RAISED.get(type(error).__name__)
+    return unfinished(request, ending) if ending else None
+
+
+def _ending_of(message: AIMessage) -> str:
     """The reason that the server gave for stopping, or "" if it gave none."""
-    about = reply.response_metadata
-    if reply.additional_kwargs.get("refusal"):
+    about = message.response_metadata
+    if message.additional_kwargs.get("refusal"):
         return "refusal"
     if about.get("normalized_finish_reason") in ("refusal", "length", "content_filter"):
         return str(about["normalized_finish_reason"])
     ending = next((str(about[key]).lower() for key in _REASON_KEYS if about.get(key)), "")
+    ending = ending.replace("null", "")  # Some servers send it as a word, in every chunk.
     return "length" if _AT_LIMIT.fullmatch(ending) else ending
 
 
-def ending_raised(error: Exception) -> str | None:
-    """Where a provider's package raises in place of returning such a reply."""
-    return _RAISED.get(type(error).__name__)
-
-
-def is_whole(ending: str) -> bool:
-    """A reason that we do not know, such as `abort`, is not taken on trust."""
-    return not ending or bool(_STOPPED.fullmatch(ending) or _CALLED.fullmatch(ending))
-
-
-def unfinished(name: str, ending: str, refusal: str = "") -> AgentError:
-    """The error for an ending that is not whole."""
+def unfinished(request: Request, ending: str, refusal: str = "") -> AgentError:
+    name = request.name
     if ending == DROPPED:
         return AgentError(
             f"{name} ended its stream with no finish reason, so its reply may be incomplete",
@@ -69,20 +79,21 @@ def unfinished(name: str, ending: str, refusal: str = "") -> AgentError:
     return AgentError(problem, hint="try again, or see the server's log")
 
 
-def answer_in(reply: BaseMessage, name: str) -> str:
-    """The text of a call's last reply, which must be an answer and not a step towards one."""
-    text = without_thinking(str(reply.text))
-    if not isinstance(reply, AIMessage):
-        return text  # That of a tool with `return_direct`.
-    ending = ending_of(reply)
-    wanted_a_tool = _CALLED.fullmatch(ending) and not _STOPPED.fullmatch(ending)
-    if wanted_a_tool or reply.tool_calls or reply.invalid_tool_calls:
+def check_answer(reply: Reply, request: Request) -> None:
+    """A call's last reply must be an answer, and not a step towards one."""
+    if not (message := reply.message):
+        return
+    ending = _ending_of(message)
+    if _has_calls(message) or (_CALLED.fullmatch(ending) and not _STOPPED.fullmatch(ending)):
         raise AgentError(
-            f"{name} gave no answer, only a tool call that cannot be run",
+            f"{request.name} gave no answer, only a tool call that cannot be run",
             hint="check its tools, or use a model that is better at calling them",
         )
-    if not text.strip():
-        has_thought = str(reply.text).strip() or reply.additional_kwargs.get("reasoning_content")
+    if not reply.text.strip():
+        has_thought = message.text.strip() or message.additional_kwargs.get("reasoning_content")
         problem = "gave its reasoning, and no answer" if has_thought else "gave an empty answer"
-        raise AgentError(f"{name} {problem}", hint="try again, or say what to answer with")
-    return text
+        raise AgentError(f"{request.name} {problem}", hint="try again, or say what to answer with")
+
+
+def _has_calls(message: AIMessage) -> bool:
+    return bool(message.tool_calls or message.invalid_tool_calls)

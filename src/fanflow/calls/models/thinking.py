@@ -12,14 +12,16 @@ _CLOSERS = {
     "[THINK]": "[/THINK]",
 }
 # Where a chat template opens the tag itself, the model writes only its end.
-_LONE_CLOSER = re.compile(r"\n</think>\n|</think>\n\n")
+_LONE_CLOSER = re.compile(r"""(?<![ \t"'(])</think>""")
 
 
 def without_thinking(text: str) -> str:
     """A tag that comes later than the start is part of the answer."""
     text = whole_characters(text)
-    if (lone := _LONE_CLOSER.search(text)) and "<think>" not in text[: lone.start()]:
-        text = text[lone.end() :].lstrip()
+    if lone := _LONE_CLOSER.search(text):
+        before = text[: lone.start()]
+        if "<think>" not in before and before.count("`") % 2 == 0:  # Nor is it shown as code.
+            text = text[lone.end() :].lstrip()
     while closer := _closer_for(text):
         text = text.partition(closer)[2].lstrip()
     return text
@@ -32,11 +34,11 @@ class AnswerChunks:
         self._send_chunk = send_chunk
         self._held = ""
         self._closer: str | None = None
-        self._has_thought = self._is_answering = False
+        self._has_thought = self.has_begun = False
 
     def add(self, text: str) -> None:
         self._held += text
-        while not self._is_answering:
+        while not self.has_begun:
             if self._closer:
                 _, closed, rest = self._held.partition(self._closer)
                 self._held = rest if closed else self._held[-len(self._closer) :]
@@ -48,7 +50,7 @@ class AnswerChunks:
             if not self._closer and any(opener.startswith(start) for opener in _CLOSERS):
                 return
             self._held = start if self._has_thought else self._held
-            self._is_answering = not self._closer
+            self.has_begun = not self._closer
         ready, self._held = finished_characters(self._held)
         if ready:
             self._send_chunk(ready)

@@ -1,96 +1,99 @@
-"""A model with tools: LangChain's agent loop, with our errors and a bound."""
+"""A model with tools: LangChain's agent loop, with one request through `send` for each round."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain.agents.structured_output import StructuredOutputError
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
-from langgraph.errors import GraphBubbleUp
-from langgraph.pregel import Pregel
 
-from fanflow.calls.models.agent import Agent, Model
-from fanflow.calls.models.thinking import AnswerChunks
-from fanflow.errors import AgentError
+from fanflow.calls.models.endings import reply_of
+from fanflow.calls.models.transport import ModelTransport
+from fanflow.calls.request import Reply, Request
+from fanflow.calls.send import in_time, send
+from fanflow.errors import AgentError, WiringError
 from fanflow.threads import in_thread
 
-MOST_MODEL_CALLS = 25
+MOST_ROUNDS = 25
 
 
-def tool_loop(
-    model: Model, *, tools: Sequence[Any] = (), middleware: Sequence[Any] = (), **options: Any
-) -> Pregel[Any]:
-    """`create_agent`, for one run, in which the model's errors are ours and the tools' are not."""
-    options.setdefault("checkpointer", False)
-    tools = [_in_own_thread(_as_tool(each)) for each in tools]
-    return create_agent(model.chat, tools, middleware=[*middleware, _Guard(model)], **options)
+async def run_tools(
+    request: Request,
+    *,
+    middleware: Sequence[Any] = (),
+    durability: Literal["exit", "sync"] = "exit",
+) -> tuple[list[BaseMessage], Reply]:
+    """All that was said, and the last reply. "exit" stores it only at a pause or an error."""
+    model: Any = _Rounds(request)
+    loop = create_agent(
+        model,
+        [_in_own_thread(each) for each in request.tools],
+        middleware=middleware,
+        response_format=ToolStrategy(request.output_type) if request.output_type else None,
+    )
+    is_stored = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+    start: Any = {"messages": request.messages}
+    async with in_time(request):
+        end = await loop.ainvoke(start, durability=durability if is_stored else None)
+    messages, last = end["messages"], end["messages"][-1]
+    if durability == "exit" and request.messages[-1].text not in (each.text for each in messages):
+        problem = f"a call to {request.name} went on from the pause of another call"
+        raise WiringError(
+            problem, hint="have a node make the same calls, in the same order, each time"
+        )
+    if (typed := end.get("structured_response")) is not None:
+        return messages, Reply("", typed)
+    if not isinstance(last, AIMessage):
+        return messages, Reply(str(last.text))  # That of a tool with `return_direct`.
+    return messages, model.replies[-1] if model.replies else reply_of(last, request)
 
 
-def _as_tool(given: Any) -> Any:
-    """A dict is a tool that the provider runs."""
-    return given if isinstance(given, BaseTool | dict) else tool(given)
+@dataclass(frozen=True)
+class _Rounds:
+    """What the loop takes for its model. As a BaseChatModel it would be traced as a second one."""
 
+    request: Request
+    replies: list[Reply] = field(default_factory=list)
 
-def _pausing_the_node(given: Any) -> Any:
-    """This loop is not stored, so a pause of its own would be a new one each time that it ran."""
-    node = ensure_config()["configurable"] | {CONFIG_KEY_CHECKPOINTER: None}
+    def bind_tools(self, tools: Sequence[Any] = (), **settings: Any) -> "_Rounds":
+        return replace(self, request=replace(self.request, tools=tools, settings=settings))
 
-    async def run(call: Any, config: RunnableConfig) -> Any:
-        return await given.ainvoke(call, {**config, "configurable": node})
+    bind = bind_tools
 
-    return given.model_copy(update={"ainvoke": run}) if isinstance(given, BaseTool) else given
+    async def ainvoke(self, messages: Sequence[BaseMessage]) -> AIMessage:
+        if len(self.replies) >= MOST_ROUNDS:
+            raise AgentError(
+                f"the model had not answered after {MOST_ROUNDS} rounds of tool calls",
+                hint="tell it in its instructions when to stop",
+            )
+        reply = await send(replace(self.request, messages=messages), ModelTransport())
+        self.replies.append(reply)
+        return reply.message or self._as_message(reply)
+
+    def _as_message(self, reply: Reply) -> AIMessage:
+        """Data fills in the tool that must be called. That for typed output is the last."""
+        if reply.data is None:
+            return AIMessage(reply.text)
+        if not self.request.settings.get("tool_choice"):
+            return AIMessage(reply.text or json.dumps(reply.data, ensure_ascii=False))
+        call = {"name": self.request.tools[-1].name, "args": reply.data, "id": str(uuid.uuid4())}
+        return AIMessage(reply.text, tool_calls=[call])
 
 
 def _in_own_thread(given: Any) -> Any:
     """LangChain runs a blocking tool in the loop's small pool, where it holds up all else."""
+    given = given if isinstance(given, BaseTool | dict) else tool(given)
     if isinstance(given, StructuredTool | Tool):
         blocks = given.coroutine is None
-    else:
+    else:  # A dict is a tool that the provider runs.
         blocks = isinstance(given, BaseTool) and type(given)._arun is BaseTool._arun
-    if not blocks or "ainvoke" in vars(given):
-        return given
-    return given.model_copy(update={"ainvoke": partial(in_thread, given.invoke)})
-
-
-async def answer_with_tools(
-    agent: Agent,
-    model: Model,
-    messages: list[BaseMessage],
-    send_chunk: Callable[[str], None] | None,
-) -> BaseMessage:
-    tools = [_pausing_the_node(_in_own_thread(_as_tool(each))) for each in agent.tools]
-    loop = tool_loop(model, tools=tools, system_prompt=agent.instructions or None)
-    modes: Any = ["values", "messages"] if send_chunk else ["values"]
-    item: Any
-    reply = None
-    async for mode, item in loop.astream({"messages": messages}, stream_mode=modes):
-        if mode == "values":
-            messages, reply = item["messages"], send_chunk and AnswerChunks(send_chunk)
-        elif reply and isinstance(item[0], AIMessage):
-            reply.add(str(item[0].text))
-    return messages[-1]
-
-
-class _Guard(AgentMiddleware):
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._calls = 0
-
-    async def awrap_model_call(
-        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> ModelResponse:
-        self._calls += 1
-        if self._calls > MOST_MODEL_CALLS:
-            raise AgentError(
-                f"the model had not answered after {MOST_MODEL_CALLS} rounds of tool calls",
-                hint="tell it in its instructions when to stop",
-            )
-        with self._model.translating(but=(StructuredOutputError, GraphBubbleUp)):
-            response = await handler(request)
-        self._model.check_ending(response.result[0], is_typed=bool(request.response_format))
-        return response
+    return (
+        given.model_copy(update={"ainvoke": partial(in_thread, given.invoke)}) if blocks else given
+    )

@@ -15,8 +15,9 @@ from fanflow.cli.diffs import show_diff
 from fanflow.errors import FlowError, UsageError
 from fanflow.graph.model import label
 from fanflow.project import find_project
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, BranchSpec
-from fanflow.scaffold.catalog import DEMOS, PROVIDERS, choose
+from fanflow.scaffold.catalog import DEMOS, choose
 from fanflow.scaffold.changes import apply, read
 from fanflow.scaffold.names import branch_name
 
@@ -146,7 +147,7 @@ def _set_up(answers: Answers, new: BranchSpec) -> list[str]:
     if new.agent and "://" not in new.agent:
         return [f"to look up {new.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"]
     if new.provider and (new.provider, new.model) not in answers.models:
-        return [f"to run it, {PROVIDERS[new.provider].set_up.format(model=new.model)}"]
+        return [f"to run it, {PROVIDERS[new.provider].set_up(new.model)}"]
     return []
 
 

@@ -19,8 +19,8 @@ Host = Annotated[
 def dev(host: Host = None, port: Port = None) -> None:
     """Serve the flow, reload it on each edit, and show it on a local page."""
     from fanflow.dev.supervisor import supervise
-    from fanflow.server.sockets import is_loopback
     from fanflow.settings import Settings
+    from fanflow.urls import is_loopback
 
     if host is not None and not is_loopback(host := host.strip("[]")):
         raise UsageError(

@@ -8,8 +8,9 @@ import typer
 from fanflow.cli.console import on_terminal, out
 from fanflow.cli.next_steps import show_next_steps, show_same_command
 from fanflow.errors import UsageError
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_destination, plan_project
 from fanflow.scaffold.requirement import runtime_spec as requirement

@@ -34,12 +34,14 @@ def run(
     from fanflow.cli.conversation import converse
 
     logging.getLogger("fanflow").addHandler(_Warnings(logging.WARNING))
-    # The answer is shown first: as the loop closes, agents that lost a race are being cancelled.
-    with asyncio.Runner() as loop:
-        with redirect_stdout(sys.stderr):  # What a node prints is not the result.
-            build_graph = project_value("app.graph", "build_graph")
-            ended = loop.run(converse(build_graph, settings, text, thread))
-        show_ending(ended, settings, as_json=as_json)
+    # What a node prints is not the result. That is shown before the loop closes, which waits for
+    # the agents that lost a race to be told.
+    result = sys.stdout
+    with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
+        build_graph = project_value("app.graph", "build_graph")
+        ended = loop.run(converse(build_graph, settings, text, thread))
+        with redirect_stdout(result):
+            show_ending(ended, settings, as_json=as_json)
 
 
 class _Warnings(logging.Handler):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonSchema
 
-from fanflow.errors import FlowError
+from fanflow.calls.typed import Misfit
 from fanflow.graphfile.format.fields import StateKey, StateType
 
 ANSWER = "final_answer"  # The name under which a model is shown the schema.
@@ -21,12 +21,6 @@ TYPES: dict[StateType, TypeAdapter[Any]] = {
     "list": TypeAdapter(list[Annotated[Any, _ITEM]]),
     "dict": TypeAdapter(dict[str, Any]),
 }
-
-
-class Misfit(FlowError):
-    """A reply does not fit its schema."""
-
-    code = "INVALID_REPLY"
 
 
 @dataclass(frozen=True)

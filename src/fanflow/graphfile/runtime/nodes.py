@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fanflow.calls.api import call_agent_as_node
+from fanflow.calls.call_agent import call_agent_as_node
+from fanflow.calls.typed import Misfit
 from fanflow.engine.functions import call
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
@@ -13,7 +14,7 @@ from fanflow.graphfile.format.fields import FileNode
 from fanflow.graphfile.format.loops import Loop
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
-from fanflow.graphfile.runtime.forms import TYPES, Form, Misfit, as_text
+from fanflow.graphfile.runtime.forms import TYPES, Form, as_text
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE

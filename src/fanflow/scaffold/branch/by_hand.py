@@ -5,12 +5,13 @@ from contextlib import suppress
 from textwrap import dedent, indent
 
 from fanflow.graph.model import START, quoted
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, NODES, PYPROJECT, Draft, Unsure
 from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, BranchGroup
 from fanflow.scaffold.branch.python.imports import needs_of
 from fanflow.scaffold.branch.python.read import readable_builder
-from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 
 _JOIN = re.compile(
     r"""\.node\(\s*["']([^"'\n]+)["'](?:(?!\.node\().)*?(?:kind=["']merge|join=)""", re.S

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
-from fanflow.scaffold.catalog import PROVIDERS
 
 _OPENING = re.compile(r"""^[ \t]*(project\.)?["']?dependencies["']?[ \t]*=[ \t]*\[""", re.M)
 _ITEM = re.compile(r"""(?:[\s,]|#.*\n)*("(?:\\.|[^"\\])*"|'[^']*')""")

@@ -15,7 +15,7 @@ from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.record import RECORD, Record, read_record
-from fanflow.scaffold.urls import without_secrets
+from fanflow.urls import without_secrets
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Project:
         return [
             Listed(
                 name,
-                [without_secrets(each) for each in dict.fromkeys(callees)],
+                [without_secrets(each, still_usable=True) for each in dict.fromkeys(callees)],
                 group.after(name),
             )
             for group, name, callees in self._editor.callees(self._draft, self.answers)

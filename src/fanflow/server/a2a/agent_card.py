@@ -9,7 +9,8 @@ from starlette.requests import Request
 
 from fanflow.errors import FlowError
 from fanflow.server.card import Card, Skill
-from fanflow.settings import WILDCARDS, Settings
+from fanflow.settings import Settings
+from fanflow.urls import WILDCARDS
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 MEDIA_TYPES = ("text/plain", "application/json")

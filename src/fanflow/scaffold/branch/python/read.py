@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import libcst as cst
 
+from fanflow.providers import DEFAULT_PROVIDER
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, find_groups
@@ -20,7 +21,6 @@ from fanflow.scaffold.branch.python.source import (
 )
 
 ASKING = ("call_agent", "call_agent_auto", "call_llm", "create_registry_node")
-DEFAULT_PROVIDER = "ollama"
 
 
 def groups_of(draft: Draft, builder: BuilderCalls, template: str) -> list[BranchGroup]:

@@ -5,6 +5,7 @@ import ast
 import libcst as cst
 
 from fanflow.errors import FlowError
+from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.answers import Answers, BranchSpec
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
@@ -13,7 +14,6 @@ from fanflow.scaffold.branch.packages import drop_package
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import drop_unused_imports
 from fanflow.scaffold.branch.python.read import (
-    DEFAULT_PROVIDER,
     asked,
     groups_of,
     model_of,
@@ -21,7 +21,7 @@ from fanflow.scaffold.branch.python.read import (
 )
 from fanflow.scaffold.branch.python.source import Code, definition, read_source, string, value
 from fanflow.scaffold.branch.python.wiring import unwire
-from fanflow.scaffold.catalog import PROVIDERS, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 
 
 def remove(draft: Draft, answers: Answers, typed: str) -> str:

@@ -1,0 +1,64 @@
+"""Sending a request to an A2A agent: at the right address, and in the right context."""
+
+import uuid
+
+from a2a.types import Message, Role
+
+from fanflow.calls.a2a.contexts import context_of
+from fanflow.calls.a2a.delivery import Delivery
+from fanflow.calls.a2a.locate import Reference
+from fanflow.calls.a2a.parts import text_part
+from fanflow.calls.request import OnChunk, Reply, Request
+from fanflow.calls.retry import HttpFailure
+from fanflow.errors import AgentError, InputRequired
+
+
+class A2ATransport:
+    """For one request. It goes again only after an address or a context was turned down."""
+
+    _delivery: Delivery | None = None
+
+    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        agent, self._delivery = Reference(str(request.callee), request.auth), None
+        try:
+            return await self._deliver(agent, request, on_chunk)
+        except BaseException as failure:
+            vars(failure)["may_be_accepted"] = bool(
+                self._delivery and self._delivery.may_be_accepted
+            )
+            raise
+        finally:
+            if not (self._delivery and self._delivery.heard.is_over):
+                agent.forget()
+
+    async def _deliver(self, agent: Reference, request: Request, on_chunk: OnChunk | None) -> Reply:
+        async with context_of(request) as context:
+            found = await agent.locate()
+            while True:
+                card = found.cards[0]
+                delivery = Delivery(found.server, card, _message(request, context.id), on_chunk)
+                self._delivery = delivery
+                try:
+                    reply = Reply.of(await delivery.run())
+                except InputRequired:
+                    await context.keep(delivery.heard.context_id)
+                    raise
+                except AgentError as error:
+                    is_absent = isinstance(error, HttpFailure) and error.is_absent
+                    if not (
+                        found.move_on(card) if is_absent else context.drop(error, delivery.heard)
+                    ):
+                        raise
+                else:
+                    await context.keep(delivery.heard.context_id)
+                    return reply
+
+
+def _message(request: Request, context_id: str | None) -> Message:
+    return Message(
+        message_id=str(uuid.uuid4()),
+        role=Role.ROLE_USER,
+        parts=[text_part(str(request.messages[-1].text))],
+        context_id=context_id,
+        task_id=request.task_id,
+    )

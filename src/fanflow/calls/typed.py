@@ -1,0 +1,49 @@
+"""A model's answer as a value that fits a schema."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.utils.json import parse_json_markdown
+
+from fanflow.calls.models.transport import ModelTransport
+from fanflow.calls.request import Reply, Request
+from fanflow.calls.send import send
+from fanflow.errors import FlowError
+
+T = TypeVar("T")
+
+
+class Misfit(FlowError):
+    """A reply does not fit its schema."""
+
+    code = "INVALID_REPLY"
+
+
+async def typed_value(
+    request: Request, messages: Sequence[BaseMessage], reply: Reply, fit: Callable[[object], T]
+) -> T:
+    """`messages` led to the reply. If `fit` raises Misfit, the model is asked once more."""
+    try:
+        return fit(value := _value_in(reply))
+    except Misfit as misfit:
+        correction = HumanMessage(f"That answer cannot be used: {misfit}. Give it again.")
+    # As plain text, since servers refuse a user's message straight after a tool call or result.
+    before = messages[:-1] if isinstance(messages[-1], AIMessage) else messages
+    first = AIMessage(reply.text or ("(nothing)" if value is None else json.dumps(value)))
+    # With no tools in the way, a provider can hold the reply to the schema.
+    again = replace(request, messages=[*before, first, correction], tools=())
+    return fit(_value_in(await send(again, ModelTransport())))
+
+
+def _value_in(reply: Reply) -> object:
+    if reply.data is not None:
+        return reply.data
+    if reply.message and reply.message.tool_calls:  # As some providers give structured output.
+        return reply.message.tool_calls[0]["args"]
+    try:
+        return parse_json_markdown(reply.text, parser=json.loads)  # The default completes cut JSON.
+    except ValueError:
+        return None
