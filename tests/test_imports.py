@@ -8,7 +8,17 @@ import pytest
 import fanflow
 
 PACKAGE = Path(fanflow.__file__).parent
-LEAVES = {"attempt", "errors", "events", "project", "providers", "settings", "threads", "urls"}
+LEAVES = {
+    "attempt",
+    "errors",
+    "events",
+    "log",
+    "project",
+    "providers",
+    "settings",
+    "threads",
+    "urls",
+}
 RUNTIME = {"graph", "state", "engine", "calls"}
 MAY_IMPORT = {
     "cli": {"scaffold", "dev", "server", "runs", "graphfile", *RUNTIME},

@@ -60,6 +60,12 @@ class WiringError(FlowError):
     """A mistake in a graph that shows only as it runs. No retry or Join makes up for it."""
 
 
+class StorageError(FlowError):
+    """The database is down, full or locked. What was asked of it may work later."""
+
+    code = "DATABASE_UNAVAILABLE"
+
+
 class InvalidGraph(FlowError):
     """A graph failed its checks. `problems` holds all that is wrong with it."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from fanflow.errors import FlowError
+from fanflow.log import log
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 WATCHER = "__fanflow_watcher"  # LangGraph keeps keys that start with __ out of checkpoints.
 
 Status = Literal["running", "paused", "ok", "failed", "timeout", "cancelled"]
-
-log = logging.getLogger("fanflow")
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,14 @@ class Chunk:
 
 
 Event = NodeEvent | BranchEvent | Chunk
+
+
+@dataclass(frozen=True)
+class Timed:
+    """`time` is in seconds since 1970."""
+
+    time: float
+    event: Event
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,7 @@ from fanflow import (
     create_app,
     tagged,
 )
-from fanflow.runs.run import LOCAL
-from fanflow.runs.store.run_table import Selection
+from fanflow.runs.run import LOCAL, Selection
 from fanflow.server.app import FlowApp
 from tests.support.agents import SdkAgent, listening, serving, url_of
 from tests.support.callers import answer_of, message, progress_in, rpc, words_of
@@ -199,8 +198,8 @@ def test_an_incoming_traceparent_is_passed_on_to_agents():
 def test_the_local_user_sees_errors_every_node_and_earlier_runs(own_stage):
     def local_routes(graph, service):
         async def last_run(request):
-            [run] = await service.storage.runs.newest(Selection(LOCAL), 1)
-            events, _ = await service.storage.events.read(run.id)
+            [run] = await service.list(Selection(LOCAL), 1)
+            events = await service.events(LOCAL, run.id)
             return JSONResponse([{**vars(each.event), "time": each.time} for each in events])
 
         return [Route("/last", last_run)]

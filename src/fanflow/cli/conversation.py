@@ -1,4 +1,4 @@
-"""One turn at the command line, with the flow's questions put to whoever is there."""
+"""One run at the command line, with the flow's questions put to whoever is there."""
 
 import secrets
 import signal
@@ -8,11 +8,8 @@ from fanflow.cli.console import err, on_terminal
 from fanflow.cli.progress import Progress
 from fanflow.errors import UsageError
 from fanflow.runs.invoke import BuildGraph, load_flow
-from fanflow.runs.retention import remove_expired
-from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id, thread_of
-from fanflow.runs.runner import Runner
-from fanflow.runs.store.run_table import Selection
-from fanflow.runs.store.storage import Storage, open_storage
+from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
+from fanflow.runs.service import open_service
 from fanflow.settings import Settings
 
 
@@ -23,28 +20,16 @@ async def converse(
         raise UsageError(f"--thread takes 1 to {LONGEST_ID} printable characters")
     graph = await load_flow(build_graph, settings)
     thread, progress = thread or secrets.token_hex(6), Progress(graph)
-    async with open_storage(settings) as storage:
-        if settings.retention_days:
-            await remove_expired(storage, settings.retention_days)
-        runner = Runner(graph, storage, progress.note)
+    here = settings.model_copy(update={"temporal_address": None})
+    async with open_service(graph, here, progress.note) as service:
+        await service.remove_expired()
         while True:
             with progress.showing():
-                run = await runner.finish(await _send(storage, thread, Message(text)))
+                run = await service.finish(await service.say(LOCAL, Message(text), thread))
             if run.state != "failed":  # Then its error names the branches.
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
                 return run
-
-
-async def _send(storage: Storage, thread: str, message: Message) -> Run:
-    """Answer the conversation's open question if it has one, or else start a turn."""
-    holder = storage.database.holder
-    paused = Selection(LOCAL, thread_of(LOCAL, thread), ["paused"])
-    for run in await storage.runs.newest(paused, 1):
-        if answered := await storage.runs.save(run.answered(message, holder=holder)):
-            return answered
-    run = Run(caller=LOCAL, context_id=thread, messages=[message], holder=holder)
-    return await storage.runs.add(run)
 
 
 def _ask(question: Message) -> str:

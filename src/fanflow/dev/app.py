@@ -14,12 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fanflow.dev.description import describe_card, describe_graph, describe_problem
 from fanflow.dev.routes import events_route, page_routes, unavailable_route
 from fanflow.engine.flow_graph import FlowGraph, model_of
-from fanflow.errors import FlowError, Problem
+from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.graphfile.file_graph import reading_of
+from fanflow.log import log
 from fanflow.runs.invoke import BuildGraph
-from fanflow.runs.logs import log
 from fanflow.runs.service import Service
-from fanflow.runs.store.database import StorageError
 from fanflow.server.app import FlowApp
 from fanflow.server.card import Card
 from fanflow.settings import Settings
@@ -66,7 +65,7 @@ class DevApp:
             card=describe_card(card, service.settings),
             graph=describe_graph(model_of(graph)),
         )
-        return [*page_routes(description), events_route(service.storage)]
+        return [*page_routes(description), events_route(service)]
 
     async def _after_runs(self, receive: Receive) -> Message:
         """At a reload, the runs under way finish here, on the code that they began with."""
@@ -77,9 +76,7 @@ class DevApp:
         return message
 
     async def _has_runs(self) -> bool:
-        if self._service is None or self._service.draining:
-            return False
-        return self._service.holder in (await self._service.storage.runs.holders()).values()
+        return bool(self._service and await self._service.dispatcher.has_runs())
 
 
 def _description(problems: Sequence[Problem], **flow: object) -> dict[str, Any]:

@@ -8,18 +8,22 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 
 import uvicorn
 
 from fanflow.dev.app import DevApp
 from fanflow.dev.guard import LocalOnly
-from fanflow.dev.supervisor import QUIT_WAIT, Report
 from fanflow.errors import FlowError, Problem
+from fanflow.log import show_logs
 from fanflow.project import enter_project, project_value
-from fanflow.runs.logs import show_logs
 
-LAST_CALL = 0.2  # Seconds.
+# Both in seconds.
+LAST_CALL = 0.2
+ORPHAN_WAIT = 5.0
+
+Report = Callable[[Problem], None]
 
 
 def serve_project(
@@ -74,5 +78,5 @@ class _RetiringServer(uvicorn.Server):
         if self.started and (supervisor := multiprocessing.parent_process()):
             supervisor.join()  # This returns only if it was killed, and so could not stop us.
             os.kill(os.getpid(), signal.SIGTERM)
-            time.sleep(QUIT_WAIT)
+            time.sleep(ORPHAN_WAIT)
         os._exit(0)

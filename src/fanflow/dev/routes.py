@@ -9,11 +9,10 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from fanflow.errors import Problem
+from fanflow.errors import Problem, StorageError
 from fanflow.events import Chunk
 from fanflow.runs.run import LOCAL
-from fanflow.runs.store.database import StorageError
-from fanflow.runs.store.storage import Storage
+from fanflow.runs.service import NoSuchRun, Service
 
 FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
 # Not guessed: some Windows machines call a script text/plain, and the browser then refuses it.
@@ -40,15 +39,14 @@ async def _file(request: Request) -> Response:
     raise HTTPException(404)
 
 
-def events_route(storage: Storage) -> Route:
+def events_route(service: Service) -> Route:
     """In the same shape as the data parts of the run's stream."""
 
     async def events(request: Request) -> Response:
         try:
-            run = await storage.runs.get(request.path_params["id"])
-            if run is None or run.caller != LOCAL:
-                return _error(404, "there is no such run")
-            stored, _ = await storage.events.read(run.id)
+            stored = await service.events(LOCAL, request.path_params["id"])
+        except NoSuchRun as error:
+            return _error(404, str(error))
         except StorageError as error:
             return _error(503, str(error))
         progress = [each for each in stored if not isinstance(each.event, Chunk)]

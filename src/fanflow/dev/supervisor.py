@@ -1,23 +1,27 @@
 """The process that holds the port, and starts a new server on it after each edit."""
 
+from __future__ import annotations
+
 import multiprocessing
 import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fanflow.dev.watch import edits_in
 from fanflow.errors import FlowError, Problem
-from fanflow.runs.logs import log, show_logs
+from fanflow.log import log, show_logs
 from fanflow.server.sockets import bound
 
-QUIT_WAIT = 5.0  # Seconds.
+if TYPE_CHECKING:
+    from fanflow.dev.child import Report
 
-Report = Callable[[Problem], None]
+QUIT_WAIT = 5.0  # Seconds.
 
 if sys.platform == "win32":
     PROCESSES = multiprocessing.get_context("spawn")
@@ -93,7 +97,7 @@ class _Child:
 def _serve(
     listener: socket.socket, tenure: Connection, report: Report, problem: Problem | None
 ) -> None:
-    from fanflow.dev.child import serve_project
+    from fanflow.dev.child import serve_project  # The runtime, which the supervisor does without.
 
     serve_project(listener, tenure, report, problem)
 

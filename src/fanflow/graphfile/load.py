@@ -13,7 +13,6 @@ from fanflow.calls.models.agent import Agent
 from fanflow.engine.compile import lower
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError, InvalidGraph, Problem, did_you_mean
-from fanflow.events import log
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import GraphModel, Node
 from fanflow.graphfile.file_graph import FileGraph
@@ -36,6 +35,7 @@ from fanflow.graphfile.runtime.nodes import (
 from fanflow.graphfile.runtime.prompts import judge_task, step_task
 from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
 from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
+from fanflow.log import log
 from fanflow.project import problem_of
 
 

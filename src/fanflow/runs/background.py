@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from fanflow.runs.logs import log
-from fanflow.runs.store.database import StorageError
+from fanflow.errors import StorageError
+from fanflow.log import log
 
 
 @asynccontextmanager

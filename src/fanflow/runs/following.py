@@ -2,9 +2,9 @@
 
 import asyncio
 
+from fanflow.errors import StorageError
+from fanflow.events import Timed
 from fanflow.runs.run import Run
-from fanflow.runs.store.database import StorageError
-from fanflow.runs.store.event_table import Timed
 from fanflow.runs.store.storage import Storage
 
 GLANCE = 0.25  # Seconds.

@@ -13,12 +13,11 @@ from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
 
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
-from fanflow.errors import FlowError, Problem
+from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, place_of, problem_of
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
-from fanflow.runs.store.database import StorageError
 from fanflow.settings import Settings
 from fanflow.state.channels import LATEST, RESULTS
 from fanflow.state.merging import as_json, plain

@@ -1,21 +1,10 @@
 """One log line for each run and each branch. They hold no question and no answer."""
 
-import logging
 import time
 
 from fanflow.events import BranchEvent, Event
+from fanflow.log import log
 from fanflow.runs.run import Run
-
-log = logging.getLogger("fanflow")
-
-
-def show_logs() -> None:
-    """Write our lines to standard error, unless the application has set up logging itself."""
-    if not log.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        log.addHandler(handler)
-        log.setLevel(log.level or logging.INFO)
 
 
 class RunLog:

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -91,6 +92,16 @@ class Run:
     def cancelled(self, reason: str | None = None) -> "Run":
         problem = Problem("CANCELLED", reason) if reason else None
         return replace(self, state="cancelled", problem=problem)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of one caller's runs."""
+
+    caller: str
+    thread: str | None = None
+    states: Sequence[State] = (*ACTIVE, "paused", *FINISHED)
+    since: int = 0
 
 
 def thread_of(caller: str, context_id: str) -> str:

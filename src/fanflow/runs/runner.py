@@ -8,13 +8,12 @@ from dataclasses import replace
 from opentelemetry import context, propagate
 
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.errors import Problem
+from fanflow.errors import Problem, StorageError
 from fanflow.events import Event, Watcher
 from fanflow.runs.background import stop
 from fanflow.runs.invoke import Invoker
 from fanflow.runs.logs import RunLog
 from fanflow.runs.run import ACTIVE, LOCAL, Run
-from fanflow.runs.store.database import StorageError
 from fanflow.runs.store.storage import Storage
 
 MOST_TRIES = 3

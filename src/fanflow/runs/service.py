@@ -1,163 +1,164 @@
-"""The runs of one server: taking them in, keeping them going, and setting them down at the end."""
+"""The one way in: the command line, the server, the page and the worker all use a Service."""
 
-import asyncio
-import contextvars
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from fanflow.calls.a2a.lasting import lasting_work_done
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.errors import FlowError
-from fanflow.runs.background import repeating
+from fanflow.errors import FlowError, StorageError
+from fanflow.events import Event, Timed
+from fanflow.runs.dispatcher import Dispatcher
 from fanflow.runs.following import Follower
-from fanflow.runs.logs import log
-from fanflow.runs.retention import removing_expired
-from fanflow.runs.run import ACTIVE, FINISHED, LOCAL, TEMPORAL, Run
-from fanflow.runs.runner import ABANDONED, STOP_WAIT, Runner
-from fanflow.runs.store.database import StorageError, patiently
-from fanflow.runs.store.event_table import Timed
-from fanflow.runs.store.storage import Storage, needing_extra, open_storage
+from fanflow.runs.retention import remove_expired, removing_expired
+from fanflow.runs.run import ACTIVE, FINISHED, TEMPORAL, Message, Run, Selection, new_id, thread_of
+from fanflow.runs.runner import STOP_WAIT, Runner
+from fanflow.runs.store.database import patiently
+from fanflow.runs.store.storage import Storage, check_database, needing_extra, open_storage
 from fanflow.settings import Settings
 
-SWEEP_PAUSE = 1.0  # Seconds.
+if TYPE_CHECKING:
+    from fanflow.runs.temporal.queue import Queue
+
+__all__ = ["NoSuchRun", "NotWaiting", "Service", "check_database", "open_service"]
 
 
-class Busy(FlowError):
-    code = "BUSY"
+class NoSuchRun(FlowError):
+    """Another caller's run is no different from one that does not exist."""
+
+
+class NotWaiting(FlowError):
+    """A run was given an answer, and has no open question."""
 
 
 @asynccontextmanager
-async def open_service(graph: FlowGraph, settings: Settings) -> AsyncIterator["Service"]:
+async def open_service(
+    graph: FlowGraph, settings: Settings, listen: Callable[[Event], None] | None = None
+) -> AsyncIterator["Service"]:
+    """`listen` is told the events of the runs that this process carries out."""
     if settings.temporal_address:
         with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
-            from fanflow.runs.temporal.queue import connect_queue
+            import temporalio  # noqa: F401
     async with open_storage(settings) as storage:
-        if settings.temporal_address:
-            queue = await connect_queue(settings.temporal_address, storage)
-            service = Service(storage, settings, queue.hand_over)
-        else:
-            service = Service(storage, settings, Runner(graph, storage).finish)
-        async with (
-            repeating(service.sweep, SWEEP_PAUSE),
-            removing_expired(storage, settings.retention_days),
-        ):
-            try:
-                yield service
-            finally:
-                await service.stop()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(lasting_work_done(), STOP_WAIT)
+        yield Service(Runner(graph, storage, listen), storage, settings)
 
 
 class Service:
-    """`carry` takes a run that this process holds, to its end or to whoever will see to it."""
+    """A run is carried out by `finish`, or in the background while `serving`, or by a worker."""
 
-    def __init__(
-        self, storage: Storage, settings: Settings, carry: Callable[[Run], Awaitable[object]]
-    ) -> None:
-        self.storage = storage
+    def __init__(self, runner: Runner, storage: Storage, settings: Settings) -> None:
         self.settings = settings
-        self.holder = storage.database.holder
-        self.draining = False
-        self._carry = carry
-        self._tasks: dict[asyncio.Task[None], tuple[str, int]] = {}
-        self._admitting = 0
-        self._followers = 0
-        self._stopped = False
+        self.dispatcher = Dispatcher(storage, settings)
+        self._runner, self._storage, self._runs = runner, storage, storage.runs
+        self._holder = storage.database.holder
 
-    async def accept(self, run: Run) -> Run | None:
-        """Store a new or answered run, and start it. None if someone else changed it first."""
-        runs = self.storage.runs
-        running = len(await runs.holders() if self.settings.temporal_address else self._tasks)
-        if self.draining:
-            raise Busy("the server is shutting down")
-        if running + self._admitting >= self.settings.max_runs:
-            raise Busy("the server has as many runs as it may; try again shortly")
-        self._admitting += 1
-        try:
-            stored = await (runs.save(run) if run.leg else runs.add(run))
-        finally:
-            self._admitting -= 1
-        if stored:
-            self._start(stored)
+    async def start(
+        self, caller: str, message: Message, conversation: str | None = None, **fields: Any
+    ) -> Run:
+        """`fields` are the run's `streams` and `trace`."""
+        context_id = conversation or new_id()
+        run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
+        return await self.dispatcher.admit(self._runs.add, replace(run, **fields))
+
+    async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
+        run = await self.get(caller, run_id)
+        answered = replace(run.answered(message, holder=self._holder), **fields)
+        stored = run.state == "paused" and await self.dispatcher.admit(self._runs.save, answered)
+        if not stored:
+            raise NotWaiting("the run is not waiting for an answer")
         return stored
 
-    async def cancel(self, run: Run) -> Run:
+    async def say(self, caller: str, message: Message, conversation: str) -> Run:
+        """Answer the conversation's open question if it has one, or else start a run."""
+        paused = Selection(caller, thread_of(caller, conversation), ["paused"])
+        for run in await self.list(paused, 1):
+            with suppress(NotWaiting):
+                return await self.answer(caller, run.id, message)
+        return await self.start(caller, message, conversation)
+
+    async def finish(self, run: Run) -> Run:
+        """Carry it out here and now, to its end or to a pause."""
+        return await self._runner.finish(run)
+
+    async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | Timed]:
+        """The run at each change of state, and its events, until it pauses or ends or we stop."""
+        follower = Follower(self._storage, run, events=events)
+        with self.dispatcher.keeping_open():
+            while follower.run.state in ("submitted", "working") and not self.dispatcher.stopped:
+                for news in await follower.news():
+                    yield news
+
+    async def cancel(self, caller: str, run_id: str) -> Run:
         """The run as it then stands, which is not cancelled if it ended first."""
-        runs, watch = self.storage.runs, self.storage.changes.watch(run.id)
+        run = await self.get(caller, run_id)
+        watch = self._storage.changes.watch(run.id)
         while run.state not in (*FINISHED, "cancelling"):
             asked = replace(run, state="cancelling") if run.state == "working" else run.cancelled()
-            run = await runs.save(asked) or await runs.latest(run)
+            run = await self._runs.save(asked) or await self._runs.latest(run)
         if run.state == "cancelling":
             await watch.past(run.revision, STOP_WAIT)
         return run
 
-    async def follow(self, run: Run, *, events: bool) -> AsyncGenerator[Run | Timed]:
-        """The run at each change of state, and its events, until it pauses or ends or we stop."""
-        follower = Follower(self.storage, run, events=events)
-        self._followers += 1
+    async def get(self, caller: str, run_id: str) -> Run:
+        run = await self._runs.get(run_id)
+        if run is None or run.caller != caller:
+            raise NoSuchRun("there is no such run")
+        return run
+
+    async def list(
+        self, selection: Selection, limit: int, before: tuple[int, str] | None = None
+    ) -> Sequence[Run]:
+        return await self._runs.newest(selection, limit, before)
+
+    async def count(self, selection: Selection) -> int:
+        return await self._runs.count(selection)
+
+    async def events(self, caller: str, run_id: str) -> Sequence[Timed]:
+        return (await self._storage.events.read((await self.get(caller, run_id)).id))[0]
+
+    async def trouble(self) -> str | None:
+        """Why no run could be taken now, if there is a reason."""
+        if self.dispatcher.draining:
+            return "the server is shutting down"
         try:
-            while follower.run.state in ("submitted", "working") and not self._stopped:
-                for news in await follower.news():
-                    yield news
-        finally:
-            self._followers -= 1
+            await self._storage.database.query("SELECT version FROM flow_format")
+        except StorageError as error:
+            return str(error)
+        return "the database is unavailable" if self._storage.database.stalled else None
 
-    async def sweep(self) -> None:
-        """Take up the runs of processes that have died, and any of ours that nothing carries."""
-        await self.storage.database.call(self.storage.database.hold)
-        holders = await self.storage.runs.holders()
-        others = {each for each in holders.values() if not each.startswith((self.holder, TEMPORAL))}
-        dead = {holder for holder in others if not await self.storage.is_alive(holder)}
-        carried = {run_id for run_id, _ in self._tasks.values()}
-        for run_id, holder in holders.items():
-            if holder in dead or (holder == self.holder and run_id not in carried):
-                await self._take_up(run_id, holder)
+    async def remove_expired(self) -> None:
+        if self.settings.retention_days:
+            await remove_expired(self._storage, self.settings.retention_days)
 
-    async def _take_up(self, run_id: str, holder: str) -> None:
-        runs = self.storage.runs
-        run = await runs.get(run_id)
-        if self.draining or not (run and run.state in ACTIVE and run.holder == holder):
-            return
-        if holder == self.holder:
-            self._start(run)
-        elif run.caller == LOCAL:
-            await runs.save(run.cancelled(ABANDONED))
-        elif run := await runs.save(replace(run, holder=self.holder), durable=False):
-            self._start(run)
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Meanwhile each run is carried out, or handed to Temporal, as soon as it is stored."""
+        carry: Callable[[Run], Any] = self.finish
+        if self.settings.temporal_address:
+            carry = (await self._queue()).hand_over
+        async with self.dispatcher.running(carry), self._removing_expired():
+            yield
 
-    def _start(self, run: Run) -> None:
-        if (run.id, run.leg) not in self._tasks.values():
-            # A run outlives the request that brought it, and must not keep that request's context.
-            task = asyncio.create_task(self._carry_out(run), context=contextvars.Context())
-            self._tasks[task] = (run.id, run.leg)
-            task.add_done_callback(self._tasks.pop)
+    async def work(self) -> None:
+        """Carry out runs from Temporal, until this process is told to stop."""
+        from fanflow.runs.temporal.worker import QueueWorker
 
-    async def _carry_out(self, run: Run) -> None:
-        try:
-            with patiently(), suppress(StorageError):
-                await self._carry(run)
-        except Exception:
-            log.exception("run %s was interrupted, and will be taken up again", run.id)
+        async with self._removing_expired():
+            await QueueWorker(await self._queue(), self.carry, self.settings).work()
 
-    async def drain(self) -> None:
-        """Take no more runs, and give those under way a while to end."""
-        self.draining = True
-        if self._tasks:
-            seconds = self.settings.drain_seconds
-            log.info("waiting up to %g s for the runs under way (%d)", seconds, len(self._tasks))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.settings.drain_seconds):
-                while self._tasks or self._admitting or self._followers:  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
-        await self.stop()
+    async def carry(self, run_id: str, leg: int) -> bool:
+        """For a worker. False if the leg must wait for an earlier run of its conversation."""
+        with patiently():
+            while (run := await self._runs.get(run_id)) and run.state in ACTIVE and run.leg == leg:
+                # A holder for each attempt, so that an earlier one that is still alive stops.
+                if taken := await self._runs.save(replace(run, holder=f"{TEMPORAL}/{new_id()}")):
+                    return (await self._runner.advance(taken))[1] is None
+        return True
 
-    async def stop(self) -> None:
-        """Leave what is unfinished in the database, for the next server to take up."""
-        if not self._stopped:
-            self.draining = self._stopped = self.storage.database.closing = True
-            for task in self._tasks:
-                task.cancel()
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=STOP_WAIT)
+    async def _queue(self) -> "Queue":
+        from fanflow.runs.temporal.queue import connect_queue
+
+        return await connect_queue(str(self.settings.temporal_address), self._storage)
+
+    def _removing_expired(self) -> AbstractAsyncContextManager[None]:
+        return removing_expired(self._storage, self.settings.retention_days)

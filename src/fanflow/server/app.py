@@ -11,8 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError
+from fanflow.log import log, show_logs
 from fanflow.runs.invoke import BuildGraph, load_flow
-from fanflow.runs.logs import log, show_logs
 from fanflow.runs.service import Service, open_service
 from fanflow.runs.signals import on_signals
 from fanflow.server.a2a.agent_card import agent_card
@@ -103,12 +103,12 @@ class FlowApp:
         show_logs()
         for warning in misspelt_settings():
             log.warning("%s", warning)
-        async with open_service(graph, settings) as service:
+        async with open_service(graph, settings) as service, service.serving():
             routes = [
                 *(self._local_routes(graph, service) if self._local_routes else ()),
                 *routes_of(service, card, local=bool(self._local_routes)),
             ]
             self._ready.set_result(Starlette(routes=routes, max_body_size=settings.max_body_bytes))
             await self._ending.wait()
-            await service.drain()
+            await service.dispatcher.drain()
             await self._ended.wait()

@@ -3,7 +3,7 @@
 import hashlib
 from functools import cache
 
-from fanflow.runs.logs import log
+from fanflow.log import log
 from fanflow.runs.run import ANYONE
 from fanflow.settings import Settings
 from fanflow.urls import is_loopback

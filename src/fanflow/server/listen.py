@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from fanflow.errors import FlowError
-from fanflow.runs.logs import log, show_logs
+from fanflow.log import log, show_logs
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.server.auth import warn_if_open
 from fanflow.server.sockets import bound

@@ -18,7 +18,6 @@ from starlette.routing import Route
 from fanflow.runs.run import LOCAL
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
-from fanflow.runs.store.database import StorageError
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
 from fanflow.server.a2a.handler import VISIT, Handler, Visit
 from fanflow.server.auth import caller_of, warn_if_open
@@ -33,7 +32,7 @@ def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
         return JSONResponse(card_at(service.settings.public_url or address_of(request), card))
 
     async def health(request: Request) -> Response:
-        trouble = await _trouble(service)
+        trouble = await service.trouble()
         return _refusal(503, trouble, RETRY_SOON) if trouble else JSONResponse({"status": "ok"})
 
     return [
@@ -99,17 +98,6 @@ async def _chained(first: object, rest: Any) -> AsyncIterator[object]:
         yield first
         async for each in rest:
             yield each
-
-
-async def _trouble(service: Service) -> str | None:
-    if service.draining:
-        return "the server is shutting down"
-    database = service.storage.database
-    try:
-        await database.query("SELECT version FROM flow_format")
-    except StorageError as error:
-        return str(error)
-    return "the database is unavailable" if database.stalled else None
 
 
 def _refusal(status: int, reason: str, headers: dict[str, str]) -> Response:

@@ -1,7 +1,6 @@
 """One message to one agent: send it once, follow its task to the end, cancel it if we leave."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -22,6 +21,7 @@ from fanflow.calls.a2a.lasting import LastingTask
 from fanflow.calls.http import Server
 from fanflow.calls.retry import HttpFailure, resending
 from fanflow.errors import AgentError
+from fanflow.log import log
 
 # All in seconds.
 STREAM_END_WAIT = 0.1  # A stream that is read to its end leaves a connection that can be reused.
@@ -30,8 +30,6 @@ FIRST_POLL, SLOWEST_POLL = 0.05, 1.0
 OUTAGE_WAIT = 15.0  # Long enough for an agent to restart.
 TASK_ID_WAIT = 0.5
 CANCEL_WAIT = 1.0
-
-log = logging.getLogger("fanflow")
 
 
 class Delivery:

@@ -147,7 +147,7 @@ def _set_up(answers: Answers, new: BranchSpec) -> list[str]:
     if new.agent and "://" not in new.agent:
         return [f"to look up {new.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"]
     if new.provider and (new.provider, new.model) not in answers.models:
-        return [f"to run it, {PROVIDERS[new.provider].set_up(new.model)}"]
+        return [f"to run it, {PROVIDERS[new.provider].set_up(str(new.model))}"]
     return []
 
 

@@ -30,7 +30,7 @@ def doctor() -> None:
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.calls.probes import probe_agent, probe_model, probe_registry
     from fanflow.cli.inventory import agents_in_use, unnamed_models
-    from fanflow.runs.store.storage import check_database
+    from fanflow.runs.service import check_database
 
     probes: list[tuple[str, Awaitable[str]]] = [
         (name, probe_agent(agent) if isinstance(agent, str) else probe_model(agent))

@@ -111,6 +111,7 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
     import sys
     from contextlib import redirect_stdout
 
+    from fanflow.log import log
     from fanflow.project import built, enter_project, project_value
 
     try:
@@ -119,7 +120,7 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
         if error.code == "NO_PROJECT":
             error.hint = "name a graph file, or change to the project's folder"
         raise
-    logging.getLogger("fanflow").setLevel(logging.ERROR)  # Warnings are this command's to show.
+    log.setLevel(logging.ERROR)  # Warnings are this command's to show.
     with redirect_stdout(sys.stderr):  # What the project prints is no part of the result.
         flow: object = asyncio.run(built(project_value("app.graph", "build_graph"), settings))
 

@@ -9,6 +9,7 @@ import typer
 
 from fanflow.cli.console import warn
 from fanflow.errors import UsageError
+from fanflow.log import log
 from fanflow.project import enter_project, project_value
 
 
@@ -33,7 +34,7 @@ def run(
     from fanflow.cli.answers import show_ending
     from fanflow.cli.conversation import converse
 
-    logging.getLogger("fanflow").addHandler(_Warnings(logging.WARNING))
+    log.addHandler(_Warnings(logging.WARNING))
     # What a node prints is not the result. That is shown before the loop closes, which waits for
     # the agents that lost a race to be told.
     result = sys.stdout

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanflow.events import log
 from fanflow.graphfile.format.channels import ARTIFACTS, VERDICTS, Verdict
 from fanflow.graphfile.format.fields import GraphFile
 from fanflow.graphfile.runtime.artifacts import artifact_name, folder_of, write_artifact
 from fanflow.graphfile.runtime.prompts import missing_branches
+from fanflow.log import log
 from fanflow.state.flow_state import Update
 from fanflow.state.reading import extract_latest_text
 

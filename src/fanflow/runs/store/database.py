@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from fanflow.errors import FlowError
-from fanflow.runs.logs import log
+from fanflow.errors import StorageError
+from fanflow.log import log
 
 # All in seconds.
 CALL_LIMIT = 30.0
@@ -24,12 +24,6 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 _patient = ContextVar("patient", default=False)
-
-
-class StorageError(FlowError):
-    """The database is down, full or locked. What was asked of it may work later."""
-
-    code = "DATABASE_UNAVAILABLE"
 
 
 @contextmanager

@@ -5,9 +5,8 @@ import json
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
-from fanflow.events import BranchEvent, Chunk, Event, NodeEvent
+from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, Timed
 from fanflow.runs.run import Run
 from fanflow.runs.store.database import Database
 from fanflow.runs.store.notifier import Changes
@@ -26,14 +25,6 @@ EVENT_TABLE = (
 
 _TYPES: dict[str, type[Event]] = {"node": NodeEvent, "branch": BranchEvent, "chunk": Chunk}
 _KINDS = {cls: kind for kind, cls in _TYPES.items()}
-
-
-@dataclass(frozen=True)
-class Timed:
-    """`time` is in seconds since 1970."""
-
-    time: float
-    event: Event
 
 
 class Events:

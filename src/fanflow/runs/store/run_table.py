@@ -1,12 +1,11 @@
 """The table of runs. `body` holds a whole Run, and the other columns are there to find it by."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from fanflow.runs.run import ACTIVE, FINISHED, Run, State, is_id, now
+from fanflow.runs.run import ACTIVE, Run, Selection, is_id, now
 from fanflow.runs.store.database import Database
 from fanflow.runs.store.notifier import Changes
 
@@ -32,23 +31,6 @@ RUN_TABLE = (
 )
 
 _RUN = TypeAdapter(Run)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Some of one caller's runs."""
-
-    caller: str
-    thread: str | None = None
-    states: Sequence[State] = (*ACTIVE, "paused", *FINISHED)
-    since: int = 0
-
-    def condition(self) -> tuple[str, *tuple[object, ...]]:
-        states = ", ".join(map(repr, self.states)) or "NULL"
-        sql = f"state IN ({states}) AND caller = ? AND updated >= ?"
-        if self.thread:
-            return f"{sql} AND thread = ?", self.caller, self.since, self.thread
-        return sql, self.caller, self.since
 
 
 class Runs:
@@ -92,13 +74,13 @@ class Runs:
         self, selection: Selection, limit: int, before: tuple[int, str] | None = None
     ) -> list[Run]:
         """The last to have changed come first. `before` is the `updated` and `id` to go on from."""
-        sql, *values = selection.condition()
+        sql, *values = _condition(selection)
         sql += " AND (updated, id) < (?, ?)" if before else ""
         sql += " ORDER BY updated DESC, id DESC"
         return await self._where(sql, *values, *(before or ()), limit=limit)
 
     async def count(self, selection: Selection) -> int:
-        sql, *values = selection.condition()
+        sql, *values = _condition(selection)
         return int(
             (await self._query(f"SELECT count(*) FROM flow_runs WHERE {sql}", *values))[0][0]
         )
@@ -115,6 +97,14 @@ class Runs:
         sql = f"SELECT body FROM flow_runs WHERE {condition} LIMIT {limit}"
         rows = await self._query(sql, *values)
         return [_RUN.validate_python(json.loads(body)) for (body,) in rows]
+
+
+def _condition(selection: Selection) -> tuple[str, *tuple[object, ...]]:
+    states = ", ".join(map(repr, selection.states)) or "NULL"
+    sql = f"state IN ({states}) AND caller = ? AND updated >= ?"
+    if selection.thread:
+        return f"{sql} AND thread = ?", selection.caller, selection.since, selection.thread
+    return sql, selection.caller, selection.since
 
 
 def _changing(run: Run) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from fanflow.errors import FlowError
-from fanflow.runs.logs import log
+from fanflow.log import log
 from fanflow.runs.run import TEMPORAL, Run
 from fanflow.runs.store.storage import Storage
 from fanflow.runs.temporal.workflow import RunWorkflow
@@ -46,6 +46,10 @@ class Queue:
     def name(self) -> str:
         """Flows that share a Temporal have a database each, and so a queue each."""
         return f"fanflow-{self.storage.id}"
+
+    def close(self) -> None:
+        """From now on, a run that finds the database down is set down instead of waiting."""
+        self.storage.database.closing = True
 
     async def hand_over(self, run: Run) -> None:
         """Until this has worked the run stays ours, so the next sweep tries again."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -11,11 +11,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from fanflow.log import log
 from fanflow.runs.background import repeating
-from fanflow.runs.run import ACTIVE, TEMPORAL, Run, new_id
-from fanflow.runs.runner import STOP_WAIT, Runner
+from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.signals import on_signals
-from fanflow.runs.store.database import patiently
 from fanflow.runs.temporal.queue import Queue
 from fanflow.runs.temporal.workflow import ACTIVITY, RunWorkflow
 from fanflow.settings import Settings
@@ -23,12 +22,14 @@ from fanflow.settings import Settings
 HEARTBEAT = timedelta(seconds=2)
 
 
-class Carrier:
+class QueueWorker:
     """Temporal has a thread and a loop of its own, or a node that blocks would pass for a death."""
 
-    def __init__(self, queue: Queue, runner: Runner, settings: Settings) -> None:
+    def __init__(
+        self, queue: Queue, carry: Callable[[str, int], Awaitable[bool]], settings: Settings
+    ) -> None:
         self._queue = queue
-        self._runner = runner
+        self._carry_leg = carry
         self._settings = settings
         self._runs_loop = asyncio.get_running_loop()
         self._carrying: set[asyncio.Task[Any]] = set()
@@ -36,6 +37,7 @@ class Carrier:
 
     async def work(self) -> None:
         """Until SIGTERM or cancellation, and then while the runs under way drain."""
+        log.info("taking runs from Temporal at %s", self._settings.temporal_address)
         polling = asyncio.create_task(asyncio.to_thread(asyncio.run, self._poll()))
         with on_signals(self._stop, signal.SIGTERM):
             try:
@@ -47,7 +49,7 @@ class Carrier:
                     await asyncio.wait(self._carrying, timeout=STOP_WAIT)
 
     def _stop(self) -> None:
-        self._queue.storage.database.closing = True
+        self._queue.close()
         if not self._stopping.done():
             self._stopping.set_result(None)
 
@@ -75,23 +77,13 @@ class Carrier:
                 raise _again("the worker has set the run down") from None
         if not is_over:
             # Waiting here could fill every worker with runs that wait for one still in the queue.
-            raise _again("an earlier turn of the conversation is under way")
+            raise _again("an earlier run of the conversation is under way")
 
     async def _carry(self, run_id: str, leg: int) -> bool:
         if task := asyncio.current_task():
             self._carrying.add(task)
             task.add_done_callback(self._carrying.discard)
-        with patiently():
-            run = await self._take(run_id, leg)
-            return run is None or (await self._runner.advance(run))[1] is None
-
-    async def _take(self, run_id: str, leg: int) -> Run | None:
-        """A holder for each attempt, so that an earlier one that is still alive stops."""
-        runs = self._queue.storage.runs
-        while (run := await runs.get(run_id)) and run.state in ACTIVE and run.leg == leg:
-            if taken := await runs.save(replace(run, holder=f"{TEMPORAL}/{new_id()}")):
-                return taken
-        return None
+        return await self._carry_leg(run_id, leg)
 
 
 async def _beat() -> None:

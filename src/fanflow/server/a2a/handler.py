@@ -6,7 +6,7 @@ The SDK's own handler keeps each task in the memory of the process that began it
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from a2a import types as a2a
@@ -17,12 +17,12 @@ from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
+from fanflow.errors import StorageError
 from fanflow.events import Watcher
-from fanflow.runs.logs import log
-from fanflow.runs.run import FINISHED, LONGEST_ID, Message, Run, is_id, new_id, thread_of
-from fanflow.runs.service import Busy, Service
-from fanflow.runs.store.database import StorageError
-from fanflow.runs.store.run_table import Selection
+from fanflow.log import log
+from fanflow.runs.dispatcher import Busy
+from fanflow.runs.run import FINISHED, LONGEST_ID, Message, Run, Selection, is_id, thread_of
+from fanflow.runs.service import NoSuchRun, NotWaiting, Service
 from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, task_of
 
 VISIT = "fanflow.call"
@@ -42,15 +42,13 @@ class Visit:
 class Handler(RequestHandler):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._runs = service.storage.runs
 
     @validate_request_params
     async def on_message_send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(context) as visit:
-            run = await self._accept(params, context, streams=False)
-            visit.accepted = True
+        with _answering(context):
+            run = await self._send(params, context, streams=False)
             if not params.configuration.return_immediately:
                 async for news in self._service.follow(run, events=False):
                     run = news if isinstance(news, Run) else run
@@ -60,9 +58,8 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(context) as visit:
-            run = await self._accept(params, context, streams=True)
-            visit.accepted = True
+        with _answering(context):
+            run = await self._send(params, context, streams=True)
             async with aclosing(self._stream(run, params.configuration)) as events:
                 async for event in events:
                     yield event
@@ -72,7 +69,7 @@ class Handler(RequestHandler):
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _answering(context) as visit:
-            run = await self._own(params.id, visit)
+            run = await self._service.get(visit.caller, params.id)
             if run.state in FINISHED:
                 raise errors.UnsupportedOperationError("the task has ended; get it instead")
             async with aclosing(self._stream(run, None)) as events:
@@ -83,14 +80,15 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
         with _answering(context) as visit:
-            return apply_history_length(task_of(await self._own(params.id, visit)), params)
+            run = await self._service.get(visit.caller, params.id)
+            return apply_history_length(task_of(run), params)
 
     @validate_request_params
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
         with _answering(context) as visit:
-            task = task_of(await self._service.cancel(await self._own(params.id, visit)))
+            task = task_of(await self._service.cancel(visit.caller, params.id))
         if task.status.state != a2a.TaskState.TASK_STATE_CANCELED:
             raise errors.TaskNotCancelableError("the task has ended")
         return task
@@ -104,12 +102,12 @@ class Handler(RequestHandler):
         validate_history_length(params)
         with _answering(context) as visit:
             selection = _selection(params, visit.caller)
-            runs = await self._runs.newest(selection, size + 1, _page_start(params.page_token))
+            runs = await self._service.list(selection, size + 1, _page_start(params.page_token))
             page = a2a.ListTasksResponse(
                 tasks=[apply_history_length(task_of(run), params) for run in runs[:size]],
                 next_page_token=_page_token(runs[size - 1]) if runs[size:] else "",
                 page_size=size,
-                total_size=await self._runs.count(selection),
+                total_size=await self._service.count(selection),
             )
         for task in () if params.include_artifacts else page.tasks:
             task.ClearField("artifacts")
@@ -124,37 +122,30 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
-    async def _own(self, task_id: str, visit: Visit) -> Run:
-        """Another caller's task is no different from one that does not exist."""
-        run = await self._runs.get(task_id)
-        if run is None or run.caller != visit.caller:
-            raise errors.TaskNotFoundError
-        return run
-
-    async def _accept(
+    async def _send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext, *, streams: bool
     ) -> Run:
-        message, visit = _checked(params), context.state[VISIT]
+        service, message, visit = self._service, _checked(params), context.state[VISIT]
         task_id, context_id = params.message.task_id, params.message.context_id
-        holder, headers = self._service.holder, context.state["headers"]
-        if task_id:
-            run = _paused(await self._own(task_id, visit), context_id)
-            run = run.answered(message, holder=holder)
-        else:
-            context_id = context_id or new_id()
-            run = Run(caller=visit.caller, context_id=context_id, messages=[message], holder=holder)
+        headers = context.state["headers"]
         trace = {name: headers[name] for name in TRACE_HEADERS if name in headers}
-        stored = await self._service.accept(replace(run, streams=streams, trace=trace))
-        if stored is None:
-            raise errors.UnsupportedOperationError("the task is no longer waiting for input")
-        return stored
+        if not task_id:
+            run = await service.start(
+                visit.caller, message, context_id, streams=streams, trace=trace
+            )
+        elif context_id and context_id != (await service.get(visit.caller, task_id)).context_id:
+            raise errors.InvalidParamsError("the task is part of another context")
+        else:
+            run = await service.answer(visit.caller, task_id, message, streams=streams, trace=trace)
+        visit.accepted = True
+        return run
 
     async def _stream(
         self, run: Run, configuration: a2a.SendMessageConfiguration | None
     ) -> AsyncGenerator[Event]:
         yield apply_history_length(task_of(run), configuration)
         updates = Updates(run)
-        async with aclosing(self._service.follow(run, events=True)) as following:
+        async with aclosing(self._service.follow(run)) as following:
             async for news in following:
                 for update in updates.of(news):
                     yield update
@@ -168,6 +159,11 @@ def _answering(context: ServerCallContext) -> Iterator[Visit]:
         yield visit
     except errors.A2AError:
         raise
+    except NoSuchRun:
+        raise errors.TaskNotFoundError from None
+    except NotWaiting:
+        reason = "the task is not waiting for input; for a new turn, send its context id alone"
+        raise errors.UnsupportedOperationError(reason) from None
     except Exception as error:
         reason = Watcher(hides_errors=True).describe(error)
         if isinstance(error, StorageError) and error.hint:
@@ -189,16 +185,6 @@ def _checked(params: a2a.SendMessageRequest) -> Message:
     if not (message.text.strip() or message.files) and message.data is None:
         raise errors.InvalidParamsError("the message is empty: send text, data or a file")
     return message
-
-
-def _paused(run: Run, context_id: str) -> Run:
-    if context_id and context_id != run.context_id:
-        raise errors.InvalidParamsError("the task is part of another context")
-    if run.state != "paused":
-        raise errors.UnsupportedOperationError(
-            "the task is not waiting for input; for a new turn, send its context id alone"
-        )
-    return run
 
 
 def _selection(params: a2a.ListTasksRequest, caller: str) -> Selection:

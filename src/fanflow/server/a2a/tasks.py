@@ -11,9 +11,8 @@ from google.protobuf.json_format import ParseError
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fanflow.calls.a2a.parts import data_part, parts_of, result_of_message, text_part
-from fanflow.events import BranchEvent, Chunk, NodeEvent
+from fanflow.events import BranchEvent, Chunk, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
-from fanflow.runs.store.event_table import Timed
 from fanflow.state.merging import as_result
 
 ANSWER = "answer"  # The id of a task's one artifact.
