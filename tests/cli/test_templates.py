@@ -1,5 +1,4 @@
-from fanflow.scaffold.catalog import TEMPLATES
-from fanflow.scaffold.render import TEMPLATE_ROOT
+from fanflow.scaffold.manifest import TEMPLATE_ROOT, TEMPLATES
 from tests.support.commands import flow
 from tests.support.projects import flow_here
 

@@ -3,7 +3,7 @@ import pytest
 from fanflow.calls.a2a import demo
 from fanflow.errors import UsageError
 from fanflow.scaffold import catalog
-from fanflow.scaffold.answers import BranchSpec
+from fanflow.scaffold.kinds import BranchSpec
 from tests.support.projects import answers
 
 
@@ -46,7 +46,9 @@ def test_naming_a_provider_makes_the_branches_models():
     ],
 )
 def test_the_model_may_name_its_provider(request_, model):
-    assert answers(**request_).models == [model]
+    assert {(each.provider, each.model) for each in answers(**request_).callers if each.model} == {
+        model
+    }
 
 
 @pytest.mark.parametrize("reference", ["legal:2", "team/legal.v2:1", "HTTP://[::1]:9001"])

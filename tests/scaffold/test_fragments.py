@@ -1,9 +1,8 @@
 import pytest
 
 from fanflow.graph.model import START
-from fanflow.scaffold.catalog import TEMPLATES
-from fanflow.scaffold.fragments import fragments
-from fanflow.scaffold.render import render
+from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.render import fragments, render
 from tests.support.projects import answers
 
 BRANCHES = ("first", "zebra=ollama:llama3.2", f"{'long' * 16}=team/docs")

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, BranchSpec
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import Change, apply
+from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.record import FORMAT, RECORD, read_record
 from fanflow.scaffold.render import render
 from fanflow.scaffold.update import plan_update

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import apply
 from fanflow.scaffold.create import plan_project
+from fanflow.scaffold.manifest import TEMPLATES
 from tests.support.project_tests import run_tests_of
 from tests.support.projects import answers, edit
 

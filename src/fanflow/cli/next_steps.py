@@ -7,9 +7,8 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
-from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options
-from fanflow.scaffold.catalog import DEMOS, TEMPLATES
+from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.requirement import is_local
 
 
@@ -17,7 +16,7 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
     out.print(Text.assemble(("Created ", "green"), (answers.name, "bold"), ". Next:\n"))
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
-    out.print(f'  uv run flow run "{TEMPLATES[answers.template].example}"', style="cyan")
+    out.print(f'  uv run flow run "{answers.manifest.example}"', style="cyan")
     _show_command(["uv", "run", "pytest"])
     _show_command(["uv", "run", "flow", "serve"])
     for note in _notes(answers):
@@ -40,17 +39,8 @@ def show_same_command(options: Options) -> None:
 
 
 def _notes(answers: Answers) -> Iterator[str]:
-    agents = [branch.agent for branch in answers.branches if branch.agent]
-    if any(agent in DEMOS for agent in agents):
-        yield (
-            "The `demo:` agents are stand-ins that count words, and use no model.\n"
-            "Put your own agents in their place in app/config.py."
-        )
-    if ids := [each for each in agents if each not in DEMOS and "://" not in each]:
-        yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
-    for provider, model in answers.models:
-        set_up = PROVIDERS[provider].set_up(model)
-        yield f"To run, it needs the model {model}: {set_up}.\nIts tests need no model."
+    for kind in KINDS:
+        yield from kind.notes_on_project([each for each in answers.callers if each.kind is kind])
     if is_local(answers.runtime_spec):
         yield (
             f"The project depends on a local path: {answers.runtime_spec}\n"

@@ -14,8 +14,9 @@ from fanflow.cli.console import err
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
-from fanflow.scaffold.catalog import RUNTIME_SOURCES, TEMPLATES, Template
+from fanflow.scaffold.catalog import RUNTIME_SOURCES
 from fanflow.scaffold.create import check_destination
+from fanflow.scaffold.manifest import TEMPLATES, Template
 
 
 def complete(options: Options, runtime_spec: str) -> Options:
@@ -41,7 +42,7 @@ class _Wizard:
             self._ask_template(templates)
         if not (given.runtime_source or given.names_a_model):
             self._ask_runtime_source()
-        if self._so_far.runtime_source == "local" or TEMPLATES[self._so_far.template].needs_model:
+        if self._so_far.runtime_source == "local" or self._so_far.manifest.needs_model:
             self._ask_model()
         if not given.branches:
             self._ask_branches()

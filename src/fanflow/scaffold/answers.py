@@ -1,7 +1,6 @@
 """All that a project is rendered from, and how to get it from what the user typed."""
 
 import os
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,33 +8,10 @@ from typing import Self
 
 from fanflow.errors import UsageError
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
-from fanflow.scaffold.catalog import DEMOS, RUNTIME_SOURCES, TEMPLATES, choose, choose_template
-from fanflow.scaffold.names import branch_name
-from fanflow.urls import holds_secret, is_http_url
-
-
-@dataclass(frozen=True)
-class BranchSpec:
-    """Either `agent` is an A2A agent's reference, or `provider` and `model` name a model."""
-
-    name: str
-    agent: str | None = None
-    provider: str | None = None
-    model: str | None = None
-    weight: float = 1.0
-
-    @property
-    def constant(self) -> str:
-        return f"{self.name.upper()}_{'ID' if self.agent else 'MODEL'}"
-
-    @property
-    def function(self) -> str:
-        return f"{self.name}_node"
-
-    @property
-    def callee(self) -> str:
-        """Who answers, as it is typed after `--branch NAME=`."""
-        return self.agent or f"{self.provider}:{self.model}"
+from fanflow.scaffold.catalog import DEMOS, RUNTIME_SOURCES, choose, choose_template
+from fanflow.scaffold.kinds import MODEL, BranchSpec, model_name, parse_branch
+from fanflow.scaffold.manifest import DEFAULT_TEMPLATE, TEMPLATES, Template
+from fanflow.scaffold.names import as_text, branch_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,35 +28,34 @@ class Answers:
     runtime_spec: str
 
     @property
-    def models(self) -> list[tuple[str, str]]:
-        """The provider and name of each model that the project asks."""
-        own = [(self.provider, self.model)] if TEMPLATES[self.template].needs_model else []
-        asked = [(b.provider, b.model) for b in self.branches if b.provider and b.model]
-        return list(dict.fromkeys([*own, *asked]))
+    def manifest(self) -> Template:
+        return TEMPLATES[self.template]
+
+    @property
+    def callers(self) -> list[BranchSpec]:
+        """The branches, after one that stands for the template's own nodes if they ask a model."""
+        return [*[self._with_default_model("")] * self.manifest.needs_model, *self.branches]
 
     def new_branch(self, name: str, callee: str | None = None) -> BranchSpec:
         """The next branch. `callee` is an agent reference, `PROVIDER:MODEL`, or the default."""
-        if callee is not None:
-            provider, colon, model = callee.strip().partition(":")
-            if colon and provider in PROVIDERS:
-                return self._model_branch(name, provider, model_name(model))
-            return BranchSpec(name, agent=agent_reference(callee))
-        if self.runtime_source == "local":
-            return BranchSpec(name, provider=self.provider, model=self.model)
-        namesake, next_demo = f"demo:{name}", DEMOS[len(self.branches) % len(DEMOS)]
-        return BranchSpec(name, agent=namesake if namesake in DEMOS else next_demo)
-
-    def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
-        return replace(self, branches=tuple(branches))
-
-    def _model_branch(self, name: str, provider: str, model: str) -> BranchSpec:
-        is_another = (provider, model) != (self.provider, self.model)
-        if is_another and TEMPLATES[self.template].needs_model:
+        default = self._with_default_model(name)
+        if callee is None:
+            namesake, next_demo = f"demo:{name}", DEMOS[len(self.branches) % len(DEMOS)]
+            demo = parse_branch(name, namesake if namesake in DEMOS else next_demo)
+            return default if self.runtime_source == "local" else demo
+        branch = parse_branch(name, callee)
+        if self.manifest.language == "yaml" and branch.kind is MODEL and branch != default:
             raise UsageError(
                 f'"{name}" cannot have a model of its own, as a graph file has one for all nodes',
                 hint="leave the model out to use the project's, or give an A2A agent",
             )
-        return BranchSpec(name, provider=provider, model=model)
+        return branch
+
+    def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
+        return replace(self, branches=tuple(branches))
+
+    def _with_default_model(self, name: str) -> BranchSpec:
+        return BranchSpec(name, provider=self.provider, model=self.model)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +89,7 @@ class Options:
 
 
 def answers_to(options: Options, runtime_spec: str) -> Answers:
-    template = TEMPLATES[choose_template(options.template or "flow-parallel")]
+    template = TEMPLATES[choose_template(options.template or DEFAULT_TEMPLATE)]
     source = "local" if options.names_a_model or template.needs_model else "registry"
     source = choose("runtime source", options.runtime_source or source, RUNTIME_SOURCES)
     if source == "registry" and options.names_a_model and not template.needs_model:
@@ -125,8 +100,8 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
     provider = PROVIDERS[choose("provider", options.named_provider or DEFAULT_PROVIDER, PROVIDERS)]
     model = provider.default_model if options.model is None else options.model
     answers = Answers(
-        name=" ".join(_text(Path(os.path.realpath(options.destination)).name).split()) or "flow",
-        description=_text(options.description or "").strip() or template.summary,
+        name=" ".join(as_text(Path(os.path.realpath(options.destination)).name).split()) or "flow",
+        description=as_text(options.description or "").strip() or template.summary,
         template=template.name,
         runtime_source=source,
         provider=provider.name,
@@ -137,33 +112,8 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
     return _with_typed_branches(answers, options.branches or template.branches)
 
 
-def agent_reference(typed: str) -> str:
-    """An A2A URL, a `demo:` name or a registry id that is fit to be committed."""
-    reference = _text(typed).strip()
-    if not reference:
-        raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
-    if holds_secret(reference):
-        raise UsageError(
-            "the agent's URL holds a login or a key, which would be committed with the project",
-            hint="leave it out, keep it in .env, and pass it in call_agent's `headers`",
-        )
-    is_meant_as_url = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
-    if is_meant_as_url and not is_http_url(reference):
-        raise UsageError(
-            f'"{reference}" is not an agent\'s URL',
-            hint="begin it with http:// or https:// and the host, as in http://localhost:9001",
-        )
-    return choose("demo agent", reference, DEMOS) if reference.startswith("demo:") else reference
-
-
-def model_name(typed: str) -> str:
-    if not re.fullmatch(r"\S+", name := _text(typed).strip()):
-        raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
-    return name
-
-
 def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
-    template = TEMPLATES[answers.template]
+    template = answers.manifest
     if not template.fewest <= len(typed) <= template.most:
         raise UsageError(
             f"{template.name} takes {template.fewest} to {template.most} branches, "
@@ -179,8 +129,3 @@ def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
         branch = answers.new_branch(name, callee if equals else None)
         answers = answers.with_branches([*answers.branches, branch])
     return answers
-
-
-def _text(argument: str) -> str:
-    """An argument may hold bytes that are not text, which no file could be written with."""
-    return argument.encode(errors="surrogateescape").decode(errors="replace")

@@ -48,3 +48,8 @@ def _identifier(typed: str) -> str:
 def _unaccented(text: str) -> str:
     letters = unicodedata.normalize("NFKD", text)
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def as_text(argument: str) -> str:
+    """An argument may hold bytes that are not text, which no file could be written with."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")

@@ -8,8 +8,9 @@ from pathlib import Path, PureWindowsPath
 from fanflow.errors import FlowError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import read
+from fanflow.scaffold.kinds import KINDS
+from fanflow.scaffold.manifest import TEMPLATES
 
 RECORD = ".fanflow.json"
 FORMAT = 1
@@ -73,9 +74,9 @@ def _check(stored: _Stored) -> None:
     if not answers.branches:
         raise _bad("the record has no branches", _RESTORE)
     for branch in answers.branches:
-        if not (branch.agent or (branch.provider and branch.model)):
+        if not any(kind.callee(branch) for kind in KINDS):
             raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)
-    for provider in (answers.provider, *(provider for provider, _ in answers.models)):
+    for provider in filter(None, (answers.provider, *(each.provider for each in answers.branches))):
         if provider not in PROVIDERS:
             raise _bad(f'this fanflow has no provider "{provider}"', _UPGRADE)
     for path in map(PureWindowsPath, stored.files):  # It knows both kinds of slash, and drives.

@@ -4,17 +4,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fanflow.providers import PROVIDERS
+import yaml
+
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import TEMPLATES
+from fanflow.scaffold.manifest import TEMPLATE_ROOT
 from fanflow.scaffold.names import package_name
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel has them inside the package, and an editable install leaves them in the checkout.
-TEMPLATE_ROOT = (
-    _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
-) / "templates"
 
 
 def render(answers: Answers) -> dict[str, str]:
@@ -25,7 +20,7 @@ def render(answers: Answers) -> dict[str, str]:
     # With git on its PATH, Copier would run it twenty times, for things that we do not use.
     with TemporaryDirectory() as folder, local.env(PATH=folder):
         for layer in ("_shared/project", answers.template):
-            data = {**context(answers), "layer": layer}
+            data = {**_context(answers), "layer": layer}
             copier.run_copy(
                 str(TEMPLATE_ROOT), folder, data, settings=copier.Settings(), quiet=True
             )
@@ -36,13 +31,23 @@ def render(answers: Answers) -> dict[str, str]:
         }
 
 
-def context(answers: Answers) -> dict[str, Any]:
+def fragments(answers: Answers) -> Any:
+    """The macros of `_shared/branch.jinja`, as functions that return whole, indented lines."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    options = yaml.safe_load((TEMPLATE_ROOT / "copier.yml").read_bytes())["_envops"]
+    options["undefined"] = StrictUndefined
+    environment = Environment(loader=FileSystemLoader(TEMPLATE_ROOT), **options)
+    return environment.get_template("_shared/branch.jinja").make_module(_context(answers))
+
+
+def _context(answers: Answers) -> dict[str, Any]:
     """The names that a template may use."""
-    providers = sorted({provider for provider, _ in answers.models})
+    needed = {each for branch in answers.callers for each in branch.kind.requirements(branch)}
     return {
         **vars(answers),
-        "template": TEMPLATES[answers.template],
+        "template": answers.manifest,
         "package": package_name(answers.name),
-        "requirements": [PROVIDERS[name].requirement for name in providers],
+        "requirements": sorted(needed),
         "code": code,
     }

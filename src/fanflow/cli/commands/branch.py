@@ -16,9 +16,10 @@ from fanflow.errors import FlowError, UsageError
 from fanflow.graph.model import label
 from fanflow.project import find_project
 from fanflow.providers import PROVIDERS
-from fanflow.scaffold.answers import Answers, BranchSpec
-from fanflow.scaffold.catalog import DEMOS, choose
+from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.catalog import choose
 from fanflow.scaffold.changes import apply, read
+from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def add(
         new = replace(_ask_callee(project.answers, new), weight=weight)
         plan = project.plan_add(new, join)
     show_diff(plan.changes)
-    plan.notes.extend(_set_up(project.answers, new))
+    plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
     _finish(root, plan, f"Added {new.name}, which asks {new.callee}.", dry_run=dry_run)
 
 
@@ -139,16 +140,6 @@ def _ask_callee(answers: Answers, default: BranchSpec) -> BranchSpec:
     question = "Agent (a URL, a registry id or a demo), or PROVIDER:MODEL"
     typed = prompts.text(question, default.callee, lambda t: answers.new_branch(default.name, t))
     return answers.new_branch(default.name, typed)
-
-
-def _set_up(answers: Answers, new: BranchSpec) -> list[str]:
-    if new.agent in DEMOS:
-        return [f"{new.agent} is a stand-in: put your own agent in its place"]
-    if new.agent and "://" not in new.agent:
-        return [f"to look up {new.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"]
-    if new.provider and (new.provider, new.model) not in answers.models:
-        return [f"to run it, {PROVIDERS[new.provider].set_up(str(new.model))}"]
-    return []
 
 
 def _finish(root: Path, plan: BranchPlan, done: str, *, dry_run: bool) -> None:

@@ -10,9 +10,9 @@ from fanflow.cli.next_steps import show_next_steps, show_same_command
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_destination, plan_project
+from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.requirement import runtime_spec as requirement
 
 

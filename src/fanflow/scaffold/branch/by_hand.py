@@ -5,13 +5,12 @@ from contextlib import suppress
 from textwrap import dedent, indent
 
 from fanflow.graph.model import START, quoted
-from fanflow.providers import PROVIDERS
-from fanflow.scaffold.answers import Answers, BranchSpec
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, NODES, PYPROJECT, Draft, Unsure
-from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, BranchGroup
+from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.imports import needs_of
 from fanflow.scaffold.branch.python.read import readable_builder
-from fanflow.scaffold.catalog import TEMPLATES
+from fanflow.scaffold.kinds import BranchSpec
 
 _JOIN = re.compile(
     r"""\.node\(\s*["']([^"'\n]+)["'](?:(?!\.node\().)*?(?:kind=["']merge|join=)""", re.S
@@ -24,9 +23,9 @@ Steps = dict[str, str]
 def likely_group(draft: Draft, answers: Answers, join: str | None) -> BranchGroup:
     """For a graph that cannot be read: its template's, with the join that it seems to have."""
     names = [branch.name for branch in answers.branches]
-    fork = names[-1] if answers.template == SEQUENTIAL and names else START
-    join = join or _seen(draft, _JOIN) or TEMPLATES[answers.template].nodes[0]
-    return BranchGroup(answers.template, fork, join, {name: [name] for name in names})
+    fork = names[-1] if answers.manifest.grows == "sequence" and names else START
+    join = join or _seen(draft, _JOIN) or answers.manifest.nodes[0]
+    return BranchGroup(answers.manifest, fork, join, {name: [name] for name in names})
 
 
 def adding(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Steps:
@@ -37,13 +36,12 @@ def adding(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Steps:
     if builder := _seen(draft, _BUILDER):
         calls = indent(re.sub(r"(?m)^\.", f"{builder}.", dedent(calls)), "    ")
     steps[f"In {GRAPH}, add these above the line that calls `.build()`:"] = calls
-    if group.template == SEQUENTIAL:
+    if group.template.grows == "sequence":
         steps[f"There, delete the edge from {quoted(group.fork)} to {quoted(group.join)}."] = ""
-    if group.template == ROUTE:
+    if group.template.grows == "route":
         step = f'Add "{branch.name}" to the router\'s targets. For ROUTES in {CONFIG}, that is:'
         steps[step] = parts.route(branch)
-    if branch.provider:
-        requirement = PROVIDERS[branch.provider].requirement
+    for requirement in branch.kind.requirements(branch):
         steps[f"In {PYPROJECT}, `dependencies` must have:"] = f'    "{requirement}",'
     return steps
 
@@ -56,7 +54,7 @@ def removing(draft: Draft, group: BranchGroup, name: str) -> Steps:
     if not lines:
         return {}
     steps = {f"Take out {' and '.join(map(quoted, names))}, with the edges:": "\n".join(lines)}
-    if group.template == SEQUENTIAL:
+    if group.template.grows == "sequence":
         steps["Add an edge from the step before it to the step after it."] = ""
     steps[f"Delete its function in {NODES}, and its constant in {CONFIG}."] = ""
     return steps
@@ -71,8 +69,8 @@ def _defining(path: str, lines: str) -> Steps:
 
 
 def _from_fork(draft: Draft, group: BranchGroup, name: str) -> str:
-    if group.template != MAP:
-        return "" if group.template == ROUTE else str(group.parts.edge(group.fork, name))
+    if group.template.grows != "items":
+        return "" if group.template.grows == "route" else str(group.parts.edge(group.fork, name))
     items = "nodes.split_items"
     with suppress(Unsure):
         for call in readable_builder(draft).calls_between(group.fork, None):

@@ -11,18 +11,16 @@ from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Edge, GraphModel, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.fragments import fragments
+from fanflow.scaffold.manifest import Growth, Template, template_like
 from fanflow.scaffold.names import branch_name
-
-PARALLEL, SEQUENTIAL, ROUTE, MAP = "flow-parallel", "flow-sequential", "flow-route", "flow-map"
-RESEARCH = "flow-research"
+from fanflow.scaffold.render import fragments
 
 
 @dataclass(frozen=True)
 class BranchGroup:
     """A new branch goes between `fork` and `join`. In a row: its last step, and the next."""
 
-    template: str
+    template: Template
     """The one whose branches are like these, whichever the project came from."""
     fork: str
     join: str
@@ -36,12 +34,12 @@ class BranchGroup:
     @property
     def parts(self) -> Any:
         """The text of a branch that belongs here, from the templates."""
-        return _fragments_of(self.template)
+        return _fragments_of(self.template.name)
 
     def after(self, branch: str) -> str:
         """The node that gets a branch's answer."""
         row = [*self.branches, self.join]
-        return row[row.index(branch) + 1] if self.template == SEQUENTIAL else self.join
+        return row[row.index(branch) + 1] if self.template.grows == "sequence" else self.join
 
 
 @cache
@@ -49,29 +47,41 @@ def _fragments_of(template: str) -> Any:
     return fragments(answers_to(Options(template=template), runtime_spec=""))
 
 
-def find_groups(model: GraphModel, asks: Callable[[str], bool], template: str) -> list[BranchGroup]:
+def find_groups(
+    model: GraphModel, asks: Callable[[str], bool], template: Template
+) -> list[BranchGroup]:
     """`asks` tells whether a node asks an agent or a model."""
     fans = find_fan_outs(model)
-    groups = [BranchGroup(_like(model, fan), fan.fork, fan.join, fan.branches) for fan in fans]
-    if fans and template != SEQUENTIAL:
+    groups = [
+        BranchGroup(
+            template_like("python", _growth_of(model, fan)), fan.fork, fan.join, fan.branches
+        )
+        for fan in fans
+    ]
+    if fans and template.grows != "sequence":
         return groups
     taken = {START, END, *(name for fan in fans for name in (fan.join, *fan.members))}
     if row := [n for n in reach([START], model.successors) if n not in taken and asks(n)]:
         after = next(iter(model.successors[row[-1]]), END)
-        groups.insert(0, BranchGroup(SEQUENTIAL, row[-1], after, {name: [name] for name in row}))
+        groups.insert(
+            0,
+            BranchGroup(
+                template_like("python", "sequence"), row[-1], after, {name: [name] for name in row}
+            ),
+        )
     return groups
 
 
-def _like(model: GraphModel, fan: FanOut) -> str:
+def _growth_of(model: GraphModel, fan: FanOut) -> Growth:
     edges = [link for link in model.links_from[fan.fork] if isinstance(link, Edge)]
     if not edges:
-        return ROUTE
-    return MAP if edges[-1].items else PARALLEL
+        return "route"
+    return "items" if edges[-1].items else "parallel"
 
 
 def group_to_grow(groups: Sequence[BranchGroup], join: str | None) -> BranchGroup:
     """The one with this join, the row of a sequential project, or else the only one."""
-    if join is None and (len(groups) == 1 or groups[0].template == SEQUENTIAL):
+    if join is None and (len(groups) == 1 or groups[0].template.grows == "sequence"):
         return groups[0]
     joins = {label(group.join): group for group in groups}
     if join in joins:

@@ -1,4 +1,4 @@
-"""A model provider's package among the dependencies in pyproject.toml."""
+"""A branch's packages among the dependencies in pyproject.toml."""
 
 import re
 import tomllib
@@ -13,8 +13,7 @@ _OPENING = re.compile(r"""^[ \t]*(project\.)?["']?dependencies["']?[ \t]*=[ \t]*
 _ITEM = re.compile(r"""(?:[\s,]|#.*\n)*("(?:\\.|[^"\\])*"|'[^']*')""")
 
 
-def add_package(draft: Draft, provider: str) -> None:
-    requirement = PROVIDERS[provider].requirement
+def add_package(draft: Draft, requirement: str) -> None:
     present = _dependencies(draft[PYPROJECT]) if PYPROJECT in draft else []
     names, name = [_name(each) for each in present], _name(requirement)
     if name in names:
@@ -30,9 +29,8 @@ def add_package(draft: Draft, provider: str) -> None:
     draft.notes.append(f"add {requirement} to the project's dependencies")
 
 
-def drop_package(draft: Draft, provider: str) -> None:
+def drop_package(draft: Draft, requirement: str) -> None:
     """Only the very line that `add_package` writes."""
-    requirement = PROVIDERS[provider].requirement
     present = _dependencies(draft[PYPROJECT]) if PYPROJECT in draft else []
     if requirement in present:
         index = present.index(requirement)

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Protocol
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, BranchSpec, Options, answers_to
+from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.branch.draft import GRAPH, Draft
-from fanflow.scaffold.branch.groups import PARALLEL, RESEARCH, BranchGroup
+from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.add import add
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
 from fanflow.scaffold.changes import Change, read, saved_like
+from fanflow.scaffold.kinds import BranchSpec
+from fanflow.scaffold.manifest import Language, template_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.urls import without_secrets
 
@@ -33,6 +35,8 @@ class Listed:
 
 
 class _Editor(Protocol):
+    language: Language
+
     def callees(
         self, draft: Draft, answers: Answers
     ) -> Iterator[tuple[BranchGroup, str, list[str]]]: ...
@@ -43,6 +47,7 @@ class _Editor(Protocol):
 
 
 class _PythonEditor:
+    language: Language = "python"
     callees = staticmethod(callees)
     add = staticmethod(add)
     remove = staticmethod(remove)
@@ -57,11 +62,12 @@ class Project:
         self._record = None if self._recorded is None else read_record(root)
         self._editor = _editor_for(self._draft)
         answers = self._record.answers if self._record else answers_to(Options(), "")
-        is_python = isinstance(self._editor, _PythonEditor)
-        if is_python == (answers.template == RESEARCH):
+        language = self._editor.language
+        if language != answers.manifest.language:
             self._record = None  # It is of a graph in the other language.
-            answers = replace(answers, template=PARALLEL if is_python else RESEARCH)
-            answers = answers if is_python else replace(answers, runtime_source="local")
+            template = template_like(language)
+            source = "local" if template.needs_model else answers.runtime_source
+            answers = replace(answers, template=template.name, runtime_source=source)
         self.answers = answers
 
     def branches(self) -> list[Listed]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import libcst as cst
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, BranchSpec
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow
@@ -16,7 +16,7 @@ from fanflow.scaffold.branch.python.imports import add_import, needs_of
 from fanflow.scaffold.branch.python.read import asked, groups_of, readable_builder
 from fanflow.scaffold.branch.python.source import Code, definition, read_source
 from fanflow.scaffold.branch.python.wiring import wire
-from fanflow.scaffold.catalog import TEMPLATES
+from fanflow.scaffold.kinds import BranchSpec
 
 
 def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) -> BranchGroup:
@@ -33,12 +33,12 @@ def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) ->
 
 def _choose(draft: Draft, answers: Answers, name: str, join: str | None) -> BranchGroup:
     builder = readable_builder(draft)
-    groups = groups_of(draft, builder, answers.template)
+    groups = groups_of(draft, builder, answers.manifest)
     check_name(name, groups, builder.nodes)
     if not groups:
         raise Unsure("the graph has neither a fan-out nor an agent to follow", at=builder.model.at)
     group = group_to_grow(groups, join)
-    if len(group.branches) >= (most := TEMPLATES[group.template].most):
+    if len(group.branches) >= (most := group.template.most):
         message = f"there are {len(group.branches)} branches here, and the limit is {most}"
         hint = "remove one first, or put a second fan-out after this one"
         raise FlowError(message, code="BRANCH_LIMIT", hint=hint)
@@ -53,8 +53,8 @@ def _add_to(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     _define(draft, CONFIG, branch.constant, group.parts.constant(branch), constants)
     _define(draft, NODES, branch.function, f"\n\n{group.parts.function(branch)}", functions)
     wire(draft, group, branch)
-    if branch.provider:
-        add_package(draft, branch.provider)
+    for requirement in branch.kind.requirements(branch):
+        add_package(draft, requirement)
     if group.join in builder.nodes:
         _note_picky_join(draft, builder.nodes[group.join].args["fn"], group, branch.name)
 

@@ -19,11 +19,12 @@ from fanflow.scaffold.branch.python.source import (
     value,
     walk,
 )
+from fanflow.scaffold.manifest import Template
 
 ASKING = ("call_agent", "call_agent_auto", "call_llm", "create_registry_node")
 
 
-def groups_of(draft: Draft, builder: BuilderCalls, template: str) -> list[BranchGroup]:
+def groups_of(draft: Draft, builder: BuilderCalls, template: Template) -> list[BranchGroup]:
     def asks(name: str) -> bool:
         if (kind := builder.model.by_name[name].kind) != "business":
             return kind in ("registry_node", "llm")
@@ -46,7 +47,7 @@ def readable_builder(draft: Draft) -> BuilderCalls:
 
 def callees(draft: Draft, answers: Answers) -> Iterator[tuple[BranchGroup, str, list[str]]]:
     builder = readable_builder(draft)
-    for group in groups_of(draft, builder, answers.template):
+    for group in groups_of(draft, builder, answers.manifest):
         for name, members in group.branches.items():
             yield group, name, [_shown(draft, each) for each in asked(draft, builder, *members)]
 

@@ -6,7 +6,7 @@ import libcst as cst
 
 from fanflow.errors import FlowError
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
-from fanflow.scaffold.answers import Answers, BranchSpec
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, group_with, normalised
@@ -21,7 +21,7 @@ from fanflow.scaffold.branch.python.read import (
 )
 from fanflow.scaffold.branch.python.source import Code, definition, read_source, string, value
 from fanflow.scaffold.branch.python.wiring import unwire
-from fanflow.scaffold.catalog import TEMPLATES
+from fanflow.scaffold.kinds import KINDS, BranchSpec
 
 
 def remove(draft: Draft, answers: Answers, typed: str) -> str:
@@ -29,7 +29,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
     group = by_hand.likely_group(draft, answers, None)
     name = typed if typed in draft.as_text(GRAPH) else normalised(typed)
     try:
-        group, name = group_with(groups_of(draft, readable_builder(draft), answers.template), typed)
+        group, name = group_with(groups_of(draft, readable_builder(draft), answers.manifest), typed)
         _check_enough(group)
         _remove_from(draft, group, name)
     except Unsure as unsure:
@@ -40,7 +40,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
 
 
 def _check_enough(group: BranchGroup) -> None:
-    if len(group.branches) <= (fewest := TEMPLATES[group.template].fewest):
+    if len(group.branches) <= (fewest := group.template.fewest):
         message = f"this flow needs at least {fewest} branch{'es' * (fewest > 1)}"
         raise FlowError(message, code="BRANCH_LIMIT", hint="add its replacement first")
 
@@ -52,7 +52,7 @@ def _remove_from(draft: Draft, group: BranchGroup, name: str) -> None:
     drop_unused_imports(draft, builder.source)
     if found := definition(draft, function):
         first = function.last_name.removesuffix("_node")  # The node may have been renamed since.
-        made = [BranchSpec(first, agent="any"), BranchSpec(first, provider="any", model="any")]
+        made = [kind.parse(first, kind.example) for kind in KINDS]
         is_ours = any(_same(found, group.parts.function(branch)) for branch in made)
         _drop(draft, found, function.last_name, is_ours=is_ours)
     for agent in agents:
@@ -83,7 +83,7 @@ def _drop_provider(draft: Draft, provider: str) -> None:
         return
     some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
     if not (provider == DEFAULT_PROVIDER and some_give_none):
-        drop_package(draft, provider)
+        drop_package(draft, PROVIDERS[provider].requirement)
 
 
 def _same(found: Code, lines: str) -> bool:

@@ -8,13 +8,13 @@ import libcst as cst
 from fanflow.graph.model import END, START, Edge, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold import code
-from fanflow.scaffold.answers import BranchSpec
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
-from fanflow.scaffold.branch.groups import MAP, ROUTE, SEQUENTIAL, BranchGroup
+from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.builder_calls import BuilderCall, BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import
 from fanflow.scaffold.branch.python.source import Code, assigned_in
+from fanflow.scaffold.kinds import BranchSpec
 
 Arrows = set[tuple[str, str]]
 
@@ -26,7 +26,7 @@ def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     expected = builder.arrows | {(group.fork, branch.name), (branch.name, group.join)}
     last = [call for name, call in builder.nodes.items() if name in group.members][-1]
     _add_call(draft, last, group.parts.node(branch))
-    if group.template == SEQUENTIAL:
+    if group.template.grows == "sequence":
         _add_step(draft, group, branch.name)
         expected.remove((group.fork, group.join))
     else:
@@ -42,7 +42,7 @@ def unwire(draft: Draft, group: BranchGroup, name: str) -> None:
         steps = ", ".join(map(quoted, group.branches[name]))
         raise Unsure(f"the branch has several nodes: {steps}", at=builder.model.by_name[name].at)
     expected = {arrow for arrow in builder.arrows if name not in arrow}
-    if group.template == SEQUENTIAL:
+    if group.template.grows == "sequence":
         expected |= _skip_step(draft, name)
     while calls := _edges_of(BuilderCalls(draft), name):
         _drop_name(draft, calls[0], name)
@@ -59,11 +59,11 @@ def _confirm(draft: Draft, expected: Arrows) -> None:
 
 def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     calls = BuilderCalls(draft).calls_between(group.fork, None)
-    if group.template == ROUTE:
+    if group.template.grows == "route":
         _add_target(draft, calls[-1], group, branch)
         return
     last = [call for call in calls if isinstance(call.links[0], Edge)][-1]
-    if group.template == MAP:
+    if group.template.grows == "items":
         _add_call(
             draft, last, group.parts.fan_out(group.fork, _one_line(last.args["items"]), branch.name)
         )

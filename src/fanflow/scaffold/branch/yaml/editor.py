@@ -16,23 +16,21 @@ from fanflow.graphfile.format.fields import GraphFile
 from fanflow.graphfile.format.outline import Block, Outline
 from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
-from fanflow.scaffold.answers import Answers, BranchSpec
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import Draft, Unsure
-from fanflow.scaffold.branch.groups import (
-    RESEARCH,
-    BranchGroup,
-    check_name,
-    group_to_grow,
-    group_with,
-)
+from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow, group_with
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
+from fanflow.scaffold.kinds import BranchSpec
+from fanflow.scaffold.manifest import Language, template_like
 
 _read_text = lru_cache(maxsize=16)(read_text)  # The record most often has the same text.
 
 
 class GraphFileEditor:
     """A file with errors, before or after an edit, is refused with the format's own."""
+
+    language: Language = "yaml"
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -102,7 +100,10 @@ class GraphFileEditor:
 
 
 def _groups(outline: Outline) -> list[BranchGroup]:
-    return [BranchGroup(RESEARCH, b.group.id, b.group.join, b.branches) for b in outline.blocks]
+    return [
+        BranchGroup(template_like("yaml"), b.group.id, b.group.join, b.branches)
+        for b in outline.blocks
+    ]
 
 
 def _additions(outline: Outline, block: Block, branch: BranchSpec, parts: Any) -> Iterator[Edit]:

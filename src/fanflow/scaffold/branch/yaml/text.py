@@ -8,8 +8,8 @@ from operator import getitem
 from textwrap import dedent, indent
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+import yaml
+from yaml import events
 
 from fanflow.errors import InvalidGraph
 from fanflow.graphfile.format.document import Document, Where
@@ -89,11 +89,11 @@ def _data(text: str) -> Any:
 
 
 def _root(text: str) -> _Value:
-    """With no items, where ruamel.yaml is stricter than the format's own reader."""
+    """With no items, where PyYAML alone is stricter than the format's own reader."""
     try:
-        stream = iter(YAML(typ="safe", pure=True).parse(text))
+        stream = yaml.parse(text, yaml.BaseLoader)
         return _read(text, next(e for e in stream if isinstance(e, events.NodeEvent)), stream)
-    except YAMLError:
+    except yaml.YAMLError:
         return _Value(Span(0, 0), {})
 
 
@@ -113,6 +113,7 @@ def _read(text: str, event: Any, stream: Iterator[Any]) -> _Value:
     if not isinstance(event, events.CollectionStartEvent):
         return _Value(Span(start, start + len(text[start : event.end_mark.index].rstrip())), {})
     inner = []
+    closing: Any
     while not isinstance(closing := next(stream), events.CollectionEndEvent):
         inner.append((closing, _read(text, closing, stream)))
     items: dict[str | int, tuple[Span, _Value]] = {}

@@ -1,0 +1,160 @@
+"""The kinds of branch. Each has a class here, and its text in `templates/_shared/kinds/`."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fanflow.errors import UsageError
+from fanflow.providers import PROVIDERS
+from fanflow.scaffold.catalog import DEMOS, choose
+from fanflow.scaffold.names import as_text
+from fanflow.urls import holds_secret, is_http_url
+
+
+@dataclass(frozen=True)
+class BranchSpec:
+    """A branch to be written, as `.fanflow.json` stores it. Its kind sets some of the fields."""
+
+    name: str
+    agent: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    weight: float = 1.0
+
+    @property
+    def kind(self) -> "BranchKind":
+        return next(kind for kind in KINDS if kind.callee(self))
+
+    @property
+    def callee(self) -> str:
+        return str(self.kind.callee(self))
+
+    @property
+    def constant(self) -> str:
+        return f"{self.name.upper()}_{self.kind.constant_suffix}"
+
+    @property
+    def function(self) -> str:
+        return f"{self.name}_node"
+
+
+class BranchKind(ABC):
+    name: str
+    function: str
+    """The one of ours that its node calls."""
+    node_kind: str
+    constant_suffix: str
+    example: str
+    """A callee of this kind."""
+    config_imports: Sequence[str] = ()
+    takes_state = False
+
+    @abstractmethod
+    def parse(self, name: str, typed: str) -> BranchSpec | None:
+        """From what follows `--branch NAME=`, if that is of this kind."""
+
+    @abstractmethod
+    def callee(self, branch: BranchSpec) -> str | None:
+        """The other way round."""
+
+    def requirements(self, branch: BranchSpec) -> list[str]:
+        return []
+
+    @abstractmethod
+    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+        """What is left to set up, in a new project with these branches of this kind."""
+
+    @abstractmethod
+    def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
+        """The same, for a branch that is added to these."""
+
+
+class _AgentKind(BranchKind):
+    name, function, node_kind, constant_suffix = "agent", "call_agent", "registry_node", "ID"
+    example = DEMOS[0]
+
+    def parse(self, name: str, typed: str) -> BranchSpec:
+        reference = as_text(typed).strip()
+        if not reference:
+            raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
+        if holds_secret(reference):
+            raise UsageError(
+                "the agent's URL holds a login or a key, which would be committed with the project",
+                hint="leave it out, keep it in .env, and pass it in call_agent's `headers`",
+            )
+        is_meant_as_url = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
+        if is_meant_as_url and not is_http_url(reference):
+            raise UsageError(
+                f'"{reference}" is not an agent\'s URL',
+                hint="begin it with http:// or https:// and the host, as in http://localhost:9001",
+            )
+        is_demo = reference.startswith("demo:")
+        return BranchSpec(name, choose("demo agent", reference, DEMOS) if is_demo else reference)
+
+    def callee(self, branch: BranchSpec) -> str | None:
+        return branch.agent
+
+    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+        if any(each.agent in DEMOS for each in branches):
+            yield (
+                "The `demo:` agents are stand-ins that count words, and use no model.\n"
+                "Put your own agents in their place in app/config.py."
+            )
+        if ids := [each.callee for each in branches if _is_id(each.callee)]:
+            yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
+
+    def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
+        if branch.agent in DEMOS:
+            yield f"{branch.agent} is a stand-in: put your own agent in its place"
+        elif _is_id(branch.callee):
+            yield f"to look up {branch.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"
+
+
+class _ModelKind(BranchKind):
+    name, function, node_kind, constant_suffix = "model", "call_llm", "llm", "MODEL"
+    example, config_imports, takes_state = "ollama:llama3.2", ("Agent",), True
+
+    def parse(self, name: str, typed: str) -> BranchSpec | None:
+        provider, colon, model = typed.strip().partition(":")
+        if not (colon and provider in PROVIDERS):
+            return None
+        return BranchSpec(name, provider=provider, model=model_name(model))
+
+    def callee(self, branch: BranchSpec) -> str | None:
+        return branch.provider and branch.model and f"{branch.provider}:{branch.model}"
+
+    def requirements(self, branch: BranchSpec) -> list[str]:
+        return [PROVIDERS[str(branch.provider)].requirement]
+
+    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+        for each in {branch.callee: branch for branch in branches}.values():
+            needs = f"To run, it needs the model {each.model}: {_set_up(each)}."
+            yield f"{needs}\nIts tests need no model."
+
+    def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
+        if branch.callee not in (each.callee for each in others):
+            yield f"to run it, {_set_up(branch)}"
+
+
+AGENT, MODEL = _AgentKind(), _ModelKind()
+KINDS: tuple[BranchKind, ...] = (AGENT, MODEL)
+
+
+def parse_branch(name: str, typed: str) -> BranchSpec:
+    """From the last kind to the first, which takes any other text for a registry id."""
+    return next(filter(None, (kind.parse(name, typed) for kind in reversed(KINDS))))
+
+
+def model_name(typed: str) -> str:
+    if not re.fullmatch(r"\S+", name := as_text(typed).strip()):
+        raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
+    return name
+
+
+def _is_id(reference: str) -> bool:
+    return reference not in DEMOS and "://" not in reference
+
+
+def _set_up(branch: BranchSpec) -> str:
+    return PROVIDERS[str(branch.provider)].set_up(str(branch.model))
