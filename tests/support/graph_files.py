@@ -1,6 +1,7 @@
 """Graph files for tests, and ways to vary and run them."""
 
-from fanflow.graphfile.read import problems_in
+from fanflow.errors import InvalidGraph
+from fanflow.graphfile.read import read_text
 
 TRIP = """\
 id: trip
@@ -55,7 +56,10 @@ def one_node(fields="", top=""):
 
 
 def problems(text):
-    return problems_in(text, "g.yaml")
+    try:
+        return read_text(text, "g.yaml").warnings
+    except InvalidGraph as invalid:
+        return list(invalid.problems)
 
 
 def codes(text):

@@ -6,10 +6,10 @@ None of them sends a message, so they start no work and cost nothing.
 from contextlib import suppress
 from typing import Any
 
-from a2a.types import AgentCard, GetTaskRequest
+from a2a.types import GetTaskRequest
 
 from fanflow.calls.a2a.card_search import Found
-from fanflow.calls.a2a.cards import transport_for
+from fanflow.calls.a2a.cards import Interface, transport_for
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
 from fanflow.calls.http import Server, origin_of
@@ -34,39 +34,36 @@ async def probe_agent(reference: str) -> str:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint="make sure that its node passes headers=") from None
-    server, card, shown = found.server, found.cards[0], without_secrets(agent.text)
+    server, interface, shown = found.server, found.interfaces[0], without_secrets(agent.text)
     if server.transport:
         raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
     if origin_of(found.named) != server.origin:
         raise await _astray(agent.name, found)
-    (interface,) = card.supported_interfaces
-    protocol = f"A2A {interface.protocol_version}, {interface.protocol_binding}"
-    return f"{shown}{server.quoted(card.name)} ({protocol})"
+    protocol = f"A2A {interface.version}, {interface.binding}"
+    return f"{shown}{server.quoted(interface.agent_name)} ({protocol})"
 
 
 async def _astray(name: str, found: Found) -> FlowError:
     """Where calls go, when a card names an address that it did not come from."""
     problem = f"the card of {name} names {without_secrets(str(found.named))}"
     hint = "correct the URL in the agent's card"
-    for card in found.cards:
-        if await _answers(found.server, card):
-            used, why = card.supported_interfaces[0].url, "where the card came from"
+    for interface in found.interfaces:
+        if await _answers(found.server, interface):
+            used, why = interface.url, "where the card came from"
             if used == str(found.named):
-                why, hint = (
-                    "as no agent answers beside the card",
-                    "if you mean it, give that address",
-                )
+                why = "as no agent answers beside the card"
+                hint = "if you mean it, give that address"
             return Doubt(f"{problem}; calls go to {without_secrets(used)}, {why}", hint=hint)
     return AgentError(f"{problem}, which is down", hint=hint)
 
 
-async def _answers(server: Server, card: AgentCard) -> bool:
+async def _answers(server: Server, interface: Interface) -> bool:
     """Asked for a task that it does not have, an agent says so in one way or another."""
-    request = GetTaskRequest(tenant=card.supported_interfaces[0].tenant, id="fanflow-doctor")
+    request = GetTaskRequest(tenant=interface.tenant, id="fanflow-doctor")
     try:
         with server.translating():
             async with server.client() as http:
-                await transport_for(card, http).get_task(request)
+                await transport_for(interface, http).get_task(request)
     except AgentError as error:
         return not (isinstance(error, HttpFailure) and (error.is_absent or not error.status))
     return True

@@ -12,10 +12,15 @@ def quoted(words: str, secrets: Iterable[str]) -> str:
     for secret in (word for each in secrets for word in each.split()[-1:]):
         if len(secret) >= SHORTEST_SECRET:
             words = words.replace(secret, "***")
-    words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", words).strip()  # They steer a terminal.
+    words = harmless(words).strip()
     if len(words) > LONGEST_QUOTE:
         words = f"{words[:LONGEST_QUOTE]}…"
     return f": {words}" if words else ""
+
+
+def harmless(text: str) -> str:
+    """Without the control codes that would let it drive a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def stated_reason(body: object) -> str:

@@ -1,16 +1,19 @@
-"""One run at the command line, with the flow's questions put to whoever is there."""
+"""One run at the command line: its questions to whoever is there, and how it ended."""
 
+import json
 import secrets
+import shlex
 import signal
 
-from fanflow.cli.answers import harmless
-from fanflow.cli.console import err, on_terminal
+from fanflow.calls.quoting import harmless
+from fanflow.cli.console import err, on_terminal, out
 from fanflow.cli.progress import Progress
-from fanflow.errors import UsageError
+from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
 from fanflow.runs.service import open_service
 from fanflow.settings import Settings
+from fanflow.state.merging import as_result
 
 
 async def converse(
@@ -46,3 +49,45 @@ def _ask(question: Message) -> str:
     finally:
         signal.signal(signal.SIGINT, handler)
     return answer
+
+
+def show_ending(run: Run, settings: Settings, *, as_json: bool) -> None:
+    """Print the answer, or raise why there is none."""
+    again = f"flow run --thread {shlex.quote(run.context_id)}"
+    is_kept = settings.database_url != "memory"
+    if run.output is not None:
+        _show_output(run, run.output, as_json)
+    if run.artifacts.is_dir():
+        err.print(f"Files: {run.artifacts.absolute()}")
+    if run.state == "paused":
+        if as_json:
+            _show_json(run, {"question": run.messages[-1].text})
+        raise FlowError(
+            f"the flow is waiting for an answer: {harmless(run.messages[-1].text)}",
+            code="INPUT_REQUIRED",
+            hint=f'give it with `{again} "ANSWER"`'
+            if is_kept
+            else "run it on a terminal; with FLOW_DATABASE_URL=memory it cannot be resumed",
+        )
+    if run.state != "completed":
+        why = run.problem or Problem("CANCELLED", "the run was cancelled")
+        raise FlowError(harmless(why.message), code=why.code, hint=why.hint, at=why.at)
+    if err.is_terminal and is_kept and not as_json:
+        err.print(f'\nTo follow up: {again} "..."', style="dim")
+
+
+def _show_output(run: Run, output: dict[str, object], as_json: bool) -> None:
+    if as_json:
+        _show_json(run, output)
+    else:
+        text = as_result(output)["output_text"]
+        _write(harmless(text) if out.is_terminal else text)
+
+
+def _show_json(run: Run, fields: dict[str, object]) -> None:
+    escape = not out.encoding.startswith("utf")
+    _write(json.dumps({**fields, "thread_id": run.context_id}, indent=2, ensure_ascii=escape))
+
+
+def _write(text: str) -> None:
+    print(text, file=out.file, flush=True)  # Rich would turn its tabs into spaces.

@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from fanflow.cli.answers import harmless
+from fanflow.calls.quoting import harmless
 from fanflow.cli.console import err, show_problem
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import Problem

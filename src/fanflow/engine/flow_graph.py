@@ -1,21 +1,29 @@
 """What `build()` returns."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
-from fanflow.engine.langgraph_private import ensure_config, saver_of, stored_run, with_sync_saver
+from fanflow.engine.langgraph_private import (
+    ensure_config,
+    saver_of,
+    stored_run,
+    triggered_nodes,
+    with_sync_saver,
+)
 from fanflow.engine.reducers import Schema
-from fanflow.engine.resuming import check_resumable
 from fanflow.errors import FlowError
+from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import Edge, GraphModel
+from fanflow.state.channels import PROGRESS, REPORTS
 
 _DONE = object()
 
@@ -39,7 +47,7 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         config = ensure_config(self.config, config)
         saver = saver_of(config, self.checkpointer)
         if stored := await stored_run(input, config, saver):
-            check_resumable(stored, self._model, self.nodes)
+            _check_resumable(stored, self._model, self.nodes)
         with Execution(config, _lent, saver) as execution:
             config["configurable"][EXECUTION] = execution
             chunks: Any = super().astream(input, config, **options)
@@ -107,3 +115,29 @@ def _step_failed(state: StateSnapshot) -> bool:
 
 async def _next(chunks: AsyncIterator[Any]) -> Any:
     return await anext(chunks, _DONE)
+
+
+def _check_resumable(stored: CheckpointTuple, model: GraphModel, nodes: Collection[str]) -> None:
+    """LangGraph would skip whatever of a stored run no longer fits today's graph."""
+    values = stored.checkpoint["channel_values"]
+    fork_of = {name: fan.fork for fan in find_fan_outs(model) for name in fan.members}
+    lost = [name for name in _branch_nodes(stored) if fork_of.get(name) != values[PROGRESS]["fork"]]
+    lost += [name for name in triggered_nodes(values) if name not in nodes or name in fork_of]
+    if lost:
+        place = "a fan-out" if lost[0].startswith("__") else f'"{lost[0]}"'
+        raise FlowError(
+            f"the graph has changed: this run stopped at {place}, which is no longer where it was",
+            code="GRAPH_CHANGED",
+            hint="send the request again",
+        )
+
+
+def _branch_nodes(stored: CheckpointTuple) -> list[str]:
+    """Where the unfinished branches are, and where those that have just reported go next."""
+    values = stored.checkpoint["channel_values"]
+    if not values.get(PROGRESS):
+        return []
+    pending = [value for _, channel, value in stored.pending_writes or () if channel == REPORTS]
+    reported = [report["branch"] for report in (*values.get(REPORTS, ()), *pending)]
+    branches = (*values[PROGRESS]["branches"], *reported)
+    return [branch["node"] for branch in branches if branch["status"] == "running"]

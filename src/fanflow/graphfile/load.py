@@ -22,7 +22,7 @@ from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.to_graph import wired
 from fanflow.graphfile.read import read_file
 from fanflow.graphfile.runtime.approval import with_pauses
-from fanflow.graphfile.runtime.finalize import FinalWork
+from fanflow.graphfile.runtime.artifacts import FinalWork
 from fanflow.graphfile.runtime.forms import Form, form_for, verdict_fields
 from fanflow.graphfile.runtime.model_node import ModelCaller, retries_each_call
 from fanflow.graphfile.runtime.nodes import (

@@ -62,11 +62,3 @@ def read_text(text: str, name: str) -> Reading:
     if any(problem.severity == "error" for problem in problems):
         raise InvalidGraph(problems)
     return Reading(outline, problems)
-
-
-def problems_in(text: str, name: str) -> list[Problem]:
-    """The errors and warnings of a file's text, in the order of their lines."""
-    try:
-        return read_text(text, name).warnings
-    except InvalidGraph as invalid:
-        return list(invalid.problems)

@@ -1,8 +1,11 @@
-"""Jobs that a process does over and over while it serves."""
+"""What a process does beside its runs: jobs that repeat, and listening for signals."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import signal
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from types import FrameType
 
 from fanflow.errors import StorageError
 from fanflow.log import log
@@ -33,3 +36,25 @@ async def stop(*tasks: asyncio.Task[object]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextmanager
+def on_signals(callback: Callable[[], object], *signals: int) -> Iterator[None]:
+    """Without taking them from whoever else is listening, such as uvicorn."""
+    loop = asyncio.get_running_loop()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(callback)
+        if callable(handler := earlier[number]):
+            handler(number, frame)
+
+    can_listen = threading.current_thread() is threading.main_thread()
+    earlier = {number: signal.getsignal(number) for number in signals if can_listen}
+    for number in earlier:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            if signal.getsignal(number) is handle:
+                signal.signal(number, handler)

@@ -12,9 +12,9 @@ from starlette.types import Receive, Scope, Send
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
+from fanflow.runs.background import on_signals
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.service import Service, open_service
-from fanflow.runs.signals import on_signals
 from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
 from fanflow.server.routes import routes_of

@@ -111,9 +111,7 @@ A, B, LOCAL = "https://a.example", "https://b.example/", "http://localhost:8000"
 )
 async def test_the_address_that_a_card_came_from_is_tried_first(named, given, tried):
     found = await found_in(card(named), given)
-    assert [
-        each.supported_interfaces[0].url.removeprefix(A) for each in found.cards
-    ] == tried.split()
+    assert [each.url.removeprefix(A) for each in found.interfaces] == tried.split()
 
 
 async def test_the_agent_at_the_root_is_not_taken_for_one_whose_card_it_hosts(agent, server):
@@ -182,8 +180,8 @@ LOOSE_CARDS = {
 
 @pytest.mark.parametrize(("document", "spoken"), LOOSE_CARDS.values(), ids=LOOSE_CARDS)
 async def test_a_card_is_read_wherever_its_meaning_is_plain(document, spoken):
-    (used,) = (await found_in(document)).cards[0].supported_interfaces
-    assert (used.url, f"{used.protocol_binding} {used.protocol_version}") == (RPC, spoken)
+    used = (await found_in(document)).interfaces[0]
+    assert (used.url, f"{used.binding} {used.version}") == (RPC, spoken)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +195,7 @@ async def test_a_card_is_read_wherever_its_meaning_is_plain(document, spoken):
 )
 async def test_streaming_is_read_in_its_usual_forms(capabilities, streams):
     found = await found_in({"url": RPC, "capabilities": capabilities})
-    assert found.cards[0].capabilities.streaming is streams
+    assert found.interfaces[0].streams is streams
 
 
 @pytest.mark.parametrize(

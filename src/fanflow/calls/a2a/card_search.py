@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 import httpx
-from a2a.types import AgentCard
 
-from fanflow.calls.a2a.cards import address_in, is_card, narrowed
+from fanflow.calls.a2a.cards import Interface, address_in, best_interface, is_card
 from fanflow.calls.http import Server, json_of, origin_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
@@ -20,26 +19,26 @@ CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 @dataclass
 class Found:
-    """An agent, with its narrowed card at each address to try. `named` is the one that it gave."""
+    """An agent, with each address to try. `named` is the one that its card gave."""
 
     server: Server
-    cards: list[AgentCard]
+    interfaces: list[Interface]
     named: httpx.URL
 
-    def move_on(self, card: AgentCard) -> bool:
+    def move_on(self, tried: Interface) -> bool:
         """No agent answered at this one. Whether another is left."""
-        if card is self.cards[0] and self.cards[1:]:
-            del self.cards[0]
-        return card is not self.cards[0]
+        if tried is self.interfaces[0] and self.interfaces[1:]:
+            del self.interfaces[0]
+        return tried is not self.interfaces[0]
 
 
 async def find(server: Server, listed: object = None) -> Found:
     """`listed` is its card, if a registry holds that."""
     document, found_at = (listed, server.url) if listed else await _fetch_card(server)
-    card = narrowed(document, server, found_at)
-    named = httpx.URL(card.supported_interfaces[0].url)
+    interface = best_interface(document, server, found_at)
+    named = httpx.URL(interface.url)
     if listed or origin_of(named) in (server.origin, origin_of(found_at)):
-        return Found(server, [card], named)
+        return Found(server, [interface], named)
     # Behind a port mapping, or by its framework's default, a card names what another agent holds.
     as_named = found_at.copy_with(raw_path=named.raw_path)
     urls = [found_at.copy_with(raw_path=path) for path in _paths_near_the_card(named, found_at)]
@@ -47,7 +46,7 @@ async def find(server: Server, listed: object = None) -> Found:
         urls.append(as_named)
     if named.host not in WILDCARDS and (is_loopback(found_at.host) or not is_loopback(named.host)):
         urls.append(named)
-    return Found(server, [_at(card, url) for url in urls or [as_named]], named)
+    return Found(server, [replace(interface, url=str(url)) for url in urls or [as_named]], named)
 
 
 async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
@@ -114,13 +113,6 @@ async def _has_another_at_its_root(server: Server, found_at: httpx.URL, document
         other = json_of(await server.get(found_at.copy_with(path=CARD_PATHS[0])))
         return is_card(other) and other != document
     return False
-
-
-def _at(card: AgentCard, url: httpx.URL) -> AgentCard:
-    moved = AgentCard()
-    moved.CopyFrom(card)
-    moved.supported_interfaces[0].url = str(url)
-    return moved
 
 
 def _path_of(url: httpx.URL) -> str:

@@ -4,13 +4,14 @@ Only what a call needs is read, so that a slip elsewhere in a card does no harm.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
 from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types import AgentCard
 
 from fanflow.calls.a2a.mending import mend
 from fanflow.calls.characters import whole_characters
@@ -21,49 +22,50 @@ from fanflow.urls import without_secrets
 _BINDINGS = {"jsonrpc": "JSONRPC", "httpjson": "HTTP+JSON", "rest": "HTTP+JSON"}
 
 
+@dataclass(frozen=True)
+class Interface:
+    """One way to reach an agent."""
+
+    url: str
+    binding: str
+    version: str
+    tenant: str
+    streams: bool
+    agent_name: str
+
+
 def is_card(document: object) -> bool:
     fields = _fields(document)
     is_described = "name" in fields and fields.keys() & {"capabilities", "skills"}
-    return bool(is_described or any(each.url for each in _interfaces(fields)))
+    return bool(is_described or any(each.url for each in _interfaces(document)))
 
 
-def narrowed(document: object, server: Server, found_at: httpx.URL) -> AgentCard:
-    """A card with one interface: the newest that we speak."""
-    fields = _fields(document)
-    offered = list(_interfaces(fields))
+def best_interface(document: object, server: Server, found_at: httpx.URL) -> Interface:
+    """The newest that we speak."""
+    offered = list(_interfaces(document))
     spoken = [each for each in offered if _binding(each) and _version(each)]
     usable = [
-        AgentInterface(
-            url=str(url),
-            protocol_binding=_binding(each),
-            protocol_version=_version(each),
-            tenant=each.tenant,
-        )
+        replace(each, url=str(url), binding=_binding(each), version=_version(each))
         for each in spoken
         if (url := _address(each.url, found_at))
     ]
     if not usable:
         raise _unusable(server, offered, spoken)
-    return AgentCard(
-        name=_text(fields.get("name")),
-        capabilities=AgentCapabilities(streaming=_streams(fields.get("capabilities"))),
-        supported_interfaces=[max(usable, key=lambda each: each.protocol_version)],
-    )
+    return max(usable, key=lambda each: each.version)
 
 
 def address_in(document: object) -> str:
     """Where a card that came from a registry says that its agent is."""
-    interfaces = sorted(_interfaces(_fields(document)), key=lambda each: not _binding(each))
+    interfaces = sorted(_interfaces(document), key=lambda each: not _binding(each))
     return interfaces[0].url if interfaces else ""
 
 
-def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
-    """For a narrowed card. The SDK's Client would drop a stream, unclosed, at its first message."""
-    (interface,) = card.supported_interfaces
-    is_rest = interface.protocol_binding == "HTTP+JSON"
-    http.headers["A2A-Version"] = interface.protocol_version
+def transport_for(interface: Interface, http: httpx.AsyncClient) -> ClientTransport:
+    """The SDK's Client would drop a stream, unclosed, at its first message."""
+    is_rest, card = interface.binding == "HTTP+JSON", AgentCard()
+    http.headers["A2A-Version"] = interface.version
     http.event_hooks["response"].append(mend)
-    if interface.protocol_version == "1.0":
+    if interface.version == "1.0":
         return (RestTransport if is_rest else JsonRpcTransport)(http, card, interface.url)
     # A fifth of a second, which only the callers of older agents need pay.
     from a2a.compat.v0_3.jsonrpc_transport import CompatJsonRpcTransport
@@ -72,29 +74,28 @@ def transport_for(card: AgentCard, http: httpx.AsyncClient) -> ClientTransport:
     return (CompatRestTransport if is_rest else CompatJsonRpcTransport)(http, card, interface.url)
 
 
-def _interfaces(card: Mapping[str, Any]) -> Iterator[AgentInterface]:
+def _interfaces(document: object) -> Iterator[Interface]:
     """As they are written, in the form of either protocol version."""
+    card = _fields(document)
     listed, version = _listed(card.get("supportedinterfaces")), "1.0"
     if not listed and card.get("url"):
         main = {"url": card["url"], "transport": card.get("preferredtransport")}
         listed, version = [main, *_listed(card.get("additionalinterfaces"))], "0.3"
     for each in map(_fields, listed):
-        yield AgentInterface(
+        yield Interface(
             url=_text(each.get("url")).strip(),
-            protocol_binding=_text(each.get("protocolbinding") or each.get("transport")),
-            protocol_version=str(
-                each.get("protocolversion") or card.get("protocolversion") or version
-            ),
+            binding=_text(each.get("protocolbinding") or each.get("transport")),
+            version=str(each.get("protocolversion") or card.get("protocolversion") or version),
             tenant=_text(each.get("tenant")),
+            streams=_streams(card.get("capabilities")),
+            agent_name=_text(card.get("name")),
         )
 
 
-def _unusable(
-    server: Server, offered: list[AgentInterface], spoken: list[AgentInterface]
-) -> AgentError:
+def _unusable(server: Server, offered: list[Interface], spoken: list[Interface]) -> AgentError:
     hint = "its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3"
     if offered and not spoken:
-        offers = sorted({f"{each.protocol_binding} {each.protocol_version}" for each in offered})
+        offers = sorted({f"{each.binding} {each.version}" for each in offered})
         problem = f"{server.name} has no interface that we speak{server.quoted(', '.join(offers))}"
     elif spoken and spoken[0].url:
         problem = f"the card of {server.name} has a URL that is not valid"
@@ -106,14 +107,14 @@ def _unusable(
     return AgentError(problem, hint=hint)
 
 
-def _binding(interface: AgentInterface) -> str | None:
-    return _BINDINGS.get(re.sub("[^a-z]", "", interface.protocol_binding.lower()) or "jsonrpc")
+def _binding(interface: Interface) -> str:
+    return _BINDINGS.get(re.sub("[^a-z]", "", interface.binding.lower()) or "jsonrpc", "")
 
 
-def _version(interface: AgentInterface) -> str | None:
+def _version(interface: Interface) -> str:
     """Cards from before 0.3 are still about, and their agents understand what we send."""
-    major = re.search(r"\d+", interface.protocol_version)
-    return {"0": "0.3", "1": "1.0"}.get(major[0]) if major else None
+    major = re.search(r"\d+", interface.version)
+    return {"0": "0.3", "1": "1.0"}.get(major[0], "") if major else ""
 
 
 def _address(written: str, found_at: httpx.URL) -> httpx.URL | None:

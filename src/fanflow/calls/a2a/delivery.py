@@ -1,24 +1,17 @@
 """One message to one agent: send it once, follow its task to the end, cancel it if we leave."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from a2a.types import (
-    AgentCard,
-    CancelTaskRequest,
-    GetTaskRequest,
-    Message,
-    SendMessageRequest,
-    StreamResponse,
-)
+from a2a.types import CancelTaskRequest, GetTaskRequest, Message, SendMessageRequest, StreamResponse
 from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
 from fanflow.calls.a2a.assembly import Assembly
-from fanflow.calls.a2a.cards import transport_for
+from fanflow.calls.a2a.cards import Interface, transport_for
 from fanflow.calls.a2a.lasting import LastingTask
 from fanflow.calls.http import Server
+from fanflow.calls.request import OnChunk
 from fanflow.calls.retry import HttpFailure, resending
 from fanflow.errors import AgentError
 from fanflow.log import log
@@ -34,16 +27,11 @@ CANCEL_WAIT = 1.0
 
 class Delivery:
     def __init__(
-        self,
-        server: Server,
-        card: AgentCard,
-        message: Message,
-        send_chunk: Callable[[str], None] | None,
+        self, server: Server, interface: Interface, message: Message, send_chunk: OnChunk | None
     ) -> None:
         self.may_be_accepted = False
         self.heard = Assembly(send_chunk)
-        self._server, self._card, self._message = server, card, message
-        self._tenant = card.supported_interfaces[0].tenant
+        self._server, self._interface, self._message = server, interface, message
         self._has_heard = False
         self._is_left = False
         self._patience: asyncio.Timeout | None = None
@@ -71,7 +59,7 @@ class Delivery:
             return
         try:
             async with self._server.client() as http, asyncio.timeout(None) as self._patience:
-                self._agent = transport_for(self._card, http)
+                self._agent = transport_for(self._interface, http)
                 try:
                     await self._talk()
                 finally:
@@ -107,9 +95,9 @@ class Delivery:
 
     async def _send(self) -> None:
         self.may_be_accepted = True
-        request = SendMessageRequest(tenant=self._tenant, message=self._message)
+        request = SendMessageRequest(tenant=self._interface.tenant, message=self._message)
         with self._server.translating():
-            await (self._stream if self._card.capabilities.streaming else self._post)(request)
+            await (self._stream if self._interface.streams else self._post)(request)
 
     async def _post(self, request: SendMessageRequest) -> None:
         # Not waiting gets us the task's id at once. When we answer a question we have the id, and
@@ -160,7 +148,7 @@ class Delivery:
         """Poll. Subscribing again would, in 0.3, silently miss the chunks sent in between."""
         if not self.heard.task_id:
             raise AgentError(f"{self._server.name} ended its reply without an answer")
-        request = GetTaskRequest(tenant=self._tenant, id=self.heard.task_id)
+        request = GetTaskRequest(tenant=self._interface.tenant, id=self.heard.task_id)
         pause, last_contact = FIRST_POLL, _now()
         while not self.heard.is_over:
             await asyncio.sleep(pause)
@@ -179,8 +167,8 @@ class Delivery:
         async def ask() -> None:
             with self._server.translating():
                 async with self._server.client() as http:
-                    request = CancelTaskRequest(tenant=self._tenant, id=task_id)
-                    await transport_for(self._card, http).cancel_task(request)
+                    request = CancelTaskRequest(tenant=self._interface.tenant, id=task_id)
+                    await transport_for(self._interface, http).cancel_task(request)
 
         try:
             async with asyncio.timeout(CANCEL_WAIT) as limit:

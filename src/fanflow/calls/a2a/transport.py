@@ -35,22 +35,20 @@ class A2ATransport:
         async with context_of(request) as context:
             found = await agent.locate()
             while True:
-                card = found.cards[0]
-                delivery = Delivery(found.server, card, _message(request, context.id), on_chunk)
-                self._delivery = delivery
+                way, message = found.interfaces[0], _message(request, context.id)
+                delivery = self._delivery = Delivery(found.server, way, message, on_chunk)
+                heard = delivery.heard
                 try:
                     reply = Reply.of(await delivery.run())
                 except InputRequired:
-                    await context.keep(delivery.heard.context_id)
+                    await context.keep(heard.context_id)
                     raise
                 except AgentError as error:
                     is_absent = isinstance(error, HttpFailure) and error.is_absent
-                    if not (
-                        found.move_on(card) if is_absent else context.drop(error, delivery.heard)
-                    ):
+                    if not (found.move_on(way) if is_absent else context.drop(error, heard)):
                         raise
                 else:
-                    await context.keep(delivery.heard.context_id)
+                    await context.keep(heard.context_id)
                     return reply
 
 

@@ -31,8 +31,7 @@ def run(
 
     import asyncio
 
-    from fanflow.cli.answers import show_ending
-    from fanflow.cli.conversation import converse
+    from fanflow.cli.conversation import converse, show_ending
 
     log.addHandler(_Warnings(logging.WARNING))
     # What a node prints is not the result. That is shown before the loop closes, which waits for

@@ -12,9 +12,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from fanflow.log import log
-from fanflow.runs.background import repeating
+from fanflow.runs.background import on_signals, repeating
 from fanflow.runs.runner import STOP_WAIT
-from fanflow.runs.signals import on_signals
 from fanflow.runs.temporal.queue import Queue
 from fanflow.runs.temporal.workflow import ACTIVITY, RunWorkflow
 from fanflow.settings import Settings

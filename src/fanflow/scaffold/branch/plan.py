@@ -1,15 +1,14 @@
 """What adding or removing a branch would change. Nothing here writes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers, Options, answers_to
+from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.branch.draft import GRAPH, Draft
-from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.add import add
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
@@ -18,6 +17,9 @@ from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
 from fanflow.scaffold.record import RECORD, Record, read_record
 from fanflow.urls import without_secrets
+
+if TYPE_CHECKING:
+    from fanflow.scaffold.branch.yaml.editor import GraphFileEditor
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,6 @@ class Listed:
     name: str
     callees: list[str]
     leads_to: str
-
-
-class _Editor(Protocol):
-    language: Language
-
-    def callees(
-        self, draft: Draft, answers: Answers
-    ) -> Iterator[tuple[BranchGroup, str, list[str]]]: ...
-    def add(
-        self, draft: Draft, answers: Answers, branch: BranchSpec, join: str | None
-    ) -> BranchGroup: ...
-    def remove(self, draft: Draft, answers: Answers, typed: str) -> str: ...
 
 
 class _PythonEditor:
@@ -118,7 +108,7 @@ class Project:
         return plan
 
 
-def _editor_for(draft: Draft) -> _Editor:
+def _editor_for(draft: Draft) -> "_PythonEditor | GraphFileEditor":
     """A project is in YAML if app/graph.py loads a file, and builds no graph of its own."""
     code = draft.as_text(GRAPH)
     if "load_graph" in code and "GraphBuilder(" not in code:

@@ -113,9 +113,9 @@ def _read(text: str, event: Any, stream: Iterator[Any]) -> _Value:
     if not isinstance(event, events.CollectionStartEvent):
         return _Value(Span(start, start + len(text[start : event.end_mark.index].rstrip())), {})
     inner = []
-    closing: Any
-    while not isinstance(closing := next(stream), events.CollectionEndEvent):
-        inner.append((closing, _read(text, closing, stream)))
+    while not isinstance(following := next(stream), events.CollectionEndEvent):
+        inner.append((following, _read(text, following, stream)))
+    closing: Any = following
     items: dict[str | int, tuple[Span, _Value]] = {}
     if isinstance(event, events.MappingStartEvent):
         for (key, name), (_, value) in zip(inner[::2], inner[1::2], strict=True):
