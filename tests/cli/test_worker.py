@@ -1,4 +1,4 @@
-"""What stops a worker, or a replica, from starting. tests/server has them at work."""
+"""What stops a worker, or a replica, from starting. tests/runs has them at work."""
 
 from contextlib import closing
 
