@@ -1,7 +1,7 @@
 """Calling the user's functions, sync or async."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from langgraph.config import get_config, get_stream_writer
@@ -21,17 +21,24 @@ _EXTRAS: dict[str, Callable[[], object]] = {
 }
 
 
-async def call(function: Callable[..., Any], state: Mapping[str, Any]) -> Any:
-    extras = {name: _EXTRAS[name]() for name in extras_of(function)}
-    if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
-        return await function(state, **extras)
-    result = await in_thread(function, state, **extras)
-    return await result if inspect.isawaitable(result) else result
+def prepared(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
+    """Worth keeping where it is called often, as reading a signature is slow."""
+    wanted = extras_of(function)
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    async def call(state: Mapping[str, Any]) -> Any:
+        extras = {name: _EXTRAS[name]() for name in wanted}
+        if is_async:
+            return await function(state, **extras)
+        result = await in_thread(function, state, **extras)
+        return await result if inspect.isawaitable(result) else result
+
+    return call
 
 
 async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:
     """The nodes that a router picks: one, several or none."""
-    picked = await call(route.router, state)
+    picked = await prepared(route.router)(state)
     if _is_key(route, picked):
         return [route.choices[picked]]
     several = isinstance(picked, Iterable) and not isinstance(picked, str | Mapping)

@@ -11,15 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.reducers import Schema
-from fanflow.state.channels import (
-    ANSWERS,
-    ASKED,
-    JOURNAL,
-    LATEST,
-    PASSES,
-    PROGRESS,
-    RESULTS,
-)
+from fanflow.state.channels import ANSWERS, ASKED, JOURNAL, LATEST, PASSES, PROGRESS, RESULTS
 from fanflow.state.merging import is_tagged, readable, this_run
 from fanflow.state.reading import latest_answer
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -14,7 +15,7 @@ from fanflow.attempt import Attempt, current_attempt
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import NodeTimeout, is_failure
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.functions import call
+from fanflow.engine.functions import prepared
 from fanflow.engine.langgraph_private import (
     allow_unstored_graphs,
     has_checkpointer,
@@ -45,6 +46,10 @@ class NodeWork:
     is_chain_step: bool
     max_passes: int | None
     """Set where a loop comes back to this node."""
+
+    @cached_property
+    def _function(self) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
+        return prepared(self.node.action)
 
     async def do(
         self, execution: Execution, state: Mapping[str, Any], source: str | None
@@ -109,7 +114,7 @@ class NodeWork:
         if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
             allow_unstored_graphs()
         if self.subgraph is None:
-            return self.schema.writes_of(self.node, await call(self.node.action, state))
+            return self.schema.writes_of(self.node, await self._function(state))
         if self.steps and not has_checkpointer():
             return await self._steps_unstored(state)
         is_for_item = source and source.endswith("]") and "item" in state and not self.steps

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.race import Race, settled
-from fanflow.engine.functions import call, choose_any
+from fanflow.engine.functions import choose_any, prepared
 from fanflow.engine.langgraph_private import showing_pauses
 from fanflow.engine.node import journalled
 from fanflow.engine.reducers import Schema
@@ -100,7 +100,7 @@ class Gate:
         for link in self.model.links_from[self.fan.fork]:
             if isinstance(link, Edge) and link.items:
                 worker = self.model.by_name[link.target]
-                items = _listed(link, await call(link.items, state))
+                items = _listed(link, await prepared(link.items)(state))
                 selected[worker.name] = [
                     {**_new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
                     for number, item in enumerate(items)

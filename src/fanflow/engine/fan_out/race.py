@@ -90,7 +90,7 @@ class Race:
                 raise
         if scope.expired() and not self.is_over:
             self._began = -math.inf  # A timer may fire just before its time.
-        if scope.expired() or self._decide() == WON:
+        if scope.expired() or (self.fan.policy.first and self._decide() == WON):
             raise CutOff
 
     @asynccontextmanager
@@ -100,9 +100,10 @@ class Race:
         self._queue.append(allowed)
         self._start_queued()
         try:
-            await allowed
-            if self.is_over:
-                raise CutOff
+            if not allowed.done():
+                await allowed
+                if self.is_over:
+                    raise CutOff
             yield
         finally:
             if not allowed.cancelled():

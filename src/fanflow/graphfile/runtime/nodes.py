@@ -7,7 +7,7 @@ from typing import Any
 
 from fanflow.calls.call_agent import call_agent_as_node
 from fanflow.calls.typed import Misfit
-from fanflow.engine.functions import call
+from fanflow.engine.functions import prepared
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
 from fanflow.graphfile.format.fields import FileNode
@@ -130,7 +130,8 @@ class PythonWork(FileNodeWork):
     cure = "return values of the types that state_schema declares"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
-        returned = await call(self.function, {k: v for k, v in state.items() if k not in PRIVATE})
+        shown = {key: value for key, value in state.items() if key not in PRIVATE}
+        returned = await prepared(self.function)(shown)
         update = self._checked({"output": returned} if isinstance(returned, str) else returned)
         values = self.form.filled(update, partly=True)
         messages = update.get("messages") or []
