@@ -52,5 +52,7 @@ TEMPLATES = {
 DEFAULT_TEMPLATE = next(iter(TEMPLATES))
 
 
-def template_like(language: Language, grows: Growth = "parallel") -> Template:
-    return next(t for t in TEMPLATES.values() if (t.language, t.grows) == (language, grows))
+def template_like(language: Language, grows: Growth, own: Template | None = None) -> Template:
+    """A project's own if that fits, or else the first that does."""
+    fitting = [t for t in TEMPLATES.values() if (t.language, t.grows) == (language, grows)]
+    return own if own and own in fitting else fitting[0]

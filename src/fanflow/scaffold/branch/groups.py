@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fanflow.errors import UsageError, did_you_mean
@@ -51,24 +51,14 @@ def find_groups(
     model: GraphModel, asks: Callable[[str], bool], template: Template
 ) -> list[BranchGroup]:
     """`asks` tells whether a node asks an agent or a model."""
-    fans = find_fan_outs(model)
-    groups = [
-        BranchGroup(
-            template_like("python", _growth_of(model, fan)), fan.fork, fan.join, fan.branches
-        )
-        for fan in fans
-    ]
+    fans, like = find_fan_outs(model), partial(template_like, "python", own=template)
+    groups = [BranchGroup(like(_growth_of(model, f)), f.fork, f.join, f.branches) for f in fans]
     if fans and template.grows != "sequence":
         return groups
     taken = {START, END, *(name for fan in fans for name in (fan.join, *fan.members))}
     if row := [n for n in reach([START], model.successors) if n not in taken and asks(n)]:
         after = next(iter(model.successors[row[-1]]), END)
-        groups.insert(
-            0,
-            BranchGroup(
-                template_like("python", "sequence"), row[-1], after, {name: [name] for name in row}
-            ),
-        )
+        groups.insert(0, BranchGroup(like("sequence"), row[-1], after, {n: [n] for n in row}))
     return groups
 
 

@@ -55,7 +55,7 @@ class Project:
         language = self._editor.language
         if language != answers.manifest.language:
             self._record = None  # It is of a graph in the other language.
-            template = template_like(language)
+            template = template_like(language, "parallel")
             source = "local" if template.needs_model else answers.runtime_source
             answers = replace(answers, template=template.name, runtime_source=source)
         self.answers = answers

@@ -21,7 +21,7 @@ from fanflow.scaffold.branch.python.read import (
 )
 from fanflow.scaffold.branch.python.source import Code, definition, read_source, string, value
 from fanflow.scaffold.branch.python.wiring import unwire
-from fanflow.scaffold.kinds import KINDS, BranchSpec
+from fanflow.scaffold.kinds import KINDS, MODEL, BranchSpec
 
 
 def remove(draft: Draft, answers: Answers, typed: str) -> str:
@@ -66,7 +66,7 @@ def _drop_constant(draft: Draft, agent: Code, group: BranchGroup) -> None:
     meant = value(draft, agent)
     provider, model = model_of(draft, meant) or (None, None)
     if provider in PROVIDERS:
-        name = agent.last_name.removesuffix("_MODEL").lower()
+        name = agent.last_name.removesuffix(f"_{MODEL.constant_suffix}").lower()
         is_ours = _same(
             found, group.parts.constant(BranchSpec(name, provider=provider, model=model))
         )

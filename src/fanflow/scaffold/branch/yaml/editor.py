@@ -101,7 +101,7 @@ class GraphFileEditor:
 
 def _groups(outline: Outline) -> list[BranchGroup]:
     return [
-        BranchGroup(template_like("yaml"), b.group.id, b.group.join, b.branches)
+        BranchGroup(template_like("yaml", "parallel"), b.group.id, b.group.join, b.branches)
         for b in outline.blocks
     ]
 
