@@ -153,6 +153,28 @@ async def test_as_with_a_real_agent_what_a_fake_accepted_is_not_sent_again(first
     assert len(calls) == sends
 
 
+@pytest.mark.parametrize("tools", [[], [{"type": "web_search"}]])
+async def test_a_fake_model_is_heard_of_as_a_real_one_is(tools):
+    async def node(state):
+        await call_llm(Agent("tiny", tools=tools), "?")
+
+    graph = GraphBuilder().node("a", node).edge(START, "a").edge("a", END).build()
+    with fake_agents(default="hello there"):
+        streamed = graph.astream(QUESTION, stream_mode="messages", subgraphs=True)
+        assert [message.text async for _, (message, _) in streamed] == ["hello there"]
+        kinds = [each["event"] async for each in graph.astream_events(QUESTION)]
+    assert [kind for kind in kinds if "chat" in kind] == [
+        "on_chat_model_start",
+        "on_chat_model_end",
+    ]
+
+
+async def test_a_fake_agents_message_is_only_its_text():
+    cut = AIMessage("<think>a</think>b", response_metadata={"finish_reason": "length"})
+    with fake_agents(default=cut):
+        assert await call_agent("demo:echo", "?") == {"output_text": "<think>a</think>b"}
+
+
 @pytest.mark.parametrize("result", [{"output_data": None, "files": []}, {"files": [{}], "n": 1}])
 async def test_a_result_is_returned_whole(ask, result):
     with fake_agents(default=result):

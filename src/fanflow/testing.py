@@ -6,14 +6,16 @@ with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as call
 
 import asyncio
 import inspect
+import json
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any, TypeAlias
 
+from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 
 from fanflow.attempt import current_attempt
@@ -86,7 +88,10 @@ class _FakeTransport:
         if callable(scripted):
             scripted = scripted(text)
             scripted = await scripted if inspect.isawaitable(scripted) else scripted
-        reply = _reply_of(scripted, request)
+        if isinstance(request.callee, Agent):
+            reply = await _as_a_model(scripted, request)
+        else:
+            reply = _reply_of(scripted)
         if on_chunk and reply.text:
             on_chunk(reply.text)
         return reply
@@ -106,17 +111,37 @@ class _FakeTransport:
         )
 
 
-def _reply_of(scripted: object, request: Request) -> Reply:
+async def _as_a_model(scripted: object, request: Request) -> Reply:
+    """It passes through a LangChain model, so that streams and callbacks hear of it."""
+    reply = _reply_of(scripted)
+    message = scripted if isinstance(scripted, AIMessage) else _message_of(reply, request)
+    # Each use of it needs ids of its own, or a tool loop takes it for the one before.
+    calls = [{**call, "id": str(uuid.uuid4())} for call in message.tool_calls]
+    fresh = message.model_copy(update={"id": None, "tool_calls": calls}, deep=True)
+    said = await FakeMessagesListChatModel(responses=[fresh]).ainvoke(request.messages)
+    if message is scripted:
+        return reply_of(said, request)
+    return replace(reply, message=said, is_meant=True)
+
+
+def _message_of(reply: Reply, request: Request) -> AIMessage:
+    """Data fills in the tool that must be called. That for typed output is the last."""
+    if reply.data is None:
+        return AIMessage(reply.text)
+    if not request.settings.get("tool_choice"):
+        return AIMessage(reply.text or json.dumps(reply.data, ensure_ascii=False, default=str))
+    call = {"name": request.tools[-1].name, "args": reply.data, "id": None}
+    return AIMessage(reply.text, tool_calls=[call])
+
+
+def _reply_of(scripted: object) -> Reply:
     match scripted:
         case BaseException():
             raise scripted
         case str():
             return Reply(scripted)
         case AIMessage():
-            # Each use of it needs ids of its own, or a tool loop takes it for the one before.
-            calls = [{**call, "id": str(uuid.uuid4())} for call in scripted.tool_calls]
-            fresh = scripted.model_copy(update={"id": None, "tool_calls": calls}, deep=True)
-            return reply_of(fresh, request)
+            return Reply(str(scripted.text))
         case Mapping():
             is_result = scripted.keys() & {"output_text", "output_data", "files"}
             return Reply.of(

@@ -51,6 +51,8 @@ class Reply:
     files: Sequence[Mapping[str, str]] = ()
     message: AIMessage | None = None
     """A model's, as it came: with its tool calls, its reasoning and how it ended."""
+    is_meant: bool = False
+    """An answer as it stands, even if it is empty."""
     other_keys: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -69,4 +71,4 @@ class Reply:
 
 class Transport(Protocol):
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        """Try once. What it raises says whether the request may have been accepted: see `retry`."""
+        """What it raises says whether the request may have been accepted: see `retry`."""

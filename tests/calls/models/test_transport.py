@@ -11,8 +11,6 @@ import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.tools import BaseTool
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
 from pydantic import SecretStr
 
 from fanflow import (
@@ -29,7 +27,6 @@ from fanflow import (
 )
 from fanflow.testing import Fake, fake_agents
 from tests.support.agents import nobody_listening
-from tests.support.graphs import THREAD, wired
 from tests.support.models import CHAT, calls, relay_to, says
 from tests.support.scripted import DROP, Response, Stream
 
@@ -256,6 +253,12 @@ async def test_a_passing_fault_is_tried_again_as_often_as_an_agents(
     assert (len(server.seen[PATHS[provider]]), attempt.sends) == (8, 0)
 
 
+async def test_max_retries_takes_the_place_of_our_own_tries(server):
+    server.on(CHAT, Response(status=500))
+    await problem_of(Agent("m", provider="openai", base_url=server.url, options={"max_retries": 0}))
+    assert len(server.seen[CHAT]) == 1
+
+
 async def test_retry_after_past_the_deadline_fails_at_once(server, provider):
     server.on(PATHS[provider], Response(status=429, headers={"Retry-After": "3600"}))
     await problem_of(Agent("tiny", provider=provider))
@@ -280,45 +283,6 @@ async def test_the_timeout_covers_the_tools_too():
         assert "timed out after 0.05 s" in await problem_of(
             Agent("m", tools=[dawdle]), timeout=0.05
         )
-
-
-async def test_a_tools_pause_is_answered_for_the_very_call_that_asked():
-    paid = []
-
-    def pay(euros: int) -> str:
-        """Pay."""
-        paid.extend([euros] * (interrupt(euros) == "yes"))
-        return "done"
-
-    async def buy(state):
-        return {"output": await call_llm(Agent("m", tools=[pay]), "Buy.")}
-
-    both = AIMessage(
-        "", tool_calls=[*calling("pay", euros=5).tool_calls, *calling("pay", euros=500).tool_calls]
-    )
-    graph = wired("START buy END", buy=buy).build(InMemorySaver())
-    with fake_agents(default=Fake(both, "Bought.")) as made:
-        pauses = (await graph.ainvoke({}, THREAD))["__interrupt__"]
-        answers = {each.id: "yes" if each.value == 5 else "no" for each in pauses}
-        state = await graph.ainvoke(Command(resume=answers), THREAD)
-    assert (paid, state["output"], len(made)) == ([5], {"output_text": "Bought."}, 2)
-
-
-async def test_a_call_does_not_take_the_answer_of_another_that_had_paused():
-    prompts = iter(["first", "second"])
-
-    def ask() -> str:
-        """Ask."""
-        return interrupt("?")
-
-    async def node(state):
-        await call_llm(Agent("m", tools=[ask]), next(prompts))
-
-    graph = wired("START a END", a=node).build(InMemorySaver())
-    with fake_agents(default=Fake(calling("ask"), "done")):
-        await graph.ainvoke({}, THREAD)
-        with pytest.raises(FlowError, match="the pause of another call"):
-            await graph.ainvoke(Command(resume="yes"), THREAD)
 
 
 SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln"}}}

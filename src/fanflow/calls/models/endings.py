@@ -81,7 +81,7 @@ def unfinished(request: Request, ending: str, refusal: str = "") -> AgentError:
 
 def check_answer(reply: Reply, request: Request) -> None:
     """A call's last reply must be an answer, and not a step towards one."""
-    if not (message := reply.message):
+    if reply.is_meant or not (message := reply.message):
         return
     ending = _ending_of(message)
     if _has_calls(message) or (_CALLED.fullmatch(ending) and not _STOPPED.fullmatch(ending)):

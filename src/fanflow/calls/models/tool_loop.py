@@ -1,11 +1,9 @@
 """A model with tools: LangChain's agent loop, with one request through `send` for each round."""
 
-import json
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
@@ -15,22 +13,20 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from fanflow.calls.models.endings import reply_of
+from fanflow.calls.models.pauses import run_pausable
 from fanflow.calls.models.transport import ModelTransport
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send
-from fanflow.errors import AgentError, WiringError
+from fanflow.errors import AgentError
 from fanflow.threads import in_thread
 
 MOST_ROUNDS = 25
 
 
 async def run_tools(
-    request: Request,
-    *,
-    middleware: Sequence[Any] = (),
-    durability: Literal["exit", "sync"] = "exit",
+    request: Request, *, middleware: Sequence[Any] = (), stores_each_round: bool = False
 ) -> tuple[list[BaseMessage], Reply]:
-    """All that was said, and the last reply. "exit" stores it only at a pause or an error."""
+    """All that was said, and the last reply."""
     model: Any = _Rounds(request)
     loop = create_agent(
         model,
@@ -38,16 +34,14 @@ async def run_tools(
         middleware=middleware,
         response_format=ToolStrategy(request.output_type) if request.output_type else None,
     )
-    is_stored = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+    saver = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
     start: Any = {"messages": request.messages}
     async with in_time(request):
-        end = await loop.ainvoke(start, durability=durability if is_stored else None)
+        if saver and not stores_each_round:
+            end = await run_pausable(loop, request, saver)
+        else:
+            end = await loop.ainvoke(start, durability="sync" if saver else None)
     messages, last = end["messages"], end["messages"][-1]
-    if durability == "exit" and request.messages[-1].text not in (each.text for each in messages):
-        problem = f"a call to {request.name} went on from the pause of another call"
-        raise WiringError(
-            problem, hint="have a node make the same calls, in the same order, each time"
-        )
     if (typed := end.get("structured_response")) is not None:
         return messages, Reply("", typed)
     if not isinstance(last, AIMessage):
@@ -75,16 +69,7 @@ class _Rounds:
             )
         reply = await send(replace(self.request, messages=messages), ModelTransport())
         self.replies.append(reply)
-        return reply.message or self._as_message(reply)
-
-    def _as_message(self, reply: Reply) -> AIMessage:
-        """Data fills in the tool that must be called. That for typed output is the last."""
-        if reply.data is None:
-            return AIMessage(reply.text)
-        if not self.request.settings.get("tool_choice"):
-            return AIMessage(reply.text or json.dumps(reply.data, ensure_ascii=False))
-        call = {"name": self.request.tools[-1].name, "args": reply.data, "id": str(uuid.uuid4())}
-        return AIMessage(reply.text, tool_calls=[call])
+        return reply.message or AIMessage(reply.text)
 
 
 def _in_own_thread(given: Any) -> Any:

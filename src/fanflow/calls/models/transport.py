@@ -25,13 +25,14 @@ class ModelTransport:
             raise
         except Exception as error:
             failure = endings.raised_as(error, request) or model.explain(error)
-            if isinstance(failure, HttpFailure) and chunks and chunks.has_begun:
-                failure.worth_resending = False  # A chunk cannot be taken back.
+            # A chunk cannot be taken back, and with `max_retries` the provider's package resends.
+            is_final = (chunks and chunks.has_begun) or "max_retries" in request.callee.options
+            if isinstance(failure, HttpFailure) and is_final:
+                failure.worth_resending = False
             raise failure from None  # A provider's own text may repeat the key.
         # LangChain holds the others to this. Ollama always streams, and says when it is done.
-        if getattr(chat, "_llm_type", "") == "chat-ollama" and not message.response_metadata.get(
-            "done"
-        ):
+        is_ollama = getattr(chat, "_llm_type", "") == "chat-ollama"
+        if is_ollama and not message.response_metadata.get("done"):
             raise endings.unfinished(request, endings.DROPPED)
         return endings.reply_of(message, request)
 

@@ -21,7 +21,7 @@ from fanflow.errors import AgentError
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.runtime.artifacts import folder_of
-from fanflow.graphfile.runtime.forms import Form, as_text
+from fanflow.graphfile.runtime.forms import Form
 from fanflow.graphfile.runtime.middleware import Approval, Budgets, DottedNames, ForcedTool
 from fanflow.graphfile.runtime.tools import BUILT_IN, file_write
 
@@ -66,7 +66,7 @@ class ModelCaller:
             text = "\n\n".join(files.values())  # It answered by saving its work.
         else:
             check_answer(reply, request)
-            text = reply.text or ("" if reply.data is None else as_text(reply.data))
+            text = reply.text or (reply.message.text if reply.message else "")
         return Answer(text, values, files, called_tools=bool(calls))
 
     async def _first_try(
@@ -78,7 +78,7 @@ class ModelCaller:
                 with_tools = replace(request, tools=[box[name] for name in self.tools])
                 middleware = list(self._middleware(state[RUN_ID]))
                 # Each round is stored, so that a resume repeats no call.
-                return await run_tools(with_tools, middleware=middleware, durability="sync")
+                return await run_tools(with_tools, middleware=middleware, stores_each_round=True)
         except AgentError as error:
             # Many of Ollama's models take no tools, and nobody asked for the built-in one.
             is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
