@@ -54,7 +54,10 @@ class Race:
         """Whether some that must run again are not in this step, as their reports did not stand."""
         self._loop = asyncio.get_running_loop()
         self._began: float = earlier._began if earlier else self._loop.time()
-        self._ended = Ended(_result(each) for each in branches if each["status"] != "running")
+        ended = [each for each in branches if each["status"] != "running"]
+        self._ended: Ended = earlier._ended if earlier else Ended()
+        if len(self._ended) != len(ended):  # Made anew for each wave, they would cost seconds.
+            self._ended = Ended(map(_result, ended))
         self._running = 0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._writers = {key: index for index, b in enumerate(branches) for key in b["claims"]}
