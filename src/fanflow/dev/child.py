@@ -76,6 +76,8 @@ class _RetiringServer(uvicorn.Server):
         wait([tenure])
         self._retired = True
         if self.started and (supervisor := multiprocessing.parent_process()):
+            for server in self.servers:  # By the next tick, the new code may be answering too.
+                server.get_loop().call_soon_threadsafe(server.close)
             supervisor.join()  # This returns only if it was killed, and so could not stop us.
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(ORPHAN_WAIT)
