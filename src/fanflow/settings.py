@@ -63,7 +63,7 @@ class Settings(BaseSettings):
     @field_validator("registry_host")
     @classmethod
     def _url_or_file(cls, host: str | None) -> str | None:
-        if host and "://" in host and not is_http_url(host):
+        if host and "://" in host and not is_http_url(host, allow_spaces=False):
             raise ValueError("give an http(s) URL, or the path of a YAML file")
         return host
 
@@ -91,7 +91,9 @@ class Settings(BaseSettings):
     @field_validator("public_url")
     @classmethod
     def _reachable_url(cls, url: str | None) -> str | None:
-        if url and not (is_http_url(url) and urlsplit(url).hostname not in WILDCARDS):
+        if url and (
+            not is_http_url(url, allow_spaces=False) or urlsplit(url).hostname in WILDCARDS
+        ):
             raise ValueError("give the http(s) URL at which callers reach this flow")
         if url and "@" in urlsplit(url).netloc:
             raise ValueError("leave out the login, as the card shows this URL to anyone")

@@ -29,10 +29,12 @@ def begins_as_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
-def is_http_url(text: str) -> bool:
+def is_http_url(text: str, *, allow_spaces: bool = True) -> bool:
+    """A space after the host is escaped in a request, and would not be on a card."""
     with suppress(ValueError):
         url = urlsplit(text)
-        is_whole = url.hostname and url.port != 0 and not re.search(r"\s", url.netloc)
+        unspaced = url.netloc if allow_spaces else text
+        is_whole = url.hostname and url.port != 0 and not re.search(r"\s", unspaced)
         return begins_as_url(text) and bool(is_whole)
     return False
 
