@@ -24,6 +24,7 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.request import OnChunk, Reply, Request
 from fanflow.calls.send import stand_ins
 from fanflow.errors import AgentError
+from fanflow.state.merging import RESULT_KEYS
 
 __all__ = ["Call", "Fake", "fake_agents"]
 
@@ -143,7 +144,7 @@ def _reply_of(scripted: object) -> Reply:
         case AIMessage():
             return Reply(str(scripted.text))
         case Mapping():
-            is_result = scripted.keys() & {"output_text", "output_data", "files"}
+            is_result = scripted.keys() & RESULT_KEYS
             return Reply.of(
                 deepcopy(dict(scripted) if is_result else {"output_data": dict(scripted)})
             )

@@ -23,12 +23,8 @@ UPSTREAM_HEADING = "The answer so far:"
 
 def extract_query(state: Mapping[str, Any]) -> str:
     """This run's question."""
-    messages_now = this_run(state)
-    return (
-        str(messages_now[0].text)
-        if messages_now and isinstance(messages_now[0], HumanMessage)
-        else ""
-    )
+    said = this_run(state)
+    return str(said[0].text) if said and isinstance(said[0], HumanMessage) else ""
 
 
 def extract_latest_text(state: Mapping[str, Any]) -> str:

@@ -9,14 +9,10 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from fanflow import Agent, AgentError, AIMessage, call_llm
+from fanflow import Agent, AgentError, call_llm
 from fanflow.testing import Fake, fake_agents
+from tests.support.graph_files import calling
 from tests.support.graphs import THREAD, wired
-
-
-def calling(name, *arguments):
-    calls = [{"name": name, "args": each, "id": "1"} for each in arguments or [{}]]
-    return AIMessage("", tool_calls=calls)
 
 
 def ask() -> str:
@@ -25,7 +21,7 @@ def ask() -> str:
 
 
 def asks_then_repeats(text):
-    return calling("ask") if text.startswith("Go") else text
+    return calling(("ask", {})) if text.startswith("Go") else text
 
 
 def alone(node):
@@ -49,7 +45,8 @@ async def test_a_tools_pause_is_answered_for_the_very_call_that_asked():
         return {"output": await call_llm(Agent("m", tools=[pay]), "Buy.")}
 
     graph = alone(buy)
-    with fake_agents(default=Fake(calling("pay", {"euros": 5}, {"euros": 500}), "Bought.")) as made:
+    both = calling(("pay", {"euros": 5}), ("pay", {"euros": 500}))
+    with fake_agents(default=Fake(both, "Bought.")) as made:
         pauses = (await graph.ainvoke({}, THREAD))["__interrupt__"]
         answers = {each.id: "yes" if each.value == 5 else "no" for each in pauses}
         state = await graph.ainvoke(Command(resume=answers), THREAD)
@@ -108,6 +105,6 @@ async def test_a_tools_result_need_not_be_fit_to_store():
         return {"output": await call_llm(Agent("m", tools=[lock]), "Go.")}
 
     graph = alone(node)
-    with fake_agents(default=Fake(calling("lock"), str.upper)):
+    with fake_agents(default=Fake(calling(("lock", {})), str.upper)):
         state = await answered(graph, await graph.ainvoke({}, THREAD), "yes")
     assert state["output"] == {"output_text": "YES"}

@@ -107,9 +107,8 @@ class Assembly:
             raise self._error(server)
         made = [part for artifact in self._artifacts.values() for part in artifact.parts]
         said = wording.answer_parts(self.status.message.parts)
-        if not said and (
-            self.messages or not self._artifacts
-        ):  # Beside artifacts, history is only progress.
+        # Beside artifacts, history is only progress.
+        if not said and (self.messages or not self._artifacts):
             said = self._spoken()
         # An empty text part is an answer that the agent meant, unless it only closes its thoughts.
         parts = [*made, *said]
@@ -124,10 +123,8 @@ class Assembly:
 
     def _spoken(self) -> list[Part]:
         """History has the last word, unless it ends in something else than was streamed."""
-        streamed, last = (
-            wording.answer_parts_of(self.messages, of_a_task=bool(self.task_id)),
-            self._last_in_history,
-        )
+        streamed = wording.answer_parts_of(self.messages, of_a_task=bool(self.task_id))
+        last = self._last_in_history
         recorded = wording.answer_parts_of([last], of_a_task=True) if last else []
         is_same = last and last.message_id in {each.message_id for each in self.messages}
         is_fuller = wording.as_chunks(streamed) in wording.as_chunks(recorded)
