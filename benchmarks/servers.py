@@ -1,9 +1,10 @@
-"""The two servers that are measured, each run in a process of its own. Both shout the request."""
+"""The servers that are measured or called, each run in a process of its own."""
 
 import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,14 +13,19 @@ from tempfile import TemporaryDirectory
 import httpx
 import uvicorn
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 import fanflow
 
+PER_SECOND = 20
+
 
 @contextmanager
 def running(kind: str) -> Iterator[tuple[str, int]]:
-    """Start the `bare` agent or the `flow` in an empty folder. Gives its URL and process id."""
+    """Start the `bare` agent, the `flow` or the `limited` model. Gives its URL and process id."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -98,7 +104,23 @@ def _flow() -> ASGIApp:
     return fanflow.create_app(lambda settings: builder.build(), fanflow.Card("flow", "Shouts."))
 
 
+def _limited_model() -> Starlette:
+    taken, refused = deque([0.0] * PER_SECOND, PER_SECOND), []
+
+    async def chat(request: Request) -> JSONResponse:
+        if (now := time.monotonic()) < taken[0] + 1:
+            refused.append(now)
+            return JSONResponse({"error": {"message": "slow down"}}, 429, {"Retry-After": "1"})
+        taken.append(now)
+        said = {"role": "assistant", "content": "ok"}
+        return JSONResponse({"choices": [{"index": 0, "message": said, "finish_reason": "stop"}]})
+
+    count = Route("/{any:path}", lambda request: JSONResponse(len(refused)))
+    return Starlette(routes=[Route("/chat/completions", chat, methods=["POST"]), count])
+
+
 if __name__ == "__main__":
     kind, port = sys.argv[1], int(sys.argv[2])
-    app = _bare_agent(f"http://127.0.0.1:{port}") if kind == "bare" else _flow()
+    apps = {"flow": _flow, "limited": _limited_model}
+    app = _bare_agent(f"http://127.0.0.1:{port}") if kind == "bare" else apps[kind]()
     uvicorn.run(app, port=port, log_level="warning", timeout_keep_alive=60)

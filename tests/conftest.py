@@ -4,6 +4,7 @@ import os
 import pytest
 
 import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
+from fanflow.calls.throttle import throttle_of
 
 OUTSIDE_SETTINGS = (
     "FLOW_",
@@ -27,6 +28,12 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()  # What is imported by now stays, and a full collection would walk all of it.
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_holds():
+    """A test's server may get the port at which an earlier one answered 429."""
+    throttle_of.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -14,14 +14,15 @@ from fanflow.cli.main import _app
 REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
 
 VALUES = """
-    AIMessage AgentError AgentTimeout END FlowGraph FlowState HumanMessage InputRequired
+    AIMessage AgentError AgentTimeout END FlowState HumanMessage InputRequired
     InvalidGraph JoinFailed START Settings Update
 """
 PARAMETERS = {
-    "Agent": "model * provider instructions tools base_url options",
-    "BranchResult": "source status text output error weight",
+    "Agent": "model * provider instructions tools base_url options output key_env price limit",
+    "BranchResult": "source status text output error weight usage seconds",
     "Card": "name description version skills",
     "FlowError": "message * code hint at",
+    "FlowGraph.ask": "self text * data files",
     "GraphBuilder": "state",
     "GraphBuilder.build": "self checkpointer max_iterations",
     "GraphBuilder.conditional_edge": "self source router targets",
@@ -29,17 +30,22 @@ PARAMETERS = {
     "GraphBuilder.fan_out": "self source items worker",
     "GraphBuilder.node": "self name fn * node_kind timeout retries weight side_effects join",
     "Join": "* require first timeout max_concurrency",
+    "Limit": "concurrent per_minute",
     "RegistryClient": "host * path url_field token",
     "RegistryClient.resolve_url": "self agent_id",
+    "Remote": "ref * key_env limit",
     "Skill": "id name description tags examples",
+    "Usage": "calls input_tokens output_tokens cost * unpriced_calls",
+    "attachments": "state",
     "branch_results": "state",
     "build_agent_context": "state",
-    "call_agent": "agent text * timeout headers context_id task_id",
-    "call_agent_auto": "agent text * state timeout headers context_id task_id",
-    "call_llm": "agent prompt * state timeout",
+    "call_agent": "agent text * timeout headers context_id task_id data files relay",
+    "call_agent_auto": "agent text * state timeout headers context_id task_id data files relay",
+    "call_llm": "agent prompt * state timeout data files",
     "chain": "steps",
     "create_app": "build_graph card",
     "create_registry_node": "agent * source",
+    "extract_latest_files": "state",
     "extract_latest_output_data": "state",
     "extract_latest_text": "state",
     "extract_query": "state",

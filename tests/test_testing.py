@@ -78,7 +78,7 @@ async def test_a_slow_fake_meets_the_calls_timeout(ask):
 
 async def test_a_call_with_no_fake_fails_without_reaching_the_network():
     async with ScriptedServer() as server:
-        with fake_agents({"another": "hello"}):
+        with pytest.warns(match="another"), fake_agents({"another": "hello"}):
             for call in (
                 call_agent(server.url, "?"),
                 call_llm(Agent("m", base_url=server.url), "?"),

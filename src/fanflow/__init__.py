@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from langchain_core.messages import AIMessage, HumanMessage
 
     from fanflow.calls.a2a.registry import RegistryClient
+    from fanflow.calls.a2a.remote import Remote
     from fanflow.calls.call_agent import call_agent, call_agent_auto, create_registry_node
     from fanflow.calls.call_llm import call_llm
+    from fanflow.calls.limits import Limit
     from fanflow.calls.models.agent import Agent
     from fanflow.engine.builder import GraphBuilder
     from fanflow.engine.flow_graph import FlowGraph
@@ -28,14 +30,17 @@ if TYPE_CHECKING:
     from fanflow.server.card import Card, Skill
     from fanflow.server.listen import serve
     from fanflow.settings import Settings
+    from fanflow.state.attachments import attachments
     from fanflow.state.flow_state import FlowState, Update
     from fanflow.state.merging import branch_results, merge_results, runtime_output_text, tagged
     from fanflow.state.reading import (
         build_agent_context,
+        extract_latest_files,
         extract_latest_output_data,
         extract_latest_text,
         extract_query,
     )
+    from fanflow.usage import Usage
 
 __all__ = [
     "END",
@@ -55,10 +60,14 @@ __all__ = [
     "InvalidGraph",
     "Join",
     "JoinFailed",
+    "Limit",
     "RegistryClient",
+    "Remote",
     "Settings",
     "Skill",
     "Update",
+    "Usage",
+    "attachments",
     "branch_results",
     "build_agent_context",
     "call_agent",
@@ -67,6 +76,7 @@ __all__ = [
     "chain",
     "create_app",
     "create_registry_node",
+    "extract_latest_files",
     "extract_latest_output_data",
     "extract_latest_text",
     "extract_query",
@@ -87,6 +97,10 @@ _HOMES = {
     "fanflow.calls.call_llm": "call_llm",
     "fanflow.calls.models.agent": "Agent",
     "fanflow.calls.a2a.registry": "RegistryClient",
+    "fanflow.calls.a2a.remote": "Remote",
+    "fanflow.calls.limits": "Limit",
+    "fanflow.usage": "Usage",
+    "fanflow.state.attachments": "attachments",
     "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",
     "fanflow.engine.builder": "GraphBuilder",
     "fanflow.engine.flow_graph": "FlowGraph",
@@ -95,7 +109,7 @@ _HOMES = {
     "fanflow.state.merging": "branch_results merge_results tagged runtime_output_text",
     "fanflow.state.flow_state": "FlowState Update",
     "fanflow.state.reading": "build_agent_context extract_latest_output_data extract_latest_text "
-    "extract_query",
+    "extract_latest_files extract_query",
     "fanflow.server.app": "create_app",
     "fanflow.server.card": "Card Skill",
     "fanflow.server.listen": "serve",

@@ -33,6 +33,8 @@ class Attempt:
     notes: Notes | None = None
     contexts_in_use: dict[str, object] = field(default_factory=dict)
     """The agents' contexts that its calls are under way in."""
+    relays: dict[str, Any] = field(default_factory=dict)
+    """Its calls with `relay=True`, by the LangGraph task that makes them."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

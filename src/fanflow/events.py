@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from fanflow.errors import FlowError
 from fanflow.log import log
+from fanflow.usage import Usage
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -61,11 +62,13 @@ class Timed:
 
 @dataclass(frozen=True)
 class Watcher:
-    """Who is told of a run's events. `listen` is called on the run's loop and must not block."""
+    """Who is told of a run's events. Its functions run on the run's loop, and must not block."""
 
     listen: Callable[[Event], None] | None = None
     wants_chunks: bool = False
     hides_errors: bool = False
+    count: Callable[[str, Usage], None] | None = None
+    """It is given each call's usage, after the name of its node."""
 
     def describe(self, error: BaseException) -> str:
         """An error's text for this watcher. A hidden one is logged under a reference."""

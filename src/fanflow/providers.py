@@ -18,8 +18,12 @@ class Provider:
     def set_up(self, model: str) -> str:
         """What a user has to do before the first call."""
         if self.needs_key:
-            return f"copy .env.example to .env, and set {self.key_variable} there"
+            return key_step(self.key_variable)
         return f"start Ollama, and run `ollama pull {model}`"
+
+
+def key_step(variable: str) -> str:
+    return f"copy .env.example to .env, and set {variable} there"
 
 
 PROVIDERS = {

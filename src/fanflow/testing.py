@@ -8,7 +8,8 @@ import asyncio
 import inspect
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -19,23 +20,25 @@ from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 
 from fanflow.attempt import current_attempt
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.endings import reply_of
-from fanflow.calls.request import OnChunk, Reply, Request
+from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import stand_ins
-from fanflow.errors import AgentError
-from fanflow.state.merging import RESULT_KEYS
+from fanflow.errors import AgentError, did_you_mean
+from fanflow.state.merging import RESULT_KEYS, as_output
+from fanflow.urls import without_secrets
 
 __all__ = ["Call", "Fake", "fake_agents"]
 
-_Reply: TypeAlias = str | Mapping[str, Any] | AIMessage | BaseException | Callable[[str], Any]
+_Reply: TypeAlias = object
 
 
 class Fake:
     """Gives its replies in turn, each after `delay` seconds, and repeats the last.
 
-    A reply is a text, a result dict, an `AIMessage`, an exception to raise, or a function, sync or
-    async, from the text that was sent to one of those.
+    A reply is a text, a dict, a pydantic object or dataclass, an `AIMessage`, an exception to
+    raise, or a function, sync or async, from the text that was sent to one of those.
     """
 
     def __init__(self, *replies: _Reply, delay: float = 0) -> None:
@@ -45,10 +48,10 @@ class Fake:
 
 @dataclass(frozen=True)
 class Call:
-    """`node` is None for a call from outside a graph. `agent` is a reference or an Agent."""
+    """`node` is None for a call from outside a graph. `agent` is as the call was given it."""
 
     node: str | None
-    agent: str | Agent
+    agent: str | Remote | Agent
     text: str
 
 
@@ -59,7 +62,8 @@ def fake_agents(
     """Answer every `call_agent` and `call_llm` in this process, and record them.
 
     A key is a node's name, a branch's source, an agent reference or an Agent, tried in that order.
-    A call that matches none gets the `default`, or fails. Nothing reaches the network.
+    A call that matches none gets the `default`, or fails. A key that matches none gives a warning.
+    Nothing reaches the network.
     """
     transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
     stand_ins.append(transport)
@@ -67,13 +71,16 @@ def fake_agents(
         yield transport.calls
     finally:
         stand_ins.remove(transport)
+    for unused in transport.unused_keys():
+        warnings.warn(unused, stacklevel=3)
 
 
-class _FakeTransport:
+class _FakeTransport(Transport):
     """The fakes of one `with` block, each as far as it has got. The default's key is None."""
 
     def __init__(self, fakes: Mapping[Any, Fake | _Reply]) -> None:
         self.calls: list[Call] = []
+        self._called: set[object] = {None}
         self._fakes = {key: f if isinstance(f, Fake) else Fake(f) for key, f in fakes.items()}
         self._scripts = {
             fake: chain(fake.replies, repeat(fake.replies[-1])) for fake in self._fakes.values()
@@ -97,9 +104,20 @@ class _FakeTransport:
             on_chunk(reply.text)
         return reply
 
-    def _fake_for(self, node: str | None, source: str | None, agent: str | Agent) -> Fake:
+    def unused_keys(self) -> Iterator[str]:
+        names = sorted(each for each in self._called if isinstance(each, str))
+        for key in (key for key in self._fakes if key not in self._called):
+            free = [name for name in names if name not in self._fakes]
+            hint = did_you_mean(_shown(key), map(without_secrets, free))
+            problem = f'the key "{_shown(key)}" of fake_agents matched no call'
+            yield f"{problem}; {hint}" if hint else problem
+
+    def _fake_for(self, node: str | None, source: str | None, agent: str | Remote | Agent) -> Fake:
         is_item = source and source.startswith(f"{node}[")  # `worker[3]` says more than `worker`.
-        for key in (source if is_item else node, node, source, agent):
+        reference = None if isinstance(agent, Agent) else reference_of(agent)
+        keys = (source if is_item else node, node, source, agent, reference)
+        self._called.update(keys)
+        for key in keys:
             if key is not None and key in self._fakes:
                 return self._fakes[key]
         if None in self._fakes:
@@ -110,6 +128,12 @@ class _FakeTransport:
             code="NO_FAKE",
             hint="give fake_agents a key for it, or a default",
         )
+
+
+def _shown(key: object) -> str:
+    if isinstance(key, str | Remote):
+        return without_secrets(reference_of(key))
+    return model_name(key) if isinstance(key, Agent) else repr(key)
 
 
 async def _as_a_model(scripted: object, request: Request) -> Reply:
@@ -148,4 +172,8 @@ def _reply_of(scripted: object) -> Reply:
             return Reply.of(
                 deepcopy(dict(scripted) if is_result else {"output_data": dict(scripted)})
             )
+    if "output_data" in (typed := as_output(scripted)):
+        return Reply.of(typed)
+    if isinstance(scripted, list):
+        return Reply("", deepcopy(scripted))
     raise TypeError(f"a fake's reply cannot be {scripted!r}")

@@ -4,6 +4,7 @@ from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls import retry
 from fanflow.calls.a2a import contexts, delivery, locate, registry
 from fanflow.calls.a2a.cache import Cache
+from fanflow.calls.models import fallbacks
 from tests.support.scripted import ScriptedServer
 from tests.support.wire import CARD, card
 
@@ -14,6 +15,7 @@ def fresh_and_unhurried(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(locate, "_located", Cache())
     contexts._unstored.clear()
+    fallbacks._known_to_work.clear()
     monkeypatch.setattr(delivery, "LAST_WORD_WAIT", 30)
     monkeypatch.setattr(registry, "_listings", Cache())
     monkeypatch.setattr(retry, "PAUSES", (0.001,) * len(retry.PAUSES))

@@ -8,13 +8,14 @@ import sys
 import pytest
 
 from fanflow import Agent, AgentError, call_agent, call_llm
-from fanflow.calls import connections
+from fanflow.calls import environment
 from tests.support.agents import nobody_listening
 
 
 @pytest.fixture(params=["agent", "ollama", "openai", "anthropic"])
 def problem(request, monkeypatch):
-    monkeypatch.setattr(connections, "_ssl_context", connections._ssl_context.__wrapped__)
+    environment.ssl_context.cache_clear()
+    request.addfinalizer(environment.ssl_context.cache_clear)
 
     async def problem(url):
         with pytest.raises(AgentError) as raised:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fanflow import Agent, AgentError, AgentTimeout, HumanMessage
-from fanflow.calls.request import Reply, Request
+from fanflow.calls.request import Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import send
 from fanflow.testing import fake_agents
@@ -13,7 +13,7 @@ from fanflow.testing import fake_agents
 HANG = object()
 
 
-class Scripted:
+class Scripted(Transport):
     def __init__(self, *failures):
         self.failures, self.tries = list(failures), 0
 

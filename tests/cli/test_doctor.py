@@ -174,7 +174,7 @@ async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor
     graph = f"import fanflow\ndef build_graph(_): fanflow.Agent('m', base_url='{server.url}')"
     config = f"MODELS = [Agent('m', base_url='{server.url}')]"
     status, lines = await doctor(config, "", {"app/graph.py": graph})
-    warning = "warn this model was not tried; make its Agent a constant in app/config.py"
+    warning = "warn this was not tried; make its Agent or Remote a constant in app/config.py"
     assert (status, lines["app/config.py:2"], lines["app/graph.py:2"]) == (0, warning, warning)
 
 

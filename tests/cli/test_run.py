@@ -41,7 +41,7 @@ def test_the_answer_alone_goes_to_standard_output(project):
 
 def test_json_is_the_output_with_a_thread_that_goes_on(project):
     first = json.loads(project.flow("run", "--json", "one").out)
-    assert list(first) == ["output_text", "output_data", "thread_id"]
+    assert list(first) == ["output_text", "output_data", "thread_id", "usage"]
     assert first["output_data"]["results"]["a"] == {"output_text": "a: one"}
     assert project.flow("run", "--thread", first["thread_id"], "recall").out == "one | recall\n"
 
@@ -130,7 +130,9 @@ def test_a_warning_from_the_runtime_is_shown_as_one(project):
 def test_with_no_terminal_a_pause_says_how_to_answer_it(project):
     paused = project.flow("run", "--json", "--thread", "my thread", "ask:a")
     assert paused.status == 1
-    assert json.loads(paused.out) == {"question": "What should a say?", "thread_id": "my thread"}
+    nothing = {"calls": 0, "input_tokens": 0, "output_tokens": 0, "cost": None, "nodes": {}}
+    asked = {"question": "What should a say?", "thread_id": "my thread", "usage": nothing}
+    assert json.loads(paused.out) == asked
     assert "flow run --thread 'my thread' \"ANSWER\"" in paused.err
     assert "a: yes" in project.flow("run", "--thread", "my thread", "yes").out
     assert project.stage.record("ask:a").count("c") == 1

@@ -6,10 +6,12 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 
 from fanflow.attempt import current_attempt
+from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.a2a.transport import A2ATransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
+from fanflow.state.attachments import GivenFiles, as_files
 from fanflow.state.merging import tagged
 from fanflow.state.reading import build_agent_context
 from fanflow.urls import without_secrets
@@ -18,23 +20,28 @@ TIMEOUT = 120.0
 
 
 async def call_agent(
-    agent: str,
+    agent: str | Remote,
     text: str,
     *,
     timeout: float | None = TIMEOUT,
     headers: Mapping[str, str] | None = None,
     context_id: str | None = None,
     task_id: str | None = None,
+    data: Any = None,
+    files: GivenFiles | None = None,
+    relay: bool = False,
 ) -> dict[str, Any]:
-    """Ask an agent, given as an A2A URL, a `demo:` name or a registry id.
+    """Ask an agent, given as an A2A URL, a `demo:` name, a registry id or a Remote.
 
-    Returns `output_text`, with `output_data` and `files` where the agent sent them.
+    Returns `output_text`, with `output_data` and `files` where the agent sent them. With `relay`,
+    the agent's question pauses the flow, and the caller's answer goes to the same task.
     """
-    return await _call(agent, text, timeout, headers, context_id=context_id, task_id=task_id)
+    fields = {"timeout": timeout, "context_id": context_id, "task_id": task_id, "data": data}
+    return await _call(agent, text, headers=headers, files=files, relay=relay, **fields)
 
 
 async def call_agent_auto(
-    agent: str,
+    agent: str | Remote,
     text: str,
     *,
     state: Mapping[str, Any] | None = None,
@@ -42,14 +49,19 @@ async def call_agent_auto(
     headers: Mapping[str, str] | None = None,
     context_id: str | None = None,
     task_id: str | None = None,
+    data: Any = None,
+    files: GivenFiles | None = None,
+    relay: bool = False,
 ) -> dict[str, Any]:
     """`call_agent`, passing chunks on to the flow's caller if this is the exit node of a stream."""
-    ids = {"context_id": context_id, "task_id": task_id}
-    return await _call(agent, text, timeout, headers, streams=True, **ids)
+    fields = {"timeout": timeout, "context_id": context_id, "task_id": task_id, "data": data}
+    return await _call(
+        agent, text, headers=headers, files=files, relay=relay, streams=True, **fields
+    )
 
 
 def create_registry_node(
-    agent: str, *, source: str
+    agent: str | Remote, *, source: str
 ) -> Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]]:
     """A node that asks an agent, and tags its answer with `source`."""
 
@@ -59,30 +71,46 @@ def create_registry_node(
     return ask
 
 
-async def call_agent_as_node(agent: str, text: str) -> dict[str, Any]:
+async def call_agent_as_node(agent: str | Remote, text: str, **options: Any) -> dict[str, Any]:
     """For a node whose code is ours, so that its `timeout` is the only one that a user can set."""
-    attempt = current_attempt.get()
+    attempt, hint = current_attempt.get(), "give its node a longer `timeout`"
     timeout = None if attempt and attempt.is_timed else TIMEOUT
-    return await _call(agent, text, timeout, None, timeout_hint="give its node a longer `timeout`")
+    return await _call(agent, text, timeout=timeout, timeout_hint=hint, **options)
 
 
 async def _call(
-    agent: str, text: str, timeout: float | None, headers: Mapping[str, str] | None, **more: Any
+    agent: str | Remote,
+    text: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    files: GivenFiles | None = None,
+    relay: bool = False,
+    **fields: Any,
 ) -> dict[str, Any]:
-    if not isinstance(agent, str) or not agent.strip():
+    _check(agent, text)
+    request = Request(
+        callee=agent if isinstance(agent, Remote) else agent.strip(),
+        messages=[HumanMessage(text)],
+        auth=headers or {},
+        files=as_files(files),
+        **{"timeout_hint": "give call_agent a longer `timeout`", **fields},
+    )
+    if not relay:
+        return (await send(request, A2ATransport())).as_result()
+    from fanflow.calls.a2a.relay import relayed  # It imports LangGraph.
+
+    return await relayed(request)
+
+
+def _check(agent: object, text: object) -> None:
+    if not (isinstance(agent, str | Remote) and reference_of(agent)):
         raise AgentError(
             "an agent must be given as a URL, a demo: name or a registry id",
             hint="check its value in app/config.py; for an Agent, use call_llm",
         )
     if not isinstance(text, str):
         raise AgentError(
-            f"what is sent to the agent {without_secrets(agent.strip())} must be text, "
+            f"what is sent to the agent {without_secrets(reference_of(agent))} must be text, "
             f"not a {type(text).__name__}",
-            hint="pass a string, such as build_agent_context(state)",
+            hint="pass a string, such as build_agent_context(state), and any data as data=",
         )
-    more.setdefault("timeout_hint", "give call_agent a longer `timeout`")
-    messages = [HumanMessage(text)]
-    request = Request(
-        callee=agent.strip(), messages=messages, timeout=timeout, auth=headers or {}, **more
-    )
-    return (await send(request, A2ATransport())).as_result()

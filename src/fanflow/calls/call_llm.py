@@ -1,16 +1,21 @@
 """Calling a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, merge_message_runs
 
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.agent import Agent, output_type_of
+from fanflow.calls.models.content import content_of
 from fanflow.calls.models.endings import check_answer
-from fanflow.calls.models.transport import ModelTransport
-from fanflow.calls.request import Request
-from fanflow.calls.send import send
+from fanflow.calls.models.fallbacks import ask_model
+from fanflow.calls.output_type import Misfit
+from fanflow.calls.quoting import quoted
+from fanflow.calls.request import Reply, Request
+from fanflow.calls.typed import typed_value
 from fanflow.errors import AgentError
+from fanflow.state.attachments import GivenFiles, as_files
+from fanflow.state.merging import as_json
 from fanflow.state.reading import earlier_runs
 
 TIMEOUT = 600.0
@@ -23,38 +28,65 @@ async def call_llm(
     *,
     state: Mapping[str, Any] | None = None,
     timeout: float | None = TIMEOUT,
+    data: Any = None,
+    files: GivenFiles | None = None,
 ) -> dict[str, Any]:
-    """Ask a model, which also sees the conversation so far in `state`. Returns `output_text`.
+    """Ask a model, which also sees the conversation so far in `state`.
 
-    In the exit node of a streaming request, its chunks are passed on to the flow's caller.
+    Returns `output_text`, with `output_data` if the Agent has an `output`. In the exit node of a
+    streaming request, the chunks of a text are passed on to the flow's caller.
     """
     if not isinstance(agent, Agent):
         raise AgentError("call_llm needs an Agent", hint="for an A2A agent, use call_agent")
+    output = output_type_of(agent)
     request = Request(
         callee=agent,
-        messages=messages_for(agent, prompt, state or {}),
+        messages=messages_for(agent, prompt, state or {}, data=data, files=files),
         tools=agent.tools,
+        output_type=output.schema if output else None,
         timeout=timeout,
         timeout_hint="give call_llm a longer `timeout`",
-        streams=True,
+        streams=not output,
     )
-    if agent.tools:
-        from fanflow.calls.models.tool_loop import run_tools  # It imports all of LangChain.
+    messages, reply = await _first_try(request)
+    if not output:
+        check_answer(reply, request)
+        return reply.as_result()
+    try:
+        value = await typed_value(request, messages, reply, output.fit)
+    except Misfit as misfit:
+        raise AgentError(
+            f"the answer of {request.name} does not fit its `output`{quoted(str(misfit), ())}",
+            code="BAD_OUTPUT",
+            hint="it was asked twice: describe the fields, or use a stronger model",
+        ) from None
+    return {"output_text": as_json(value), "output_data": value}
 
-        _, reply = await run_tools(request)
-    else:
-        reply = await send(request, ModelTransport())
-    check_answer(reply, request)
-    return reply.as_result()
+
+async def _first_try(request: Request) -> tuple[Sequence[BaseMessage], Reply]:
+    if not request.tools:
+        return request.messages, await ask_model(request)
+    from fanflow.calls.models.tool_loop import run_tools  # It imports all of LangChain.
+
+    return await run_tools(request)
 
 
-def messages_for(agent: Agent, prompt: str, state: Mapping[str, Any]) -> list[BaseMessage]:
+def messages_for(
+    agent: Agent,
+    prompt: str,
+    state: Mapping[str, Any],
+    *,
+    data: Any = None,
+    files: GivenFiles | None = None,
+) -> list[BaseMessage]:
     """Only the latest runs are shown, so that a long conversation does not outgrow the model."""
     history = earlier_runs(state)
     starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
     recent = history[starts[-MOST_RUNS:][0] :] if starts else []
-    instructions = [SystemMessage(agent.instructions)] if agent.instructions else []
+    output = output_type_of(agent)
+    instructions = filter(None, (agent.instructions, output.instruction if output else None))
+    asked = HumanMessage(content_of(agent, prompt, data, as_files(files)))
     # Gemma's and Mistral's templates refuse two messages in a row from one side.
     return merge_message_runs(
-        [*instructions, *recent, HumanMessage(prompt)], chunk_separator="\n\n"
+        [*map(SystemMessage, instructions), *recent, asked], chunk_separator="\n\n"
     )

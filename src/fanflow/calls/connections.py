@@ -7,11 +7,10 @@ several times the calls themselves. So each call borrows a small client of its o
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable
 from contextlib import asynccontextmanager
-from functools import cache
 
 import httpx
 
-from fanflow.calls.environment import environment_fault
+from fanflow.calls.environment import environment_fault, ssl_context
 
 MOST_IDLE = 128
 # Under the 5 s of common servers: a send on a connection that is closing cannot be tried again.
@@ -47,7 +46,6 @@ class _Idle:
 
 
 _idle: dict[asyncio.AbstractEventLoop, _Idle] = {}
-_ssl_context = cache(httpx.create_ssl_context)  # Reading the certificates takes 20 ms.
 
 
 @asynccontextmanager
@@ -65,7 +63,7 @@ async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.As
 def _new_client(name: str) -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
-            verify=_ssl_context(),
+            verify=ssl_context(),
             timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),  # Each call has its own deadline.
             limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE),
             follow_redirects=True,

@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Iterator
+from functools import cache
 from urllib.request import getproxies
 
 import httpx
@@ -11,6 +12,18 @@ from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 
 _PROXIES = ("all", "http", "https")
+
+
+@cache  # Reading the certificates takes 20 ms.
+def ssl_context() -> ssl.SSLContext:
+    """The system's authorities, as OpenAI's and Anthropic's packages find them, and certifi's."""
+    import certifi
+    import httpx2
+
+    context = httpx2.create_ssl_context()
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        context.load_verify_locations(certifi.where())  # A slim image may have none of its own.
+    return context
 
 
 def environment_fault(name: str, error: Exception) -> AgentError | None:

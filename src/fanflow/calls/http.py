@@ -1,11 +1,13 @@
 """Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
 
+import logging
 import re
 from base64 import b64encode
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import quote_plus
 
 import httpx
 from a2a.utils.errors import A2AError
@@ -16,7 +18,7 @@ from fanflow.calls.environment import connection_fault, proxy_advice
 from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
-from fanflow.urls import is_http_url
+from fanflow.urls import is_http_url, without_secrets
 
 MOST_BYTES = 32 * 2**20
 
@@ -28,6 +30,24 @@ _NO_ROUTE = re.compile(
     r"|\W*(cannot post|no route|unsupported method|missing authentication token).*",
     re.IGNORECASE,
 )
+
+
+_secret_params: set[str] = set()
+
+
+def _hide_secret_params(record: logging.LogRecord) -> bool:
+    """httpx logs each request's URL."""
+
+    def hidden(url: object) -> object:
+        is_secret = isinstance(url, httpx.URL) and _secret_params & url.params.keys()
+        return without_secrets(str(url)) if is_secret else url
+
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(hidden, record.args))
+    return True
+
+
+logging.getLogger("httpx").addFilter(_hide_secret_params)
 
 
 def http_url(address: str) -> httpx.URL | None:
@@ -51,6 +71,14 @@ class Server:
     address_hint: str
     access_hint: str
     transport: httpx.AsyncBaseTransport | None = None
+    params: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Secrets for the query, which go where the headers go."""
+
+    def __post_init__(self) -> None:
+        for key, value in self.headers.items():
+            if not (re.fullmatch(r"[!-9;-~]+", key) and re.fullmatch(r"[\t -~]*", value)):
+                problem = f"a header for {self.name} has a character that HTTP does not allow"
+                raise AgentError(problem, hint=self.access_hint)
 
     @classmethod
     def at(
@@ -72,10 +100,6 @@ class Server:
         if unset := [key for key, value in headers.items() if not isinstance(value, str)]:
             raise AgentError(f"the header {unset[0]} for {name} is not text", hint=access_hint)
         headers = {key: value.strip() for key, value in headers.items()}
-        for key, value in headers.items():
-            if not (re.fullmatch(r"[!-9;-~]+", key) and re.fullmatch(r"[\t -~]*", value)):
-                problem = f"a header for {name} has a character that HTTP does not allow"
-                raise AgentError(problem, hint=access_hint)
         return cls(name, url.copy_with(userinfo=b""), headers, address_hint, access_hint)
 
     @cached_property
@@ -102,7 +126,11 @@ class Server:
 
     def quoted(self, words: str) -> str:
         """What the server said, fit for a message even if it repeats our credentials."""
-        return quoted(words, [*self.headers.values(), *self.url.params.values()])
+        in_query = [*self.url.params.values(), *self.params.values()]
+        cookie = self.headers.get("Cookie", "").partition("=")[2]
+        return quoted(
+            words, [*self.headers.values(), cookie, *in_query, *map(quote_plus, in_query)]
+        )
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -130,8 +158,11 @@ class Server:
 
     async def _sign(self, request: httpx.Request) -> None:
         propagate.inject(request.headers)
-        if self.headers and origin_of(request.url) == self.origin:
+        if (self.headers or self.params) and origin_of(request.url) == self.origin:
             request.headers.update(self.headers)
+            if self.params:
+                _secret_params.update(self.params)
+                request.url = request.url.copy_merge_params(self.params)
         else:
             for key in self.headers:  # A redirect copies them from the request before it.
                 request.headers.pop(key, None)
@@ -165,6 +196,7 @@ class Server:
             hint=hint,
             status=status,
             retry_after=response.headers.get("Retry-After", ""),
+            body=response.text,
             is_absent=is_absent,
         )
 

@@ -10,8 +10,9 @@ from a2a.types import GetTaskRequest
 
 from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import Interface, transport_for
-from fanflow.calls.a2a.locate import Reference
+from fanflow.calls.a2a.locate import KEYLESS_HINT, Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
+from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.http import Server, origin_of
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.hosted import model_of
@@ -20,26 +21,35 @@ from fanflow.errors import AgentError, FlowError
 from fanflow.threads import in_thread
 from fanflow.urls import begins_as_url, without_secrets
 
+_UNLESS_HEADERS = f"{KEYLESS_HINT}, unless its node passes headers="
+
 
 class Doubt(FlowError):
     """Nothing is known to be wrong, and something deserves a look."""
 
 
-async def probe_agent(reference: str) -> str:
+async def probe_agent(reference: str | Remote) -> str:
     agent = Reference(reference)
     try:
         found = await agent.locate()
     except HttpFailure as failure:
-        if not failure.is_denial:
+        if agent.key_env or not failure.is_denial:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
-        raise Doubt(problem, hint="make sure that its node passes headers=") from None
+        raise Doubt(problem, hint=_UNLESS_HEADERS) from None
     server, interface, shown = found.server, found.interfaces[0], without_secrets(agent.text)
     if server.transport:
         raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
+    if agent.key_env:  # A card is most often open to all, and so proves nothing of a key.
+        refusal = await _failure_at(server, interface)
+        if isinstance(refusal, HttpFailure) and refusal.is_denial:
+            raise refusal
     if origin_of(found.named) != server.origin:
         raise await _astray(agent.name, found)
+    if found.asks_for_a_key and not (agent.key_env or server.headers):
+        raise Doubt(f"{agent.name} is there, and its card asks for a key", hint=_UNLESS_HEADERS)
     protocol = f"A2A {interface.version}, {interface.binding}"
+    protocol += f", with {agent.key_env}" if agent.key_env else ""
     return f"{shown}{server.quoted(interface.agent_name)} ({protocol})"
 
 
@@ -58,6 +68,11 @@ async def _astray(name: str, found: Found) -> FlowError:
 
 
 async def _answers(server: Server, interface: Interface) -> bool:
+    failure = await _failure_at(server, interface)
+    return not (isinstance(failure, HttpFailure) and (failure.is_absent or not failure.status))
+
+
+async def _failure_at(server: Server, interface: Interface) -> AgentError | None:
     """Asked for a task that it does not have, an agent says so in one way or another."""
     request = GetTaskRequest(tenant=interface.tenant, id="fanflow-doctor")
     try:
@@ -65,8 +80,8 @@ async def _answers(server: Server, interface: Interface) -> bool:
             async with server.client() as http:
                 await transport_for(interface, http).get_task(request)
     except AgentError as error:
-        return not (isinstance(error, HttpFailure) and (error.is_absent or not error.status))
-    return True
+        return error
+    return None
 
 
 async def probe_model(agent: Agent) -> str:

@@ -1,23 +1,28 @@
 """One round trip of a call: what is sent, what comes back, and what carries it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from fanflow.calls.models.agent import Agent, model_name
+from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.limits import Limit
+from fanflow.calls.models.agent import Agent, address_of, listed_name, model_name, provider_of
 from fanflow.urls import without_secrets
+from fanflow.usage import UNKNOWN_CALL, Usage
 
 OnChunk = Callable[[str], None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    callee: str | Agent
-    """An agent's reference, or a model."""
+    callee: str | Remote | Agent
     messages: Sequence[BaseMessage]
+    data: Any = None
+    files: Sequence[Mapping[str, str]] = ()
+    """These two are for an agent. A model has them in its messages."""
     timeout: float | None
     timeout_hint: str
     began: float = field(default_factory=time.monotonic)
@@ -26,22 +31,42 @@ class Request:
     """Whether its chunks are for the flow's caller, if this is the exit node of a stream."""
     output_type: dict[str, Any] | None = None
     """A JSON Schema."""
+    holds_to_type: bool = True
+    """Whether the provider is told of that too, and not only the model."""
     tools: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     auth: Mapping[str, str] = field(default_factory=dict, repr=False)
     context_id: str | None = None
     task_id: str | None = None
+    only_follows: bool = False
+    """Nothing is sent to that task. It is followed to its next question, or to its end."""
 
     @property
     def target(self) -> str:
         """The callee, fit for a span."""
-        callee = self.callee
-        return without_secrets(callee) if isinstance(callee, str) else model_name(callee)
+        if isinstance(self.callee, Agent):
+            return model_name(self.callee)
+        return without_secrets(reference_of(self.callee))
 
     @property
     def name(self) -> str:
         """The callee, as in a message."""
-        return f"the {'agent' if isinstance(self.callee, str) else 'model'} {self.target}"
+        return f"the {'model' if isinstance(self.callee, Agent) else 'agent'} {self.target}"
+
+    @property
+    def endpoint(self) -> Hashable:
+        """The same for all requests to one agent, or to one model at one address."""
+        if isinstance(self.callee, Agent):
+            return provider_of(self.callee), address_of(self.callee), listed_name(self.callee)
+        return reference_of(self.callee)
+
+    @property
+    def limit(self) -> Limit | None:
+        return None if isinstance(self.callee, str) else self.callee.limit
+
+    def afresh(self) -> Self:
+        """With all of its timeout before it."""
+        return replace(self, began=time.monotonic())
 
 
 @dataclass(frozen=True)
@@ -54,6 +79,7 @@ class Reply:
     is_meant: bool = False
     """An answer as it stands, even if it is empty."""
     other_keys: Mapping[str, Any] = field(default_factory=dict)
+    usage: Usage = UNKNOWN_CALL
 
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Self:
@@ -70,5 +96,12 @@ class Reply:
 
 
 class Transport(Protocol):
+    async def prepare(self, request: Request) -> None:
+        """Slow work that sends nothing. Done later, it would bunch requests that a Limit spaced."""
+        return
+
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        """What it raises says whether the request may have been accepted: see `retry`."""
+        """What it raises says whether the request may have been accepted: see `retry`.
+
+        That may also have a `usage`, if the callee had answered.
+        """

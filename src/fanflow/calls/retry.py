@@ -4,7 +4,9 @@ A node's own `retries` are in `engine/node.py`. They stop once an agent may have
 """
 
 import asyncio
+import math
 import random
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +16,13 @@ from typing import TypeVar
 from fanflow.errors import AgentError, AgentTimeout
 
 PAUSES = (0.1, 0.2, 0.4)
+
+# In the body of a 429. Gemini speaks of a quota for its limits by the minute too.
+_SPENT = re.compile(
+    r"insufficient[_ ](quota|balance|credits?|funds)|exceeded_current_quota|billing_(hard|not)"
+    r"|spend(ing)?[_ ](limit|cap)|credit[_ ]balance|(?-i:PerDay)|(weekly|monthly) (usage )?limit",
+    re.IGNORECASE,
+)
 
 T = TypeVar("T")
 
@@ -29,13 +38,19 @@ class HttpFailure(AgentError):
         connected: bool = True,
         status: int = 0,
         retry_after: str = "",
+        body: str = "",
         is_absent: bool = False,
     ) -> None:
+        self.is_rate_limit = status == 429 and not _SPENT.search(body)
+        if status == 429 and not self.is_rate_limit:
+            hint = "its quota or credit is spent, so waiting will not help: see its account"
         super().__init__(message, hint=hint)
         self.status = status
         self.retry_after = _seconds(retry_after)
         self.is_absent = is_absent
-        self.worth_resending = not connected or status in (429, 503)
+        self.worth_resending = not connected or self.is_rate_limit or status == 503
+        self.is_worth_waiting = False
+        """For as long as the deadline allows, and not only for a few tries: see `throttle`."""
         self.is_final_refusal = is_absent or (400 <= status < 500 and not self.worth_resending)
         self.is_denial = status in (401, 403)
         self.may_be_accepted = not (self.worth_resending or self.is_final_refusal)
@@ -49,15 +64,16 @@ def may_be_accepted(failure: BaseException) -> bool:
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
     """Make a request again while it is turned away, for as long as the deadline allows."""
     loop = asyncio.get_running_loop()
-    for backoff in PAUSES:
+    pauses = iter(PAUSES)
+    while True:
         try:
             return await request()
         except HttpFailure as failure:
+            backoff = 0 if failure.is_worth_waiting else next(pauses, math.inf)
             pause = max(backoff * random.uniform(1, 1.5), failure.retry_after)
-            if not failure.worth_resending or (deadline and loop.time() + pause >= deadline):
+            if not failure.worth_resending or loop.time() + pause >= (deadline or math.inf):
                 raise
         await asyncio.sleep(pause)
-    return await request()
 
 
 @asynccontextmanager
@@ -77,7 +93,7 @@ async def time_limit(
 def _seconds(retry_after: str) -> float:
     """Retry-After is a number of seconds or a date."""
     with suppress(ValueError):
-        return float(retry_after)
+        return max(0, float(retry_after))
     with suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return 0

@@ -1,5 +1,6 @@
-"""The one way out. Each request gets its span, its deadline and its resending here."""
+"""The one way out. Each request gets its span, deadline, turn, resending and usage here."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -7,9 +8,13 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from opentelemetry import trace
 
 from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls.limits import slot_in, turn_in
+from fanflow.calls.models.agent import Agent
 from fanflow.calls.request import Reply, Request, Transport
 from fanflow.calls.retry import may_be_accepted, resending, time_limit
-from fanflow.errors import FlowError
+from fanflow.calls.throttle import throttle_of
+from fanflow.errors import AgentTimeout, FlowError
+from fanflow.usage import UNKNOWN_CALL, Meter, span_attributes
 
 # The last one takes every request. Not a context variable, which would not reach a served app.
 stand_ins: list[Transport] = []
@@ -18,29 +23,19 @@ _tracer = trace.get_tracer("fanflow")
 
 
 async def send(request: Request, transport: Transport) -> Reply:
-    transport = (stand_ins or [transport])[-1]
     attempt = current_attempt.get() or Attempt(node="")
-    is_accepted = False
-
-    async def once() -> Reply:
-        nonlocal is_accepted
-        is_accepted = True
-        try:
-            return await transport.send(request, attempt.send_chunk if request.streams else None)
-        except BaseException as failure:
-            is_accepted = may_be_accepted(failure)
-            raise
-
+    tries = _Tries(request, (stand_ins or [transport])[-1], attempt)
     # An agent may act on what it accepts, and a model only answers. Counted from the start, as a
     # node may fail on one call while another is about to send.
-    acts = isinstance(request.callee, str)
+    acts = not isinstance(request.callee, Agent)
     attempt.sends += acts
     try:
-        with _span(request):
+        with _span(request, tries.meter), tries.explaining_a_wait():
             async with in_time(request) as deadline:
-                return await resending(once, deadline)
+                await tries.transport.prepare(request)
+                return await resending(tries.once, deadline)
     finally:
-        attempt.sends -= acts and not is_accepted
+        attempt.sends -= acts and not tries.is_accepted
 
 
 def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:
@@ -48,12 +43,55 @@ def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:
     return time_limit(request.timeout, request.name, request.timeout_hint, spent=spent)
 
 
+class _Tries:
+    """Those of one request."""
+
+    def __init__(self, request: Request, transport: Transport, attempt: Attempt) -> None:
+        self.transport, self.meter = transport, Meter.within_current()
+        self.is_accepted = self._is_waiting = False
+        self._request = request
+        self._on_chunk = attempt.send_chunk if request.streams else None
+
+    async def once(self) -> Reply:
+        request, throttle = self._request, throttle_of(self._request.endpoint)
+        self._is_waiting = True
+        async with slot_in(request.limit):
+            async with turn_in(request.limit):
+                await throttle.wait(request.began + (request.timeout or math.inf))
+            self._is_waiting = False
+            async with throttle.watching():
+                return await self._counted()
+
+    async def _counted(self) -> Reply:
+        try:
+            reply = await self.transport.send(self._request, self._on_chunk)
+        except BaseException as failure:
+            self.is_accepted = may_be_accepted(failure)
+            if (usage := getattr(failure, "usage", None)) or self.is_accepted:
+                self.meter.add(usage or UNKNOWN_CALL)
+            raise
+        self.is_accepted = True
+        self.meter.add(reply.usage)
+        return reply
+
+    @contextmanager
+    def explaining_a_wait(self) -> Iterator[None]:
+        try:
+            yield
+        except AgentTimeout as late:
+            if not self._is_waiting:
+                raise
+            cause = "its Limit" if self._request.limit else "its rate limit (HTTP 429)"
+            hint = f"{late.hint}, or make fewer calls at once"
+            raise AgentTimeout(f"{late}, waiting for a turn under {cause}", hint=hint) from None
+
+
 @contextmanager
-def _span(request: Request) -> Iterator[None]:
+def _span(request: Request, meter: Meter) -> Iterator[None]:
     """It costs nothing until the user sets up an OpenTelemetry SDK."""
-    operation, key = "chat", "gen_ai.request.model"
-    if isinstance(request.callee, str):
-        operation, key = "invoke_agent", "gen_ai.agent.id"
+    operation, key = "invoke_agent", "gen_ai.agent.id"
+    if isinstance(request.callee, Agent):
+        operation, key = "chat", "gen_ai.request.model"
     # A recorded exception would bring its causes along, and their text may hold a secret.
     with _tracer.start_as_current_span(
         f"{operation} {request.target}",
@@ -68,3 +106,6 @@ def _span(request: Request) -> Iterator[None]:
             span.set_attribute("error.type", error.code)
             span.set_status(trace.StatusCode.ERROR, str(error))
             raise
+        finally:
+            if span.is_recording():
+                span.set_attributes(span_attributes(meter.total))

@@ -8,18 +8,11 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.json import parse_json_markdown
 
-from fanflow.calls.models.transport import ModelTransport
+from fanflow.calls.models.fallbacks import ask_model
+from fanflow.calls.output_type import Misfit
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.send import send
-from fanflow.errors import FlowError
 
 T = TypeVar("T")
-
-
-class Misfit(FlowError):
-    """A reply does not fit its schema."""
-
-    code = "INVALID_REPLY"
 
 
 async def typed_value(
@@ -35,7 +28,8 @@ async def typed_value(
     first = AIMessage(reply.text or ("(nothing)" if value is None else json.dumps(value)))
     # With no tools in the way, a provider can hold the reply to the schema.
     again = replace(request, messages=[*before, first, correction], tools=())
-    return fit(_value_in(await send(again, ModelTransport())))
+    ignores_schemas = value is None and messages is request.messages
+    return fit(_value_in(await ask_model(again, skip=int(ignores_schemas))))
 
 
 def _value_in(reply: Reply) -> object:
@@ -45,5 +39,5 @@ def _value_in(reply: Reply) -> object:
         return reply.message.tool_calls[0]["args"]
     try:
         return parse_json_markdown(reply.text, parser=json.loads)  # The default completes cut JSON.
-    except ValueError:
+    except (ValueError, RecursionError):
         return None

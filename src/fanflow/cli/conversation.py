@@ -4,8 +4,10 @@ import json
 import secrets
 import shlex
 import signal
+from pathlib import Path
 
 from fanflow.calls.quoting import harmless
+from fanflow.cli.answer import AnswerText, show_files
 from fanflow.cli.console import err, on_terminal, out
 from fanflow.cli.progress import Progress
 from fanflow.errors import FlowError, Problem, UsageError
@@ -13,26 +15,40 @@ from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
 from fanflow.runs.service import open_service
 from fanflow.settings import Settings
-from fanflow.state.merging import as_result
+from fanflow.state.attachments import files_of
+from fanflow.state.merging import readable
+from fanflow.usage import as_report, total
 
 
 async def converse(
-    build_graph: BuildGraph, settings: Settings, text: str, thread: str | None
+    build_graph: BuildGraph,
+    settings: Settings,
+    message: Message,
+    thread: str | None,
+    answer: AnswerText,
+    *,
+    streams: bool,
 ) -> Run:
     if thread is not None and not is_id(thread):
         raise UsageError(f"--thread takes 1 to {LONGEST_ID} printable characters")
     graph = await load_flow(build_graph, settings)
-    thread, progress = thread or secrets.token_hex(6), Progress(graph)
+    thread, progress = thread or secrets.token_hex(6), Progress(graph, answer)
     here = settings.model_copy(update={"temporal_address": None})
     async with open_service(graph, here, progress.note) as service:
         await service.remove_expired()
         while True:
             with progress.showing():
-                run = await service.finish(await service.say(LOCAL, Message(text), thread))
+                run = await service.say(LOCAL, message, thread, streams=streams)
+                run = await service.finish(run)
+            if run.output is None:
+                answer.break_off()
+            elif streams:  # Before any warning, which would land in the middle of its line.
+                answer.finish(readable(run.output))
             if run.state != "failed":  # Then its error names the branches.
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
                 return run
+            message = Message(text)
 
 
 def _ask(question: Message) -> str:
@@ -51,12 +67,20 @@ def _ask(question: Message) -> str:
     return answer
 
 
-def show_ending(run: Run, settings: Settings, *, as_json: bool) -> None:
-    """Print the answer, or raise why there is none."""
+def show_ending(
+    run: Run, settings: Settings, answer: AnswerText, *, as_json: bool, folder: Path | None
+) -> None:
+    """Print the answer, or raise why there is none. `folder` is where its files are saved."""
     again = f"flow run --thread {shlex.quote(run.context_id)}"
     is_kept = settings.database_url != "memory"
-    if run.output is not None:
-        _show_output(run, run.output, as_json)
+    if run.output is not None and as_json:
+        _show_json(run, run.output)
+    elif run.output is not None and not run.streams:
+        answer.finish(readable(run.output))
+    if run.usage and not as_json:
+        err.print(f"Used: {total(run.usage.values())}", style="dim")
+    if folder or not as_json:
+        show_files(files_of(run.output or {}), folder)
     if run.artifacts.is_dir():
         err.print(f"Files: {run.artifacts.absolute()}")
     if run.state == "paused":
@@ -76,18 +100,8 @@ def show_ending(run: Run, settings: Settings, *, as_json: bool) -> None:
         err.print(f'\nTo follow up: {again} "..."', style="dim")
 
 
-def _show_output(run: Run, output: dict[str, object], as_json: bool) -> None:
-    if as_json:
-        _show_json(run, output)
-    else:
-        text = as_result(output)["output_text"]
-        _write(harmless(text) if out.is_terminal else text)
-
-
 def _show_json(run: Run, fields: dict[str, object]) -> None:
-    escape = not out.encoding.startswith("utf")
-    _write(json.dumps({**fields, "thread_id": run.context_id}, indent=2, ensure_ascii=escape))
-
-
-def _write(text: str) -> None:
-    print(text, file=out.file, flush=True)  # Rich would turn its tabs into spaces.
+    usage = fields.get("usage", as_report(run.usage))  # A flow may have a key of that name.
+    shown = {**fields, "thread_id": run.context_id, "usage": usage}
+    text = json.dumps(shown, indent=2, ensure_ascii=not out.encoding.startswith("utf"))
+    print(text, file=out.file, flush=True)

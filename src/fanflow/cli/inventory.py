@@ -8,20 +8,23 @@ from pathlib import Path
 from types import ModuleType
 
 from fanflow.calls.a2a.demo import is_demo
+from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.models.agent import Agent
+from fanflow.graphfile.load import load_graph
 from fanflow.graphfile.read import read_file
+from fanflow.graphfile.runtime.callees import Callees
 from fanflow.project import place, users_code
 from fanflow.urls import begins_as_url
 
 AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
 
-Found = tuple[str, str | Agent]
-"""An agent reference or an Agent, after the name or place by which the user will find it."""
+Found = tuple[str, str | Remote | Agent]
+"""An agent or a model, after the name or place by which the user will find it."""
 
 
 def agents_in_use() -> list[Found]:
     modules = _app_modules()
-    named = [*_constants(modules), *_in_graph_files()]
+    named = [*_constants(modules), *_in_graph_files(modules)]
     references = {agent for _, agent in named}
     for at, reference in _first_arguments(modules, AGENT_CALLS):
         if reference not in references:
@@ -30,13 +33,13 @@ def agents_in_use() -> list[Found]:
     return named
 
 
-def unnamed_models() -> Iterator[str]:
-    """The place of each Agent that is made where `agents_in_use` cannot get at it."""
+def unnamed_callees() -> Iterator[str]:
+    """The place of each Agent or Remote that is made where `agents_in_use` cannot get at it."""
     for module in _app_modules():
         tree = _tree(module)
         named = {each.value for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign)}
         for call in (each for each in ast.walk(tree) if isinstance(each, ast.Call)):
-            if call not in named and _value(call.func, module) is Agent:
+            if call not in named and _value(call.func, module) in (Agent, Remote):
                 yield place(str(module.__file__), call.lineno)
 
 
@@ -61,14 +64,28 @@ def _constants(modules: list[ModuleType]) -> Iterator[Found]:
     everything = {name: value for module in modules for name, value in vars(module).items()}
     for name, value in everything.items():
         is_id = name.endswith("_ID") and isinstance(value, str)
-        if isinstance(value, Agent) or (is_id and is_agent_id(name, value)):
+        if isinstance(value, Agent | Remote) or (is_id and is_agent_id(name, value)):
             yield name, value
 
 
-def _in_graph_files() -> Iterator[Found]:
-    if (path := Path("app", "graph.yaml")).is_file():
-        nodes = read_file(path).outline.file.nodes
-        yield from ((node.id, node.agent) for node in nodes if node.agent)
+def _in_graph_files(modules: list[ModuleType]) -> Iterator[Found]:
+    if not (path := Path("app", "graph.yaml")).is_file():
+        return
+    default = next(_given_to_load_graph(modules), None)
+    callees = Callees(default)
+    for node in read_file(path).outline.file.nodes:
+        if node.agent:
+            yield node.id, callees.remote_for(node)
+        elif node.model or (default and (node.base_url or node.key_env)):
+            yield node.id, callees.model_for(node)
+
+
+def _given_to_load_graph(modules: list[ModuleType]) -> Iterator[Agent]:
+    for module in modules:
+        for call in ast.walk(_tree(module)):
+            if isinstance(call, ast.Call) and _value(call.func, module) is load_graph:
+                given = (_value(keyword.value, module) for keyword in call.keywords)
+                yield from (each for each in given if isinstance(each, Agent))
 
 
 def _first_arguments(

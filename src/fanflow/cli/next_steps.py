@@ -30,6 +30,8 @@ def show_same_command(options: Options) -> None:
         ("--provider", options.provider),
         ("--model", options.model),
         *(("--branch", branch) for branch in options.branches),
+        *(("--base-url", each) for each in options.base_urls),
+        *(("--key-env", each) for each in options.key_envs),
         ("--description", options.description),
         ("--runtime-spec", options.runtime_spec),
     ]

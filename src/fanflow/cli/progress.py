@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
 from fanflow.calls.quoting import harmless
+from fanflow.cli.answer import AnswerText
 from fanflow.cli.console import err, show_problem
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import Problem
-from fanflow.events import BranchEvent, Event, NodeEvent
+from fanflow.events import BranchEvent, Chunk, Event, NodeEvent
 from fanflow.graph.fan_outs import find_fan_outs
 
 MOST_LINES = 10
@@ -20,24 +21,34 @@ COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red"}
 
 
 class Progress:
-    def __init__(self, graph: FlowGraph) -> None:
+    def __init__(self, graph: FlowGraph, answer: AnswerText) -> None:
         model = model_of(graph)
         self._in_branches = {name for fan in find_fan_outs(model) for name in fan.members}
         self._width = max(map(len, model.by_name), default=0)
         self._started: dict[str, float] = {}
         self._missing: dict[str, BranchEvent] = {}
+        self._answer = answer
+        self._live = ExitStack()
+        self._is_answering = False
 
     @contextmanager
     def showing(self) -> Iterator[None]:
         live = Live(
             console=err, get_renderable=self._running, transient=True, refresh_per_second=10
         )
-        with live if err.is_terminal else nullcontext():
+        self._is_answering = False
+        with self._live:
+            if err.is_terminal:
+                self._live.enter_context(live)
             yield
         self._started.clear()
 
     def note(self, event: Event) -> None:
-        if isinstance(event, BranchEvent):
+        if isinstance(event, Chunk):
+            self._live.close()  # Its lines would be drawn over the answer.
+            self._is_answering = True
+            self._answer.add(event.text)
+        elif isinstance(event, BranchEvent):
             self._missing.pop(event.source, None)  # It may do better in a later pass of a loop.
             if event.status in ("failed", "timeout"):
                 self._missing[event.source] = event
@@ -59,7 +70,7 @@ class Progress:
             self._started[name] = time.monotonic()
         else:
             started = self._started.pop(name, time.monotonic())
-            if err.is_terminal:
+            if err.is_terminal and not self._is_answering:
                 err.print(self._line(name, status, started))
 
     def _running(self) -> Group:

@@ -16,12 +16,31 @@ from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.catalog import RUNTIME_SOURCES
 from fanflow.scaffold.create import check_destination
+from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import TEMPLATES, Template
+
+OTHER_HOST = "another host"
 
 
 def complete(options: Options, runtime_spec: str) -> Options:
     """The options with all their gaps filled, once the user has confirmed them."""
     return _Wizard(options, runtime_spec).run()
+
+
+def ask_access(branch: BranchSpec) -> dict[str, str]:
+    """Its base URL and its key's variable, where it is likely to have them and the user does."""
+    given: dict[str, str] = {}
+
+    def ask(field: str, question: str, skip: str) -> None:
+        typed = prompts.text(question, skip, lambda t: t == skip or branch.given(**{field: t}))
+        given.update({} if typed == skip else {field: typed})
+
+    subject = branch.name or "the model"
+    if branch.provider == "openai":
+        ask("base_url", f"Base URL of {subject}", "OpenAI's own")
+    if "key_env" in branch.kind.settings(branch) and (branch.agent or given):
+        ask("key_env", f"Variable that holds the key of {subject}", "none")
+    return given
 
 
 def _note_on(template: Template) -> str:
@@ -91,8 +110,12 @@ class _Wizard:
 
     def _ask_model(self) -> None:
         if not self._options.named_provider:
-            provider = prompts.select("Provider", dict.fromkeys(PROVIDERS), self._so_far.provider)
-            self._options = replace(self._options, provider=provider)
+            notes = {**dict.fromkeys(PROVIDERS), OTHER_HOST: "Groq, vLLM or any with OpenAI's API."}
+            provider = prompts.select("Provider", notes, self._so_far.provider)
+            is_other = provider == OTHER_HOST
+            self._options = replace(self._options, provider="openai" if is_other else provider)
+            if is_other:
+                self._ask_access(self._so_far.with_default_model(""))
         if not self._options.model:
             self._type("Model", self._so_far.model, lambda text: replace(self._options, model=text))
 
@@ -102,6 +125,20 @@ class _Wizard:
             " ".join(branch.name for branch in self._so_far.branches),
             lambda text: replace(self._options, branches=tuple(text.replace(",", " ").split())),
         )
+        for typed, branch in zip(self._options.branches, self._so_far.branches, strict=True):
+            if "=" in typed:
+                self._ask_access(branch)
+
+    def _ask_access(self, branch: BranchSpec) -> None:
+        if branch.base_url or branch.key_env:
+            return
+        given, options = ask_access(branch), self._options
+        prefix = f"{branch.name}=" if branch.name else ""
+        if url := given.get("base_url"):
+            options = replace(options, base_urls=(*options.base_urls, prefix + url))
+        if variable := given.get("key_env"):
+            options = replace(options, key_envs=(*options.key_envs, prefix + variable))
+        self._options = options
 
     def _type(self, question: str, default: str, filled: Callable[[str], Options]) -> None:
         answer = prompts.text(question, default, lambda text: self._answers(filled(text)))

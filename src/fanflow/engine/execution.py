@@ -14,6 +14,7 @@ from fanflow.engine.notes import StoredNotes
 from fanflow.engine.reducers import Schema
 from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, Event, Watcher
+from fanflow.usage import Meter, Usage, current_meter
 
 if TYPE_CHECKING:
     from fanflow.engine.fan_out.race import Race
@@ -39,6 +40,9 @@ class Execution:
         if saver and self.thread_id:
             self.notes = StoredNotes(saver, self.thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
+        self._meter = Meter.within_current()
+        self._count = None if current_meter.get() else self.watcher.count
+        self._loop = asyncio.get_running_loop()
         self.span = start_execution_span()
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
@@ -47,7 +51,7 @@ class Execution:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        end_span(self.span, error)
+        end_span(self.span, error, self._meter)
 
     @staticmethod
     def of(config: RunnableConfig) -> Execution:
@@ -62,15 +66,22 @@ class Execution:
         if self.watcher.listen and self.outer is None:
             self.watcher.listen(event)
 
+    def meter_for(self, node: str) -> Meter:
+        def count(usage: Usage) -> None:
+            self._meter.add(usage)
+            if self._count:
+                self._loop.call_soon_threadsafe(self._count, node, usage)
+
+        return Meter(count)
+
     def chunk_sender(self) -> Callable[[str], None] | None:
         """Where the exit node's chunks go, if anywhere."""
         if self.outer:
             return self.outer.send_chunk if self.embedded else None
         if not self.watcher.wants_chunks:
             return None
-        loop = asyncio.get_running_loop()
 
         def send(text: str) -> None:
-            loop.call_soon_threadsafe(self.tell, Chunk(text))
+            self._loop.call_soon_threadsafe(self.tell, Chunk(text))
 
         return send

@@ -1,17 +1,19 @@
 """What `build()` returns."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
 from fanflow.engine.langgraph_private import (
     ensure_config,
     saver_of,
@@ -20,10 +22,12 @@ from fanflow.engine.langgraph_private import (
     with_sync_saver,
 )
 from fanflow.engine.reducers import Schema
-from fanflow.errors import FlowError
+from fanflow.errors import FlowError, InputRequired
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import Edge, GraphModel
+from fanflow.state.attachments import GivenFiles, as_files
 from fanflow.state.channels import PROGRESS, REPORTS
+from fanflow.state.merging import as_json
 
 _DONE = object()
 
@@ -35,6 +39,27 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         super().__init__(**attributes)
         self._model = _model
         self._schema = _schema
+
+    async def ask(
+        self, text: str = "", *, data: Any = None, files: GivenFiles | None = None
+    ) -> dict[str, Any]:
+        """Run the flow once, in a conversation of its own, and give its `output`."""
+        is_stored = isinstance(self.checkpointer, BaseCheckpointSaver)
+        thread = str(uuid.uuid4()) if is_stored else None
+        state = await self.ainvoke(
+            input_of(self._schema.channels, text, data, as_files(files)),
+            {"configurable": {"thread_id": thread}} if thread else None,
+            output_keys=[*self.output_channels, *ANSWER_KEYS],
+        )
+        for pause in (state or {}).get("__interrupt__", ()):
+            question = pause.value if isinstance(pause.value, str) else as_json(pause.value)
+            raise InputRequired(
+                f"the flow is waiting for an answer: {question}",
+                question=question,
+                context_id=thread,
+                hint="to answer, use `flow run`, or a checkpointer and ainvoke(Command(resume=…))",
+            )
+        return answer_in(state or {})
 
     async def astream(
         self,

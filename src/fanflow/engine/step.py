@@ -1,6 +1,7 @@
 """The steps outside any fan-out: a node that runs alone, and a choice of the next."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from fanflow.engine.langgraph_private import showing_pauses, write_state
 from fanflow.engine.node import NodeWork, answers_in, as_update, journalled, latest_note
 from fanflow.engine.reducers import Schema
 from fanflow.events import NodeEvent
-from fanflow.graph.model import END, Route
+from fanflow.graph.model import END, Route, label
 from fanflow.state.channels import ANSWERED, ASKED, Write
 from fanflow.state.merging import runtime_output_text, text_of
 
@@ -26,8 +27,10 @@ class LoneStep:
         execution, name = Execution.of(config), self.work.node.name
         passes = self.work.count_pass(values, name)
         execution.tell(NodeEvent(name, name, "running"))
+        state = execution.view(self.work.schema, values)
         try:
-            writes = await self.work.do(execution, execution.view(self.work.schema, values), None)
+            with execution.meter_for(name):
+                writes = await self.work.do(execution, state, None)
         except (Exception, asyncio.CancelledError) as error:
             execution.tell(stop_event(execution, name, name, error))
             raise
@@ -44,7 +47,8 @@ class Choice:
     async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
         execution = config["configurable"].get(EXECUTION)  # There is none in `update_state`.
         state = execution.view(self.schema, values) if execution else self.schema.view(values)
-        with showing_pauses(config):  # A router from START runs in a hidden node.
+        meter = execution.meter_for(label(self.route.source)) if execution else nullcontext()
+        with showing_pauses(config), meter:  # A router from START runs in a hidden node.
             target = await choose_one(self.route, state)
         if target == END and values.get(ASKED):
             write_state(config, ANSWERED)

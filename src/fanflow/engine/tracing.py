@@ -7,6 +7,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode
 
 from fanflow.engine.failures import is_failure
+from fanflow.usage import Meter, span_attributes
 
 _tracer = trace.get_tracer("fanflow")
 
@@ -23,18 +24,21 @@ def node_span(execution: Span, node: str, source: str | None) -> Iterator[None]:
         f"node {node}", trace.set_span_in_context(execution), attributes=attributes
     )
     token = context.attach(trace.set_span_in_context(span))
-    failure = None
+    failure, meter = None, Meter.within_current()
     try:
-        yield
+        with meter:
+            yield
     except Exception as error:
         failure = error
         raise
     finally:
         context.detach(token)
-        end_span(span, failure)
+        end_span(span, failure, meter)
 
 
-def end_span(span: Span, error: BaseException | None) -> None:
+def end_span(span: Span, error: BaseException | None, meter: Meter) -> None:
+    if span.is_recording():
+        span.set_attributes(span_attributes(meter.total))
     if is_failure(error):
         span.set_status(StatusCode.ERROR, type(error).__name__)  # Its text may hold a secret.
     span.end()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fanflow.usage import NO_USAGE, Usage
+
 BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
 
 
@@ -16,3 +18,6 @@ class BranchResult:
     output: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     weight: float = 1.0
+    usage: Usage = field(default=NO_USAGE, compare=False)
+    seconds: float = field(default=0.0, compare=False)
+    """The time that its nodes took, without any wait for a turn to start or for a person."""

@@ -23,6 +23,7 @@ from fanflow.graphfile.format.to_graph import wired
 from fanflow.graphfile.read import read_file
 from fanflow.graphfile.runtime.approval import with_pauses
 from fanflow.graphfile.runtime.artifacts import FinalWork
+from fanflow.graphfile.runtime.callees import Callees
 from fanflow.graphfile.runtime.forms import Form, form_for, verdict_fields
 from fanflow.graphfile.runtime.model_node import ModelCaller, retries_each_call
 from fanflow.graphfile.runtime.nodes import (
@@ -48,12 +49,15 @@ def load_graph(
 ) -> FlowGraph:
     """Build the graph in a YAML or compiled file, raising InvalidGraph with all its problems.
 
-    `agent` is the model of its llm and judge nodes. `tools` maps the names that the file uses,
-    such as `web.search`, to functions or LangChain tools.
+    `agent` is the model of its llm and judge nodes, unless they name their own. `tools` maps the
+    names that the file uses, such as `web.search`, to functions or LangChain tools.
     """
     if not isinstance(agent, Agent | None):
         message = f"load_graph needs an Agent, not a {type(agent).__name__}"
         raise FlowError(message, code="INVALID_ARGUMENT", hint="give agent=Agent(model)")
+    if agent and agent.output is not None:
+        message, hint = "a graph file's Agent cannot have an `output`", "use `writes_state`"
+        raise FlowError(message, code="INVALID_ARGUMENT", hint=hint)
     reading = read_file(Path(path))
     loader = _Loader(reading.outline, agent, tools)
     if problems := list(loader.problems()):
@@ -74,6 +78,7 @@ class _Loader:
         self.outline = outline
         self.file = outline.file
         self.agent = agent
+        self.callees = Callees(agent)
         self.box = toolbox(tools, agent.tools if agent else ())
         self.state = state_class(self.file.state_schema)
         self.model = wired(outline)
@@ -82,10 +87,16 @@ class _Loader:
 
     def problems(self) -> Iterator[Problem]:
         """What the file needs of the project, and does not get."""
-        thinkers = [node.id for node in self.file.nodes if node.uses_model]
+        thinkers = [node for node in self.file.nodes if node.uses_model and not node.model]
         if thinkers and not self.agent:
-            message, hint = f'node "{thinkers[0]}" needs a model', "give load_graph an `agent`"
-            yield Problem("INVALID_ARGUMENT", message, hint, self.outline.place(thinkers[0]))
+            name, hint = thinkers[0].id, "give load_graph an `agent`, or the node a `model`"
+            message = f'node "{name}" needs a model'
+            yield Problem("INVALID_ARGUMENT", message, hint, self.outline.place(name))
+        for node in thinkers if self.agent and not isinstance(self.agent.model, str) else ():
+            if node.base_url or node.key_env or node.options:
+                message = f'node "{node.id}" cannot change a LangChain model of your own'
+                hint = "give the node a `model` and a `provider`"
+                yield Problem("INVALID_ARGUMENT", message, hint, self.outline.place(node.id))
         for node in self.file.nodes:
             yield from self._unknown_tool(node)
             yield from self._unknown_function(node)
@@ -130,7 +141,7 @@ class _Loader:
         if node.call:
             return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
         if node.agent:
-            return AgentWork(node, form, at)
+            return AgentWork(node, form, at, self.callees.remote_for(node))
         if node.kind == "judge":
             return self._judge(node, form, at)
         return ModelWork(
@@ -155,10 +166,9 @@ class _Loader:
         )
 
     def _caller(self, node: FileNode, form: Form, tools: list[str]) -> ModelCaller:
-        assert self.agent
-        defaults = self.file.defaults
+        agent, defaults = self.callees.model_for(node), self.file.defaults
         return ModelCaller(
-            agent=self.agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
+            agent=agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
         )
 
 

@@ -7,21 +7,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
 
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, attached_update, input_of
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, place_of, problem_of
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
-from fanflow.state.channels import LATEST, RESULTS
 from fanflow.state.merging import as_json, plain
-from fanflow.state.reading import latest_answer
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
@@ -60,7 +58,7 @@ class Invoker:
         invoke: Callable[[Any], Awaitable[Any]] = partial(
             self._graph.ainvoke,
             config=watcher.attach(_config(run)),
-            output_keys=[*self._graph.output_channels, LATEST, RESULTS],
+            output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
             durability="sync",
         )
         try:
@@ -69,7 +67,7 @@ class Invoker:
                 state = await invoke(self._input(run))
             if pauses := state.get("__interrupt__"):
                 return _paused(run, _question(await self._first_declared(run, pauses)))
-            return replace(run, state="completed", output=plain(_answer(state)))
+            return replace(run, state="completed", output=plain(answer_in(state)))
         except StorageError:
             raise
         except Exception as error:
@@ -78,17 +76,13 @@ class Invoker:
             return replace(run, state="failed", problem=_problem(error, watcher))
 
     def _input(self, run: Run) -> Any:
-        message = run.messages[-1]
-        attached = {"data": {} if message.data is None else message.data, "files": message.files}
-        if run.leg:
-            question = run.messages[-2]
-            brings_any = message.data is not None or message.files
-            update = self._known({"metadata": attached}) if brings_any else None
-            return Command(resume={question.interrupt: _reply(question, message)}, update=update)
-        return self._known({"messages": [HumanMessage(message.text)], "metadata": attached})
-
-    def _known(self, update: dict[str, Any]) -> dict[str, Any]:
-        return {key: update[key] for key in update if key in schema_of(self._graph).channels}
+        message, keys = run.messages[-1], schema_of(self._graph).channels
+        if not run.leg:
+            return input_of(keys, message.text, message.data, message.files)
+        question = run.messages[-2]
+        brings_any = message.data is not None or message.files
+        update = attached_update(keys, message.data, message.files) if brings_any else None
+        return Command(resume={question.interrupt: _reply(question, message)}, update=update)
 
     async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
         order = model_of(self._graph).order
@@ -112,21 +106,6 @@ def _still_asks(run: Run, state: Mapping[str, Any]) -> bool:
     """Whether the graph is waiting for the answer that the run already has."""
     asked = [pause.id for pause in state.get("__interrupt__", ())]
     return run.leg > 0 and run.messages[-2].interrupt in asked
-
-
-def _answer(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The `output`, or else the latest answer, or else the rest of the state as data."""
-    output = state.get("output")
-    if not output and (latest := latest_answer(state)):
-        return latest
-    if isinstance(output, str):
-        return {"output_text": output}
-    if isinstance(output, Mapping) and output:
-        return output
-    ours = ("messages", "metadata", "output", LATEST, RESULTS)
-    rest = {key: value for key, value in state.items() if key not in ours}
-    data = rest if output in (None, {}) else output
-    return {"output_text": ""} if data == {} else {"output_text": "", "output_data": data}
 
 
 def _paused(run: Run, question: Message) -> Run:

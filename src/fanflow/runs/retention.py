@@ -36,6 +36,7 @@ async def _remove(storage: Storage, run_id: str, thread: str, cutoff: int) -> No
     query = storage.database.query
     await asyncio.to_thread(shutil.rmtree, ARTIFACTS / run_id, ignore_errors=True)
     await query("DELETE FROM flow_events WHERE run = ?", run_id)
+    await query("DELETE FROM flow_usage WHERE run = ?", run_id)
     # The runs of a conversation share their checkpoints, which go when none is left to use them.
     sql = f"SELECT 1 FROM flow_runs WHERE thread = ? AND NOT ({_EXPIRED}) LIMIT 1"
     if not await query(sql, thread, cutoff):

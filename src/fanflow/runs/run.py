@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fanflow.errors import Problem
+from fanflow.usage import Usage
 
 LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors in full.
 ANYONE = "anyone"  # Every caller of a server that has no keys.
@@ -60,6 +61,8 @@ class Run:
     output: dict[str, Any] | None = None
     problem: Problem | None = None
     """Why it did not complete. Only the message is for a remote caller."""
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By node, over all its legs and tries. It is stored in a table of its own."""
     streams: bool = False
     trace: dict[str, str] = field(default_factory=dict)
     tries: int = 0

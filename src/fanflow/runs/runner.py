@@ -101,6 +101,7 @@ class Runner:
 
     async def _to_its_end(self, run: Run, resumes: bool) -> Run | None:
         """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
+        run = replace(run, usage=dict(run.usage))  # The leg adds to it, however it ends.
         run_log = RunLog(run)
         leg = asyncio.create_task(self._leg(run, resumes, run_log))
         changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
@@ -123,13 +124,16 @@ class Runner:
 
     async def _leg(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
         context.attach(propagate.extract(run.trace))  # For this task alone.
-        async with self._storage.events.recording(run) as record:
+        async with (
+            self._storage.events.recording(run) as record,
+            self._storage.usages.recording(run.id, run.usage) as count,
+        ):
 
             def listen(event: Event) -> None:
                 for listener in filter(None, (record, run_log.note, self._listen)):
                     listener(event)
 
-            watcher = Watcher(listen, wants_chunks=run.streams, hides_errors=run.caller != LOCAL)
+            watcher = Watcher(listen, run.streams, hides_errors=run.caller != LOCAL, count=count)
             return await self._invoker.take(run, watcher, resumes=resumes)
 
     async def _set_down(self, run: Run) -> None:

@@ -68,13 +68,13 @@ class Service:
             raise NotWaiting("the run is not waiting for an answer")
         return stored
 
-    async def say(self, caller: str, message: Message, conversation: str) -> Run:
+    async def say(self, caller: str, message: Message, conversation: str, **fields: Any) -> Run:
         """Answer the conversation's open question if it has one, or else start a run."""
         paused = Selection(caller, thread_of(caller, conversation), ["paused"])
         for run in await self.list(paused, 1):
             with suppress(NotWaiting):
-                return await self.answer(caller, run.id, message)
-        return await self.start(caller, message, conversation)
+                return await self.answer(caller, run.id, message, **fields)
+        return await self.start(caller, message, conversation, **fields)
 
     async def finish(self, run: Run) -> Run:
         """Carry it out here and now, to its end or to a pause."""

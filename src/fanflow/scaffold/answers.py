@@ -1,22 +1,23 @@
 """All that a project is rendered from, and how to get it from what the user typed."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from fanflow.errors import UsageError
+from fanflow.errors import UsageError, did_you_mean
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.catalog import DEMOS, RUNTIME_SOURCES, choose, choose_template
-from fanflow.scaffold.kinds import MODEL, BranchSpec, model_name, parse_branch
+from fanflow.scaffold.kinds import BranchSpec, model_name, parse_branch
 from fanflow.scaffold.manifest import DEFAULT_TEMPLATE, TEMPLATES, Template
 from fanflow.scaffold.names import as_text, branch_name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answers:
-    """`runtime_source`, `provider` and `model` are the defaults for a new branch."""
+    """`runtime_source` is the default for a new branch, and the four after it make the model."""
 
     name: str
     description: str
@@ -24,6 +25,8 @@ class Answers:
     runtime_source: str
     provider: str
     model: str
+    base_url: str | None = None
+    key_env: str | None = None
     branches: tuple[BranchSpec, ...]
     runtime_spec: str
 
@@ -34,28 +37,23 @@ class Answers:
     @property
     def callers(self) -> list[BranchSpec]:
         """The branches, after one that stands for the template's own nodes if they ask a model."""
-        return [*[self._with_default_model("")] * self.manifest.needs_model, *self.branches]
+        return [*[self.with_default_model("")] * self.manifest.needs_model, *self.branches]
 
     def new_branch(self, name: str, callee: str | None = None) -> BranchSpec:
         """The next branch. `callee` is an agent reference, `PROVIDER:MODEL`, or the default."""
-        default = self._with_default_model(name)
+        default = self.with_default_model(name)
         if callee is None:
             namesake, next_demo = f"demo:{name}", DEMOS[len(self.branches) % len(DEMOS)]
             demo = parse_branch(name, namesake if namesake in DEMOS else next_demo)
             return default if self.runtime_source == "local" else demo
-        branch = parse_branch(name, callee)
-        if self.manifest.language == "yaml" and branch.kind is MODEL and branch != default:
-            raise UsageError(
-                f'"{name}" cannot have a model of its own, as a graph file has one for all nodes',
-                hint="leave the model out to use the project's, or give an A2A agent",
-            )
-        return branch
+        return parse_branch(name, callee)
 
     def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
         return replace(self, branches=tuple(branches))
 
-    def _with_default_model(self, name: str) -> BranchSpec:
-        return BranchSpec(name, provider=self.provider, model=self.model)
+    def with_default_model(self, name: str) -> BranchSpec:
+        place = {"base_url": self.base_url, "key_env": self.key_env}
+        return BranchSpec(name, provider=self.provider, model=self.model).given(**place)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +66,9 @@ class Options:
     provider: str | None = None
     model: str | None = None
     branches: tuple[str, ...] = ()
+    base_urls: tuple[str, ...] = ()
+    key_envs: tuple[str, ...] = ()
+    """Each of these is `BRANCH=VALUE`, or a value alone for the project's model."""
     description: str | None = None
     runtime_spec: str | None = None
 
@@ -109,7 +110,35 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         branches=(),
         runtime_spec=runtime_spec,
     )
-    return _with_typed_branches(answers, options.branches or template.branches)
+    settings = _settings_in(options)
+    default = answers.with_default_model("").given(**settings.pop("", {}))
+    answers = replace(answers, base_url=default.base_url, key_env=default.key_env)
+    answers = _with_typed_branches(answers, options.branches or template.branches)
+    if (default.base_url or default.key_env) and source != "local" and not template.needs_model:
+        message = "--base-url and --key-env need a branch's name, unless they are for --model"
+        raise UsageError(message, hint="write it as in --key-env web=WEB_KEY")
+    return _with_settings(answers, settings)
+
+
+def _settings_in(options: Options) -> dict[str, dict[str, str]]:
+    """By the name of their branch."""
+    settings: dict[str, dict[str, str]] = {}
+    for field, typed in (("base_url", options.base_urls), ("key_env", options.key_envs)):
+        for each in typed:
+            named = re.fullmatch(r"([\w .-]{1,64})=(?!=*$)(.*)", each, re.DOTALL)
+            name, value = (branch_name(named[1]), named[2]) if named else ("", each)
+            settings.setdefault(name, {})[field] = value
+    return settings
+
+
+def _with_settings(answers: Answers, settings: dict[str, dict[str, str]]) -> Answers:
+    names = [branch.name for branch in answers.branches]
+    for name in settings.keys() - names:
+        hint = did_you_mean(name, names) or f"choose from {', '.join(names)}"
+        raise UsageError(f'there is no branch "{name}" for --base-url or --key-env', hint=hint)
+    return answers.with_branches(
+        each.given(**settings.get(each.name, {})) for each in answers.branches
+    )
 
 
 def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:

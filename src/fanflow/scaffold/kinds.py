@@ -3,10 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fanflow.errors import UsageError
-from fanflow.providers import PROVIDERS
+from fanflow.keys import VARIABLE_HINT, is_variable
+from fanflow.providers import PROVIDERS, key_step
 from fanflow.scaffold.catalog import DEMOS, choose
 from fanflow.scaffold.names import as_text
 from fanflow.urls import holds_secret, is_http_url
@@ -21,6 +23,9 @@ class BranchSpec:
     provider: str | None = None
     model: str | None = None
     weight: float = 1.0
+    base_url: str | None = None
+    key_env: str | None = None
+    instructions: str | None = None
 
     @property
     def kind(self) -> "BranchKind":
@@ -38,6 +43,21 @@ class BranchSpec:
     def function(self) -> str:
         return f"{self.name}_node"
 
+    @property
+    def config_imports(self) -> tuple[str, ...]:
+        return self.kind.config_imports(self)
+
+    def given(self, **typed: str | None) -> "BranchSpec":
+        """With these of `base_url`, `key_env` and `instructions`, as the user typed them."""
+        values = {field: as_text(text).strip() for field, text in typed.items() if text is not None}
+        for field, value in values.items():
+            if field not in self.kind.settings(self):
+                flag = f"--{field.replace('_', '-')}"
+                raise UsageError(f"{flag} is not for {self.callee}", hint="leave it out")
+            _check_setting(field, value)
+        changes: dict[str, Any] = {field: value or None for field, value in values.items()}
+        return replace(self, **changes)
+
 
 class BranchKind(ABC):
     name: str
@@ -47,7 +67,6 @@ class BranchKind(ABC):
     constant_suffix: str
     example: str
     """A callee of this kind."""
-    config_imports: Sequence[str] = ()
     takes_state = False
 
     @abstractmethod
@@ -57,6 +76,13 @@ class BranchKind(ABC):
     @abstractmethod
     def callee(self, branch: BranchSpec) -> str | None:
         """The other way round."""
+
+    @abstractmethod
+    def settings(self, branch: BranchSpec) -> tuple[str, ...]:
+        """The fields that `BranchSpec.given` may set."""
+
+    @abstractmethod
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]: ...
 
     def requirements(self, branch: BranchSpec) -> list[str]:
         return []
@@ -81,7 +107,7 @@ class _AgentKind(BranchKind):
         if holds_secret(reference):
             raise UsageError(
                 "the agent's URL holds a login or a key, which would be committed with the project",
-                hint="leave it out, keep it in .env, and pass it in call_agent's `headers`",
+                hint="leave it out, keep it in .env, and name its variable with --key-env",
             )
         is_meant_as_url = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
         if is_meant_as_url and not is_http_url(reference):
@@ -95,6 +121,12 @@ class _AgentKind(BranchKind):
     def callee(self, branch: BranchSpec) -> str | None:
         return branch.agent
 
+    def settings(self, branch: BranchSpec) -> tuple[str, ...]:
+        return () if branch.agent in DEMOS else ("key_env",)
+
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ("Remote",) if branch.key_env else ()
+
     def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
         if any(each.agent in DEMOS for each in branches):
             yield (
@@ -103,17 +135,21 @@ class _AgentKind(BranchKind):
             )
         if ids := [each.callee for each in branches if _is_id(each.callee)]:
             yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
+        for each in (each for each in branches if each.key_env):
+            yield f"To call {each.name}, {key_step(str(each.key_env))}."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
         if branch.agent in DEMOS:
             yield f"{branch.agent} is a stand-in: put your own agent in its place"
         elif _is_id(branch.callee):
             yield f"to look up {branch.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"
+        if branch.key_env:
+            yield f"to run it, {key_step(branch.key_env)}"
 
 
 class _ModelKind(BranchKind):
     name, function, node_kind, constant_suffix = "model", "call_llm", "llm", "MODEL"
-    example, config_imports, takes_state = "ollama:llama3.2", ("Agent",), True
+    example, takes_state = "ollama:llama3.2", True
 
     def parse(self, name: str, typed: str) -> BranchSpec | None:
         provider, colon, model = typed.strip().partition(":")
@@ -124,16 +160,22 @@ class _ModelKind(BranchKind):
     def callee(self, branch: BranchSpec) -> str | None:
         return branch.provider and branch.model and f"{branch.provider}:{branch.model}"
 
+    def settings(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ("base_url", "key_env", "instructions")
+
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ("Agent",)
+
     def requirements(self, branch: BranchSpec) -> list[str]:
         return [PROVIDERS[str(branch.provider)].requirement]
 
     def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
-        for each in {branch.callee: branch for branch in branches}.values():
+        for each in {_place(branch): branch for branch in branches}.values():
             needs = f"To run, it needs the model {each.model}: {_set_up(each)}."
             yield f"{needs}\nIts tests need no model."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
-        if branch.callee not in (each.callee for each in others):
+        if _place(branch) not in map(_place, others):
             yield f"to run it, {_set_up(branch)}"
 
 
@@ -156,5 +198,27 @@ def _is_id(reference: str) -> bool:
     return reference not in DEMOS and "://" not in reference
 
 
+def _check_setting(field: str, value: str) -> None:
+    """No message shows the value, which may be a key."""
+    if field == "key_env" and not is_variable(value):
+        raise UsageError("the key's variable has no valid name", hint=VARIABLE_HINT)
+    if field == "base_url" and not is_http_url(value, allow_spaces=False):
+        hint = "begin it with http:// or https://, as in https://api.groq.com/openai/v1"
+        raise UsageError("the base URL is not a URL", hint=hint)
+    if field == "base_url" and holds_secret(value):
+        raise UsageError(
+            "the base URL holds a login or a key, which would be committed with the project",
+            hint="leave it out, keep it in .env, and name its variable with --key-env",
+        )
+
+
+def _place(branch: BranchSpec) -> object:
+    return branch.callee, branch.base_url, branch.key_env
+
+
 def _set_up(branch: BranchSpec) -> str:
+    if branch.key_env:
+        return key_step(branch.key_env)
+    if branch.base_url:
+        return f"have it served at {branch.base_url}"
     return PROVIDERS[str(branch.provider)].set_up(str(branch.model))

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
 
 from fanflow.errors import FlowError
+from fanflow.keys import is_variable
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import read
@@ -27,8 +28,18 @@ class Record:
     def to_bytes(self) -> bytes:
         # A line of JSON for each line of a file, so that git can compare and merge records.
         files = {path: self.files[path].split("\n") for path in sorted(self.files)}
-        stored = {"format": FORMAT, "answers": asdict(self.answers), "files": files}
+        stored = {
+            "format": FORMAT,
+            "answers": asdict(self.answers, dict_factory=_set_fields),
+            "files": files,
+        }
         return f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode()
+
+
+def _set_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """Without the later ones that are not set, so that a record changes only where it must."""
+    later = ("base_url", "key_env", "instructions")
+    return {name: value for name, value in fields if value is not None or name not in later}
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,9 @@ def _check(stored: _Stored) -> None:
     for branch in answers.branches:
         if not any(kind.callee(branch) for kind in KINDS):
             raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)
+    for variable in (answers.key_env, *(each.key_env for each in answers.branches)):
+        if not (variable is None or is_variable(variable)):
+            raise _bad("the record has a `key_env` that is not a variable's name", _RESTORE)
     for provider in filter(None, (answers.provider, *(each.provider for each in answers.branches))):
         if provider not in PROVIDERS:
             raise _bad(f'this fanflow has no provider "{provider}"', _UPGRADE)

@@ -48,6 +48,8 @@ def _context(answers: Answers) -> dict[str, Any]:
         **vars(answers),
         "template": answers.manifest,
         "package": package_name(answers.name),
+        "default_model": answers.with_default_model(""),
+        "variables": dict.fromkeys(each.key_env for each in answers.callers if each.key_env),
         "requirements": sorted(needed),
         "code": code,
     }

@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any, Literal, NotRequired, TypedDict
 
 from fanflow.graph.results import BranchResult, BranchStatus
+from fanflow.usage import Usage
 
 PROGRESS = "__fanflow_progress__"  # The fan-out under way.
 REPORTS = "__fanflow_reports__"  # What its branches did in the last step.
@@ -40,10 +41,19 @@ class BranchRecord(TypedDict):
     held: list[Write]
     """Its writes in this step, when the step is too wide to run as one wave."""
     item: NotRequired[Any]
+    usage: NotRequired[dict[str, Any]]
+    seconds: NotRequired[float]
 
 
 def result_fields(branch: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: branch[name] for name in _RESULT_FIELDS}
+    return {name: branch[name] for name in _RESULT_FIELDS if name in branch}
+
+
+def result_of(branch: Mapping[str, Any]) -> BranchResult:
+    known = result_fields(branch)
+    if "usage" in known:
+        known["usage"] = Usage(**known["usage"])
+    return BranchResult(**known)
 
 
 class Report(TypedDict):

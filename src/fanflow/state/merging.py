@@ -2,19 +2,25 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
 from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from fanflow.graph.results import BranchResult
-from fanflow.state.channels import RESULTS
+from fanflow.state.attachments import files_of, name_of
+from fanflow.state.channels import RESULTS, result_of
 
 RESULT_KEYS = ("output_text", "output_data", "files")
 
 
-def tagged(source: str, reply: Mapping[str, Any] | str | None) -> dict[str, Any]:
-    """The update with which a branch hands its answer to the merge."""
+def tagged(source: str, reply: object) -> dict[str, Any]:
+    """The update with which a branch hands its answer to the merge.
+
+    That is a call's result, a text, or a pydantic model or dataclass, which becomes `output_data`.
+    """
     output = as_output(reply)
     tags = {"source": source, "raw_output": output}
     return {"messages": [AIMessage(runtime_output_text(output), additional_kwargs=tags)]}
@@ -26,7 +32,7 @@ def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
     A state that did not come from a running graph gives this run's tagged messages instead.
     """
     if RESULTS in state:
-        results = [BranchResult(**result) for result in state[RESULTS]]
+        results = map(result_of, state[RESULTS])
         return sorted(results, key=lambda result: -result.weight)
     last = {each.additional_kwargs["source"]: each for each in this_run(state) if is_tagged(each)}
     return [
@@ -37,16 +43,18 @@ def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
 
 def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
     """The update that sets `output` to all the answers, by source, and names the missing ones."""
-    sections = []
+    sections, files = [], []
     data: dict[str, dict[str, Any]] = {"results": {}, "errors": {}}
     for result in results:
         if result.status == "ok":
             data["results"][result.source] = result.output
+            files += files_of(result.output)
             sections.append(f"[{result.source}]\n{result.text or readable(result.output)}")
         else:
             reason = data["errors"][result.source] = result.error or result.status
             sections.append(f"[{result.source}]\n(no answer: {reason})")
-    return {"output": {"output_text": "\n\n---\n\n".join(sections), "output_data": data}}
+    output = {"output_text": "\n\n---\n\n".join(sections), "output_data": data}
+    return {"output": output | ({"files": files} if files else {})}
 
 
 def runtime_output_text(output: object) -> str:
@@ -59,9 +67,7 @@ def readable(output: object) -> str:
     """An answer for a person or a prompt: its text, or else its data, or else its files' names."""
     result = as_result(as_output(output))
     files = result["files"] if isinstance(result["files"], list) else ()
-    names = (
-        f.get("filename") or f.get("url") or "unnamed" for f in files if isinstance(f, Mapping)
-    )
+    names = (name_of(each) for each in files if isinstance(each, Mapping))
     return result["output_text"] or "\n".join(f"(file: {name})" for name in names)
 
 
@@ -87,9 +93,17 @@ def plain(value: object) -> Any:
 def as_output(reply: object) -> dict[str, Any]:
     if isinstance(reply, Mapping):
         return dict(reply)
-    return {
-        "output_text": reply.text if isinstance(reply, BaseMessage) else runtime_output_text(reply)
-    }
+    if isinstance(reply, BaseMessage):
+        return {"output_text": reply.text}
+    if _is_typed(reply):
+        return {"output_text": as_json(reply), "output_data": plain(reply)}
+    return {"output_text": runtime_output_text(reply)}
+
+
+def _is_typed(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_typed, value))
+    return isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type))
 
 
 def is_tagged(message: object) -> TypeGuard[AIMessage]:

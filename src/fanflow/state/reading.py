@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
 
+from fanflow.state.attachments import File, files_of
 from fanflow.state.channels import ANSWERS, LATEST, RESULTS
 from fanflow.state.merging import (
     as_output,
@@ -35,6 +36,11 @@ def extract_latest_text(state: Mapping[str, Any]) -> str:
 def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
     """The `output_data` of this run's latest answer, or {} if it has none."""
     return latest_answer(state).get("output_data", {})
+
+
+def extract_latest_files(state: Mapping[str, Any]) -> list[File]:
+    """The files of this run's latest answer."""
+    return files_of(latest_answer(state))
 
 
 def build_agent_context(state: Mapping[str, Any]) -> str:

@@ -241,7 +241,7 @@ async def test_a_key_or_a_header_among_the_options_is_sent_and_never_shown(serve
 
 
 @pytest.mark.parametrize(
-    "fault", [Response(status=429), Response(status=500), Response(status=529)]
+    "fault", [Response(status=408), Response(status=500), Response(status=529)]
 )
 async def test_a_passing_fault_is_tried_again_as_often_as_an_agents(
     server, provider, attempt, fault

@@ -23,6 +23,9 @@ from fanflow import (
 from fanflow.testing import Fake, fake_agents
 from tests.support.graph_files import TRIP, Conversation, adding, edited, one_node, texts, verdict
 
+# REPLIES has more than most runs ask for.
+pytestmark = pytest.mark.filterwarnings("ignore:the key .* matched no call")
+
 REPLIES = {
     "brief": "Somewhere near.",
     "food": {"ideas": ["tapas", "paella"]},

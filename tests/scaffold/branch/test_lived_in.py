@@ -236,8 +236,8 @@ def test_a_step_goes_after_the_last_agent_and_before_the_users_own_nodes(tmp_pat
     own = "'tidy')  # Mine.\n.node('tidy', lambda state: {}).edge('tidy', 'business_logic')"
     edit(project / GRAPH, '"agent_b", "business_logic")', f'"agent_b", {own}')
     rewrite(project, GRAPH, swap(', node_kind="registry_node"', ""))
-    polish = '    await call_agent("demo:echo", "")\n    text, data ='
-    rewrite(project, NODES, swap("def business", "async def business", "    text, data =", polish))
+    polish = '    await call_agent("demo:echo", "")\n    output = {'
+    rewrite(project, NODES, swap("def business", "async def business", "    output = {", polish))
     before = files_in(project)
 
     add(project, "web")
@@ -256,7 +256,7 @@ def test_a_merge_that_takes_branches_by_name_is_pointed_out(project):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("WEB_ID, build_agent_context(state))", 'WEB_ID, "my own question")'),
+        ("WEB_ID, build_agent_context(state),", 'WEB_ID, "my own question",'),
         ('"web", reply)\n', '"web", reply)  # Mine.\n'),
         ('"web", reply)\n', '"web", reply)\n    # Mine.\n'),
         ("async def web_node", "# Mine.\nasync def web_node"),

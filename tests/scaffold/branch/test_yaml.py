@@ -120,7 +120,6 @@ def test_a_list_that_an_anchor_shares_is_left_to_the_user(project):
 
 def test_a_faulty_file_and_a_name_that_is_taken_are_refused(project):
     assert "already a node's name" in refusal(project, "add", "Judge", "--yes", status=2)
-    assert "model of its own" in refusal(project, "add", "web", "--model", "other", status=2)
     edit(project / YAML, "  note_count:", "  web_notes: {type: list}\n  note_count:")
     assert '"web_notes" is taken' in refusal(project, "add", "web", "--yes")
     edit(project / YAML, "    join: merge", "\tjoin: merge")

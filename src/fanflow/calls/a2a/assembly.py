@@ -15,6 +15,7 @@ from a2a.types import (
     TaskStatus,
 )
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+from google.protobuf.struct_pb2 import Struct
 
 from fanflow.calls.a2a import wording
 from fanflow.calls.a2a.parts import result_of
@@ -51,6 +52,9 @@ class Assembly:
         self.status = TaskStatus()
         self.messages: list[Message] = []
         """Those that came as events of their own."""
+        self.first_metadata: Struct | None = None
+        self.metadata: Struct | None = None
+        """The task's, as it was first heard of and as it is now."""
         self.send_chunk = send_chunk
         self._artifacts: dict[str, _Artifact] = {}
         self._last_in_history: Message | None = None
@@ -86,6 +90,7 @@ class Assembly:
             case "status_update":
                 self._name(event.status_update.task_id, event.status_update.context_id)
                 self.status = event.status_update.status
+                self.metadata = event.status_update.metadata or self.metadata
             case "artifact_update":
                 self._add_artifact(event.artifact_update)
             case "message":
@@ -139,7 +144,8 @@ class Assembly:
                 question=reason,
                 task_id=self.task_id,
                 context_id=self.context_id,
-                hint="catch InputRequired, and answer with its task_id and context_id",
+                hint="give call_agent relay=True, to pass the question to the flow's caller; "
+                "or catch InputRequired, and answer with its task_id and context_id",
             )
         hint = server.access_hint if state == TaskState.TASK_STATE_AUTH_REQUIRED else None
         return AgentError(f"{server.name} {_ENDINGS[state]}{server.quoted(reason)}", hint=hint)
@@ -150,7 +156,9 @@ class Assembly:
 
     def _add_snapshot(self, task: Task) -> None:
         self._name(task.id, task.context_id)
-        self.status = task.status
+        self.status, self.metadata = task.status, task.metadata
+        if self.first_metadata is None and not self.is_over:
+            self.first_metadata = task.metadata
         if task.history and task.history[-1].role == Role.ROLE_AGENT:
             self._last_in_history = task.history[-1]
         if task.artifacts:  # Some agents leave out of a snapshot what they have streamed.

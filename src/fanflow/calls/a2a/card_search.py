@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from fanflow.calls.a2a.cards import Interface, address_in, best_interface, is_card
+from fanflow.calls.a2a.security import Scheme, security_of
 from fanflow.calls.http import Server, json_of, origin_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
@@ -24,6 +25,7 @@ class Found:
     server: Server
     interfaces: list[Interface]
     named: httpx.URL
+    asks_for_a_key: bool
 
     def move_on(self, tried: Interface) -> bool:
         """No agent answered at this one. Whether another is left."""
@@ -32,13 +34,23 @@ class Found:
         return tried is not self.interfaces[0]
 
 
-async def find(server: Server, listed: object = None) -> Found:
-    """`listed` is its card, if a registry holds that."""
-    document, found_at = (listed, server.url) if listed else await _fetch_card(server)
-    interface = best_interface(document, server, found_at)
+async def find(server: Server, listed: object = None, key: str = "") -> Found:
+    """`listed` is its card, if a registry holds that. Until it is read, a key is a bearer token."""
+    reader = Scheme().signing(server, key) if key else server
+    document, found_at = (listed, server.url) if listed else await _fetch_card(reader)
+    interface, security = best_interface(document, reader, found_at), security_of(document)
     named = httpx.URL(interface.url)
-    if listed or origin_of(named) in (server.origin, origin_of(found_at)):
-        return Found(server, [interface], named)
+    urls = [named]
+    if not (listed or origin_of(named) in (server.origin, origin_of(found_at))):
+        urls = await _places_to_try(reader, named, found_at, document)
+    signed = security.scheme.signing(server, key) if key else server
+    interfaces = [replace(interface, url=str(url)) for url in urls]
+    return Found(signed, interfaces, named, security.is_required)
+
+
+async def _places_to_try(
+    server: Server, named: httpx.URL, found_at: httpx.URL, document: object
+) -> list[httpx.URL]:
     # Behind a port mapping, or by its framework's default, a card names what another agent holds.
     as_named = found_at.copy_with(raw_path=named.raw_path)
     urls = [found_at.copy_with(raw_path=path) for path in _paths_near_the_card(named, found_at)]
@@ -46,7 +58,7 @@ async def find(server: Server, listed: object = None) -> Found:
         urls.append(as_named)
     if named.host not in WILDCARDS and (is_loopback(found_at.host) or not is_loopback(named.host)):
         urls.append(named)
-    return Found(server, [replace(interface, url=str(url)) for url in urls or [as_named]], named)
+    return urls or [as_named]
 
 
 async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:

@@ -35,7 +35,7 @@ class Interface:
 
 
 def is_card(document: object) -> bool:
-    fields = _fields(document)
+    fields = fields_of(document)
     is_described = "name" in fields and fields.keys() & {"capabilities", "skills"}
     return bool(is_described or any(each.url for each in _interfaces(document)))
 
@@ -76,12 +76,12 @@ def transport_for(interface: Interface, http: httpx.AsyncClient) -> ClientTransp
 
 def _interfaces(document: object) -> Iterator[Interface]:
     """As they are written, in the form of either protocol version."""
-    card = _fields(document)
-    listed, version = _listed(card.get("supportedinterfaces")), "1.0"
-    if not listed and card.get("url"):
+    card = fields_of(document)
+    offered, version = listed(card.get("supportedinterfaces")), "1.0"
+    if not offered and card.get("url"):
         main = {"url": card["url"], "transport": card.get("preferredtransport")}
-        listed, version = [main, *_listed(card.get("additionalinterfaces"))], "0.3"
-    for each in map(_fields, listed):
+        offered, version = [main, *listed(card.get("additionalinterfaces"))], "0.3"
+    for each in map(fields_of, offered):
         yield Interface(
             url=_text(each.get("url")).strip(),
             binding=_text(each.get("protocolbinding") or each.get("transport")),
@@ -128,16 +128,16 @@ def _address(written: str, found_at: httpx.URL) -> httpx.URL | None:
 def _streams(capabilities: object) -> bool:
     if isinstance(capabilities, list):
         return "streaming" in capabilities
-    return str(_fields(capabilities).get("streaming")).lower() in ("true", "1")
+    return str(fields_of(capabilities).get("streaming")).lower() in ("true", "1")
 
 
-def _fields(node: object) -> dict[str, Any]:
+def fields_of(node: object) -> dict[str, Any]:
     """By names that are the same in camelCase and snake_case."""
     fields = node.items() if isinstance(node, dict) else ()
     return {name.replace("_", "").lower(): value for name, value in fields}
 
 
-def _listed(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
 
 

@@ -10,11 +10,13 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES
 from fanflow.calls.a2a.assembly import Assembly
 from fanflow.calls.a2a.cards import Interface, transport_for
 from fanflow.calls.a2a.lasting import LastingTask
+from fanflow.calls.a2a.reported_usage import usage_between
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk
 from fanflow.calls.retry import HttpFailure, resending
 from fanflow.errors import AgentError
 from fanflow.log import log
+from fanflow.usage import Usage
 
 # All in seconds.
 STREAM_END_WAIT = 0.1  # A stream that is read to its end leaves a connection that can be reused.
@@ -26,6 +28,8 @@ CANCEL_WAIT = 1.0
 
 
 class Delivery:
+    """A message with no parts is not sent, and only names the task to follow."""
+
     def __init__(
         self, server: Server, interface: Interface, message: Message, send_chunk: OnChunk | None
     ) -> None:
@@ -35,6 +39,13 @@ class Delivery:
         self._has_heard = False
         self._is_left = False
         self._patience: asyncio.Timeout | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """A flow reports its task's total, of which an earlier message has paid for some."""
+        heard = self.heard
+        before = heard.first_metadata if self._message.task_id and self._message.parts else None
+        return usage_between(before, heard.metadata, is_whole=heard.is_over)
 
     async def run(self) -> dict[str, Any]:
         # In a task of its own, which goes on to cancel the agent's once we are cancelled.
@@ -95,6 +106,9 @@ class Delivery:
 
     async def _send(self) -> None:
         self.may_be_accepted = True
+        if not self._message.parts:
+            self.heard.task_id = self._message.task_id
+            return
         request = SendMessageRequest(tenant=self._interface.tenant, message=self._message)
         with self._server.translating():
             await (self._stream if self._interface.streams else self._post)(request)

@@ -28,6 +28,12 @@ def parts_of(result: Mapping[str, Any]) -> list[Part]:
     return [*parts, *map(_file_part, result.get("files") or ())]
 
 
+def message_parts(text: str, data: object, files: Sequence[Mapping[str, str]]) -> list[Part]:
+    """Some agents fail on an empty text, so it is left out where there is anything else."""
+    first, *rest = parts_of({"output_text": text, "output_data": data, "files": files})
+    return [first, *rest] if text or not rest else rest
+
+
 def text_part(text: str) -> Part:
     return Part(text=text.encode(errors="replace").decode())  # Protobuf refuses lone surrogates.
 

@@ -1,31 +1,33 @@
 """Sending a request to an A2A agent: at the right address, and in the right context."""
 
 import uuid
+from dataclasses import replace
 
 from a2a.types import Message, Role
 
 from fanflow.calls.a2a.contexts import context_of
 from fanflow.calls.a2a.delivery import Delivery
 from fanflow.calls.a2a.locate import Reference
-from fanflow.calls.a2a.parts import text_part
-from fanflow.calls.request import OnChunk, Reply, Request
+from fanflow.calls.a2a.parts import message_parts
+from fanflow.calls.models.agent import Agent
+from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, InputRequired
 
 
-class A2ATransport:
+class A2ATransport(Transport):
     """For one request. It goes again only after an address or a context was turned down."""
 
     _delivery: Delivery | None = None
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        agent, self._delivery = Reference(str(request.callee), request.auth), None
+        assert not isinstance(request.callee, Agent)
+        agent, self._delivery = Reference(request.callee, request.auth), None
         try:
             return await self._deliver(agent, request, on_chunk)
         except BaseException as failure:
-            vars(failure)["may_be_accepted"] = bool(
-                self._delivery and self._delivery.may_be_accepted
-            )
+            accepted = self._delivery if self._delivery and self._delivery.may_be_accepted else None
+            vars(failure).update(may_be_accepted=bool(accepted), usage=accepted and accepted.usage)
             raise
         finally:
             if not (self._delivery and self._delivery.heard.is_over):
@@ -49,14 +51,15 @@ class A2ATransport:
                         raise
                 else:
                     await context.keep(heard.context_id)
-                    return reply
+                    return replace(reply, usage=delivery.usage)
 
 
 def _message(request: Request, context_id: str | None) -> Message:
+    parts = message_parts(str(request.messages[-1].text), request.data, request.files)
     return Message(
         message_id=str(uuid.uuid4()),
         role=Role.ROLE_USER,
-        parts=[text_part(str(request.messages[-1].text))],
+        parts=[] if request.only_follows else parts,
         context_id=context_id,
         task_id=request.task_id,
     )

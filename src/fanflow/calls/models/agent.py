@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from fanflow.calls.limits import Limit, check_limit
 from fanflow.errors import FlowError, did_you_mean
+from fanflow.keys import check_key_env
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
 
+    from fanflow.calls.output_type import OutputType
+
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
+_CLASSES = {"chat-ollama": "ollama", "openai-chat": "openai", "anthropic-chat": "anthropic"}
+# Where LangChain's classes keep an address, and the variable that they read before the usual one.
+_ADDRESS_FIELDS = ("base_url", "openai_api_base", "anthropic_api_url")
+_LANGCHAINS_VARIABLES = {"openai": "OPENAI_API_BASE", "anthropic": "ANTHROPIC_API_URL"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +33,9 @@ class Agent:
 
     `model` is a name at the `provider` (`ollama`, `openai` or `anthropic`), or a LangChain model.
     `options`, such as `temperature` and `max_tokens`, go to the provider's LangChain class.
+    `output` is the type of its answer: a pydantic model, a dataclass, a TypedDict or a JSON Schema.
+    `key_env` names the variable that holds its key.
+    `price` is in US dollars for a million tokens, in and out.
     """
 
     model: str | BaseChatModel
@@ -32,11 +45,22 @@ class Agent:
     tools: Sequence[BaseTool | Callable[..., Any]] = ()
     base_url: str | None = field(default=None, repr=False)
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    output: Any = None
+    key_env: str | None = None
+    price: tuple[float, float] | None = None
+    limit: Limit | None = None
 
     def __post_init__(self) -> None:
-        if self.options and not isinstance(self.model, str):
-            message = "`options` are for a model that is given by its name"
+        if (self.options or self.key_env) and not isinstance(self.model, str):
+            message = "`options` and `key_env` are for a model that is given by its name"
             raise FlowError(message, code="BAD_SETTING", hint="set them on your LangChain model")
+        check_key_env(self.key_env)
+        check_limit(self.limit)
+        _check_price(self.price)
+        if self.output is not None:
+            from fanflow.calls.output_type import OutputType
+
+            vars(self)["_output_type"] = OutputType(self.output)
         if self.provider not in PROVIDERS:
             others = (
                 f"choose from {', '.join(PROVIDERS)}, or give a LangChain chat model as `model`"
@@ -46,6 +70,43 @@ class Agent:
                 code="BAD_SETTING",
                 hint=did_you_mean(self.provider.lower(), PROVIDERS) or others,
             )
+
+
+def _check_price(price: object) -> None:
+    match price:
+        case None:
+            return
+        case (int() | float() as one, int() | float() as other):
+            if 0 <= one < math.inf and 0 <= other < math.inf:
+                return
+    hint = "give the dollars for a million tokens in and out, as in price=(0.15, 0.60)"
+    raise FlowError(f"an Agent's `price` cannot be {price!r}", code="BAD_SETTING", hint=hint)
+
+
+def output_type_of(agent: Agent) -> OutputType | None:
+    return vars(agent).get("_output_type")
+
+
+def provider_of(agent: Agent) -> str:
+    """It is "" for a LangChain model that is of none of ours."""
+    if isinstance(agent.model, str):
+        return agent.provider
+    return _CLASSES.get(getattr(agent.model, "_llm_type", ""), "")
+
+
+def address_of(agent: Agent) -> str | None:
+    """Where its requests go, unless that is its provider's own address."""
+    own = agent.options if isinstance(agent.model, str) else vars(agent.model)
+    given, variables = [*map(own.get, _ADDRESS_FIELDS), agent.base_url], []
+    if provider := PROVIDERS.get(provider_of(agent)):
+        variables = [provider.address_variable, _LANGCHAINS_VARIABLES.get(provider.name, "")]
+    return next((str(each) for each in (*given, *map(os.environ.get, variables)) if each), None)
+
+
+def listed_name(agent: Agent) -> str:
+    """The model, as its provider names it."""
+    own = {} if isinstance(agent.model, str) else vars(agent.model)
+    return str(own.get("model_name") or own.get("model") or model_name(agent))
 
 
 def model_name(agent: Agent) -> str:

@@ -1,10 +1,13 @@
 """How a model's reply ended, and whether that makes it an answer."""
 
 import re
+from typing import Any
 
 from langchain_core.messages import AIMessage
+from langchain_core.messages.ai import UsageMetadata
 
 from fanflow.calls.models.agent import Agent, has_token_limit
+from fanflow.calls.models.prices import usage_of
 from fanflow.calls.models.thinking import without_thinking
 from fanflow.calls.quoting import quoted
 from fanflow.calls.request import Reply, Request
@@ -31,17 +34,24 @@ def reply_of(message: AIMessage, request: Request) -> Reply:
     """Raises unless the model finished it. A reason that we do not know is not taken on trust."""
     ending, text = _ending_of(message), without_thinking(str(message.text))
     is_whole = not ending or _STOPPED.fullmatch(ending) or _CALLED.fullmatch(ending)
-    is_limited = isinstance(request.callee, Agent) and has_token_limit(request.callee)
+    assert isinstance(request.callee, Agent)
     is_prose = text.strip() and not (request.output_type or _has_calls(message))
-    if not (is_whole or (ending == "length" and is_limited and is_prose)):
-        raise unfinished(request, ending, message.additional_kwargs.get("refusal") or "")
-    return Reply(text, message=message)
+    if not (is_whole or (ending == "length" and is_prose and has_token_limit(request.callee))):
+        refusal = message.additional_kwargs.get("refusal") or ""
+        raise unfinished(request, ending, message.usage_metadata, refusal)
+    return Reply(text, message=message, usage=usage_of(request.callee, message.usage_metadata))
 
 
 def raised_as(error: Exception, request: Request) -> AgentError | None:
     """Where a provider's package raises in place of returning such a reply."""
-    ending = _RAISED.get(type(error).__name__)
-    return unfinished(request, ending) if ending else None
+    if not (ending := _RAISED.get(type(error).__name__)):
+        return None
+    used = getattr(getattr(error, "completion", None), "usage", None)
+    tokens: Any = used and {
+        "input_tokens": used.prompt_tokens,
+        "output_tokens": used.completion_tokens,
+    }
+    return unfinished(request, ending, tokens)
 
 
 def _ending_of(message: AIMessage) -> str:
@@ -56,8 +66,17 @@ def _ending_of(message: AIMessage) -> str:
     return "length" if _AT_LIMIT.fullmatch(ending) else ending
 
 
-def unfinished(request: Request, ending: str, refusal: str = "") -> AgentError:
-    name = request.name
+def unfinished(
+    request: Request, ending: str, tokens: UsageMetadata | None = None, refusal: str = ""
+) -> AgentError:
+    """It is no answer, and it is paid for all the same."""
+    assert isinstance(request.callee, Agent)
+    error = _error_for(request.name, ending, refusal)
+    vars(error)["usage"] = usage_of(request.callee, tokens)
+    return error
+
+
+def _error_for(name: str, ending: str, refusal: str) -> AgentError:
     if ending == DROPPED:
         return AgentError(
             f"{name} ended its stream with no finish reason, so its reply may be incomplete",

@@ -13,9 +13,11 @@ from pydantic import SecretStr
 
 from fanflow.calls.environment import causes_of, connection_fault, environment_fault, proxy_advice
 from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.ollama import TOO_LONG, ollama_options
 from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
+from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.providers import PROVIDERS, Provider
 from fanflow.urls import is_http_url, without_secrets
 
@@ -27,6 +29,9 @@ _NO_REUSE = {"Connection": "close"}
 # By name, because the providers do not all use the same HTTP library.
 _NO_CONNECTION = {"ConnectError", "ConnectTimeout", "ConnectionError", "UnsupportedProtocol"}
 
+_AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+_OWN_KEYS = ("api_key", "auth_token", "credentials")
+
 _importing = threading.Lock()
 
 
@@ -34,12 +39,17 @@ def model_of(agent: Agent) -> HostedModel | OwnModel:
     if not isinstance(agent.model, str):
         return OwnModel(agent.model)
     provider = PROVIDERS[agent.provider]
+    variable = agent.key_env or provider.key_variable
+    if variable == "ANTHROPIC_API_KEY" and not key_in(variable) and key_in(_AUTH_TOKEN):
+        variable = _AUTH_TOKEN
     return HostedModel(
         provider,
         agent.model,
         address=agent.base_url or os.environ.get(provider.address_variable) or None,
         address_setting="the Agent's base_url" if agent.base_url else provider.address_variable,
-        key=agent.options.get("api_key") or os.environ.get(provider.key_variable, "").strip(),
+        key=next(filter(None, map(agent.options.get, _OWN_KEYS)), None) or key_in(variable),
+        key_variable=variable,
+        needs_key=bool(agent.key_env),
         options=dict(agent.options),
     )
 
@@ -51,12 +61,16 @@ class OwnModel:
     chat: BaseChatModel
 
     def connect(self) -> BaseChatModel:
-        """Have a dropped stream raise. LangChain does so only at the provider's own address."""
+        """Where its user has not chosen: a dropped stream raises, and a silent one may go on."""
+        fields, changes = vars(self.chat), dict[str, Any]()
+        # LangChain asks for a finish reason only at the provider's own address.
         always_finishes = ("openai-chat", "azure-openai-chat", "anthropic-chat")
-        is_undecided = vars(self.chat).get("require_finish_signal", False) is None
+        is_undecided = fields.get("require_finish_signal", False) is None
         if is_undecided and self.chat._llm_type in always_finishes:
-            return self.chat.model_copy(update={"require_finish_signal": True})
-        return self.chat
+            changes["require_finish_signal"] = True
+        if fields.keys() - self.chat.model_fields_set & {"stream_chunk_timeout"}:
+            changes["stream_chunk_timeout"] = None
+        return self.chat.model_copy(update=changes) if changes else self.chat
 
     def explain(self, error: Exception) -> AgentError:
         keys = [each for each in vars(self.chat).values() if isinstance(each, SecretStr)]
@@ -71,7 +85,10 @@ class HostedModel:
     model: str
     address: str | None = field(repr=False)
     address_setting: str
-    key: object = field(repr=False)
+    key: object = field(repr=False, hash=False)
+    key_variable: str
+    needs_key: bool
+    """Wherever it is hosted."""
     options: Mapping[str, Any] = field(repr=False, hash=False)
 
     @property
@@ -81,8 +98,11 @@ class HostedModel:
     def connect(self) -> BaseChatModel:
         """Slow the first time, which imports the provider's package."""
         # A server of one's own, such as vLLM, often has no keys.
-        if self.provider.needs_key and not (self.key or self.address):
-            raise AgentError(f"{self.name} needs {self.provider.key_variable}", hint=self._key_hint)
+        if not self.key and (self.needs_key or (self.provider.needs_key and not self.address)):
+            raise missing_key(self.name, self.key_variable)
+        if isinstance(self.key, str) and not (self.key.isascii() and self.key.isprintable()):
+            problem = f"the key of {self.name} has a character that HTTP does not allow"
+            raise AgentError(problem, hint=key_hint(self.key_variable))
         # Ollama would take an address that it cannot read to mean this machine.
         if self.address and not (
             is_http_url(self.address) or self.address_setting == "OLLAMA_HOST"
@@ -108,9 +128,14 @@ class HostedModel:
             responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
             later = next((each.headers.get("retry-after", "") for each in responses), "")
             failure = HttpFailure(
-                f"{self.name} {problem}", hint=hint, status=status, retry_after=later
+                f"{self.name} {problem}",
+                hint=hint,
+                status=status,
+                retry_after=later,
+                body=str(body),
             )
             failure.worth_resending |= status >= 500 or status in (408, 409)
+            failure.may_be_accepted = False
             return failure
         if kinds & _NO_CONNECTION:
             cure = "check the network" if self.provider.needs_key else "run `ollama serve`"
@@ -118,16 +143,17 @@ class HostedModel:
             hint = f"{cure}, or correct {self.address_setting} (now {now}){proxy_advice()}"
             return connection_fault(self.name, error, hint)
         unknown = _no_answer(self.name, error, self._secrets)
-        is_broken = kinds & {"APIConnectionError", "APITimeoutError"}
-        return (
-            HttpFailure(str(unknown), hint=unknown.hint, connected=False) if is_broken else unknown
-        )
+        if not kinds & {"APIConnectionError", "APITimeoutError"}:
+            return unknown
+        broken = HttpFailure(str(unknown), hint=unknown.hint)
+        broken.worth_resending = True
+        return broken
 
     def _refusal(self, status: int, reason: str) -> tuple[str, str | None]:
         if status == 401:  # Its reason is left out, as OpenAI's shows both ends of the key.
-            return "denied access (HTTP 401)", self._key_hint
+            return "denied access (HTTP 401)", key_hint(self.key_variable)
         if status == 403:
-            hint = f"check that the key in {self.provider.key_variable} may use this model"
+            hint = f"check that the key in {self.key_variable} may use this model"
             return f"denied access (HTTP 403){reason}", hint
         if status == 404:
             cure = "" if self.provider.needs_key else f"run `ollama pull {self.model}`, or "
@@ -135,15 +161,14 @@ class HostedModel:
                 f"was not found{reason}",
                 f"{cure}correct the model's name, or {self.address_setting}",
             )
+        if TOO_LONG in reason:
+            hint = 'send less, or give it more room, as in options={"num_ctx": 32768}'
+            return "cannot take so long a prompt", f"{hint}, if the model has that much"
         return f"reported an error{reason or f' (HTTP {status})'}", None
 
     @property
     def _secrets(self) -> list[str]:
         return _texts([self.key, *_own_headers(self.options).values()])
-
-    @property
-    def _key_hint(self) -> str:
-        return f"set {self.provider.key_variable} to a valid key, in .env or in the environment"
 
 
 def _no_answer(name: str, error: Exception, secrets: list[str]) -> AgentError:
@@ -170,15 +195,19 @@ def _chat_model(hosted: HostedModel) -> BaseChatModel:
     options = {**({"base_url": hosted.address} if hosted.address else {}), **hosted.options}
     headers = {**_NO_REUSE, **_own_headers(options)}
     if provider == "ollama":
-        if "max_tokens" in options:
-            options["num_predict"] = options.pop("max_tokens")
-        options["client_kwargs"] = {**options.get("client_kwargs", {}), "headers": headers}
+        bearer = {"authorization": f"Bearer {hosted.key}"} if hosted.needs_key else {}
+        options = ollama_options(options, bearer | headers)
     else:
         options = {"max_retries": 0, "require_finish_signal": True, **options}  # `send` resends.
-        options |= {"api_key": hosted.key or "none", "default_headers": headers}
+        options |= {"default_headers": headers}
+        if not any(map(options.get, _OWN_KEYS)):
+            field = "auth_token" if hosted.key_variable == _AUTH_TOKEN else "api_key"
+            options[field] = hosted.key or "none"
     if provider == "openai":
         from fanflow.calls.models.openai_style import OpenAIStyleChat
 
+        # A call has its own timeout, and a model may think for minutes before its first word.
+        options = {"stream_chunk_timeout": None, "stream_usage": True, **options}
         return OpenAIStyleChat(model=hosted.model, **options)
     chat: BaseChatModel = init_chat_model(hosted.model, model_provider=provider, **options)
     return chat

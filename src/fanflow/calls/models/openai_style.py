@@ -4,7 +4,7 @@ With a tool's result, DeepSeek wants its `reasoning_content` back, Gemini the th
 `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
 """
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -12,9 +12,22 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
+from openai import APIStatusError
 
 
 class OpenAIStyleChat(ChatOpenAI):
+    async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
+        """A stream has its usage only if that is asked for, in a field that some servers refuse."""
+        try:
+            async for chunk in super()._astream(*args, **kwargs):
+                yield chunk
+        except APIStatusError as error:
+            if not (error.status_code in (400, 422) and "stream_options" in str(error.body)):
+                raise
+            self.stream_usage = False
+            async for chunk in super()._astream(*args, **kwargs):
+                yield chunk
+
     def _create_chat_result(
         self, response: Any, generation_info: dict[str, Any] | None = None
     ) -> ChatResult:

@@ -13,10 +13,10 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from fanflow.calls.models.endings import reply_of
+from fanflow.calls.models.fallbacks import ask_model
 from fanflow.calls.models.pauses import run_pausable
-from fanflow.calls.models.transport import ModelTransport
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.send import in_time, send
+from fanflow.calls.send import in_time
 from fanflow.errors import AgentError
 from fanflow.threads import in_thread
 
@@ -67,7 +67,7 @@ class _Rounds:
                 f"the model had not answered after {MOST_ROUNDS} rounds of tool calls",
                 hint="tell it in its instructions when to stop",
             )
-        reply = await send(replace(self.request, messages=messages), ModelTransport())
+        reply = await ask_model(replace(self.request, messages=messages))
         self.replies.append(reply)
         return reply.message or AIMessage(reply.text)
 

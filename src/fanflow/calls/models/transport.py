@@ -1,24 +1,35 @@
 """Sending a request to a model, through its LangChain class."""
 
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import message_chunk_to_message
 
 from fanflow.calls.models import endings
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.hosted import model_of
+from fanflow.calls.models.ollama import with_images_as_bytes
 from fanflow.calls.models.thinking import AnswerChunks
-from fanflow.calls.request import OnChunk, Reply, Request
+from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import FlowError
 from fanflow.threads import in_thread
 
 
-class ModelTransport:
-    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+class ModelTransport(Transport):
+    """For one request."""
+
+    async def prepare(self, request: Request) -> None:
         assert isinstance(request.callee, Agent)
-        model = model_of(request.callee)
-        chat, chunks = await in_thread(model.connect), AnswerChunks(on_chunk) if on_chunk else None
+        self._model = model_of(request.callee)
+        self._chat = await in_thread(self._model.connect)
+
+    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        agent = request.callee
+        assert isinstance(agent, Agent)
+        model, chat, chunks = self._model, self._chat, AnswerChunks(on_chunk) if on_chunk else None
+        if is_ollama := provider_of(agent) == "ollama":
+            request = replace(request, messages=with_images_as_bytes(request.messages))
         try:
             message = await _message_from(chat, request, chunks)
         except FlowError:
@@ -26,21 +37,24 @@ class ModelTransport:
         except Exception as error:
             failure = endings.raised_as(error, request) or model.explain(error)
             # A chunk cannot be taken back, and with `max_retries` the provider's package resends.
-            is_final = (chunks and chunks.has_begun) or "max_retries" in request.callee.options
+            is_final = (chunks and chunks.has_begun) or "max_retries" in agent.options
             if isinstance(failure, HttpFailure) and is_final:
                 failure.worth_resending = False
             raise failure from None  # A provider's own text may repeat the key.
         # LangChain holds the others to this. Ollama always streams, and says when it is done.
-        is_ollama = getattr(chat, "_llm_type", "") == "chat-ollama"
         if is_ollama and not message.response_metadata.get("done"):
             raise endings.unfinished(request, endings.DROPPED)
         return endings.reply_of(message, request)
 
 
 async def _message_from(chat: Any, request: Request, chunks: AnswerChunks | None) -> Any:
+    takes_no_force = (getattr(chat, "profile", None) or {}).get("tool_choice") is False
     if request.tools:
-        chat = chat.bind_tools(request.tools, **request.settings)
-    elif request.output_type:
+        unforced = {"tool_choice": None} if takes_no_force else {}
+        chat = chat.bind_tools(request.tools, **{**request.settings, **unforced})
+    elif request.output_type and takes_no_force and chat._llm_type == "anthropic-chat":
+        chat = chat.bind_tools([request.output_type])
+    elif request.output_type and request.holds_to_type:
         typed = chat.with_structured_output(request.output_type, include_raw=True)
         return (await typed.ainvoke(request.messages))["raw"]
     if not chunks:

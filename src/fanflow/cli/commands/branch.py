@@ -43,6 +43,15 @@ def add(
     provider: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"The model's: {', '.join(PROVIDERS)}.")
     ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The model's server, if not the provider's.")
+    ] = None,
+    key_env: Annotated[
+        str | None, typer.Option(metavar="VAR", help="The variable that holds its key.")
+    ] = None,
+    instructions: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the model is told to do.")
+    ] = None,
     weight: Annotated[
         float, typer.Option(metavar="NUMBER", help="Heavier branches come first in the merge.")
     ] = 1.0,
@@ -59,11 +68,15 @@ def add(
     root = find_project()
     project = _open(root)
     callee = _callee(project.answers, agent, provider, model)
-    new = replace(project.answers.new_branch(branch_name(name), callee), weight=weight)
-    plan = project.plan_add(new, join)  # Before any question, which a refusal would waste.
+    settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
+    new = project.answers.new_branch(branch_name(name), callee)
+    if model and callee != model and not (provider or base_url):  # At the project's own host.
+        new = replace(project.answers.with_default_model(new.name), model=new.model)
     if callee is None and not (yes or (dry_run and not on_terminal())):
-        new = replace(_ask_callee(project.answers, new), weight=weight)
-        plan = project.plan_add(new, join)
+        project.plan_add(new, join)  # Before any question, which a refusal would waste.
+        new = _ask_callee(project.answers, new, settings)
+    new = replace(_with_settings(new, settings), weight=weight)
+    plan = project.plan_add(new, join)
     show_diff(plan.changes)
     plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
     _finish(root, plan, f"Added {new.name}, which asks {new.callee}.", dry_run=dry_run)
@@ -129,17 +142,29 @@ def _callee(
     return f"{provider}:{default if model is None else model}"
 
 
-def _ask_callee(answers: Answers, default: BranchSpec) -> BranchSpec:
+def _with_settings(new: BranchSpec, settings: dict[str, str | None]) -> BranchSpec:
+    """The key of the project's model is not for another host."""
+    is_elsewhere = settings["base_url"] not in (None, new.base_url)
+    return (replace(new, key_env=None) if is_elsewhere and new.base_url else new).given(**settings)
+
+
+def _ask_callee(
+    answers: Answers, default: BranchSpec, settings: dict[str, str | None]
+) -> BranchSpec:
     if not on_terminal():
         raise UsageError(
             "there is no terminal to ask for the branch's agent on",
             hint=f"give --agent or --model, or --yes to use {default.callee}",
         )
     from fanflow.cli import prompts
+    from fanflow.cli.wizard import ask_access
 
     question = "Agent (a URL, a registry id or a demo), or PROVIDER:MODEL"
     typed = prompts.text(question, default.callee, lambda t: answers.new_branch(default.name, t))
-    return answers.new_branch(default.name, typed)
+    if typed == default.callee:
+        return default
+    new = answers.new_branch(default.name, typed)
+    return new if settings["base_url"] or settings["key_env"] else new.given(**ask_access(new))
 
 
 def _finish(root: Path, plan: BranchPlan, done: str, *, dry_run: bool) -> None:

@@ -28,15 +28,16 @@ def doctor() -> None:
 
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
+    from fanflow.calls.models.agent import Agent
     from fanflow.calls.probes import probe_agent, probe_model, probe_registry
-    from fanflow.cli.inventory import agents_in_use, unnamed_models
+    from fanflow.cli.inventory import agents_in_use, unnamed_callees
     from fanflow.runs.service import check_database
 
     probes: list[tuple[str, Awaitable[str]]] = [
-        (name, probe_agent(agent) if isinstance(agent, str) else probe_model(agent))
+        (name, probe_model(agent) if isinstance(agent, Agent) else probe_agent(agent))
         for name, agent in agents_in_use()
     ]
-    probes += [(at, _out_of_reach()) for at in unnamed_models()]
+    probes += [(at, _out_of_reach()) for at in unnamed_callees()]
     if settings.registry_host:
         probes.append(("registry", probe_registry(settings.registry_host)))
     return [*probes, ("database", check_database(settings))]
@@ -45,7 +46,7 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
 async def _out_of_reach() -> str:
     from fanflow.calls.probes import Doubt
 
-    raise Doubt("this model was not tried", hint="make its Agent a constant in app/config.py")
+    raise Doubt("this was not tried", hint="make its Agent or Remote a constant in app/config.py")
 
 
 async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:

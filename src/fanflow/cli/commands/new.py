@@ -42,6 +42,14 @@ def new(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="For local: the provider's model.")
     ] = None,
+    base_url: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[BRANCH=]URL", help="A model's server, if not the provider's."),
+    ] = None,
+    key_env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[BRANCH=]VAR", help="The variable that holds a key."),
+    ] = None,
     description: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the flow does, for its agent card.")
     ] = None,
@@ -62,6 +70,8 @@ def new(
         provider=provider,
         model=model,
         branches=tuple(branch or ()),
+        base_urls=tuple(base_url or ()),
+        key_envs=tuple(key_env or ()),
         description=description,
         runtime_spec=runtime_spec,
     )

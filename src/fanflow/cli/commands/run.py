@@ -1,13 +1,16 @@
 """`flow run`."""
 
+import json
 import logging
+import os
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from fanflow.cli.console import warn
+from fanflow.cli.console import out, warn
 from fanflow.errors import UsageError
 from fanflow.log import log
 from fanflow.project import enter_project, project_value
@@ -15,8 +18,17 @@ from fanflow.project import enter_project, project_value
 
 def run(
     question: Annotated[
-        str, typer.Argument(metavar="QUESTION", help="What to ask. `-` reads standard input.")
-    ],
+        str | None,
+        typer.Argument(metavar="[QUESTION]", help="What to ask. `-` reads standard input."),
+    ] = None,
+    file: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="A file to send with it. Repeat for more."),
+    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="Data to send with it.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Save the answer's files here.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the whole output as JSON.")
     ] = False,
@@ -26,22 +38,31 @@ def run(
     ] = None,
 ) -> None:
     """Run the flow once, and print its answer."""
+    # As they were meant, before the project's root becomes the current folder.
+    paths, folder = [each.absolute() for each in file or ()], folder and _checked(folder.absolute())
     settings = enter_project()
-    text = _text_of(question)
+    text = _text_of(question or "", is_needed=not paths and data is None)
+    value = None if data is None else _value_of(data)
 
     import asyncio
 
+    from fanflow.cli.answer import AnswerText
     from fanflow.cli.conversation import converse, show_ending
+    from fanflow.runs.run import Message
+    from fanflow.state.attachments import read_file
 
+    message = Message(text, value, [read_file(path) for path in paths])
+    answer = AnswerText(out)
+    streams = answer.is_on_terminal and not as_json
     log.addHandler(_Warnings(logging.WARNING))
     # What a node prints is not the result. That is shown before the loop closes, which waits for
     # the agents that lost a race to be told.
     result = sys.stdout
     with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
         build_graph = project_value("app.graph", "build_graph")
-        ended = loop.run(converse(build_graph, settings, text, thread))
+        ended = loop.run(converse(build_graph, settings, message, thread, answer, streams=streams))
         with redirect_stdout(result):
-            show_ending(ended, settings, as_json=as_json)
+            show_ending(ended, settings, answer, as_json=as_json, folder=folder)
 
 
 class _Warnings(logging.Handler):
@@ -49,12 +70,33 @@ class _Warnings(logging.Handler):
         warn(self.format(record))
 
 
-def _text_of(question: str) -> str:
+def _checked(folder: Path) -> Path:
+    """Before the run is paid for."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(
+            f"{nearest} is no folder that can be written to", hint="give another --out"
+        )
+    return folder
+
+
+def _value_of(data: str) -> Any:
+    try:
+        return json.loads(data.removeprefix("\ufeff"), parse_constant=str)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except (RecursionError, ValueError):
+        problem = "it is nested too deeply, or has too long a number"
+    hint = """write it as in --data '{"city": "Oslo"}'; for a file, use --file"""
+    raise UsageError(f"--data is not JSON: {problem}", hint=hint)
+
+
+def _text_of(question: str, *, is_needed: bool) -> str:
     try:
         given = sys.stdin.buffer.read() if question == "-" else question.encode()
         text = given.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
     except UnicodeError:
         raise UsageError("the question is not UTF-8 text", hint="save it as UTF-8") from None
-    if not text.strip():
+    if is_needed and not text.strip():
         raise UsageError("the question is empty", hint='ask something, as in `flow run "hello"`')
     return text

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { WORDS, duration, icon, lengthOf, problemView, saidView, sendOnEnter } from "./parts.js";
 import { branchesOf, hasEnded, hasFailed, isRunning, sourceOf } from "./run.js";
-import { dataOf, filesOf, questionOf, textOf } from "./tasks.js";
+import { dataOf, filesOf, questionOf, spentBy, textOf } from "./tasks.js";
 import { timelineView } from "./timeline.js";
 
 const MOST_CARDS = 12;
@@ -19,6 +19,7 @@ export function runView(run, graph, showsAll, actions) {
     h("div.dialogue", {}, exchanges(run.task), run.status === "paused" && pause(run.task, actions)),
     run.stages.map((stage) => stageView(cardsOf(stage, run, nodes), run, showsAll, actions)),
     h("div.ending", {}, reasonView(run) || answerView(run), timelineView(run, nodes)),
+    usageView(run),
   );
 }
 
@@ -121,6 +122,19 @@ function answerView({ task }) {
     files.map((name) => h("p.place", {}, name)),
     data !== undefined &&
       h("details.data", {}, h("summary", {}, "Data"), h("pre", {}, JSON.stringify(data, null, 2))),
+  );
+}
+
+/** It comes with each change of state, so that of a run under way would be behind. */
+function usageView(run) {
+  const spent = run.status !== "running" && spentBy(run.task);
+  if (!spent) return null;
+  const nodes = Object.entries(spent.nodes).sort(([one], [other]) => one.localeCompare(other));
+  return h(
+    "details.panel.usage",
+    {},
+    h("summary", {}, h("b", {}, "Used: "), spent.run),
+    h("dl", {}, nodes.map(([node, words]) => [h("dt.name", {}, node), h("dd", {}, words)])),
   );
 }
 

@@ -44,7 +44,7 @@ export class Run {
   apply({ task, statusUpdate, artifactUpdate }) {
     if (task) this.task = task;
     if (artifactUpdate) this.#addToAnswer(artifactUpdate);
-    if (statusUpdate) this.#takeStatus(statusUpdate.status);
+    if (statusUpdate) this.#takeStatus(statusUpdate);
   }
 
   #addToAnswer({ artifact, append }) {
@@ -52,8 +52,9 @@ export class Run {
     else this.task.artifacts = [artifact];
   }
 
-  #takeStatus(status) {
+  #takeStatus({ status, metadata }) {
     this.task.status = status;
+    this.task.metadata = metadata ?? this.task.metadata;
     if (this.status === "running" && status.message) this.#note(dataOf(status.message));
     this.#settle();
   }

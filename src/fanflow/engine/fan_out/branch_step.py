@@ -11,6 +11,7 @@ from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
 from fanflow.engine.fan_out.race import CutOff, Race, settled
+from fanflow.engine.fan_out.spending import Spending
 from fanflow.engine.functions import choose_one
 from fanflow.engine.langgraph_private import has_answers, read_state, writes_before_resume
 from fanflow.engine.node import NodeWork, answers_in, as_update, journalled
@@ -48,16 +49,21 @@ class BranchStep:
         branch: BranchRecord = values[PROGRESS]["branches"][index]
         passes = self.work.count_pass(values, self._name(branch))
         writes: list[Write] = []
-        cause = None
+        cause, spending = None, Spending(execution, config)
+        if race.is_resumed:
+            await spending.take_up()
         try:
-            branch, writes = await self._contend(execution, race, index, values, config)
+            branch, writes = await self._contend(execution, race, index, values, config, spending)
         except CutOff:
             branch = race.cut_off(index)
         except (Exception, asyncio.CancelledError) as error:
             if not _is_branch_failure(error):
                 self._tell_stop(execution, branch, error)
+                if isinstance(error, GraphInterrupt):
+                    await spending.put_by()
                 raise
             branch, cause = _failed(execution, branch, error), error
+        branch = spending.added_to(branch)
         self._tell_end(execution, branch, cause)
         race.record(index, branch, cause)
         if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
@@ -74,6 +80,7 @@ class BranchStep:
                 reports = await writes_before_resume(config, REPORTS)
                 standing = settled(self.fan, progress["branches"], reports)
                 race = Race(self.fan, progress["branches"], wave_of(self.fan, progress["waiting"]))
+                race.is_resumed = True
                 race.lacks_runners = len(standing) < len(reports)
                 for report in reports:
                     race.rest(report["index"])
@@ -89,13 +96,15 @@ class BranchStep:
         index: int,
         values: dict[str, Any],
         config: RunnableConfig,
+        spending: Spending,
     ) -> tuple[BranchRecord, list[Write]]:
         branch = values[PROGRESS]["branches"][index]
         async with race.until_over():
             try:
                 async with race.started():
                     self._tell_start(execution, race, index)
-                    outcome = await self._advance(execution, branch, values)
+                    with spending.counting(self.work.node.name):
+                        outcome = await self._advance(execution, branch, values)
             except GraphInterrupt:
                 # Under LangGraph's own limit, the others could not start while this one waited.
                 if not config.get("max_concurrency"):

@@ -22,7 +22,7 @@ from fanflow.engine.reducers import Schema
 from fanflow.errors import FlowError, WiringError
 from fanflow.events import BranchEvent
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import END, Edge, GraphModel, Node, Route, quoted
+from fanflow.graph.model import END, Edge, GraphModel, Node, Route, label, quoted
 from fanflow.state.channels import (
     ANSWERED,
     LATEST,
@@ -71,7 +71,8 @@ class Gate:
         if values.get(PROGRESS):
             progress = _with_reports(self.fan, values)
         else:
-            progress = await self._open(execution.view(self.schema, values))
+            with execution.meter_for(label(self.fan.fork)):  # A router may ask a model.
+                progress = await self._open(execution.view(self.schema, values))
         progress = self._without_latecomers(execution, progress)
         writes: list[Write] = []
         if not progress["waiting"]:

@@ -10,9 +10,8 @@ from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import Close, Ended, Fail, Start, Wait, decide, may_close_early
 from fanflow.graph.model import END, quoted
-from fanflow.graph.results import BranchResult
 from fanflow.project import place_of
-from fanflow.state.channels import BranchRecord, Report, result_fields
+from fanflow.state.channels import BranchRecord, Report, result_of
 
 MOST_REASONS_SHOWN = 8
 WON = Close("cancelled")
@@ -50,6 +49,7 @@ class Race:
         self.fan = fan
         self.branches = list(branches)
         self.announced: set[int] = earlier.announced if earlier else set()
+        self.is_resumed = False
         self.lacks_runners = False
         """Whether some that must run again are not in this step, as their reports did not stand."""
         self._loop = asyncio.get_running_loop()
@@ -57,7 +57,7 @@ class Race:
         ended = [each for each in branches if each["status"] != "running"]
         self._ended: Ended = earlier._ended if earlier else Ended()
         if len(self._ended) != len(ended):  # Made anew for each wave, they would cost seconds.
-            self._ended = Ended(map(_result, ended))
+            self._ended = Ended(map(result_of, ended))
         self._running = 0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._writers = {key: index for index, b in enumerate(branches) for key in b["claims"]}
@@ -144,7 +144,7 @@ class Race:
         self._claim(index, branch["claims"])
         self.branches[index] = branch
         if branch["status"] != "running":
-            self._ended.append(_result(branch))
+            self._ended.append(result_of(branch))
         if isinstance(cause, FlowError) and cause.hint:
             self._hints.add(cause.hint)
         self.rest(index)
@@ -183,7 +183,3 @@ class Race:
         )
         failure.__cause__ = cause
         return failure
-
-
-def _result(branch: BranchRecord) -> BranchResult:
-    return BranchResult(**result_fields(branch))

@@ -7,6 +7,8 @@ from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, tool_id
 from fanflow.graphfile.format.hints import Guesser, listed
 from fanflow.graphfile.format.outline import Outline
+from fanflow.keys import VARIABLE_HINT, is_variable
+from fanflow.urls import is_http_url
 
 COVERAGE = "JUDGE_ROUTE_COVERAGE_ERROR"
 TYPE_FOR_MERGE = {"append_list": "list", "sum_int": "integer", "concat_str": "string"}
@@ -15,6 +17,12 @@ RESERVED_KEYS = (
     *("messages", "output", "metadata"),
     *("configurable", "checkpoint_id", "checkpoint_ns", "checkpoint_map"),
 )
+_MODELS = ("llm", "judge")
+CALLEE_FIELDS = {
+    **dict.fromkeys(("model", "provider", "base_url", "options", "price"), _MODELS),
+    **dict.fromkeys(("key_env", "limit"), (*_MODELS, "agent")),
+    "relay": ("agent",),
+}
 
 
 def reserved_names(outline: Outline) -> Iterator[Problem]:
@@ -63,7 +71,7 @@ def ungated_tools(outline: Outline) -> Iterator[Problem]:
 
 def unfit_fields(outline: Outline) -> Iterator[Problem]:
     for node in outline.nodes.values():
-        for fault, hint, field in _field_faults(node):
+        for fault, hint, field in (*_field_faults(node), *_callee_faults(node)):
             at = outline.place(node.id, field)
             yield Problem(INVALID_FILE, f'node "{node.id}" {fault}', hint, at)
 
@@ -82,6 +90,22 @@ def _field_faults(node: FileNode) -> Iterator[tuple[str, str, str]]:
             yield f"forces {forced}, but only an llm node has tools", "drop force_tool", "runner"
         elif tool_id(forced) in map(tool_id, node.runner.exclude_tools):
             yield f"both forces and excludes {forced}", "keep one of the two", "runner"
+
+
+def _callee_faults(node: FileNode) -> Iterator[tuple[str, str, str]]:
+    """None of them shows the value, which may be a key in the wrong place."""
+    for field, kinds in CALLEE_FIELDS.items():
+        if getattr(node, field) and node.kind not in kinds:
+            hint = f"drop it, as it is for a node of kind {' or '.join(kinds)}"
+            yield f"has `{field}`, but is of kind {node.kind}", hint, field
+    if node.provider and not node.model:
+        yield "has a `provider`, but no `model`", "add the model's name there", "provider"
+    if node.base_url and not is_http_url(node.base_url):
+        yield "has a `base_url` that is no URL", "begin it with http:// or https://", "base_url"
+    if node.key_env is not None and not is_variable(node.key_env):
+        yield "has a `key_env` that is not a variable's name", VARIABLE_HINT, "key_env"
+    if (node.options or {}).keys() & {"api_key", "auth_token"}:
+        yield "has a key in its `options`", "move it to .env, and name it in `key_env`", "options"
 
 
 def route_coverage(outline: Outline) -> Iterator[Problem]:

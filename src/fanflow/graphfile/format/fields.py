@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from fanflow.graph.checks.declarations import NODE_NAME
+from fanflow.providers import PROVIDERS
 
 FINALIZE = "finalize"
 FILE_WRITE = "file.write"
@@ -94,10 +95,17 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _provider(name: str) -> str:
+    if name not in PROVIDERS:
+        raise _fault("a provider", f"choose from {', '.join(PROVIDERS)}")
+    return name
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[list[Name], AfterValidator(_distinct)]
 Artifact = Annotated[str, AfterValidator(_artifact)]
 Seconds = Annotated[FiniteFloat, Field(gt=0)]
+Dollars = Annotated[FiniteFloat, Field(ge=0)]
 
 
 class Section(BaseModel):
@@ -160,11 +168,24 @@ class Guardrails(Section):
     tool_call_budget: dict[str, NonNegativeInt] = {}
 
 
+class LimitSection(Section):
+    concurrent: PositiveInt | None = None
+    per_minute: Annotated[FiniteFloat, Field(gt=0)] | None = None
+
+
 class FileNode(Section):
     id: Name
     kind: Literal["llm", "judge", "agent", "python"] = "llm"
     prompt: str | None = None
     agent: str | None = None
+    relay: bool | None = None
+    model: str | None = None
+    provider: Annotated[str, AfterValidator(_provider)] | None = None
+    base_url: str | None = None
+    key_env: str | None = None
+    options: dict[str, Any] | None = None
+    price: Annotated[list[Dollars], Field(min_length=2, max_length=2)] | None = None
+    limit: LimitSection | None = None
     call: Annotated[str, AfterValidator(_function)] | None = None
     judge: Judge | None = None
     runner: RunnerSection = RunnerSection()

@@ -14,7 +14,7 @@ from fanflow.graphfile.format.fields import GraphFile, is_inner_path
 from fanflow.graphfile.runtime.prompts import missing_branches
 from fanflow.log import log
 from fanflow.state.flow_state import Update
-from fanflow.state.reading import extract_latest_text
+from fanflow.state.reading import extract_latest_files, extract_latest_text
 
 DEFAULT_FOLDER = Path(".flow", "artifacts")
 
@@ -69,7 +69,8 @@ class FinalWork:
             "errors": missing_branches(state),
             "warnings": warnings,
         }
-        return {"output": {"output_text": text, "output_data": data}}
+        files = {"files": latest} if (latest := extract_latest_files(state)) else {}
+        return {"output": {"output_text": text, "output_data": data, **files}}
 
 
 def _cut_short(verdicts: Mapping[str, Verdict]) -> Iterator[str]:

@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonSchema
 
-from fanflow.calls.typed import Misfit
+from fanflow.calls.output_type import ANSWER, Misfit
 from fanflow.graphfile.format.fields import StateKey, StateType
-
-ANSWER = "final_answer"  # The name under which a model is shown the schema.
 
 # Any item is accepted, but texts are asked for: left free, a small model invents long objects.
 _ITEM = WithJsonSchema({"type": "string"})

@@ -11,10 +11,9 @@ from langchain_core.tools import BaseTool
 from fanflow.calls.call_llm import TIMEOUT, messages_for
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.models.endings import check_answer
+from fanflow.calls.models.fallbacks import ask_model
 from fanflow.calls.models.tool_loop import run_tools
-from fanflow.calls.models.transport import ModelTransport
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.send import send
 from fanflow.calls.typed import typed_value
 from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
@@ -24,6 +23,7 @@ from fanflow.graphfile.runtime.artifacts import folder_of
 from fanflow.graphfile.runtime.forms import Form
 from fanflow.graphfile.runtime.middleware import Approval, Budgets, DottedNames, ForcedTool
 from fanflow.graphfile.runtime.tools import BUILT_IN, file_write
+from fanflow.state.attachments import attachments
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class ModelCaller:
         """Raises Misfit if the reply does not fit the form, at the second try either."""
         request = Request(
             callee=self.agent,
-            messages=messages_for(self.agent, prompt, state),
+            messages=messages_for(self.agent, prompt, state, **attachments(state)),
             output_type=self.form.json_schema() if self.form.fields else None,
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",
@@ -84,7 +84,7 @@ class ModelCaller:
             is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
             if not (is_optional and "does not support tools" in str(error)):
                 raise
-        return request.messages, await send(request, ModelTransport())
+        return request.messages, await ask_model(request)
 
     def _middleware(self, run_id: str) -> Iterator[object]:
         node = self.node

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.call_agent import call_agent_as_node
-from fanflow.calls.typed import Misfit
+from fanflow.calls.output_type import Misfit
 from fanflow.engine.functions import prepared
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
@@ -18,6 +19,7 @@ from fanflow.graphfile.runtime.forms import TYPES, Form, as_text
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE
+from fanflow.state.attachments import attachments
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import is_tagged, readable, runtime_output_text, tagged, text_of
 
@@ -111,10 +113,12 @@ class JudgeWork(ModelWork):
 
 @dataclass(frozen=True)
 class AgentWork(FileNodeWork):
+    agent: str | Remote
     cure = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
-        reply = await call_agent_as_node(str(self.node.agent), agent_prompt(self.node, state))
+        prompt, relay = agent_prompt(self.node, state), bool(self.node.relay)
+        reply = await call_agent_as_node(self.agent, prompt, relay=relay, **attachments(state))
         text, data = reply["output_text"], reply.get("output_data")
         said = readable(reply)
         from_text = {TYPES["string"]: said, TYPES["list"]: [said] if said else []}

@@ -8,10 +8,10 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
+from fanflow.calls.output_type import ANSWER
 from fanflow.errors import FlowError
 from fanflow.graphfile.format.fields import FILE_WRITE, FileNode, has_side_effects, tool_id
 from fanflow.graphfile.runtime.artifacts import artifact_name, write_artifact
-from fanflow.graphfile.runtime.forms import ANSWER
 
 Tool = BaseTool | Callable[..., Any]
 Tools = Mapping[str, Tool] | Iterable[Tool]

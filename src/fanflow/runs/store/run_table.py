@@ -1,4 +1,4 @@
-"""The table of runs. `body` holds a whole Run, and the other columns are there to find it by."""
+"""The table of runs. `body` holds a Run, and the other columns are there to find it by."""
 
 import json
 from dataclasses import replace
@@ -94,9 +94,12 @@ class Runs:
         return next(iter(await self._where(condition, *values, limit=1)), None)
 
     async def _where(self, condition: str, *values: object, limit: int) -> list[Run]:
-        sql = f"SELECT body FROM flow_runs WHERE {condition} LIMIT {limit}"
-        rows = await self._query(sql, *values)
-        return [_RUN.validate_python(json.loads(body)) for (body,) in rows]
+        sql = f"""SELECT body, (SELECT nodes FROM flow_usage WHERE run = id)
+                  FROM flow_runs WHERE {condition} LIMIT {limit}"""
+        return [
+            _RUN.validate_python(json.loads(body) | {"usage": json.loads(usage or "{}")})
+            for body, usage in await self._query(sql, *values)
+        ]
 
 
 def _condition(selection: Selection) -> tuple[str, *tuple[object, ...]]:
@@ -108,4 +111,5 @@ def _condition(selection: Selection) -> tuple[str, *tuple[object, ...]]:
 
 
 def _changing(run: Run) -> tuple[object, ...]:
-    return run.state, run.holder, run.revision, run.updated, json.dumps(run, default=vars)
+    body = {name: value for name, value in vars(run).items() if name != "usage"}
+    return run.state, run.holder, run.revision, run.updated, json.dumps(body, default=vars)

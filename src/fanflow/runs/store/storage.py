@@ -13,6 +13,7 @@ from fanflow.runs.store.database import Database
 from fanflow.runs.store.event_table import EVENT_TABLE, Events
 from fanflow.runs.store.notifier import POLL_SECONDS, Changes
 from fanflow.runs.store.run_table import RUN_TABLE, Runs
+from fanflow.runs.store.usage_table import USAGE_TABLE, Usages
 from fanflow.settings import Settings
 
 FORMAT = 1
@@ -27,6 +28,7 @@ class Storage:
         self.changes = Changes(database)
         self.runs = Runs(database, self.changes)
         self.events = Events(database, self.changes)
+        self.usages = Usages(database)
         self.checkpoints = Checkpoints(database)
 
     async def is_alive(self, holder: str) -> bool:
@@ -102,5 +104,6 @@ def _tables(database: Database) -> list[str]:
         f"""INSERT INTO flow_format SELECT {FORMAT}, '{new_id()}'
             WHERE NOT EXISTS (SELECT 1 FROM flow_format)""",
         *RUN_TABLE,
+        *USAGE_TABLE,
         *(each.format(serial_key=database.serial_key) for each in EVENT_TABLE),
     ]

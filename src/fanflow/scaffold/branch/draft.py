@@ -11,7 +11,7 @@ from fanflow.errors import FlowError
 from fanflow.scaffold.changes import Change, read
 
 GRAPH, NODES, CONFIG = "app/graph.py", "app/nodes.py", "app/config.py"
-PYPROJECT = "pyproject.toml"
+PYPROJECT, ENV_EXAMPLE = "pyproject.toml", ".env.example"
 _YAML = (".yaml", ".yml")
 _SEE_INSTEAD = "`flow graph validate` and `flow graph show` run the code, and can tell more"
 
@@ -40,7 +40,7 @@ class Draft:
 
     @classmethod
     def of(cls, root: Path) -> Self:
-        contents = {path: read(root, path) for path in (PYPROJECT, *_code_in(root))}
+        contents = {path: read(root, path) for path in (PYPROJECT, ENV_EXAMPLE, *_code_in(root))}
         return cls({path: content for path, content in contents.items() if content is not None})
 
     def __contains__(self, path: str) -> bool:

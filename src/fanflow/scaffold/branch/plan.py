@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.branch.draft import GRAPH, Draft
+from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.add import add
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
+from fanflow.scaffold.branch.variables import add_variable, drop_variable
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
 from fanflow.scaffold.record import RECORD, Record, read_record
+from fanflow.scaffold.render import fragments
 from fanflow.urls import without_secrets
 
 if TYPE_CHECKING:
@@ -72,24 +75,34 @@ class Project:
 
     def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
         draft, before = self._draft.afresh(), self.answers.branches
-        group = self._editor.add(draft, self.answers, branch, join)
+        group = self._add(draft, branch, join)
         plan = BranchPlan(draft.changes(), draft.notes, branch.name)
         if not any(each.name in group.branches for each in before):
             return plan  # The fan-out is the user's own.
         return self._recording(
-            plan,
-            [*before, branch],
-            lambda recorded: _editor_for(recorded).add(recorded, self.answers, branch, None),
+            plan, [*before, branch], lambda recorded: self._add(recorded, branch, None)
         )
 
     def plan_remove(self, typed: str) -> BranchPlan:
         draft = self._draft.afresh()
-        name = self._editor.remove(draft, self.answers, typed)
+        name = self._remove(draft, typed)
         return self._recording(
             BranchPlan(draft.changes(), draft.notes, name),
             [each for each in self.answers.branches if each.name != name],
-            lambda recorded: _editor_for(recorded).remove(recorded, self.answers, name),
+            lambda recorded: self._remove(recorded, name),
         )
+
+    def _add(self, draft: Draft, branch: BranchSpec, join: str | None) -> BranchGroup:
+        group = _editor_for(draft).add(draft, self.answers, branch, join)
+        add_variable(draft, branch, group.parts)
+        return group
+
+    def _remove(self, draft: Draft, typed: str) -> str:
+        name = _editor_for(draft).remove(draft, self.answers, typed)
+        for branch in self.answers.branches:
+            if branch.name == name and branch.key_env:
+                drop_variable(draft, branch, fragments(self.answers))
+        return name
 
     def _recording(
         self, plan: BranchPlan, branches: list[BranchSpec], edit: Callable[[Draft], object]

@@ -14,6 +14,7 @@ from fanflow.calls.a2a.parts import data_part, parts_of, result_of_message, text
 from fanflow.events import BranchEvent, Chunk, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
 from fanflow.state.merging import as_result
+from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
@@ -43,6 +44,7 @@ def task_of(run: Run) -> a2a.Task:
         status=_status(run),
         history=[_a2a_message(run, message) for message in run.messages],
         artifacts=[] if run.output is None else [_answer(_parts(as_result(run.output)))],
+        metadata=_metadata(run),
     )
 
 
@@ -70,7 +72,7 @@ class Updates:
         # The whole answer replaces the chunks, as the exit node may have changed what they said.
         for artifact in task_of(run).artifacts:
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
-        yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run))
+        yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run), metadata=_metadata(run))
 
     def _of_progress(self, event: NodeEvent | BranchEvent, time: float) -> Iterator[Update]:
         if self._run.caller == LOCAL:
@@ -87,6 +89,15 @@ class Updates:
             state=TaskState.TASK_STATE_WORKING, message=message, timestamp=_timestamp(now())
         )
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=status)
+
+
+def _metadata(run: Run) -> dict[str, Any]:
+    """The page is given it in the words of `flow run`, and by node, which no remote caller is."""
+    usage = total(run.usage.values())
+    if not (run.caller == LOCAL and run.usage):
+        return {"usage": as_fields(usage)}
+    by_node = {node: str(each) for node, each in run.usage.items()}
+    return {"usage": as_fields(usage), "spent": {"run": str(usage), "nodes": by_node}}
 
 
 def _status(run: Run) -> a2a.TaskStatus:

@@ -88,5 +88,7 @@ def model_of_graph_file(draft: Draft) -> str | None:
 def _shown(draft: Draft, agent: Code) -> str:
     """Never an expression itself, which may hold a secret."""
     meant = value(draft, agent)
+    if isinstance(meant.node, cst.Call) and meant.part(meant.node.func).last_name == "Remote":
+        meant = value(draft, arguments(meant, "ref").get("ref", meant))
     written = string(meant) or ":".join(model_of(draft, meant) or ())
     return written or (agent.text if agent.last_name else "chosen as it runs")

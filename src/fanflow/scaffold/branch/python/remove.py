@@ -31,7 +31,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
     try:
         group, name = group_with(groups_of(draft, readable_builder(draft), answers.manifest), typed)
         _check_enough(group)
-        _remove_from(draft, group, name)
+        _remove_from(draft, group, name, answers)
     except Unsure as unsure:
         steps = by_hand.removing(draft.afresh(), group, name)
         raise (unsure.by_hand(steps) if steps else unsure) from None
@@ -45,7 +45,7 @@ def _check_enough(group: BranchGroup) -> None:
         raise FlowError(message, code="BRANCH_LIMIT", hint="add its replacement first")
 
 
-def _remove_from(draft: Draft, group: BranchGroup, name: str) -> None:
+def _remove_from(draft: Draft, group: BranchGroup, name: str, answers: Answers) -> None:
     builder = BuilderCalls(draft)
     function, agents = builder.nodes[name].args["fn"], asked(draft, builder, name)
     unwire(draft, group, name)
@@ -53,13 +53,18 @@ def _remove_from(draft: Draft, group: BranchGroup, name: str) -> None:
     if found := definition(draft, function):
         first = function.last_name.removesuffix("_node")  # The node may have been renamed since.
         made = [kind.parse(first, kind.example) for kind in KINDS]
-        is_ours = any(_same(found, group.parts.function(branch)) for branch in made)
+        texts = (
+            group.parts.function(each, attaches) for each in made for attaches in (True, False)
+        )
+        is_ours = any(_same(found, text) for text in texts)
         _drop(draft, found, function.last_name, is_ours=is_ours)
+    written = [group.parts.constant(each) for each in answers.branches if each.name == name]
     for agent in agents:
-        _drop_constant(draft, agent, group)
+        _drop_constant(draft, agent, group, written)
 
 
-def _drop_constant(draft: Draft, agent: Code, group: BranchGroup) -> None:
+def _drop_constant(draft: Draft, agent: Code, group: BranchGroup, written: list[str]) -> None:
+    """`written` has its text as it was first written, if the record knows that."""
     found = definition(draft, agent)
     if not found or found.source.path != CONFIG:
         return
@@ -72,6 +77,7 @@ def _drop_constant(draft: Draft, agent: Code, group: BranchGroup) -> None:
         )
     else:
         is_ours = string(meant) is not None
+    is_ours = is_ours or any(_same(found, text) for text in written)
     is_ours = is_ours and not found.source.docstring_of(found.node)
     if _drop(draft, found, agent.last_name, is_ours=is_ours) and provider in PROVIDERS:
         _drop_provider(draft, str(provider))
@@ -93,7 +99,9 @@ def _same(found: Code, lines: str) -> bool:
         above = splices.line_above(found.source.text, start)
         if found.node.decorators or above.startswith("#"):
             return False
-    return "#" not in found.text and ast.dump(ast.parse(found.text)) == ast.dump(ast.parse(lines))
+    return found.text.count("#") == lines.count("#") and ast.dump(
+        ast.parse(found.text)
+    ) == ast.dump(ast.parse(lines))
 
 
 def _drop(draft: Draft, found: Code, name: str, *, is_ours: bool) -> bool:

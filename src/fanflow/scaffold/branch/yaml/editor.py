@@ -12,13 +12,14 @@ from typing import Any
 from fanflow.errors import FlowError, InvalidGraph
 from fanflow.graph.model import quoted
 from fanflow.graphfile.format.document import NULLS, Where
-from fanflow.graphfile.format.fields import GraphFile
+from fanflow.graphfile.format.fields import FileNode, GraphFile
 from fanflow.graphfile.format.outline import Block, Outline
 from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow, group_with
+from fanflow.scaffold.branch.packages import add_package
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
 from fanflow.scaffold.kinds import BranchSpec
@@ -44,7 +45,7 @@ class GraphFileEditor:
         for group in _groups(outline):
             for name, members in group.branches.items():
                 nodes = map(outline.nodes.__getitem__, members)
-                yield group, name, [node.agent or node.call or model for node in nodes]
+                yield group, name, [_callee_of(node) or model for node in nodes]
 
     def add(
         self, draft: Draft, answers: Answers, branch: BranchSpec, join: str | None
@@ -57,7 +58,8 @@ class GraphFileEditor:
             raise Unsure("the graph has no group", hint=hint, at=self._path)
         group = group_to_grow(groups, join)
         block = outline.blocks[groups.index(group)]
-        edits = list(_additions(outline, block, branch, group.parts))
+        usual = answers.with_default_model("")
+        edits = list(_additions(outline, block, branch, usual, group.parts))
         try:
             self._save(draft, edits, outline.at("parallel_groups", block.index, "branches"))
         except Unsure as unsure:
@@ -65,6 +67,10 @@ class GraphFileEditor:
             for where, lines in ((edit.where[:-1], edit.lines or "") for edit in edits):
                 steps[f"To `{field_of(where)}`, at {outline.at(*where)}, add:"] += dedent(lines)
             raise unsure.by_hand(steps) from None
+        for requirement in (
+            branch.kind.requirements(branch) if branch.callee != usual.callee else ()
+        ):
+            add_package(draft, requirement)
         return group
 
     def remove(self, draft: Draft, answers: Answers, typed: str) -> str:
@@ -106,7 +112,13 @@ def _groups(outline: Outline) -> list[BranchGroup]:
     ]
 
 
-def _additions(outline: Outline, block: Block, branch: BranchSpec, parts: Any) -> Iterator[Edit]:
+def _callee_of(node: FileNode) -> str | None:
+    return node.agent or node.call or ":".join(filter(None, (node.provider, node.model)))
+
+
+def _additions(
+    outline: Outline, block: Block, branch: BranchSpec, usual: BranchSpec, parts: Any
+) -> Iterator[Edit]:
     file = outline.file
     members = [name for names in block.branches.values() for name in names]
     heads = [outline.nodes[name] for name in block.branches]
@@ -119,7 +131,7 @@ def _additions(outline: Outline, block: Block, branch: BranchSpec, parts: Any) -
     where = ("parallel_groups", block.index, "branches")
     yield Edit((*where, len(block.group.branches) - 1), f"- {branch.name}\n")
     last = max(index for index, node in enumerate(file.nodes) if node.id in members)
-    node = parts.yaml_node(branch, [*map(_scalar, reads)], [*map(_scalar, writes)])
+    node = parts.yaml_node(branch, [*map(_scalar, reads)], [*map(_scalar, writes)], usual)
     yield Edit(("nodes", last), node)
     yield from _edges(outline, block, members, branch.name)
 

@@ -1,0 +1,66 @@
+"""A prompt with its files and data, as the content of one message."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from typing import Any
+
+from fanflow.calls.models.agent import Agent, model_name, provider_of
+from fanflow.calls.quoting import harmless
+from fanflow.errors import AgentError
+from fanflow.state.attachments import File, media_type_of, name_of
+from fanflow.state.merging import as_json
+from fanflow.urls import begins_as_url, without_secrets
+
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PDF = "application/pdf"
+
+_CANNOT_TAKE = {
+    "ollama": ("a PDF", "a link to a PDF", "a link to an image"),
+    "openai": ("a link to a PDF",),
+}
+
+
+def content_of(agent: Agent, prompt: str, data: object, files: Sequence[File]) -> Any:
+    """Text goes inline, and alone it stays a string, which is all that some servers take."""
+    texts, blocks = [prompt], []
+    if data is not None:
+        texts.append(f"<data>\n{as_json(data)}\n</data>")
+    for file in files:
+        if media_type_of(file) in (*IMAGES, PDF):
+            blocks.append(_block(agent, file))
+        else:
+            texts.append(f"<file name={as_json(name_of(file))}>\n{_text(agent, file)}\n</file>")
+    text = "\n\n".join(filter(None, texts)) if texts[1:] else prompt
+    return [*([{"type": "text", "text": text}] if text else []), *blocks] if blocks else text
+
+
+def _block(agent: Agent, file: File) -> dict[str, str]:
+    media_type, is_link = media_type_of(file), "base64" not in file
+    kind = "a link to " * is_link + ("a PDF" if media_type == PDF else "an image")
+    if kind in _CANNOT_TAKE.get(provider_of(agent), ()):
+        cure = "send the file itself" if is_link else "send its text, or its pages as images"
+        raise _refusal(agent, file, f"it is {kind}", f"{cure}, or use another provider")
+    block = {"type": "file" if media_type == PDF else "image", "mime_type": media_type}
+    if not is_link:
+        name = {"filename": file.get("filename") or "file.pdf"} if media_type == PDF else {}
+        return block | name | {"base64": b64encode(b64decode(file["base64"])).decode()}
+    if not begins_as_url(file["url"]):  # A server of one's own may open `file:` on its disk.
+        raise _refusal(agent, file, "its URL is not http or https", "send the file itself")
+    return block | {"url": file["url"]}
+
+
+def _text(agent: Agent, file: File) -> str:
+    if "base64" not in file:
+        raise _refusal(agent, file, "it is a link, which is never fetched", "send the file itself")
+    try:
+        text = b64decode(file["base64"]).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image"
+        raise _refusal(agent, file, problem, "save it as one of those") from None
+    return text.replace("\r\n", "\n").rstrip("\n")
+
+
+def _refusal(agent: Agent, file: File, why: str, hint: str) -> AgentError:
+    name = harmless(file.get("filename") or without_secrets(name_of(file)))[:200]
+    problem = f"the model {model_name(agent)} cannot take the file {name}: {why}"
+    return AgentError(problem, code="BAD_FILE", hint=hint)
