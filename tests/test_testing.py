@@ -13,6 +13,7 @@ from fanflow import (
     HumanMessage,
     InputRequired,
     Join,
+    Remote,
     branch_results,
     call_agent,
     call_llm,
@@ -179,3 +180,15 @@ async def test_a_fake_agents_message_is_only_its_text():
 async def test_a_result_is_returned_whole(ask, result):
     with fake_agents(default=result):
         assert await ask("?") == {"output_text": "", **result}
+
+
+async def test_a_key_that_matched_no_call_gives_a_warning_with_the_near_one():
+    fakes = {"wether": "sun", "tides": "high", Agent("tiny"): "unused"}
+    with pytest.warns(UserWarning) as warned, fake_agents(fakes, default="ok"):
+        await call_agent("weather", "?")
+        assert await call_agent(Remote("tides"), "?") == {"output_text": "high"}
+    assert [str(each.message) for each in warned] == [
+        'the key "wether" of fake_agents matched no call; did you mean "weather"?',
+        'the key "tiny" of fake_agents matched no call',
+    ]
+    assert {each.filename for each in warned} == {__file__}

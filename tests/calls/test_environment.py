@@ -49,14 +49,32 @@ async def test_the_variable_is_named(problem, monkeypatch, variable, value, caus
     assert "hunter2" not in said
 
 
-async def test_a_certificate_that_is_not_trusted_is_named(problem, tmp_path):
+@pytest.fixture
+async def tls_url():
+    """Of a server whose certificate is in cert.pem, and that answers 401."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x"
-    files = ["-keyout", "key.pem", "-out", "cert.pem"]
-    await asyncio.to_thread(
-        subprocess.run, command.split() + files, check=True, capture_output=True
-    )
+    command += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    await asyncio.to_thread(subprocess.run, command.split(), check=True, capture_output=True)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain("cert.pem", "key.pem")
-    async with await asyncio.start_server(print, "127.0.0.1", 0, ssl=context) as server:
-        said = await problem(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-    assert "is not trusted: self" in said
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0, ssl=context) as server:
+        yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+async def refuse(reader, writer):
+    await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"HTTP/1.1 401 -\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+    writer.close()
+
+
+async def test_a_certificate_that_is_not_trusted_is_named(problem, tls_url):
+    assert "is not trusted: self" in await problem(tls_url)
+
+
+@pytest.mark.parametrize("problem", ["agent", "ollama"], indirect=True)
+async def test_the_systems_authorities_are_trusted(problem, tls_url, monkeypatch):
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    system = ssl.get_default_verify_paths()._replace(openssl_cafile="cert.pem")
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: system)
+    assert "denied access (HTTP 401)" in await problem(tls_url)

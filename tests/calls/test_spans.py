@@ -3,9 +3,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from fanflow import Agent, AgentError, call_agent, call_llm
+from fanflow import Agent, AgentError, AIMessage, call_agent, call_llm
 from fanflow.calls import send
+from fanflow.engine import tracing
 from fanflow.testing import fake_agents
+from tests.support.graphs import wired
 from tests.support.wire import STREAM, message, task
 
 
@@ -39,3 +41,22 @@ async def test_without_an_sdk_no_trace_is_sent(agent):
     agent.on(STREAM, message("ok"))
     await call_agent(agent.url, "?")
     assert "traceparent" not in agent.seen[STREAM][0].headers
+
+
+async def test_tokens_and_cost_are_on_the_spans_of_a_request_its_node_and_its_run(
+    finished, monkeypatch
+):
+    async def twice(state):
+        for _ in range(2):
+            await call_llm(Agent("tiny", price=(2, 10)), "?")
+
+    monkeypatch.setattr(tracing, "_tracer", send._tracer)
+    tokens = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+    with fake_agents(default=AIMessage("ok", usage_metadata=tokens)):
+        await wired("START a END", a=twice).build().ask("?")
+    keys = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "fanflow.usage.cost")
+    assert {span.name: [span.attributes[key] for key in keys] for span in finished()} == {
+        "chat tiny": [1000, 100, 0.003],
+        "node a": [2000, 200, 0.006],
+        "flow run": [2000, 200, 0.006],
+    }

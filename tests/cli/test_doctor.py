@@ -211,3 +211,31 @@ ABSENT_TOO = Agent("absent", provider="openai", base_url=URL + "/v1")
     _, lines = await doctor(config)
     assert [line.split()[0] for line in lines.values()] == ["ok", "ok", "FAIL", "FAIL", "ok"]
     assert "ollama pull absent" in lines["ABSENT"]
+
+
+async def test_each_key_is_tried_where_the_card_alone_would_pass(doctor, server):
+    def to_the_right_key(reply):
+        return lambda r: (
+            reply if "right" in r.headers.get("authorization", "") else Response({}, 401)
+        )
+
+    server.on(CARD, card(server.url) | {"security": [{"bearer": []}]})
+    server.on(GET, to_the_right_key(error(-32001, "no such task")))
+    server.on("/models", to_the_right_key({"data": [{"id": "tiny"}]}))
+    keys = ("RIGHT", "WRONG", "UNSET")
+    config = f"from fanflow import Remote\nBARE_ID = '{server.url}'\n"
+    config += "".join(f"{key} = Remote(BARE_ID, key_env='{key}')\n" for key in keys)
+    own = f"provider: openai, model: tiny, base_url: '{server.url}'"
+    nodes = ", ".join(f"{{id: {key.lower()}, {own}, key_env: {key}}}" for key in keys)
+    edges = "[{from: right, to: wrong}, {from: wrong, to: unset}, {from: unset, to: finalize}]"
+    graph = {"app/graph.yaml": f"id: g\nnodes: [{nodes}]\nedges: {edges}"}
+
+    status, lines = await doctor(config, "RIGHT=right-key\nWRONG=wrong-key", graph)
+
+    assert status == 1
+    assert re.match(r"warn .* its card asks for a key; .*key_env=", lines["BARE_ID"])
+    for spelt in (str.upper, str.lower):
+        assert lines[spelt("RIGHT")].startswith("ok")
+        assert re.match(r"FAIL .* denied access .* set WRONG to", lines[spelt("WRONG")])
+        assert re.match(r"FAIL .* needs UNSET", lines[spelt("UNSET")])
+    assert "-key" not in str(lines)

@@ -111,3 +111,27 @@ def test_an_interrupt_exits_with_130_and_leaves_nothing(answered, question, key,
 
     assert "Traceback" not in terminal.shown
     assert list(tmp_path.iterdir()) == []
+
+
+def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
+    (tmp_path / "again").mkdir()
+    with wizard("p", "-t", "parallel", "--runtime-source", "local", cwd=tmp_path) as terminal:
+        terminal.answer("Provider", DOWN * 3 + ENTER)
+        terminal.answer("Base URL of the model", f"https://groq.example/v1{ENTER}")
+        terminal.answer("key of the model", f"sk-pasted{ENTER}")
+        terminal.answer("help: give a name", "")
+        terminal.answer("key of the model", f"GROQ_KEY{ENTER}")
+        terminal.answer("Model", f"big{ENTER}")
+        terminal.answer("Branches", f"fast web=https://web.example docs=docs{ENTER}")
+        terminal.answer("key of web", f"WEB_KEY{ENTER}")
+        terminal.answer("key of docs")
+        terminal.answer("Create it?", f"y{ENTER}")
+        assert terminal.finish() == 0
+
+    branches = read_record(tmp_path / "p").answers.branches
+    assert [each.key_env for each in branches] == ["GROQ_KEY", "WEB_KEY", None]
+    assert branches[0].base_url == "https://groq.example/v1"
+    example = (tmp_path / "p/.env.example").read_text()
+    assert re.findall(r"# (\w+)=\n", example)[-2:] == ["GROQ_KEY", "WEB_KEY"]
+    flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "again")
+    assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fanflow import Card, Skill
+from fanflow import AIMessage, Card, Skill
 from fanflow.testing import Fake, fake_agents
+from tests.support import paid
 from tests.support.agents import nobody_listening
 from tests.support.commands import flow
 from tests.support.dev import flow_dev, served_locally
@@ -301,3 +302,23 @@ def test_eight_branches_fit_a_narrow_dark_window(page, template):
     expect(page.locator('.card[data-status="ok"]')).to_have_count(8)
     assert page.evaluate("document.documentElement.scrollWidth") == 400
     assert page.evaluate(background) != light
+
+
+def test_a_run_shows_what_it_used_then_and_later(page, monkeypatch):
+    monkeypatch.setenv("MODEL_URL", "http://unused.invalid")
+    tokens = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+    with (
+        fake_agents({"a": AIMessage("ok", usage_metadata=tokens), "b": "of unknown cost"}),
+        served_locally(paid.build_graph, Card("Paid")) as caller,
+    ):
+        visit(page, caller)
+        ask(page, "hi")
+        for _ in range(2):
+            expect(page.locator(".usage summary")).to_have_text(
+                "Used: 3 calls, 1,000 tokens in, 100 out, $0.0030 and 2 calls of unknown cost"
+            )
+            page.reload()
+        page.locator(".usage summary").click()
+        expect(page.locator(".usage dd").last).to_be_visible()
+        expect(page.locator(".usage dt")).to_have_text(["a", "b"])
+        expect(page.locator(".usage dd").last).to_have_text("2 calls, cost unknown")

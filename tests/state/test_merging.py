@@ -1,5 +1,10 @@
+import json
+from dataclasses import dataclass
+from datetime import date
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
 from fanflow import (
     AIMessage,
@@ -95,3 +100,31 @@ async def test_earlier_answers_are_kept_for_models_but_not_in_messages():
         state = await graph.ainvoke({"messages": [HumanMessage(question)]}, THREAD)
     assert histories == [[], ["a", "A"], ["a", "A", "b", "B"]]
     assert [message.text for message in state["messages"]] == ["a", "b", "c"]
+
+
+class Review(BaseModel):
+    day: date
+
+
+@dataclass
+class Score:
+    points: int
+
+
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        (Review(day=date(2026, 3, 2)), {"day": "2026-03-02"}),
+        (Score(3), {"points": 3}),
+        ([Score(3)], [{"points": 3}]),
+    ],
+)
+def test_a_typed_value_is_tagged_as_data(value, data):
+    (result,) = branch_results(tagged("a", value))
+    assert result.output == {"output_text": json.dumps(data, indent=2), "output_data": data}
+
+
+def test_the_merge_gathers_the_files_of_those_that_answered():
+    outputs = [{"files": [{"url": "urn:a"}]}, {"files": ["a key of its own"]}, {}]
+    merged = merge_results(BranchResult(str(n), output=each) for n, each in enumerate(outputs))
+    assert merged["output"]["files"] == [{"url": "urn:a"}]

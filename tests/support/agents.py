@@ -86,6 +86,32 @@ class SdkAgent(AgentExecutor):
         return Starlette(routes=[*create_agent_card_routes(card), *routes])
 
 
+class Booking(SdkAgent):
+    """It asks "Class?" and "Seat?" on one task. With `held`, it waits before the second."""
+
+    held = None
+
+    async def execute(self, context, event_queue):
+        self.received.append(context.message)
+        if not context.current_task:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        await task.start_work()
+        said = [each.parts[0].text for each in self.received if each.task_id == context.task_id]
+        if len(said) == 2 and self.held:
+            self.working.set()
+            await asyncio.to_thread(self.held.wait, 60)
+        if len(said) < 3:
+            question = Part(text=["Class?", "Seat?"][len(said) - 1])
+            await task.requires_input(task.new_agent_message([question]))
+        else:
+            await self._reply(task, " / ".join(said))
+
+    @property
+    def heard(self):
+        return [each.parts[0].text for each in self.received]
+
+
 @dataclass
 class AgentProcess:
     url: str
@@ -97,10 +123,10 @@ class AgentProcess:
 
 
 @contextmanager
-def sdk_agent(name="agent", answer=None, **card):
+def sdk_agent(name="agent", answer=None, *, kind=SdkAgent, **card):
     """An SdkAgent in a thread. `answer` is a function of the text, sync or async."""
     with listening() as listener:
-        agent = SdkAgent(name, url_of(listener), answer)
+        agent = kind(name, url_of(listener), answer)
         with serving(agent.app(**card), listener):
             yield agent
 

@@ -12,18 +12,23 @@ from tests.support.agents import listening, serving, url_of
 from tests.support.scripted import Stream
 
 CHAT = "/chat/completions"
+PATHS = {"ollama": "/api/chat", "openai": CHAT, "anthropic": "/v1/messages"}
 
 
-def says(*pieces, finish="stop", **fields):
+def says(*pieces, finish="stop", tokens=None, **fields):
     """A reply, streamed if its request asks. `fields`, such as `refusal`, go beside the content."""
+
+    usage = {"usage": _usage(*tokens)} if tokens else {}
 
     def reply(request):
         if not request.body.get("stream"):
             message = {"role": "assistant", "content": "".join(pieces) or None, **fields}
-            return _reply("chat.completion", finish, message=message)
+            return _reply("chat.completion", finish, message=message) | usage
         deltas = [{"role": "assistant", **fields}, *({"content": piece} for piece in pieces)]
         chunks = [_reply("chat.completion.chunk", None, delta=delta) for delta in deltas]
         ending = [_reply("chat.completion.chunk", finish, delta={}), b"data: [DONE]\n\n"]
+        if usage and request.body.get("stream_options"):
+            ending.insert(1, ending[0] | {"choices": []} | usage)
         return Stream(*chunks, *(ending if finish else ()))
 
     return reply
@@ -34,6 +39,29 @@ def calls(tool, arguments="{}", *, finish="tool_calls", beside=None, **fields):
     function = {"name": tool, "arguments": arguments}
     call = {"index": 0, "id": "call-1", "type": "function", "function": function, **(beside or {})}
     return says(finish=finish, tool_calls=[call], **fields)
+
+
+def whole_reply(provider, said, *, tool=None, tokens=(500, 40)):
+    """In any provider's API, unstreamed. With `tool`, `said` is that tool's arguments."""
+    if provider == "openai":
+        return calls(tool, json.dumps(said), tokens=tokens) if tool else says(said, tokens=tokens)
+    if provider == "ollama":
+        call = {"tool_calls": [{"function": {"name": tool, "arguments": said}}], "content": ""}
+        message = {"role": "assistant", **(call if tool else {"content": said})}
+        counts = {"prompt_eval_count": tokens[0], "eval_count": tokens[1]}
+        return {"model": "tiny", "message": message, "done": True, "done_reason": "stop", **counts}
+    use = {"type": "tool_use", "id": "call-1", "name": tool, "input": said}
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [use if tool else {"type": "text", "text": said}],
+        "stop_reason": "tool_use" if tool else "end_turn",
+        "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1]},
+    }
+
+
+def _usage(taken, given):
+    return {"prompt_tokens": taken, "completion_tokens": given, "total_tokens": taken + given}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Each is asked QUESTION. Its agent is at AGENT_URL and its model at MODEL_URL, in
 
 import asyncio
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from langchain.agents import create_agent
@@ -45,6 +45,11 @@ class Kind:
     asks: tuple = ()
 
 
+@dataclass
+class Score:
+    score: int
+
+
 def model_reply(request):
     """It calls a tool if it has one, and then says what that gave."""
     last = request.body["messages"][-1]
@@ -75,9 +80,10 @@ def model(*tools):
     return Agent("tiny", provider="openai", base_url=os.environ["MODEL_URL"], tools=tools)
 
 
-def asking_model(*tools):
+def asking_model(*tools, **options):
     async def node(state):
-        return tagged("a", await call_llm(model(*tools), extract_query(state), state=state))
+        agent = replace(model(*tools), **options)
+        return tagged("a", await call_llm(agent, extract_query(state), state=state))
 
     return node
 
@@ -92,6 +98,15 @@ async def repeat(state):
 
 async def stream_agent(state):
     return {"output": await call_agent_auto(os.environ["AGENT_URL"], QUESTION, state=state)}
+
+
+async def relay(state):
+    return tagged("a", await call_agent(os.environ["AGENT_URL"], "ask", relay=True))
+
+
+async def ask_the_agent(a: int, b: int) -> str:
+    """Ask the agent."""
+    return (await call_agent(os.environ["AGENT_URL"], "ask", relay=True))["output_text"]
 
 
 async def gather_agents(state):
@@ -192,6 +207,21 @@ KINDS = {
     "a loop": Kind(looping, "xxx"),
     "an agent": Kind(lambda: branch(agent_node()), won_with("agent: high tide")),
     "an agent that streams": Kind(lambda: alone(stream_agent), "agent: high tide"),
+    "an agent that asks": Kind(lambda: alone(relay), "agent: yes", ("Which year?",)),
+    "an agent that asks, in a chain": Kind(
+        lambda: items(chain(shout, relay), lambda state: ["x"]),
+        "[a[0]]\nagent: yes",
+        ("Which year?",),
+    ),
+    "an agent that asks, in a tool": Kind(
+        lambda: alone(asking_model(ask_the_agent)), "It is agent: yes.", ("Which year?",)
+    ),
+    "a typed model": Kind(
+        lambda: branch(asking_model(output=Score)), won_with('{\n  "score": 1\n}')
+    ),
+    "a typed function": Kind(
+        lambda: branch(lambda state: tagged("a", Score(2))), won_with('{\n  "score": 2\n}')
+    ),
     "agents at once": Kind(lambda: alone(gather_agents), "agent: x, agent: y, agent: z"),
     "data for the next node": Kind(
         lambda: branch(chain(lambda state: tagged("a", {"output_data": [7]}), repeat)),

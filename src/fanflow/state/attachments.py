@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypedDict
 from fanflow.errors import FlowError
 
 MOST_FILE_BYTES = 20 * 2**20  # As base64, it still fits in the 32 MiB that a reply may have.
+_BYTES = "application/octet-stream"
 
 File: TypeAlias = dict[str, str]
 """`base64` or `url`, with `filename` and `media_type` where they are known."""
@@ -41,15 +42,16 @@ def read_file(path: Path) -> File:
         raise _invalid(f"cannot read {path}: {error.strerror}", "check its path") from None
     if len(content) > MOST_FILE_BYTES:
         raise _invalid(f"{path} is over {MOST_FILE_BYTES // 2**20} MiB", "send a part of it")
-    kind = media_type_of({"filename": path.name})
-    about = {"filename": path.name.encode(errors="replace").decode()}
-    return about | ({"media_type": kind} if kind else {}) | {"base64": b64encode(content).decode()}
+    name = path.name.encode(errors="replace").decode()
+    # Much source code has no listed type, and some agents drop a file that has none.
+    kind = media_type_of({"filename": name}) or (_BYTES if b"\0" in content else "text/plain")
+    return {"filename": name, "media_type": kind, "base64": b64encode(content).decode()}
 
 
 def media_type_of(file: Mapping[str, str]) -> str:
     """As it is given, or else as its name suggests."""
     given = file.get("media_type", "").partition(";")[0].strip().lower()
-    if given not in ("", "application/octet-stream"):
+    if given not in ("", _BYTES):
         return given
     name = file.get("filename") or file.get("url", "")
     kind, compression = mimetypes.guess_type(name.partition("?")[0], strict=False)

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pytest
@@ -158,6 +158,31 @@ async def test_adks_question_can_be_answered(urls):
         await call_agent(urls["adk"], "ask")
     ids = {"task_id": raised.value.task_id, "context_id": raised.value.context_id}
     assert await call_agent(urls["adk"], "Faro", **ids) == {"output_text": ANSWERS["adk"]}
+
+
+def test_adks_question_is_relayed_across_two_commands(urls, tmp_path):
+    branches = ("--branch", f"adk={urls['adk']}", "--branch", "stats")
+    project = create(tmp_path / "relay", *branches)
+    edit(project / "app/nodes.py", "config.ADK_ID, ", "config.ADK_ID, relay=True, text=")
+    assert "Which harbour?" in flow("run", "ask", "--thread", "t", cwd=project).stderr
+    assert ANSWERS["adk"] in flow("run", "Faro", "--thread", "t", cwd=project).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "takes"),
+    [
+        ("agno", ["data"]),
+        ("adk", ["data", "files"]),
+        ("strands", ["data", "files"]),
+        ("fasta2a", ["files"]),
+    ],
+)
+async def test_data_and_files_are_taken_as_the_manual_says(urls, name, takes, tmp_path):
+    (tmp_path / "tides.unlisted").write_text("high")
+    for kind, value in {"data": {"town": "Faro"}, "files": [tmp_path / "tides.unlisted"]}.items():
+        with nullcontext() if kind in takes else pytest.raises(AgentError):
+            reply = await call_agent(urls[name], "How is the sea?", **{kind: value})
+            assert reply["output_text"] == ANSWERS[name]
 
 
 def test_fasta2as_client_reads_our_card(python, tmp_path):

@@ -27,11 +27,10 @@ from fanflow import (
 )
 from fanflow.testing import Fake, fake_agents
 from tests.support.agents import nobody_listening
-from tests.support.models import CHAT, calls, relay_to, says
+from tests.support.models import CHAT, PATHS, calls, relay_to, says
 from tests.support.scripted import DROP, Response, Stream
 
 KEY = "sk-key-of-the-door"
-PATHS = {"ollama": "/api/chat", "openai": "/chat/completions", "anthropic": "/v1/messages"}
 ADDRESSES = {
     "ollama": "OLLAMA_HOST",
     "openai": "OPENAI_BASE_URL",

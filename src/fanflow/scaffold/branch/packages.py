@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fanflow.providers import PROVIDERS
+from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
 
@@ -29,7 +29,16 @@ def add_package(draft: Draft, requirement: str) -> None:
     draft.notes.append(f"add {requirement} to the project's dependencies")
 
 
-def drop_package(draft: Draft, requirement: str) -> None:
+def drop_provider(draft: Draft, provider: str) -> None:
+    """Unless other code names it, computes its provider, or gets this one by default."""
+    if draft.mentions(rf"""(?i){provider}|\bprovider\s*=\s*[^\s"']"""):
+        return
+    some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
+    if not (provider == DEFAULT_PROVIDER and some_give_none):
+        _drop_package(draft, PROVIDERS[provider].requirement)
+
+
+def _drop_package(draft: Draft, requirement: str) -> None:
     """Only the very line that `add_package` writes."""
     present = _dependencies(draft[PYPROJECT]) if PYPROJECT in draft else []
     if requirement in present:

@@ -5,12 +5,12 @@ import ast
 import libcst as cst
 
 from fanflow.errors import FlowError
-from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, group_with, normalised
-from fanflow.scaffold.branch.packages import drop_package
+from fanflow.scaffold.branch.packages import drop_provider
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import drop_unused_imports
 from fanflow.scaffold.branch.python.read import (
@@ -80,16 +80,7 @@ def _drop_constant(draft: Draft, agent: Code, group: BranchGroup, written: list[
     is_ours = is_ours or any(_same(found, text) for text in written)
     is_ours = is_ours and not found.source.docstring_of(found.node)
     if _drop(draft, found, agent.last_name, is_ours=is_ours) and provider in PROVIDERS:
-        _drop_provider(draft, str(provider))
-
-
-def _drop_provider(draft: Draft, provider: str) -> None:
-    """Unless other code names it, computes its provider, or gets this one by default."""
-    if draft.mentions(rf"""(?i){provider}|\bprovider\s*=\s*[^\s"']"""):
-        return
-    some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
-    if not (provider == DEFAULT_PROVIDER and some_give_none):
-        drop_package(draft, PROVIDERS[provider].requirement)
+        drop_provider(draft, str(provider))
 
 
 def _same(found: Code, lines: str) -> bool:

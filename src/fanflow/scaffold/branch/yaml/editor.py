@@ -19,7 +19,7 @@ from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow, group_with
-from fanflow.scaffold.branch.packages import add_package
+from fanflow.scaffold.branch.packages import add_package, drop_provider
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
 from fanflow.scaffold.kinds import BranchSpec
@@ -90,6 +90,8 @@ class GraphFileEditor:
             )
             step = f"Take out {', '.join(map(quoted, [*members, *keys]))} at:"
             raise unsure.by_hand({step: "\n".join(lines)}) from None
+        if provider := outline.nodes[name].provider:
+            drop_provider(draft, provider)
         for each in (name, *keys):
             draft.note_mentions(each)
         return name

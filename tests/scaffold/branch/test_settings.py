@@ -1,0 +1,105 @@
+"""A branch's base URL, key and instructions."""
+
+import pytest
+
+from fanflow import Remote
+from fanflow.scaffold.record import read_record
+from fanflow.scaffold.render import render
+from tests.support.branches import (
+    CONFIG,
+    NODES,
+    add,
+    branch,
+    new_project,
+    refusal,
+    remove,
+    rewrite,
+    text_of,
+)
+from tests.support.projects import create, files_in, flow_here
+
+GROQ = "https://api.groq.example/v1"
+ODD = 'Say "it\'s #1" \\ {x}\n🙂'
+MODEL = ("--model", "openai:big", "--base-url", GROQ, "--key-env", "GROQ_KEY")
+AGENT = ("--agent", "https://web.example", "--key-env", "WEB_KEY")
+
+
+def config_of(project):
+    names = {}
+    exec(text_of(project, CONFIG), names)
+    return names
+
+
+@pytest.mark.parametrize("template", ["parallel", "research"])
+@pytest.mark.parametrize("options", [(*MODEL, "--instructions", ODD), AGENT])
+def test_add_gives_what_an_update_would_and_remove_undoes_it(tmp_path, template, options):
+    project = new_project(tmp_path, template)
+    before, variable = files_in(project), options[options.index("--key-env") + 1]
+    assert f"set {variable} there" in add(project, "web", *options)
+    assert text_of(project, ".env.example").endswith(f"\n# {variable}=\n")
+    assert options[1] in branch(project, "list")
+    record = read_record(project)
+    assert render(record.answers) == record.files
+    remove(project, "web")
+    assert files_in(project) == before
+
+
+def test_the_settings_reach_the_code_as_they_were_typed(tmp_path):
+    project = new_project(tmp_path)
+    add(project, "big", *MODEL, "--instructions", ODD)
+    add(project, "web", *AGENT)
+    add(project, "docs", *AGENT)
+    remove(project, "docs")
+    config = config_of(project)
+    model = config["BIG_MODEL"]
+    assert (model.base_url, model.key_env, model.instructions) == (GROQ, "GROQ_KEY", ODD)
+    assert config["WEB_ID"] == Remote("https://web.example", key_env="WEB_KEY")
+    assert text_of(project, ".env.example").count("WEB_KEY") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "place"),
+    [
+        ((), (GROQ, "GROQ_KEY")),
+        (("--model", "small"), (GROQ, "GROQ_KEY")),
+        (("--model", "openai:small"), (None, None)),
+        (("--base-url", "http://gpu/v1"), ("http://gpu/v1", None)),
+    ],
+)
+def test_the_projects_key_goes_only_to_the_projects_host(tmp_path, options, place):
+    project = create(tmp_path / "p", *MODEL)
+    add(project, "web", *options)
+    model = config_of(project)["WEB_MODEL"]
+    assert (model.base_url, model.key_env) == place
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (("--model", "m", "--key-env", "sk-secret-1"), "no valid name"),
+        (("--model", "m", "--base-url", "https://ann:sk-secret-1@gpu"), "would be committed"),
+        (("--model", "m", "--base-url", "gpu:8000"), "not a URL"),
+        (("--agent", "web", "--instructions", "Hi."), "--instructions is not for web"),
+        (("--agent", "demo:echo", "--key-env", "KEY"), "--key-env is not for demo:echo"),
+    ],
+)
+def test_a_wrong_setting_changes_nothing_and_shows_no_key(tmp_path, options, reason):
+    said = refusal(new_project(tmp_path), "add", "web", *options, status=2)
+    assert (reason in said, "sk-secret" in said) == (True, False), said
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"), [("KEY", "need a branch's name"), ("wbe=KEY", 'did you mean "web"')]
+)
+def test_a_new_projects_key_needs_its_branch(tmp_path, option, reason):
+    branches = ("--branch", "web=https://web.example", "--branch", "docs")
+    done = flow_here("new", "p", "--yes", *branches, "--key-env", option, cwd=tmp_path)
+    assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
+
+
+def test_a_function_as_the_first_release_wrote_it_is_still_removed(tmp_path):
+    project = new_project(tmp_path)
+    add(project, "web")
+    rewrite(project, NODES, lambda text: text.replace(", **attachments(state)", ""))
+    assert "kept" not in remove(project, "web")
+    assert "web" not in text_of(project, NODES)
