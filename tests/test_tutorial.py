@@ -44,6 +44,7 @@ def test_the_code_review(tmp_path):
     (project / "app/config.py").write_text(config + PRICED)
     edit(project / "app/nodes.py", "from fanflow", "from base64 import b64decode\nfrom fanflow")
     edit(project / "app/nodes.py", "def business_logic", f"{nodes}\n\ndef business_logic")
+    edit(project / "app/graph.py", "Join(require=1)", 'Join(require="all")')
     (project / "tests/test_flow.py").write_text(tests)
     (project / "change.diff").write_text(DIFF)
 

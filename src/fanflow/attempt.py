@@ -5,6 +5,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+# In the config of a leg that an answer began: the `data` and `files` that came with that.
+WITH_THE_ANSWER = "__fanflow_answer"
+
 
 class Notes(Protocol):
     """Plain data that is stored with a conversation at once, whatever becomes of the node."""
@@ -35,6 +38,8 @@ class Attempt:
     """The agents' contexts that its calls are under way in."""
     relays: dict[str, Any] = field(default_factory=dict)
     """Its calls with `relay=True`, by the LangGraph task that makes them."""
+    task: object = None
+    """The asyncio task that awaits the node."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

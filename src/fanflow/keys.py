@@ -8,7 +8,7 @@ from fanflow.errors import AgentError, FlowError
 VARIABLE_HINT = "give a name such as GROQ_API_KEY, and set that to the key in .env"
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_PASTED_KEY = re.compile(r"(?=.*[a-z])(?=.*\d).*[A-Za-z0-9]{20}.*")
+_PASTED_KEY = re.compile(r"(?=.*[a-z])(?=.*\d)(.*[A-Za-z0-9]{20}|(?=.*[A-Z]).{24})")
 
 
 def is_variable(name: object) -> bool:

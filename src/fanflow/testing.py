@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from enum import Enum
 from itertools import chain, repeat
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import stand_ins
 from fanflow.errors import AgentError, did_you_mean
-from fanflow.state.merging import RESULT_KEYS, as_output
+from fanflow.state.merging import RESULT_KEYS, as_output, plain
 from fanflow.urls import without_secrets
 
 __all__ = ["Call", "Fake", "fake_agents"]
@@ -174,6 +175,6 @@ def _reply_of(scripted: object) -> Reply:
             )
     if "output_data" in (typed := as_output(scripted)):
         return Reply.of(typed)
-    if isinstance(scripted, list):
-        return Reply("", deepcopy(scripted))
+    if isinstance(scripted, list | int | float | Enum):
+        return Reply("", plain(scripted))
     raise TypeError(f"a fake's reply cannot be {scripted!r}")

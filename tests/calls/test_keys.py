@@ -6,12 +6,12 @@ import logging
 import pytest
 from langchain.chat_models import init_chat_model
 
-from fanflow import Agent, AgentError, FlowError, Remote, call_agent, call_llm
+from fanflow import Agent, AgentError, FlowError, InputRequired, Remote, call_agent, call_llm
 from tests.support.flows import Stage
 from tests.support.models import CHAT, PATHS, says, whole_reply
 from tests.support.scripted import Response, ScriptedServer
 from tests.support.servers import served
-from tests.support.wire import CARD, STREAM, card, message
+from tests.support.wire import CARD, STREAM, card, message, task
 
 KEY = "key+of/the-door"
 
@@ -41,11 +41,13 @@ async def test_a_model_gets_its_own_key_or_none(server, provider, monkeypatch):
     assert len(server.seen[PATHS[provider]]) == 2
 
 
-async def test_anthropics_auth_token_is_sent(server, monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
+@pytest.mark.parametrize("key_env", [None, "ANTHROPIC_AUTH_TOKEN"])
+async def test_anthropics_auth_token_is_sent(server, monkeypatch, key_env):
+    if not key_env:
+        monkeypatch.delenv("ANTHROPIC_API_KEY")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
     server.on(PATHS["anthropic"], whole_reply("anthropic", "ok"))
-    await call_llm(Agent("tiny", provider="anthropic", base_url=server.url), "?")
+    await call_llm(Agent("tiny", provider="anthropic", base_url=server.url, key_env=key_env), "?")
     headers = server.seen[PATHS["anthropic"]][0].headers
     assert (headers["authorization"], "none" in headers.values()) == (f"Bearer {KEY}", False)
 
@@ -86,6 +88,13 @@ async def test_an_agent_gets_its_key_as_its_card_asks(agent, scheme, header, val
     assert {name: each for name, each in headers.items() if KEY in each} == {header: value}
 
 
+async def test_a_key_that_an_agent_repeats_in_its_question_is_hidden(agent):
+    agent.on(STREAM, task("input_required", words=f"Is {KEY} yours?"))
+    with pytest.raises(InputRequired) as raised:
+        await call_agent(Remote(agent.url, key_env="OWN_KEY"), "?")
+    assert raised.value.question == "Is *** yours?"
+
+
 async def test_a_basic_login_is_encoded(agent, monkeypatch):
     monkeypatch.setenv("OWN_KEY", "ann:sesame")
     agent.on(
@@ -123,7 +132,16 @@ async def test_a_served_flow_takes_a_remotes_key(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("make", [Agent, Remote])
-@pytest.mark.parametrize("pasted", ["sk-abc-123", "gsk_4fT9x2LmQ8rZ0aB7cD1eF3gH", "$KEY", ""])
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "sk-abc-123",
+        "gsk_4fT9x2LmQ8rZ0aB7cD1eF3gH",
+        "AIzaSyD_k3Jx9_aB7cD1eF3_gH4fT9x2Lm",
+        "$KEY",
+        "",
+    ],
+)
 def test_a_key_in_the_place_of_its_name_is_refused_and_not_shown(make, pasted):
     with pytest.raises(FlowError, match=r"^`key_env` is not a variable's name"):
         make("tiny", key_env=pasted)

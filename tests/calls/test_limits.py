@@ -65,10 +65,10 @@ def batch(monkeypatch):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=clock))
         monkeypatch.setattr(retry, "PAUSES", (0.1, 0.2, 0.4))
 
-        async def batch(server, calls, callee="rows", timeout=120):
+        async def batch(server, calls, *callees, timeout=120):
             fields = {"messages": [HumanMessage("?")], "timeout_hint": "wait", "began": clock()}
-            request = Request(callee=callee, timeout=timeout, **fields)
-            sends = [sending.send(request, server) for _ in range(calls)]
+            requests = [Request(callee=c, timeout=timeout, **fields) for c in callees or ["rows"]]
+            sends = [sending.send(request, server) for request in requests * calls]
             ends = await asyncio.gather(*sends, return_exceptions=True)
             return Counter(getattr(each, "text", None) or str(each) for each in ends)
 
@@ -100,6 +100,17 @@ def test_a_hold_is_for_all_calls_to_that_model_and_for_no_other(batch):
     batch(other, 1, Agent("b", **model))
     batch(same, 1, Agent("a", **model))
     assert other.taken[0] < 1 < 100 < same.taken[0]
+
+
+def test_a_hold_keeps_no_place_in_a_limit_that_another_model_shares(batch):
+    class OneIsHeld(Rationed):
+        async def send(self, request, on_chunk):
+            return await (held.send if request.target == "held" else super().send)(request, None)
+
+    limit, held, free = Limit(concurrent=1, per_minute=600), Rationed(1, 30, "30"), OneIsHeld(9)
+    callees = [Remote(name, limit=limit) for name in ("held", "held", "held", "free")]
+    assert batch(free, 1, *callees) == {"ok": 4}
+    assert free.taken[0] < 1
 
 
 def test_a_server_that_takes_nobodys_requests_gets_four_tries(batch):
@@ -152,6 +163,13 @@ async def test_a_spent_quota_fails_at_once(agent, provider):
             await call_llm(Agent("tiny", provider=provider, base_url=agent.url), "?")
         await call_agent(agent.url, "?")
     assert ("waiting will not help" in raised.value.hint, len(agent.seen[key])) == (True, 1)
+
+
+async def test_a_request_that_no_wait_would_let_in_fails_at_once(server):
+    server.on(CHAT, Response({"error": {"message": "Request too large for tiny"}}, 429))
+    with pytest.raises(AgentError, match="too large"):
+        await call_llm(Agent("tiny", provider="openai", base_url=server.url), "?")
+    assert len(server.seen[CHAT]) == 1
 
 
 @pytest.mark.parametrize("given", [{"concurrent": 0}, {"concurrent": 1.5}, {"per_minute": "60"}])

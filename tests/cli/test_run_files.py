@@ -20,6 +20,7 @@ ONE_NODE = """\
 import os
 
 from fanflow import *
+from langgraph.types import interrupt
 
 
 async def only(state):
@@ -88,6 +89,15 @@ def test_an_answer_of_only_data_or_only_files_is_shown(project):
     done = project.flow("run", "--data", json.dumps([file("a.pdf"), {"url": "urn:map"}]))
     assert done.out == "(file: a.pdf)\n(file: urn:map)\n"
     assert done.err == "File: a.pdf, 2 bytes\nLink: urn:map\nTo save files, add --out DIR.\n"
+
+
+def test_an_answers_data_does_not_take_the_requests_files_away(project):
+    body = 'interrupt("?"); return {"output": attachments(state)}'
+    project.write("app/graph.py", ONE_NODE.format(body=body))
+    project.write("a.txt", "hi")
+    project.flow("run", "--thread", "t", "--file", "a.txt", "--data", "1")
+    done = json.loads(project.flow("run", "--thread", "t", "--data", "2", "--json").out)
+    assert (done["data"], done["files"]) == (2, [file("a.txt", media_type="text/plain")])
 
 
 def test_no_saved_file_leaves_the_folder_or_replaces_another(project, tmp_path):

@@ -52,9 +52,9 @@ def slot_in(limit: Limit | None) -> AbstractAsyncContextManager[None]:
     return slots.taken() if slots else nullcontext()
 
 
-def turn_in(limit: Limit | None) -> AbstractAsyncContextManager[None]:
-    pace: Pace | None = getattr(limit, "_pace", None)
-    return pace.turn() if pace else nullcontext()
+async def turn_in(limit: Limit | None) -> None:
+    if pace := getattr(limit, "_pace", None):
+        await pace.turn()
 
 
 class Slots:
@@ -88,17 +88,15 @@ class Slots:
 
 
 class Pace:
-    """Turns that end at least `gap` seconds apart, and none before `opens`."""
+    """Turns that are at least `gap` seconds apart, and none before `opens`."""
 
     def __init__(self, gap: float = 0) -> None:
         self.gap = gap
         self.opens = 0.0
         self._front = Slots(1)
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self) -> None:
         async with self._front.taken():
             while (wait := self.opens - time.monotonic()) > 0:  # noqa: ASYNC110  It may move on.
                 await asyncio.sleep(wait)
-            yield
             self.opens = max(self.opens, time.monotonic() + self.gap)

@@ -60,7 +60,9 @@ def _of_type(given: object) -> tuple[dict[str, Any], Check]:
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(_describable(given))
         schema = adapter.json_schema()
-    except (PydanticUserError, NameError, RecursionError, TypeError) as error:
+    except RecursionError:
+        raise _unusable("a TypedDict that holds itself must be typing_extensions'") from None
+    except (PydanticUserError, NameError, TypeError) as error:
         raise _unusable(str(error).splitlines()[0]) from None
 
     def check(value: object) -> Any:
@@ -77,6 +79,7 @@ def _of_type(given: object) -> tuple[dict[str, Any], Check]:
 def _of_schema(given: Mapping[str, Any]) -> tuple[dict[str, Any], Check]:
     from jsonschema import SchemaError, validators  # A tenth of a second.
     from referencing import Registry
+    from referencing.exceptions import Unresolvable
 
     schema = dict(given)
     kind = validators.validator_for(schema)
@@ -89,7 +92,11 @@ def _of_schema(given: Mapping[str, Any]) -> tuple[dict[str, Any], Check]:
     validator = kind(schema, registry=Registry())  # With none, it would fetch a remote `$ref`.
 
     def check(value: Any) -> Any:
-        if faults := [(each.path, each.message) for each in validator.iter_errors(value)]:
+        try:
+            faults = [(each.path, each.message) for each in validator.iter_errors(value)]
+        except Unresolvable as error:
+            raise _unusable(f"its `$ref` to {error.ref} leads nowhere in it") from None
+        if faults:
             raise _misfit(faults)
         return value
 

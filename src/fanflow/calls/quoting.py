@@ -9,13 +9,17 @@ SHORTEST_SECRET = 6  # A shorter value, such as a version number, would match or
 
 def quoted(words: str, secrets: Iterable[str]) -> str:
     """Someone's own words, to follow ours after a colon: cut short, and without our secrets."""
-    for secret in (word for each in secrets for word in each.split()[-1:]):
-        if len(secret) >= SHORTEST_SECRET:
-            words = words.replace(secret, "***")
-    words = harmless(words).strip()
+    words = harmless(masked(words, secrets)).strip()
     if len(words) > LONGEST_QUOTE:
         words = f"{words[:LONGEST_QUOTE]}…"
     return f": {words}" if words else ""
+
+
+def masked(words: str, secrets: Iterable[str]) -> str:
+    for secret in (word for each in secrets for word in each.split()[-1:]):
+        if len(secret) >= SHORTEST_SECRET:
+            words = words.replace(secret, "***")
+    return words
 
 
 def harmless(text: str) -> str:

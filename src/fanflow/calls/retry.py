@@ -23,6 +23,7 @@ _SPENT = re.compile(
     r"|spend(ing)?[_ ](limit|cap)|credit[_ ]balance|(?-i:PerDay)|(weekly|monthly) (usage )?limit",
     re.IGNORECASE,
 )
+_NEVER_FITS = "Request too large"  # OpenAI's, for one that is over a whole minute's tokens.
 
 T = TypeVar("T")
 
@@ -41,8 +42,9 @@ class HttpFailure(AgentError):
         body: str = "",
         is_absent: bool = False,
     ) -> None:
-        self.is_rate_limit = status == 429 and not _SPENT.search(body)
-        if status == 429 and not self.is_rate_limit:
+        is_spent = status == 429 and _SPENT.search(body)
+        self.is_rate_limit = status == 429 and not (is_spent or _NEVER_FITS in body)
+        if is_spent:
             hint = "its quota or credit is spent, so waiting will not help: see its account"
         super().__init__(message, hint=hint)
         self.status = status

@@ -48,19 +48,23 @@ class _Tries:
 
     def __init__(self, request: Request, transport: Transport, attempt: Attempt) -> None:
         self.transport, self.meter = transport, Meter.within_current()
-        self.is_accepted = self._is_waiting = False
+        self.is_accepted, self._waits_for = False, ""
         self._request = request
         self._on_chunk = attempt.send_chunk if request.streams else None
 
     async def once(self) -> Reply:
         request, throttle = self._request, throttle_of(self._request.endpoint)
-        self._is_waiting = True
-        async with slot_in(request.limit):
-            async with turn_in(request.limit):
-                await throttle.wait(request.began + (request.timeout or math.inf))
-            self._is_waiting = False
-            async with throttle.watching():
-                return await self._counted()
+        while True:
+            self._waits_for = "its rate limit (HTTP 429)"
+            await throttle.wait(request.began + (request.timeout or math.inf))
+            self._waits_for = "its Limit"
+            async with slot_in(request.limit):
+                await turn_in(request.limit)
+                # A hold that began meanwhile is sat out with no slot, which another model may use.
+                if not throttle.is_holding:
+                    self._waits_for = ""
+                    with throttle.watching():
+                        return await self._counted()
 
     async def _counted(self) -> Reply:
         try:
@@ -79,11 +83,11 @@ class _Tries:
         try:
             yield
         except AgentTimeout as late:
-            if not self._is_waiting:
+            if not self._waits_for:
                 raise
-            cause = "its Limit" if self._request.limit else "its rate limit (HTTP 429)"
             hint = f"{late.hint}, or make fewer calls at once"
-            raise AgentTimeout(f"{late}, waiting for a turn under {cause}", hint=hint) from None
+            message = f"{late}, waiting for a turn under {self._waits_for}"
+            raise AgentTimeout(message, hint=hint) from None
 
 
 @contextmanager

@@ -5,8 +5,8 @@ Those that waited are then let out one by one. All at once, most would only be r
 
 import math
 import time
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 from fanflow.calls.limits import Pace
@@ -27,16 +27,20 @@ class Throttle:
         self._answered = self._refused = self._held_until = -math.inf
         self._refusal = HttpFailure("")
 
+    @property
+    def is_holding(self) -> bool:
+        return time.monotonic() < self._held_until
+
     async def wait(self, deadline: float) -> None:
         """For a request's turn. Raises the latest refusal if its hold outlasts the deadline."""
-        if self._held_until >= deadline:
+        if self._held_until >= deadline and self._refusal.retry_after:
             raise self._refused_again()
         if time.monotonic() < self._held_until + MEMORY:
-            async with self._pace.turn():
-                self._pace.gap *= NARROWING
+            await self._pace.turn()
+            self._pace.gap *= NARROWING
 
-    @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    @contextmanager
+    def watching(self) -> Iterator[None]:
         """Around one request, to learn how it went."""
         sent = time.monotonic()
         self._under_way += 1

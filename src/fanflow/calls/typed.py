@@ -38,6 +38,10 @@ def _value_in(reply: Reply) -> object:
     if reply.message and reply.message.tool_calls:  # As some providers give structured output.
         return reply.message.tool_calls[0]["args"]
     try:
-        return parse_json_markdown(reply.text, parser=json.loads)  # The default completes cut JSON.
+        value = parse_json_markdown(
+            reply.text, parser=json.loads
+        )  # The default completes cut JSON.
+        json.dumps(value, allow_nan=False)  # Python reads NaN, which is not JSON.
     except (ValueError, RecursionError):
         return None
+    return value

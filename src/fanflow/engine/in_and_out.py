@@ -17,7 +17,8 @@ def input_of(
     keys: Collection[str], text: str, data: Any, files: Sequence[Mapping[str, str]]
 ) -> dict[str, Any]:
     """For a state with these keys. With no `messages`, it takes them from the data."""
-    attached = attached_update(keys, data, files)
+    metadata = {"data": {} if data is None else data, "files": files}
+    attached = {"metadata": metadata} if "metadata" in keys else {}
     if "messages" in keys:
         return {"messages": [HumanMessage(text)], **attached}
     given = data if isinstance(data, Mapping) else {}
@@ -25,13 +26,6 @@ def input_of(
         hint = did_you_mean(str(key), keys) or f"it has {', '.join(keys)}"
         log.warning("the state has no key %r for the request's data; %s", key, hint)
     return {key: given[key] for key in keys if key in given} | attached
-
-
-def attached_update(
-    keys: Collection[str], data: Any, files: Sequence[Mapping[str, str]]
-) -> dict[str, Any]:
-    attached = {"data": {} if data is None else data, "files": files}
-    return {"metadata": attached} if "metadata" in keys else {}
 
 
 def answer_in(state: Mapping[str, Any]) -> dict[str, Any]:

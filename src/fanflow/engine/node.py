@@ -86,6 +86,7 @@ class NodeWork:
             send_chunk=execution.chunk_sender() if self.is_exit else None,
             is_timed=bool(self.node.timeout or (execution.outer and execution.outer.is_timed)),
             notes=execution.notes,
+            task=asyncio.current_task(),
             contexts_in_use=execution.outer.contexts_in_use if execution.outer else {},
         )
 

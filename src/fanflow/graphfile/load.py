@@ -141,7 +141,7 @@ class _Loader:
         if node.call:
             return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
         if node.agent:
-            return AgentWork(node, form, at, self.callees.remote_for(node))
+            return AgentWork(node, form, at, self.callees.remote_for(node), self.file.defaults)
         if node.kind == "judge":
             return self._judge(node, form, at)
         return ModelWork(

@@ -11,8 +11,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
 
+from fanflow.attempt import WITH_THE_ANSWER
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, attached_update, input_of
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, place_of, problem_of
@@ -80,8 +81,9 @@ class Invoker:
         if not run.leg:
             return input_of(keys, message.text, message.data, message.files)
         question = run.messages[-2]
-        brings_any = message.data is not None or message.files
-        update = attached_update(keys, message.data, message.files) if brings_any else None
+        attached = {"data": message.data, "files": message.files or None}
+        brought = {key: value for key, value in attached.items() if value is not None}
+        update = {"metadata": brought} if brought and "metadata" in keys else None
         return Command(resume={question.interrupt: _reply(question, message)}, update=update)
 
     async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
@@ -96,10 +98,10 @@ class Invoker:
 
 
 def _config(run: Run) -> RunnableConfig:
-    return {
-        "configurable": {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()},
-        "metadata": {STARTED_BY: run.id},
-    }
+    options: dict[str, Any] = {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()}
+    if run.leg:
+        options[WITH_THE_ANSWER] = {"data": run.messages[-1].data, "files": run.messages[-1].files}
+    return {"configurable": options, "metadata": {STARTED_BY: run.id}}
 
 
 def _still_asks(run: Run, state: Mapping[str, Any]) -> bool:

@@ -8,7 +8,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from fanflow import InputRequired, call_agent, extract_latest_text, tagged
+from fanflow import AgentError, FlowError, InputRequired, call_agent, extract_latest_text, tagged
+from fanflow.testing import Fake, fake_agents
 from tests.support.agents import Booking, sdk_agent
 from tests.support.callers import answer_of, words_of
 from tests.support.graph_files import Conversation, one_node
@@ -61,13 +62,13 @@ def test_three_commands_make_one_task(project, booking):
     project.write("pass.txt", "gold")
     first = project.flow("run", "--thread", "t", "Book a flight", "--file", "wish.txt")
     assert (first.status, "Class?" in first.err) == (1, True)
-    assert "Seat?" in project.flow("run", "--thread", "t", "Economy").err
-    assert project.flow("run", "--thread", "t", "12A", "--file", "pass.txt").out == f"{BOOKED}\n"
+    assert "Seat?" in project.flow("run", "--thread", "t", "Economy", "--file", "pass.txt").err
+    assert project.flow("run", "--thread", "t", "12A").out == f"{BOOKED}\n"
     assert len({each.task_id for each in booking.received}) == 1
     assert [[part.raw for part in each.parts[1:]] for each in booking.received] == [
         [b"a window"],
-        [],
         [b"gold"],
+        [],
     ]
 
 
@@ -92,6 +93,41 @@ async def test_a_nodes_calls_take_turns_and_none_is_made_twice(booking):
     assert asked == ["Class?", "Seat?"] * 2
     assert extract_latest_text(state) == "agent: out / 1st / 1A; agent: back / 2nd / 9F"
     assert booking.heard == ["out", "1st", "1A", "back", "2nd", "9F"]
+
+
+async def test_calls_at_once_that_come_in_another_order_are_refused(booking):
+    trips = ["car", "hotel"]
+
+    async def both(state):
+        trips.reverse()
+        await asyncio.gather(*(call_agent(booking.url, trip, relay=True) for trip in trips))
+
+    with pytest.raises(FlowError) as raised:
+        await talk(wired("START a END", a=both), "1st")
+    assert (raised.value.code, booking.heard) == ("RELAY_MISMATCH", ["hotel"])
+
+
+async def test_a_failure_and_a_text_that_changes_are_not_sent_again(booking, caplog):
+    times = iter(range(9))
+
+    async def second_choice(state):
+        with pytest.raises(AgentError, match="out of paper"):
+            await call_agent(first_choice.url, "fail", relay=True)
+        return tagged("a", await call_agent(booking.url, f"at {next(times)}", relay=True))
+
+    with sdk_agent() as first_choice:
+        _, state = await talk(wired("START a END", a=second_choice), "1st", "1A")
+    assert (extract_latest_text(state), len(first_choice.received)) == ("agent: at 0 / 1st / 1A", 1)
+    assert "has changed since the pause" in caplog.text
+
+
+async def test_a_retry_sends_what_was_turned_away():
+    async def book(state):
+        return tagged("a", await call_agent("booking", "Book", relay=True))
+
+    with fake_agents(default=Fake(AgentError("down"), "Booked.")):
+        _, state = await talk(wired("START a END", a=book, options={"a": {"retries": 1}}))
+    assert extract_latest_text(state) == "Booked."
 
 
 async def test_each_branch_has_a_task_of_its_own(booking):

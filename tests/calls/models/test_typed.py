@@ -111,6 +111,7 @@ async def test_each_kind_of_type_gives_plain_json(server, output, said, value):
         (Ticket, '{"team": "sales"}', "team: Input should be 'billing' or 'support'"),
         (Trip, '{"stops": [{}]}', "stops.0.town: Field required"),
         (SCHEMA, '{"n": 0}', "n: 0 is less than the minimum of 1"),
+        (float, '{"answer": NaN}', "it is not JSON"),
         (Ticket, '{"team": "billing"', "it is not JSON"),
     ],
 )
@@ -154,6 +155,28 @@ async def test_a_server_that_refuses_a_schema_is_asked_in_another_way(server, la
     assert "One is first" in server.seen[CHAT][-1].body["messages"][0]["content"]
 
 
+@pytest.mark.parametrize(
+    ("status", "words", "requests"),
+    [
+        (404, "No endpoints found that support tool use", 3),
+        (404, "No such model", 1),
+        (400, "The prompt is too long", 1),
+    ],
+)
+async def test_only_a_refusal_that_may_be_of_the_way_leads_to_another(
+    server, status, words, requests
+):
+    server.on(CHAT, Response({"error": {"message": words}}, status))
+    with pytest.raises(AgentError, match=words):
+        await call_llm(model(server), "?")
+    assert len(server.seen[CHAT]) == requests
+
+
+async def test_a_fake_may_answer_with_a_plain_value():
+    with fake_agents(default=False):
+        assert (await call_llm(Agent("m", output=bool), "?"))["output_data"] is False
+
+
 async def test_a_server_that_ignores_a_schema_is_offered_a_tool(server):
     as_a_tool = calls("final_answer", json.dumps(FITS))
     server.on(CHAT, lambda request: (as_a_tool if offered(request) else says("Billing."))(request))
@@ -161,7 +184,9 @@ async def test_a_server_that_ignores_a_schema_is_offered_a_tool(server):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("name", "forced"), [("claude-opus-5-6", 0), ("claude-of-tomorrow", 1)])
+@pytest.mark.parametrize(
+    ("name", "forced"), [("claude-opus-5-6", 0), ("claude-of-tomorrow", 0), ("claude-haiku-5-5", 1)]
+)
 @pytest.mark.parametrize("runner", ["{}", "{exclude_tools: [file.write]}"])
 async def test_a_graph_file_does_not_need_a_forced_tool(server, tmp_path, name, forced, runner):
     def is_forced(request):

@@ -49,6 +49,22 @@ async def test_a_node_inherits_only_what_suits_its_host(tmp_path, fields, change
     assert vars(agent) == vars(USUAL) | changes
 
 
+@pytest.mark.parametrize(
+    ("fields", "top", "is_sent"),
+    [
+        ("", "", False),
+        ("attachments: true", "", True),
+        ("", "defaults: {attachments: true}", True),
+        ("attachments: false", "defaults: {attachments: true}", False),
+    ],
+)
+async def test_the_requests_data_goes_out_only_where_the_file_says(tmp_path, fields, top, is_sent):
+    graph = Conversation(tmp_path, one_node(fields, top)).load()
+    with fake_agents(default="ok") as calls:
+        await graph.ask("?", data="private")
+    assert ("private" in calls[0].text) == is_sent
+
+
 async def test_a_node_with_a_model_needs_no_other(tmp_path):
     (agent,) = await callees_of(tmp_path, one_node("model: own"), None)
     assert (agent.provider, agent.model) == ("ollama", "own")

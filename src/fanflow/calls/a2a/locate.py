@@ -21,6 +21,7 @@ class Reference:
     def __init__(self, agent: str | Remote, headers: Mapping[str, str] | None = None) -> None:
         self.text = reference_of(agent)
         self.key_env = agent.key_env if isinstance(agent, Remote) else None
+        self.key = key_in(self.key_env) if self.key_env else ""
         self.name = f"the agent {without_secrets(self.text)}"
         self._headers = headers or {}
         self._registry: RegistryClient | None = None
@@ -31,14 +32,14 @@ class Reference:
         return not (begins_as_url(self.text) or is_demo(self.text))
 
     async def locate(self) -> Found:
-        listing, key = Listing(self.text), key_in(self.key_env) if self.key_env else ""
-        if self.key_env and not key:
+        listing = Listing(self.text)
+        if self.key_env and not self.key:
             raise missing_key(self.name, self.key_env)
         if self.is_id:
             self._registry = self._registry or RegistryClient()
             listing = await self._registry._look_up(self.text)
-        self._entry = (self.text, listing.url, self.key_env, key, *self._headers.items())
-        return await _located.get(self._entry, partial(self._read_card, listing, key))
+        self._entry = (self.text, listing.url, self.key_env, self.key, *self._headers.items())
+        return await _located.get(self._entry, partial(self._read_card, listing))
 
     def forget(self) -> None:
         """Look it up afresh next time: the agent may have moved, or changed its card."""
@@ -46,8 +47,8 @@ class Reference:
         if self._registry:
             self._registry._forget(self.text)
 
-    async def _read_card(self, listing: Listing, key: str) -> Found:
-        return await find(self._server(listing.url), listing.card, key)
+    async def _read_card(self, listing: Listing) -> Found:
+        return await find(self._server(listing.url), listing.card, self.key)
 
     def _server(self, url: str) -> Server:
         if is_demo(url):

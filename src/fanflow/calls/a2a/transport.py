@@ -10,6 +10,7 @@ from fanflow.calls.a2a.delivery import Delivery
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.parts import message_parts
 from fanflow.calls.models.agent import Agent
+from fanflow.calls.quoting import masked
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, InputRequired
@@ -42,7 +43,8 @@ class A2ATransport(Transport):
                 heard = delivery.heard
                 try:
                     reply = Reply.of(await delivery.run())
-                except InputRequired:
+                except InputRequired as asked:
+                    asked.question = masked(asked.question, [agent.key])  # It may be stored.
                     await context.keep(heard.context_id)
                     raise
                 except AgentError as error:

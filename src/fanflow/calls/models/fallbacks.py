@@ -4,6 +4,7 @@ Many servers lack JSON schemas, or tools, or a forced choice of tool. The prompt
 and the reply is checked, so each of those is only a help.
 """
 
+import re
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -12,7 +13,8 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import send
 
-_NOT_UNDERSTOOD = (400, 422, 501)
+_OF_THE_WAY = re.compile(r"response_format|schema|grammar|\btool", re.IGNORECASE)
+_OF_THE_PROMPT = re.compile(r"(too|so) long|context (length|window)", re.IGNORECASE)
 
 _known_to_work: dict[Hashable, int] = {}
 
@@ -28,13 +30,20 @@ async def ask_model(request: Request, *, skip: int = 0) -> Reply:
         try:
             reply = await send(ways[way], ModelTransport())
         except HttpFailure as failure:
-            if failure.status not in _NOT_UNDERSTOOD or ways[way] is ways[-1]:
+            if ways[way] is ways[-1] or not _may_be_of_the_way(failure):
                 raise
             way += 1
         else:
             if way > skip:
                 _known_to_work[kind] = way
             return reply
+
+
+def _may_be_of_the_way(failure: HttpFailure) -> bool:
+    """OpenRouter says so with a 404, and llama.cpp with a 500."""
+    if failure.status in (400, 422, 501):
+        return not _OF_THE_PROMPT.search(str(failure))
+    return failure.status in (404, 500) and bool(_OF_THE_WAY.search(str(failure)))
 
 
 def _ways(request: Request) -> list[Request]:

@@ -201,8 +201,9 @@ def _chat_model(hosted: HostedModel) -> BaseChatModel:
         options = {"max_retries": 0, "require_finish_signal": True, **options}  # `send` resends.
         options |= {"default_headers": headers}
         if not any(map(options.get, _OWN_KEYS)):
-            field = "auth_token" if hosted.key_variable == _AUTH_TOKEN else "api_key"
-            options[field] = hosted.key or "none"
+            is_token = provider == "anthropic" and hosted.key_variable == _AUTH_TOKEN
+            token = {"auth_token": hosted.key, "api_key": ""}  # Or it would read its usual key too.
+            options |= token if is_token else {"api_key": hosted.key or "none"}
     if provider == "openai":
         from fanflow.calls.models.openai_style import OpenAIStyleChat
 

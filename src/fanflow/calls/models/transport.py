@@ -10,6 +10,7 @@ from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.hosted import model_of
 from fanflow.calls.models.ollama import with_images_as_bytes
 from fanflow.calls.models.thinking import AnswerChunks
+from fanflow.calls.output_type import ANSWER
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import FlowError
@@ -47,13 +48,20 @@ class ModelTransport(Transport):
         return endings.reply_of(message, request)
 
 
+def _may_be_forced(claude: Any) -> bool:
+    """Newer models refuse a forced tool, as all do while thinking. An unknown one may be newer."""
+    return bool(claude.profile and claude.profile.get("tool_choice", True) and not claude.thinking)
+
+
 async def _message_from(chat: Any, request: Request, chunks: AnswerChunks | None) -> Any:
-    takes_no_force = (getattr(chat, "profile", None) or {}).get("tool_choice") is False
-    if request.tools:
-        unforced = {"tool_choice": None} if takes_no_force else {}
-        chat = chat.bind_tools(request.tools, **{**request.settings, **unforced})
-    elif request.output_type and takes_no_force and chat._llm_type == "anthropic-chat":
-        chat = chat.bind_tools([request.output_type])
+    tools, settings = request.tools, dict(request.settings)
+    if getattr(chat, "_llm_type", "") == "anthropic-chat":
+        if request.output_type and request.holds_to_type and not tools:
+            tools, settings = [request.output_type], {"tool_choice": ANSWER}
+        if not _may_be_forced(chat):
+            settings.pop("tool_choice", None)
+    if tools:
+        chat = chat.bind_tools(tools, **settings)
     elif request.output_type and request.holds_to_type:
         typed = chat.with_structured_output(request.output_type, include_raw=True)
         return (await typed.ainvoke(request.messages))["raw"]

@@ -20,7 +20,7 @@ RESERVED_KEYS = (
 _MODELS = ("llm", "judge")
 CALLEE_FIELDS = {
     **dict.fromkeys(("model", "provider", "base_url", "options", "price"), _MODELS),
-    **dict.fromkeys(("key_env", "limit"), (*_MODELS, "agent")),
+    **dict.fromkeys(("key_env", "limit", "attachments"), (*_MODELS, "agent")),
     "relay": ("agent",),
 }
 

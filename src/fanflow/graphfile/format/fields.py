@@ -131,6 +131,7 @@ class Defaults(Section):
     max_web_search_calls: NonNegativeInt | None = None
     pass_threshold: FiniteFloat = Field(default=0.85, ge=0, le=1)
     max_parallel_branches: int = Field(default=8, ge=2)
+    attachments: bool | None = None
 
 
 def _require(value: Any) -> Any:
@@ -178,6 +179,7 @@ class FileNode(Section):
     kind: Literal["llm", "judge", "agent", "python"] = "llm"
     prompt: str | None = None
     agent: str | None = None
+    attachments: bool | None = None
     relay: bool | None = None
     model: str | None = None
     provider: Annotated[str, AfterValidator(_provider)] | None = None

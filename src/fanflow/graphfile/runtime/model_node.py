@@ -22,8 +22,8 @@ from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.runtime.artifacts import folder_of
 from fanflow.graphfile.runtime.forms import Form
 from fanflow.graphfile.runtime.middleware import Approval, Budgets, DottedNames, ForcedTool
+from fanflow.graphfile.runtime.prompts import attached_for
 from fanflow.graphfile.runtime.tools import BUILT_IN, file_write
-from fanflow.state.attachments import attachments
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ class ModelCaller:
 
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
         """Raises Misfit if the reply does not fit the form, at the second try either."""
+        attached = attached_for(self.node, self.defaults, state)
         request = Request(
             callee=self.agent,
-            messages=messages_for(self.agent, prompt, state, **attachments(state)),
+            messages=messages_for(self.agent, prompt, state, **attached),
             output_type=self.form.json_schema() if self.form.fields else None,
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",

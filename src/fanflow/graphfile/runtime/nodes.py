@@ -11,15 +11,14 @@ from fanflow.calls.output_type import Misfit
 from fanflow.engine.functions import prepared
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
-from fanflow.graphfile.format.fields import FileNode
+from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.format.loops import Loop
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
 from fanflow.graphfile.runtime.forms import TYPES, Form, as_text
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
-from fanflow.graphfile.runtime.prompts import agent_prompt, model_prompt
+from fanflow.graphfile.runtime.prompts import agent_prompt, attached_for, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE
-from fanflow.state.attachments import attachments
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import is_tagged, readable, runtime_output_text, tagged, text_of
 
@@ -114,11 +113,13 @@ class JudgeWork(ModelWork):
 @dataclass(frozen=True)
 class AgentWork(FileNodeWork):
     agent: str | Remote
+    defaults: Defaults
     cure = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
         prompt, relay = agent_prompt(self.node, state), bool(self.node.relay)
-        reply = await call_agent_as_node(self.agent, prompt, relay=relay, **attachments(state))
+        attached = attached_for(self.node, self.defaults, state)
+        reply = await call_agent_as_node(self.agent, prompt, relay=relay, **attached)
         text, data = reply["output_text"], reply.get("output_data")
         said = readable(reply)
         from_text = {TYPES["string"]: said, TYPES["list"]: [said] if said else []}

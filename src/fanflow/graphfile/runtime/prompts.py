@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fanflow.graphfile.format.channels import ADVICE
-from fanflow.graphfile.format.fields import FileNode, GraphFile
+from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
 from fanflow.graphfile.runtime.forms import Form, as_text
+from fanflow.state.attachments import Attachments, attachments
 from fanflow.state.merging import branch_results, readable
 from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
 
@@ -21,6 +22,11 @@ def model_prompt(task: str, node: FileNode, form: Form, state: Mapping[str, Any]
     schema = json.dumps(form.json_schema()["properties"], ensure_ascii=False)
     shape = f"Give your final answer as a JSON object with these keys:\n{schema}"
     return _joined(task, request, *_context(node, state), shape if form.fields else None)
+
+
+def attached_for(node: FileNode, defaults: Defaults, state: Mapping[str, Any]) -> Attachments:
+    is_wanted = defaults.attachments if node.attachments is None else node.attachments
+    return attachments(state if is_wanted else {})
 
 
 def step_task(node: FileNode, file: GraphFile) -> str:
