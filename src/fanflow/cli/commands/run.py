@@ -19,7 +19,7 @@ from fanflow.project import enter_project, project_value
 def run(
     question: Annotated[
         str | None,
-        typer.Argument(metavar="[QUESTION]", help="What to ask. `-` reads standard input."),
+        typer.Argument(metavar="QUESTION", help="What to ask. `-` reads standard input."),
     ] = None,
     file: Annotated[
         list[Path] | None,
