@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, create, graphs, items, limits, serving
+from benchmarks import calls, create, graphs, hedging, items, limits, serving
 
 BENCHMARKS = {
     "create": create.measure,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "branches": graphs.measure_empty_branches,
     "items": items.measure,
     "calls": calls.measure,
+    "hedging": hedging.measure,
     "limits": limits.measure,
     "serving": serving.measure,
 }

@@ -19,7 +19,7 @@ VALUES = """
 """
 PARAMETERS = {
     "Agent": "model * provider instructions tools base_url options output key_env price limit",
-    "BranchResult": "source status text output error weight usage seconds",
+    "BranchResult": "source status text output error weight usage seconds position",
     "Card": "name description version skills",
     "FlowError": "message * code hint at",
     "FlowGraph.ask": "self text * data files",
@@ -28,14 +28,19 @@ PARAMETERS = {
     "GraphBuilder.conditional_edge": "self source router targets",
     "GraphBuilder.edge": "self source target",
     "GraphBuilder.fan_out": "self source items worker",
-    "GraphBuilder.node": "self name fn * node_kind timeout retries weight side_effects join",
-    "Join": "* require first timeout max_concurrency",
+    "GraphBuilder.node": (
+        "self name fn * node_kind timeout retries weight side_effects join standby"
+    ),
+    "Join": "* require first timeout max_concurrency until hedge",
     "Limit": "concurrent per_minute",
     "RegistryClient": "host * path url_field token",
     "RegistryClient.resolve_url": "self agent_id",
     "Remote": "ref * key_env limit",
     "Skill": "id name description tags examples",
     "Usage": "calls input_tokens output_tokens cost * unpriced_calls",
+    "Vote": "key * arbiter",
+    "Vote.decided": "self results",
+    "Vote.merge": "self results",
     "attachments": "state",
     "branch_results": "state",
     "build_agent_context": "state",

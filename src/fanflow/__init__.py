@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         extract_latest_text,
         extract_query,
     )
+    from fanflow.state.vote import Vote
     from fanflow.usage import Usage
 
 __all__ = [
@@ -67,6 +68,7 @@ __all__ = [
     "Skill",
     "Update",
     "Usage",
+    "Vote",
     "attachments",
     "branch_results",
     "build_agent_context",
@@ -99,6 +101,7 @@ _HOMES = {
     "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.calls.a2a.remote": "Remote",
     "fanflow.calls.limits": "Limit",
+    "fanflow.state.vote": "Vote",
     "fanflow.usage": "Usage",
     "fanflow.state.attachments": "attachments",
     "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",

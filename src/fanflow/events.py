@@ -32,10 +32,10 @@ class NodeEvent:
 
 @dataclass(frozen=True)
 class BranchEvent:
-    """A branch started, or its last node ended. `hint` and `at` are not for remote callers."""
+    """A branch started, ended or was skipped. `hint` and `at` are not for remote callers."""
 
     source: str
-    status: Literal["running", "ok", "failed", "timeout", "cancelled"]
+    status: Literal["running", "ok", "failed", "timeout", "cancelled", "skipped"]
     text: str = ""
     error: str | None = None
     hint: str | None = None

@@ -27,7 +27,8 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import stand_ins
 from fanflow.errors import AgentError, did_you_mean
-from fanflow.state.merging import RESULT_KEYS, as_output, plain
+from fanflow.state.merging import RESULT_KEYS, as_output
+from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
 
 __all__ = ["Call", "Fake", "fake_agents"]

@@ -8,3 +8,4 @@ language: python
 grows: parallel
 nodes: [merge, business_logic]
 branches: [agent_a, agent_b]
+takes_merge: true

@@ -9,3 +9,4 @@ language: python
 grows: route
 nodes: [merge, business_logic]
 branches: [summary, keywords, stats]
+takes_merge: true

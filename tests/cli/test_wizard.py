@@ -46,7 +46,14 @@ def wizard(*args, cwd):
 def test_enter_alone_makes_the_default_project(tmp_path):
     (tmp_path / "my-flow").mkdir()
     with wizard(cwd=tmp_path) as terminal:
-        for question in ("Project name", "Template", "Runtime source", "Branches", "Create it?"):
+        for question in (
+            "Project name",
+            "Template",
+            "Runtime source",
+            "Merge",
+            "Branches",
+            "Create it?",
+        ):
             terminal.answer(question)
         assert terminal.finish() == 0
 
@@ -122,6 +129,7 @@ def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
         terminal.answer("help: give a name", "")
         terminal.answer("key of the model", f"GROQ_KEY{ENTER}")
         terminal.answer("Model", f"big{ENTER}")
+        terminal.answer("Merge")
         terminal.answer("Branches", f"fast web=https://web.example docs=docs{ENTER}")
         terminal.answer("key of web", f"WEB_KEY{ENTER}")
         terminal.answer("key of docs")

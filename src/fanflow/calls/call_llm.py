@@ -15,7 +15,7 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.typed import typed_value
 from fanflow.errors import AgentError
 from fanflow.state.attachments import GivenFiles, as_files
-from fanflow.state.merging import as_json
+from fanflow.state.plain import as_json
 from fanflow.state.reading import earlier_runs
 
 TIMEOUT = 600.0

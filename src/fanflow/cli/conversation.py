@@ -10,7 +10,10 @@ from fanflow.calls.quoting import harmless
 from fanflow.cli.answer import AnswerText, show_files
 from fanflow.cli.console import err, on_terminal, out
 from fanflow.cli.progress import Progress
+from fanflow.cli.verdict import verdicts
+from fanflow.engine.flow_graph import model_of
 from fanflow.errors import FlowError, Problem, UsageError
+from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
 from fanflow.runs.service import open_service
@@ -28,7 +31,8 @@ async def converse(
     answer: AnswerText,
     *,
     streams: bool,
-) -> Run:
+) -> tuple[Run, list[str]]:
+    """The run as it ended or paused, and how its fan-outs were decided."""
     if thread is not None and not is_id(thread):
         raise UsageError(f"--thread takes 1 to {LONGEST_ID} printable characters")
     graph = await load_flow(build_graph, settings)
@@ -47,8 +51,12 @@ async def converse(
             if run.state != "failed":  # Then its error names the branches.
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
-                return run
+                break
             message = Message(text)
+        if run.output is None:
+            return run, []
+        events = await service.events(LOCAL, run.id)
+        return run, list(verdicts(find_fan_outs(model_of(graph)), events, run.output))
 
 
 def _ask(question: Message) -> str:
@@ -68,7 +76,13 @@ def _ask(question: Message) -> str:
 
 
 def show_ending(
-    run: Run, settings: Settings, answer: AnswerText, *, as_json: bool, folder: Path | None
+    run: Run,
+    decided: list[str],
+    settings: Settings,
+    answer: AnswerText,
+    *,
+    as_json: bool,
+    folder: Path | None,
 ) -> None:
     """Print the answer, or raise why there is none. `folder` is where its files are saved."""
     again = f"flow run --thread {shlex.quote(run.context_id)}"
@@ -77,6 +91,8 @@ def show_ending(
         _show_json(run, run.output)
     elif run.output is not None and not run.streams:
         answer.finish(readable(run.output))
+    for line in () if as_json else decided:
+        err.print(line, style="dim")
     if run.usage and not as_json:
         err.print(f"Used: {total(run.usage.values())}", style="dim")
     if folder or not as_json:

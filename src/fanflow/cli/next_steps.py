@@ -16,7 +16,7 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
     out.print(Text.assemble(("Created ", "green"), (answers.name, "bold"), ". Next:\n"))
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
-    out.print(f'  uv run flow run "{answers.manifest.example}"', style="cyan")
+    out.print(f'  uv run flow run "{answers.example}"', style="cyan")
     _show_command(["uv", "run", "pytest"])
     _show_command(["uv", "run", "flow", "serve"])
     for note in _notes(answers):
@@ -32,6 +32,8 @@ def show_same_command(options: Options) -> None:
         *(("--branch", branch) for branch in options.branches),
         *(("--base-url", each) for each in options.base_urls),
         *(("--key-env", each) for each in options.key_envs),
+        ("--merge", options.merge),
+        ("--merge-with", options.merge_with),
         ("--description", options.description),
         ("--runtime-spec", options.runtime_spec),
     ]
@@ -43,6 +45,8 @@ def show_same_command(options: Options) -> None:
 def _notes(answers: Answers) -> Iterator[str]:
     for kind in KINDS:
         yield from kind.notes_on_project([each for each in answers.callers if each.kind is kind])
+    if answers.merging.votes and len(answers.branches) < 3:
+        yield "With two branches the first decides, unless it fails: `flow branch add` a third."
     if is_local(answers.runtime_spec):
         yield (
             f"The project depends on a local path: {answers.runtime_spec}\n"

@@ -17,7 +17,7 @@ from fanflow.events import BranchEvent, Chunk, Event, NodeEvent
 from fanflow.graph.fan_outs import find_fan_outs
 
 MOST_LINES = 10
-COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red"}
+COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red", "skipped": "dim"}
 
 
 class Progress:

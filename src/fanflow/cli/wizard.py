@@ -18,6 +18,7 @@ from fanflow.scaffold.catalog import RUNTIME_SOURCES
 from fanflow.scaffold.create import check_destination
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import TEMPLATES, Template
+from fanflow.scaffold.merges import MERGES
 
 OTHER_HOST = "another host"
 
@@ -63,6 +64,8 @@ class _Wizard:
             self._ask_runtime_source()
         if self._so_far.runtime_source == "local" or self._so_far.manifest.needs_model:
             self._ask_model()
+        if self._so_far.manifest.takes_merge and not (given.merge or given.merge_with):
+            self._ask_merge()
         if not given.branches:
             self._ask_branches()
         self._confirm()
@@ -119,6 +122,22 @@ class _Wizard:
         if not self._options.model:
             self._type("Model", self._so_far.model, lambda text: replace(self._options, model=text))
 
+    def _ask_merge(self) -> None:
+        notes = {name: merge.suits for name, merge in MERGES.items()}
+        self._options = replace(
+            self._options, merge=prompts.select("Merge", notes, self._so_far.merge)
+        )
+        if usual := self._so_far.merge_with:
+            self._type(
+                "Who writes the one answer (an agent, or PROVIDER:MODEL)",
+                usual.callee,
+                lambda text: replace(
+                    self._options, merge_with=None if text == usual.callee else text
+                ),
+            )
+        if self._options.merge_with and (writer := self._so_far.merge_with):
+            self._ask_access(writer)
+
     def _ask_branches(self) -> None:
         self._type(
             "Branches, each NAME or NAME=AGENT",
@@ -150,7 +169,13 @@ class _Wizard:
             ("Folder", str(self._options.destination.resolve())),
             ("Template", answers.template),
         ]
-        rows += [("Branch", f"{each.name} asks {each.callee}") for each in answers.branches]
+        for each in answers.branches:
+            rows.append(
+                ("Standby" if each.standby else "Branch", f"{each.name} asks {each.callee}")
+            )
+        if answers.manifest.takes_merge:
+            writer = f", by {answers.merge_with.callee}" if answers.merge_with else ""
+            rows.append(("Merge", answers.merge + writer))
         err.print("", *(f"  {label:<9} {value}" for label, value in rows), "", sep="\n")
         if not prompts.confirm("Create it?"):
             err.print("Nothing was created.")

@@ -50,6 +50,8 @@ def _edge(model: GraphModel, source: str, target: str, path: list[Place]) -> dic
         kind, words = "routed", " or ".join(keys)
     else:
         kind, words = ("items", "each item") if link.items else ("plain", "")
+    if model.is_standby(target):
+        kind, words = "routed", "standby"
     return {"source": source, "target": target, "kind": kind, "label": words, "path": path}
 
 

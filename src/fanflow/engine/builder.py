@@ -11,8 +11,9 @@ from fanflow.engine.compile import lower
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.subgraphs import AnyGraph
 from fanflow.errors import FlowError, InvalidGraph
-from fanflow.graph.checks.all import check
+from fanflow.graph.checks.all import check, errors_among
 from fanflow.graph.model import Chain, Edge, GraphModel, Join, Link, Node, NodeKind, Route
+from fanflow.log import log
 from fanflow.project import place
 from fanflow.state.flow_state import FlowState
 
@@ -43,11 +44,24 @@ class GraphBuilder:
         weight: float = 1.0,
         side_effects: bool = False,
         join: Join | None = None,
+        standby: bool = False,
     ) -> Self:
-        """Add a node. `fn` takes the state and returns an update; `timeout` is for each try."""
+        """Add a node. `fn` takes the state and returns an update; `timeout` is for each try.
+
+        A branch that begins with a `standby` starts only if the others do not satisfy its join.
+        """
         at = _caller()
         node = Node(
-            _name(name, at), fn, node_kind, timeout, retries, weight, side_effects, join, at
+            _name(name, at),
+            fn,
+            node_kind,
+            timeout,
+            retries,
+            weight,
+            side_effects,
+            join,
+            at,
+            standby,
         )
         self._nodes.append(node)
         return self
@@ -84,8 +98,10 @@ class GraphBuilder:
     ) -> FlowGraph:
         """Check the graph, raising InvalidGraph with all its problems, and compile it."""
         model = GraphModel(tuple(self._nodes), tuple(self._links), max_iterations, _caller())
-        if problems := check(model):
+        if errors_among(problems := check(model)):
             raise InvalidGraph(problems)
+        for warning in problems:
+            log.warning("%s (%s); %s", warning.message, warning.at, warning.hint)
         return lower(model, self._state, checkpointer=checkpointer)
 
 

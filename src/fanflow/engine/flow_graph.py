@@ -27,7 +27,7 @@ from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import Edge, GraphModel
 from fanflow.state.attachments import GivenFiles, as_files
 from fanflow.state.channels import PROGRESS, REPORTS
-from fanflow.state.merging import as_json
+from fanflow.state.plain import as_json
 
 _DONE = object()
 
@@ -115,8 +115,9 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         for source, targets in model.successors.items():
             for target in targets:
                 link = model.link_between(source, target)
-                always = isinstance(link, Edge) and not link.items
-                graph.add_edge(nodes[source], nodes[target], conditional=not always)
+                note = "standby" if model.is_standby(target) else None
+                always = isinstance(link, Edge) and not (link.items or note)
+                graph.add_edge(nodes[source], nodes[target], note, conditional=not always)
         return graph
 
     async def aget_graph(

@@ -15,7 +15,8 @@ from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.engine.reducers import Schema
 from fanflow.graph.model import Edge
 from fanflow.state.channels import JOURNAL, SHOWN_TO_NODES, Write
-from fanflow.state.merging import as_json, is_tagged, tagged, this_run
+from fanflow.state.merging import is_tagged, tagged, this_run
+from fanflow.state.plain import as_json
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 

@@ -19,6 +19,7 @@ class FanOut:
     branches: Mapping[str, tuple[str, ...]]
     """Each branch's first node and all its nodes, in the order declared."""
     policy: Join
+    standbys: tuple[str, ...] = ()
 
     @property
     def members(self) -> list[str]:
@@ -86,7 +87,7 @@ def _fan_out(model: GraphModel, fork: str, join: str) -> FanOut:
         if head not in (join, END)
     }
     policy = model.by_name[join].join if join != END else None
-    return FanOut(fork, join, branches, policy or Join())
+    return FanOut(fork, join, branches, policy or Join(), tuple(filter(model.is_standby, branches)))
 
 
 def _lone_branches(model: GraphModel, reachable: list[str], found: list[FanOut]) -> list[FanOut]:

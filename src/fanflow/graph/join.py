@@ -12,7 +12,7 @@ DEFAULT_CONCURRENCY = 64
 
 @dataclass(frozen=True)
 class Wait:
-    """Until a branch ends, or for `seconds` at most."""
+    """Until a branch starts or ends, or for `seconds` at most."""
 
     seconds: float | None
 
@@ -23,8 +23,13 @@ class Start:
 
 
 @dataclass(frozen=True)
+class CallStandby:
+    """Start the next one."""
+
+
+@dataclass(frozen=True)
 class Close:
-    """Wait for no more. Any branch that has not ended does so with this status."""
+    """Wait for no more. Any branch that has not ended does so with this status, or is skipped."""
 
     status_of_the_rest: Literal["cancelled", "timeout"]
 
@@ -34,8 +39,14 @@ class Fail:
     reason: str
 
 
+Decision = Wait | Start | CallStandby | Close | Fail
+
+
 class Ended(list[BranchResult]):
     """Results that keep count, so that a join of 10,000 does not read them all at each end."""
+
+    is_enough = False
+    """What the join's `until` said of them."""
 
     def __init__(self, results: Iterable[BranchResult] = ()) -> None:
         super().__init__(results)
@@ -47,23 +58,41 @@ class Ended(list[BranchResult]):
 
 
 def decide(
-    join: Join, ended: Sequence[BranchResult], running: int, unstarted: int, elapsed: float
-) -> Wait | Start | Close | Fail:
-    """Ask again after each change. Once those that time out have ended, it may be a failure."""
-    successes = (ended if isinstance(ended, Ended) else Ended(ended)).successes
-    selected = len(ended) + running + unstarted
-    wanted = join.first or join.require
+    join: Join,
+    ended: Sequence[BranchResult],
+    running: int,
+    unstarted: int,
+    elapsed: float,
+    *,
+    standbys: int = 0,
+    quiet: float = 0,
+) -> Decision:
+    """Ask again after each change. Once those that time out have ended, it may be a failure.
+
+    `standbys` have not been called, and `quiet` is the time since a branch last started. A paused
+    branch is among the `unstarted`, and so holds the standbys back.
+    """
+    ended = ended if isinstance(ended, Ended) else Ended(ended)
+    left = running + unstarted + standbys
+    selected, wanted = len(ended) + left, join.first or join.require
     required = selected if wanted == "all" else min(wanted, selected)
-    if successes + running + unstarted < required:
+    if ended.successes + left < required:
         return Fail(f"needs {required} of {selected} branches to succeed")
-    if len(ended) == selected or (join.first and successes >= required):
+    is_satisfied = ended.successes >= required and (ended.is_enough or not join.until)
+    if not left or (is_satisfied and (join.first or join.until or left == standbys)):
         return Close("cancelled")
     if join.timeout and elapsed >= join.timeout:
         return Close("timeout")
-    if (count := min(unstarted, (join.max_concurrency or DEFAULT_CONCURRENCY) - running)) > 0:
-        return Start(count)
-    return Wait(join.timeout and join.timeout - elapsed)
+    room = (join.max_concurrency or DEFAULT_CONCURRENCY) - running
+    if unstarted and room > 0:
+        return Start(min(unstarted, room))
+    waits = [join.timeout - elapsed] if join.timeout else []
+    if standbys and room > 0 and not is_satisfied:
+        if not running or (join.hedge and quiet >= join.hedge):
+            return CallStandby()
+        waits += [join.hedge - quiet] if join.hedge else []
+    return Wait(min(waits, default=None))
 
 
 def may_close_early(join: Join) -> bool:
-    return bool(join.first or join.timeout)
+    return bool(join.first or join.until or join.timeout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fanflow.errors import FlowError
+from fanflow.graph.results import BranchResult
 
 # LangGraph's own values, repeated so that reading a graph does not import it.
 START = "__start__"
@@ -16,32 +18,61 @@ END = "__end__"
 
 NodeKind = Literal["registry_node", "llm", "merge", "router", "business"]
 
+_UNSET: Any = object()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Join:
     """When the node after a fan-out may run.
 
-    `require` is the fewest branches that must succeed. `first` goes on after that many have, and
-    cancels the rest. `timeout` is one deadline, in seconds, for the whole fan-out.
+    `require` is the fewest branches that must succeed: all, or one with `until`. `first` goes on
+    after that many have, and cancels the rest. So does `until`, once it is true of the results so
+    far. `timeout` is one deadline for the whole fan-out, and `hedge` the time after which the next
+    standby starts, both in seconds.
     """
 
-    require: int | Literal["all"] = "all"
+    require: int | Literal["all"] = _UNSET
     first: int | None = None
     timeout: float | None = None
     max_concurrency: int | None = None
+    until: Callable[[list[BranchResult]], object] | None = None
+    hedge: float | None = None
 
     def __post_init__(self) -> None:
+        if self.require is _UNSET:
+            vars(self)["require"] = "all" if self.until is None else 1
         if self.require != "all" and not is_count(self.require, least=0):
             raise self._bad("require", '"all" or a whole number')
         for name in ("first", "max_concurrency"):
             if getattr(self, name) is not None and not is_count(getattr(self, name), least=1):
                 raise self._bad(name, "a whole number, 1 or more")
-        if self.timeout is not None and not is_duration(self.timeout):
-            raise self._bad("timeout", "a number of seconds, more than 0")
+        for name in ("timeout", "hedge"):
+            if getattr(self, name) is not None and not is_duration(getattr(self, name)):
+                raise self._bad(name, "a number of seconds, more than 0")
+        if self.until is not None and not _is_plain_function(self.until):
+            raise self._bad("until", "a function that is not async, such as vote.decided")
+        if self.until and self.first:
+            message = "a Join cannot have both `first` and `until`"
+            raise FlowError(message, code="INVALID_ARGUMENT", hint="keep one of them")
 
     def _bad(self, name: str, wanted: str) -> FlowError:
         message = f"Join({name}={getattr(self, name)!r}) is not valid"
         return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
+
+
+def _is_plain_function(given: object) -> bool:
+    is_async = any(map(inspect.iscoroutinefunction, (given, type(given).__call__)))
+    return callable(given) and not is_async
+
+
+def vote_of(join: Join) -> Any:
+    """The Vote whose `decided` is the join's `until`, or None."""
+    owner = getattr(join.until, "__self__", None)
+    return owner if hasattr(owner, "arbiter") else None
+
+
+def arbiter_of(join: Join) -> str | None:
+    return getattr(vote_of(join), "arbiter", None)
 
 
 @dataclass(frozen=True)
@@ -71,6 +102,7 @@ class Node:
     side_effects: bool = False
     join: Join | None = None
     at: str | None = None
+    standby: bool = False
 
     @property
     def is_join(self) -> bool:
@@ -165,6 +197,9 @@ class GraphModel:
     def joins(self) -> set[str]:
         """Those declared as such. Any node at which branches meet acts as one."""
         return {node.name for node in self.nodes if node.is_join}
+
+    def is_standby(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name].standby
 
     def link_between(self, source: str, target: str) -> Link:
         return next(link for link in self.links_from[source] if target in link.targets)

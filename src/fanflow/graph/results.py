@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fanflow.usage import NO_USAGE, Usage
 
-BranchStatus = Literal["ok", "failed", "timeout", "cancelled"]
+BranchStatus = Literal["ok", "failed", "timeout", "cancelled", "skipped", "pending"]
 
 
 @dataclass(frozen=True)
@@ -21,3 +21,5 @@ class BranchResult:
     usage: Usage = field(default=NO_USAGE, compare=False)
     seconds: float = field(default=0.0, compare=False)
     """The time that its nodes took, without any wait for a turn to start or for a person."""
+    position: int = field(default=0, compare=False, repr=False)
+    """Among its fan-out's branches as they were declared, which breaks a vote's tie."""

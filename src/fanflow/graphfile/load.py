@@ -14,7 +14,7 @@ from fanflow.engine.compile import lower
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError, InvalidGraph, Problem, did_you_mean
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import GraphModel, Node
+from fanflow.graph.model import GraphModel, Node, vote_of
 from fanflow.graphfile.file_graph import FileGraph
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, tool_id
 from fanflow.graphfile.format.loops import find_loops, with_ways_out
@@ -36,6 +36,7 @@ from fanflow.graphfile.runtime.nodes import (
 from fanflow.graphfile.runtime.prompts import judge_task, step_task
 from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
 from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
+from fanflow.graphfile.runtime.votes import VoteWork
 from fanflow.log import log
 from fanflow.project import problem_of
 
@@ -129,6 +130,9 @@ class _Loader:
     def _node(self, idle: Node) -> Node:
         if idle.name == FINALIZE:
             return replace(idle, action=FinalWork(self.file))
+        for group in self.file.parallel_groups:
+            if group.vote and idle.join and idle.name == group.vote_node:
+                return replace(idle, action=VoteWork(group, vote_of(idle.join), self.file))
         if not (node := self.outline.nodes.get(idle.name)):
             return idle
         tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)

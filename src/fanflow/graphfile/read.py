@@ -21,6 +21,7 @@ CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
     groups.branch_counts: {"defaults", "max_parallel_branches"},
     groups.missing_schema: {"state_schema"},
     groups.silent_branches: {"writes_state"},
+    groups.unfit_votes: {"writes_state"},
     groups.lost_writes: set(),
     shape.shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when"},
 }

@@ -30,7 +30,9 @@ def _state_keys(outline: Outline) -> Iterator[str]:
 
 
 def _groups(model: GraphModel, outline: Outline | None) -> Iterator[str]:
-    ids = {group.join: group.id for group in outline.file.parallel_groups} if outline else {}
+    groups = outline.file.parallel_groups if outline else []
+    ids = {join: group.id for group in groups for join in (group.join, group.vote_node)}
     for fan in find_fan_outs(model):
         name = ids.get(fan.join, f"from {label(fan.fork)}")
-        yield f"{name}: {', '.join(fan.branches)} -> {label(fan.join)}"
+        heads = (f"{head} (standby)" if head in fan.standbys else head for head in fan.branches)
+        yield f"{name}: {', '.join(heads)} -> {label(fan.join)}"

@@ -20,7 +20,7 @@ from fanflow.project import built, place_of, problem_of
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
-from fanflow.state.merging import as_json, plain
+from fanflow.state.plain import as_json, plain
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 

@@ -9,9 +9,23 @@ from typing import Self
 
 from fanflow.errors import UsageError, did_you_mean
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
-from fanflow.scaffold.catalog import DEMOS, RUNTIME_SOURCES, choose, choose_template
+from fanflow.scaffold.catalog import (
+    MOOD_DEMOS,
+    RUNTIME_SOURCES,
+    TEXT_DEMOS,
+    choose,
+    choose_template,
+)
 from fanflow.scaffold.kinds import BranchSpec, model_name, parse_branch
 from fanflow.scaffold.manifest import DEFAULT_TEMPLATE, TEMPLATES, Template
+from fanflow.scaffold.merges import (
+    DEFAULT_MERGE,
+    MERGES,
+    MOOD_EXAMPLE,
+    SHORT_ANSWER,
+    WRITE_ONE,
+    Merge,
+)
 from fanflow.scaffold.names import as_text, branch_name
 
 
@@ -29,6 +43,16 @@ class Answers:
     key_env: str | None = None
     branches: tuple[BranchSpec, ...]
     runtime_spec: str
+    merge: str = DEFAULT_MERGE
+    merge_with: BranchSpec | None = None
+
+    @property
+    def merging(self) -> Merge:
+        return MERGES[self.merge]
+
+    @property
+    def example(self) -> str:
+        return MOOD_EXAMPLE if self.merging.votes else self.manifest.example
 
     @property
     def manifest(self) -> Template:
@@ -37,16 +61,16 @@ class Answers:
     @property
     def callers(self) -> list[BranchSpec]:
         """The branches, after one that stands for the template's own nodes if they ask a model."""
-        return [*[self.with_default_model("")] * self.manifest.needs_model, *self.branches]
+        own = [self.with_default_model("")] * self.manifest.needs_model
+        return [*own, *self.branches, *filter(None, [self.merge_with])]
 
     def new_branch(self, name: str, callee: str | None = None) -> BranchSpec:
         """The next branch. `callee` is an agent reference, `PROVIDER:MODEL`, or the default."""
-        default = self.with_default_model(name)
-        if callee is None:
-            namesake, next_demo = f"demo:{name}", DEMOS[len(self.branches) % len(DEMOS)]
-            demo = parse_branch(name, namesake if namesake in DEMOS else next_demo)
-            return default if self.runtime_source == "local" else demo
-        return parse_branch(name, callee)
+        if callee is None and self.runtime_source != "local":
+            demos, namesake = MOOD_DEMOS if self.merging.votes else TEXT_DEMOS, f"demo:{name}"
+            callee = namesake if namesake in demos else demos[len(self.branches) % len(demos)]
+        branch = self.with_default_model(name) if callee is None else parse_branch(name, callee)
+        return branch.told(SHORT_ANSWER) if self.merging.votes else branch
 
     def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
         return replace(self, branches=tuple(branches))
@@ -69,6 +93,8 @@ class Options:
     base_urls: tuple[str, ...] = ()
     key_envs: tuple[str, ...] = ()
     """Each of these is `BRANCH=VALUE`, or a value alone for the project's model."""
+    merge: str | None = None
+    merge_with: str | None = None
     description: str | None = None
     runtime_spec: str | None = None
 
@@ -109,15 +135,38 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         model=model_name(model.strip().removeprefix(f"{provider.name}:")),
         branches=(),
         runtime_spec=runtime_spec,
+        merge=_merge_for(options, template),
     )
     settings = _settings_in(options)
     default = answers.with_default_model("").given(**settings.pop("", {}))
     answers = replace(answers, base_url=default.base_url, key_env=default.key_env)
-    answers = _with_typed_branches(answers, options.branches or template.branches)
+    typed = options.branches or answers.merging.branches or template.branches
+    answers = _with_its_merge(_with_typed_branches(answers, typed), options.merge_with)
     if (default.base_url or default.key_env) and source != "local" and not template.needs_model:
         message = "--base-url and --key-env need a branch's name, unless they are for --model"
         raise UsageError(message, hint="write it as in --key-env web=WEB_KEY")
     return _with_settings(answers, settings)
+
+
+def _merge_for(options: Options, template: Template) -> str:
+    usual = next(name for name in MERGES if MERGES[name].has_writer == bool(options.merge_with))
+    merge = MERGES[choose("merge", options.merge or usual, MERGES)]
+    if options.merge_with is not None and not merge.has_writer:
+        raise UsageError(f"--merge-with is not for --merge {merge.name}", hint="drop one of them")
+    if merge.name != DEFAULT_MERGE and not template.takes_merge:
+        takers = " or ".join(name for name in TEMPLATES if TEMPLATES[name].takes_merge)
+        raise UsageError(f"--merge is not for {template.name}", hint=f"drop it, or use {takers}")
+    return merge.name
+
+
+def _with_its_merge(answers: Answers, writer: str | None) -> Answers:
+    *others, last = answers.branches
+    if answers.merging.has_arbiter:
+        return answers.with_branches([*others, replace(last, standby=True)])
+    if answers.merging.has_writer:
+        callee = writer or (None if answers.runtime_source == "local" else TEXT_DEMOS[0])
+        return replace(answers, merge_with=answers.new_branch("merge", callee).told(WRITE_ONE))
+    return answers
 
 
 def _settings_in(options: Options) -> dict[str, dict[str, str]]:
@@ -132,6 +181,8 @@ def _settings_in(options: Options) -> dict[str, dict[str, str]]:
 
 
 def _with_settings(answers: Answers, settings: dict[str, dict[str, str]]) -> Answers:
+    if answers.merge_with:
+        answers = replace(answers, merge_with=answers.merge_with.given(**settings.pop("merge", {})))
     names = [branch.name for branch in answers.branches]
     for name in settings.keys() - names:
         hint = did_you_mean(name, names) or f"choose from {', '.join(names)}"

@@ -9,7 +9,9 @@ RUNTIME_SOURCES = {
     "registry": "A2A agents, by URL or registry id. Demos stand in at first.",
     "local": "Models, called from this project.",
 }
-DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
+TEXT_DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
+MOOD_DEMOS = ("demo:mood-a", "demo:mood-b", "demo:mood-c")
+DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS)
 
 
 def choose(kind: str, word: str, known: Collection[str]) -> str:

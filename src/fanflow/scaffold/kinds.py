@@ -26,6 +26,7 @@ class BranchSpec:
     base_url: str | None = None
     key_env: str | None = None
     instructions: str | None = None
+    standby: bool = False
 
     @property
     def kind(self) -> "BranchKind":
@@ -46,6 +47,11 @@ class BranchSpec:
     @property
     def config_imports(self) -> tuple[str, ...]:
         return self.kind.config_imports(self)
+
+    def told(self, instructions: str) -> "BranchSpec":
+        """With these instructions, if it takes any."""
+        takes_any = "instructions" in self.kind.settings(self)
+        return replace(self, instructions=instructions) if takes_any else self
 
     def given(self, **typed: str | None) -> "BranchSpec":
         """With these of `base_url`, `key_env` and `instructions`, as the user typed them."""

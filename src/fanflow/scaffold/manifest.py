@@ -36,6 +36,8 @@ class Template:
     most: int = 32
     needs_model: bool = False
     """Whether its own nodes ask a model, whoever answers for the branches."""
+    takes_merge: bool = False
+    """Whether `--merge` applies to it."""
 
 
 def _read(path: Path) -> Template:

@@ -12,6 +12,7 @@ from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import read
 from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.merges import DEFAULT_MERGE, MERGES
 
 RECORD = ".fanflow.json"
 FORMAT = 1
@@ -38,8 +39,11 @@ class Record:
 
 def _set_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
     """Without the later ones that are not set, so that a record changes only where it must."""
-    later = ("base_url", "key_env", "instructions")
-    return {name: value for name, value in fields if value is not None or name not in later}
+    later = ("base_url", "key_env", "instructions", "standby", "merge_with")
+    kept = {name: value for name, value in fields if value or name not in later}
+    return {
+        name: value for name, value in kept.items() if (name, value) != ("merge", DEFAULT_MERGE)
+    }
 
 
 @dataclass(frozen=True)
@@ -82,9 +86,13 @@ def _check(stored: _Stored) -> None:
     answers = stored.answers
     if answers.template not in TEMPLATES:
         raise _bad(f'this fanflow has no template "{answers.template}"', _UPGRADE)
+    if answers.merge not in MERGES:
+        raise _bad(f'this fanflow has no merge "{answers.merge}"', _UPGRADE)
+    if MERGES[answers.merge].has_writer and not answers.merge_with:
+        raise _bad("the record has no agent or model for its merge", _RESTORE)
     if not answers.branches:
         raise _bad("the record has no branches", _RESTORE)
-    for branch in answers.branches:
+    for branch in filter(None, (*answers.branches, answers.merge_with)):
         if not any(kind.callee(branch) for kind in KINDS):
             raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)
     for variable in (answers.key_env, *(each.key_env for each in answers.branches)):

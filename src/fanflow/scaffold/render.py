@@ -47,6 +47,8 @@ def _context(answers: Answers) -> dict[str, Any]:
     return {
         **vars(answers),
         "template": answers.manifest,
+        "merge": answers.merging,
+        "example": answers.example,
         "package": package_name(answers.name),
         "default_model": answers.with_default_model(""),
         "variables": dict.fromkeys(each.key_env for each in answers.callers if each.key_env),

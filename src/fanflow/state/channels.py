@@ -3,11 +3,11 @@
 All of this is stored in checkpoints, so it is plain data, and its names cannot change.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any, Literal, NotRequired, TypedDict
 
-from fanflow.graph.results import BranchResult, BranchStatus
+from fanflow.graph.results import BranchResult
 from fanflow.usage import Usage
 
 PROGRESS = "__fanflow_progress__"  # The fan-out under way.
@@ -30,7 +30,7 @@ ANSWERED: Write = (ASKED, {"is_answered": True})  # Written on the way to END.
 class BranchRecord(TypedDict):
     source: str
     weight: float
-    status: Literal["running"] | BranchStatus
+    status: Literal["running", "ok", "failed", "timeout", "cancelled", "skipped"]
     node: str
     """The node that it runs next, or ran last."""
     text: str
@@ -49,11 +49,15 @@ def result_fields(branch: Mapping[str, Any]) -> dict[str, Any]:
     return {name: branch[name] for name in _RESULT_FIELDS if name in branch}
 
 
-def result_of(branch: Mapping[str, Any]) -> BranchResult:
+def result_of(branch: Mapping[str, Any], position: int = 0) -> BranchResult:
     known = result_fields(branch)
     if "usage" in known:
         known["usage"] = Usage(**known["usage"])
-    return BranchResult(**known)
+    return BranchResult(**known, position=position)
+
+
+def results_of(branches: Iterable[Mapping[str, Any]]) -> list[BranchResult]:
+    return [result_of(branch, position) for position, branch in enumerate(branches)]
 
 
 class Report(TypedDict):

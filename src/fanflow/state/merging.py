@@ -1,17 +1,16 @@
 """Tagging a branch's answer, reading the answers back, and merging them."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass
 from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of, name_of
-from fanflow.state.channels import RESULTS, result_of
+from fanflow.state.channels import RESULTS, results_of
+from fanflow.state.plain import as_json, plain
 
 RESULT_KEYS = ("output_text", "output_data", "files")
 
@@ -32,8 +31,7 @@ def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
     A state that did not come from a running graph gives this run's tagged messages instead.
     """
     if RESULTS in state:
-        results = map(result_of, state[RESULTS])
-        return sorted(results, key=lambda result: -result.weight)
+        return sorted(results_of(state[RESULTS]), key=lambda result: -result.weight)
     last = {each.additional_kwargs["source"]: each for each in this_run(state) if is_tagged(each)}
     return [
         BranchResult(source, text=text_of(message), output=output_of(message))
@@ -50,7 +48,7 @@ def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
             data["results"][result.source] = result.output
             files += files_of(result.output)
             sections.append(f"[{result.source}]\n{result.text or readable(result.output)}")
-        else:
+        elif result.status != "skipped":
             reason = data["errors"][result.source] = result.error or result.status
             sections.append(f"[{result.source}]\n(no answer: {reason})")
     output = {"output_text": "\n\n---\n\n".join(sections), "output_data": data}
@@ -79,15 +77,6 @@ def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
     if text in (None, ""):
         text = "" if data is None else as_json(data)
     return {"output_text": str(text), "output_data": data, "files": files}
-
-
-def as_json(data: object) -> str:
-    return json.dumps(plain(data), indent=2, ensure_ascii=False)
-
-
-def plain(value: object) -> Any:
-    """What JSON cannot hold, such as a date or a dataclass, in its usual JSON form."""
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
 
 
 def as_output(reply: object) -> dict[str, Any]:

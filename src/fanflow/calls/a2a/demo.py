@@ -1,24 +1,29 @@
-"""Four small A2A agents that need no model, answering from memory instead of through a socket."""
+"""Small A2A agents that need no model, answering from memory instead of through a socket."""
 
 import json
 import uuid
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import httpx
 from a2a.types import AgentCard, AgentInterface, Message, Role, SendMessageRequest, StreamResponse
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from fanflow.calls.a2a import demo_skills
+from fanflow.calls.a2a import demo_moods, demo_skills
 from fanflow.calls.a2a.parts import parts_of, result_of_message
 from fanflow.calls.http import Server
 from fanflow.errors import AgentError, did_you_mean
 
 ADDRESS = "http://demo.invalid"  # Reserved, and never looked up.
-DEMOS = {
+DEMOS: dict[str, Callable[[str], dict[str, Any]]] = {
     "demo:summary": demo_skills.summary,
     "demo:keywords": demo_skills.keywords,
     "demo:stats": demo_skills.stats,
     "demo:echo": demo_skills.echo,
+    "demo:mood-a": demo_moods.of_feelings,
+    "demo:mood-b": demo_moods.of_service,
+    "demo:mood-c": demo_moods.of_both,
 }
 
 

@@ -12,7 +12,7 @@ from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
 
-from fanflow.state.merging import plain
+from fanflow.state.plain import plain
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
-    from fanflow.scaffold.branch.plan import BranchPlan, Project
+    from fanflow.scaffold.branch.plan import BranchPlan, Listed, Project
 
 branch = typer.Typer(help="Add, remove and list branches.", no_args_is_help=True)
 
@@ -55,6 +55,9 @@ def add(
     weight: Annotated[
         float, typer.Option(metavar="NUMBER", help="Heavier branches come first in the merge.")
     ] = 1.0,
+    standby: Annotated[
+        bool, typer.Option("--standby", help="Start it only if the others are not enough.")
+    ] = False,
     join: Annotated[
         str | None,
         typer.Option(metavar="NODE", help="Of several fan-outs, the one that ends here."),
@@ -71,11 +74,13 @@ def add(
     settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
     new = project.answers.new_branch(branch_name(name), callee)
     if model and callee != model and not (provider or base_url):  # At the project's own host.
-        new = replace(project.answers.with_default_model(new.name), model=new.model)
+        new = replace(new, base_url=project.answers.base_url, key_env=project.answers.key_env)
     if callee is None and not (yes or (dry_run and not on_terminal())):
-        project.plan_add(new, join)  # Before any question, which a refusal would waste.
+        project.plan_add(
+            replace(new, standby=standby), join
+        )  # Before any question, which a refusal would waste.
         new = _ask_callee(project.answers, new, settings)
-    new = replace(_with_settings(new, settings), weight=weight)
+    new = replace(_with_settings(new, settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)
     show_diff(plan.changes)
     plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
@@ -108,7 +113,7 @@ def remove(
 def list_branches() -> None:
     """Show each branch, whom it asks, and where it leads."""
     rows = [
-        (each.name, ", ".join(each.callees) or "its own code", label(each.leads_to))
+        (each.name, ", ".join(each.callees) or "its own code", _way_on(each))
         for each in _open(find_project()).branches()
     ]
     if not rows:
@@ -118,6 +123,10 @@ def list_branches() -> None:
         out.print(
             f"{set_cell_size(name, widths[0])}  {set_cell_size(asks, widths[1])}  -> {leads_to}"
         )
+
+
+def _way_on(branch: Listed) -> str:
+    return f"{label(branch.leads_to)}  (standby)" if branch.is_standby else label(branch.leads_to)
 
 
 def _open(root: Path) -> Project:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fanflow.cli.console import out, show_problem
-from fanflow.errors import FlowError, UsageError
+from fanflow.errors import FlowError, Problem, UsageError
 
 if TYPE_CHECKING:
     from fanflow.graph.model import GraphModel
@@ -41,7 +41,7 @@ def validate(
     if as_json:
         return _validate_as_json(file)
     model, reading = _opened(file)
-    for warning in reading.warnings if reading else ():
+    for warning in _warnings(model, reading):
         show_problem(warning)
     out.print(f"{reading.outline.file.id if reading else 'The graph'} is valid.")
     if lines := checklist(model, reading.outline if reading else None):
@@ -82,13 +82,18 @@ def compile_file(
 
 def _validate_as_json(file: Path | None) -> None:
     try:
-        _, reading = _opened(file)
-        problems = reading.warnings if reading else []
+        problems = _warnings(*_opened(file))
     except FlowError as error:
         problems = list(error.problems)
     valid = all(problem.severity == "warning" for problem in problems)
     typer.echo(json.dumps({"valid": valid, "problems": list(map(asdict, problems))}, indent=2))
     raise typer.Exit(0 if valid else 1)
+
+
+def _warnings(model: GraphModel, reading: Reading | None) -> list[Problem]:
+    from fanflow.graph.checks.all import check
+
+    return reading.warnings if reading else check(model)
 
 
 def _opened(file: Path | None) -> tuple[GraphModel, Reading | None]:

@@ -13,6 +13,7 @@ from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_destination, plan_project
 from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.merges import MERGES
 from fanflow.scaffold.requirement import runtime_spec as requirement
 
 
@@ -41,6 +42,14 @@ def new(
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="For local: the provider's model.")
+    ] = None,
+    merge: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help=f"How the answers become one: {', '.join(MERGES)}."),
+    ] = None,
+    merge_with: Annotated[
+        str | None,
+        typer.Option(metavar="AGENT", help="For synthesize: who writes the one answer."),
     ] = None,
     base_url: Annotated[
         list[str] | None,
@@ -72,6 +81,8 @@ def new(
         branches=tuple(branch or ()),
         base_urls=tuple(base_url or ()),
         key_envs=tuple(key_env or ()),
+        merge=merge,
+        merge_with=merge_with,
         description=description,
         runtime_spec=runtime_spec,
     )

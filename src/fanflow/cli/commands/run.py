@@ -60,9 +60,11 @@ def run(
     result = sys.stdout
     with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
         build_graph = project_value("app.graph", "build_graph")
-        ended = loop.run(converse(build_graph, settings, message, thread, answer, streams=streams))
+        ended, decided = loop.run(
+            converse(build_graph, settings, message, thread, answer, streams=streams)
+        )
         with redirect_stdout(result):
-            show_ending(ended, settings, answer, as_json=as_json, folder=folder)
+            show_ending(ended, decided, settings, answer, as_json=as_json, folder=folder)
 
 
 class _Warnings(logging.Handler):

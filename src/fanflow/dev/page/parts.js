@@ -9,6 +9,7 @@ export const WORDS = {
   failed: "Failed",
   timeout: "Timed out",
   cancelled: "Cancelled",
+  skipped: "Skipped",
 };
 
 const GLYPHS = {
@@ -18,6 +19,7 @@ const GLYPHS = {
   failed: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6",
   timeout: "M8 4.7V8l2.2 1.6",
   cancelled: "M5.2 8h5.6",
+  skipped: "M6.5 5.3L9.6 8l-3.1 2.7",
 };
 
 /** A status differs in shape as well as in colour. */

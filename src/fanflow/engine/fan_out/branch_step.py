@@ -10,7 +10,7 @@ from langgraph.errors import GraphInterrupt
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
-from fanflow.engine.fan_out.race import CutOff, Race, settled
+from fanflow.engine.fan_out.race import CutOff, NotCalledYet, Race, settled
 from fanflow.engine.fan_out.spending import Spending
 from fanflow.engine.functions import choose_one
 from fanflow.engine.langgraph_private import has_answers, read_state, writes_before_resume
@@ -50,15 +50,20 @@ class BranchStep:
         passes = self.work.count_pass(values, self._name(branch))
         writes: list[Write] = []
         cause, spending = None, Spending(execution, config)
-        if race.is_resumed:
-            await spending.take_up()
+        if race.is_resumed and await spending.take_up():
+            race.take_from_reserve(index)
         try:
             branch, writes = await self._contend(execution, race, index, values, config, spending)
         except CutOff:
             branch = race.cut_off(index)
+        except NotCalledYet:
+            if race.has_pause and _may_wait(config):
+                raise GraphInterrupt(()) from None  # It asks nothing, and runs again on the resume.
+            return {}
         except (Exception, asyncio.CancelledError) as error:
             if not _is_branch_failure(error):
-                self._tell_stop(execution, branch, error)
+                if not race.is_in_reserve(index):
+                    self._tell_stop(execution, branch, error)
                 if isinstance(error, GraphInterrupt):
                     await spending.put_by()
                 raise
@@ -66,7 +71,8 @@ class BranchStep:
         branch = spending.added_to(branch)
         self._tell_end(execution, branch, cause)
         race.record(index, branch, cause)
-        if wave_of(self.fan, values[PROGRESS]["step"]) != values[PROGRESS]["step"]:
+        step = values[PROGRESS]["step"]
+        if wave_of(self.fan, step) != step or (self.fan.standbys and not _may_wait(config)):
             branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
         report = (REPORTS, {"index": index, "branch": branch})
         return as_update([*journalled(execution, writes), *passes, report])
@@ -101,14 +107,12 @@ class BranchStep:
         branch = values[PROGRESS]["branches"][index]
         async with race.until_over():
             try:
-                async with race.started():
+                async with race.started(index, may_stand_by=_may_wait(config)):
                     self._tell_start(execution, race, index)
                     with spending.counting(self.work.node.name):
                         outcome = await self._advance(execution, branch, values)
             except GraphInterrupt:
-                # Under LangGraph's own limit, the others could not start while this one waited.
-                if not config.get("max_concurrency"):
-                    await race.hold_pause(index)
+                await race.hold_pause(index, may_wait=_may_wait(config))
                 raise
         return outcome
 
@@ -152,7 +156,9 @@ class BranchStep:
         status, error = branch["status"], branch["error"]
         text = "" if error else branch["text"]
         node_status = "ok" if status == "running" else status
-        execution.tell(NodeEvent(self.work.node.name, self._name(branch), node_status, text, error))
+        if node_status != "skipped":
+            name = self._name(branch)
+            execution.tell(NodeEvent(self.work.node.name, name, node_status, text, error))
         if status != "running":
             hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
             execution.tell(BranchEvent(branch["source"], status, text, error, hint, at))
@@ -162,6 +168,11 @@ class BranchStep:
         execution.tell(event)
         if event.status != "paused":
             execution.tell(BranchEvent(branch["source"], event.status, error=event.error))
+
+
+def _may_wait(config: RunnableConfig) -> bool:
+    """Under LangGraph's own limit, the others could not start while this one waited."""
+    return not config.get("max_concurrency")
 
 
 def _is_branch_failure(error: BaseException) -> bool:

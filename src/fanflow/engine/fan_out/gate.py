@@ -44,6 +44,8 @@ OnlyProgress = TypedDict("OnlyProgress", {"__fanflow_progress__": Any})
 
 
 def wave_of(fan: FanOut, waiting: list[int]) -> list[int]:
+    if fan.standbys:  # Any of them may have to wait for any other branch.
+        return waiting
     return waiting[: max(WAVE_SIZE, fan.policy.max_concurrency or 0)]
 
 
@@ -69,7 +71,7 @@ class Gate:
 
     async def advance(self, execution: Execution, values: dict[str, Any]) -> list[Write]:
         if values.get(PROGRESS):
-            progress = _with_reports(self.fan, values)
+            progress = _with_reports(self.fan, values, execution.race)
         else:
             with execution.meter_for(label(self.fan.fork)):  # A router may ask a model.
                 progress = await self._open(execution.view(self.schema, values))
@@ -172,9 +174,13 @@ def _listed(edge: Edge, items: object) -> list[Any]:
     return listed
 
 
-def _with_reports(fan: FanOut, values: dict[str, Any]) -> FanOutRecord:
+def _with_reports(fan: FanOut, values: dict[str, Any], race: Race | None) -> FanOutRecord:
     progress: FanOutRecord = values[PROGRESS]
-    reported = settled(fan, progress["branches"], values.get(REPORTS, ()))
+    reports = values.get(REPORTS, ())
+    if race and not race.lacks_runners:  # It saw them all, so its verdict stands.
+        reported = {report["index"]: report["branch"] for report in reports}
+    else:
+        reported = settled(fan, progress["branches"], reports)
     branches = [reported.get(index, branch) for index, branch in enumerate(progress["branches"])]
     waiting = [index for index in progress["waiting"] if index not in reported]
     return {**progress, "branches": branches, "waiting": waiting}

@@ -4,16 +4,24 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from fanflow.engine.fan_out.endings import CUT_SHORT, as_pending, cut_short, join_failed
 from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.join import Close, Ended, Fail, Start, Wait, decide, may_close_early
-from fanflow.graph.model import END, quoted
-from fanflow.project import place_of
+from fanflow.graph.join import (
+    CallStandby,
+    Close,
+    Decision,
+    Ended,
+    Fail,
+    Start,
+    Wait,
+    decide,
+    may_close_early,
+)
 from fanflow.state.channels import BranchRecord, Report, result_of
 
-MOST_REASONS_SHOWN = 8
 WON = Close("cancelled")
 
 
@@ -21,15 +29,20 @@ class CutOff(Exception):
     """The fan-out has ended without this branch."""
 
 
+class NotCalledYet(Exception):
+    """This standby may still be needed, and nothing more in this step can tell."""
+
+
 def settled(
     fan: FanOut, branches: list[BranchRecord], reports: Iterable[Report]
 ) -> dict[int, BranchRecord]:
     """The reports that stand, by index.
 
-    A crash can store a loser's "cancelled" and lose the winner's report. That loser runs again.
+    A crash can store a loser's "cancelled" or "skipped" and lose the winner's report. That loser
+    runs again.
     """
     reported = {report["index"]: report["branch"] for report in reports}
-    sure = {index: each for index, each in reported.items() if each["status"] != "cancelled"}
+    sure = {index: each for index, each in reported.items() if each["status"] not in CUT_SHORT}
     if len(sure) == len(reported):
         return reported
     standing = [sure.get(index, branch) for index, branch in enumerate(branches)]
@@ -49,28 +62,37 @@ class Race:
         self.fan = fan
         self.branches = list(branches)
         self.announced: set[int] = earlier.announced if earlier else set()
-        self.is_resumed = False
+        self.is_resumed = self.has_pause = False
         self.lacks_runners = False
         """Whether some that must run again are not in this step, as their reports did not stand."""
         self._loop = asyncio.get_running_loop()
-        self._began: float = earlier._began if earlier else self._loop.time()
+        self._last_start = self._loop.time()
+        self._began: float = earlier._began if earlier else self._last_start
         ended = [each for each in branches if each["status"] != "running"]
         self._ended: Ended = earlier._ended if earlier else Ended()
         if len(self._ended) != len(ended):  # Made anew for each wave, they would cost seconds.
             self._ended = Ended(map(result_of, ended))
+            self._ask_until()
         self._running = 0
         self._queue: deque[asyncio.Future[None]] = deque()
+        self._reserve = _standbys_among(fan, branches)
+        self._standing_by: set[int] = set()
         self._writers = {key: index for index, b in enumerate(branches) for key in b["claims"]}
         self._busy = set(runners)
-        self._idle = asyncio.Event()
+        self._changed = asyncio.Event()
         self._scopes: set[asyncio.Timeout] = set()
         self._hints: set[str] = earlier._hints if earlier else set()
         self._failure: JoinFailed | None = None
 
-    def _decide(self, *, all_started: bool = False) -> Wait | Start | Close | Fail:
-        left = len(self.branches) - len(self._ended)
-        running, elapsed = left if all_started else self._running, self._loop.time() - self._began
-        return decide(self.fan.policy, self._ended, running, left - running, elapsed)
+    def _decide(self) -> Decision:
+        now, standbys = self._loop.time(), len(self._reserve)
+        unstarted = len(self.branches) - len(self._ended) - self._running - standbys
+        counts = (self._ended, self._running, unstarted, now - self._began)
+        return decide(self.fan.policy, *counts, standbys=standbys, quiet=now - self._last_start)
+
+    def _ask_until(self) -> None:
+        if until := self.fan.policy.until:
+            self._ended.is_enough = bool(until(as_pending(self.branches)))
 
     @property
     def is_over(self) -> bool:
@@ -79,10 +101,11 @@ class Race:
     @asynccontextmanager
     async def until_over(self) -> AsyncIterator[None]:
         """Cancel the body, and raise CutOff, once the join closes."""
-        if isinstance(wait := self._decide(all_started=True), Close):
+        if self.is_over:
             raise CutOff
+        policy = self.fan.policy
         try:
-            async with asyncio.timeout(wait.seconds if isinstance(wait, Wait) else None) as scope:
+            async with asyncio.timeout_at(policy.timeout and self._began + policy.timeout) as scope:
                 self._scopes.add(scope)
                 try:
                     yield
@@ -93,15 +116,19 @@ class Race:
                 raise
         if scope.expired() and not self.is_over:
             self._began = -math.inf  # A timer may fire just before its time.
-        if scope.expired() or (self.fan.policy.first and self._decide() == WON):
+        if scope.expired() or ((policy.first or policy.until) and self._decide() == WON):
             raise CutOff
 
     @asynccontextmanager
-    async def started(self) -> AsyncIterator[None]:
-        """Wait until the join lets one more branch run."""
+    async def started(self, index: int, *, may_stand_by: bool) -> AsyncIterator[None]:
+        """Wait until the join lets this branch run."""
         allowed = self._loop.create_future()
-        self._queue.append(allowed)
-        self._start_queued()
+        if self.is_in_reserve(index):
+            await self._stand_by(index, may_wait=may_stand_by)
+            self._start(allowed)
+        else:
+            self._queue.append(allowed)
+            self._start_queued()
         try:
             if not allowed.done():
                 await allowed
@@ -116,35 +143,75 @@ class Race:
     def _start_queued(self) -> None:
         while self._queue and isinstance(self._decide(), Start):
             if not (allowed := self._queue.popleft()).cancelled():
-                allowed.set_result(None)
-                self._running += 1
+                self._start(allowed)
 
-    async def hold_pause(self, index: int) -> None:
+    def _start(self, allowed: asyncio.Future[None]) -> None:
+        allowed.set_result(None)
+        self._running += 1
+        self._last_start = self._loop.time()
+        self._wake()
+
+    def is_in_reserve(self, index: int) -> bool:
+        return index in self._reserve
+
+    def take_from_reserve(self, index: int) -> None:
+        if index in self._reserve:
+            self._reserve.remove(index)
+
+    async def _stand_by(self, index: int, *, may_wait: bool) -> None:
+        self._standing_by.add(index)
+        self.rest(index)
+        while not isinstance(decision := self._decide(), Close):
+            called = self._reserve[0] if isinstance(decision, CallStandby) else None
+            if called == index:
+                self.take_from_reserve(index)
+                self._busy.add(index)
+                return
+            if not (may_wait and (self._busy or called in self._standing_by)):
+                self._standing_by.discard(index)
+                raise NotCalledYet
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    decision.seconds if isinstance(decision, Wait) else None
+                ):
+                    await self._changed.wait()
+        raise CutOff
+
+    async def hold_pause(self, index: int, *, may_wait: bool) -> None:
         """Keep a paused branch back while the others run, as they may make its question moot."""
-        if may_close_early(self.fan.policy):
-            self.rest(index)
-            await self._idle.wait()
+        self.has_pause = True
+        self.rest(index)
+        if may_wait and may_close_early(self.fan.policy):
+            while self._busy:
+                await self._changed.wait()
             if self.is_over:
                 raise CutOff
 
     def rest(self, index: int) -> None:
         self._busy.discard(index)
-        if not self._busy:
-            self._idle.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._reserve or not self._busy:
+            self._changed.set()
+            self._changed.clear()
 
     def cut_off(self, index: int) -> BranchRecord:
-        branch = self.branches[index]
-        if self._decide() == WON:
-            return {**branch, "status": "cancelled", "error": "cancelled, as others answered first"}
-        reason = f"timed out after {self.fan.policy.timeout:g} s"
-        return {**branch, "status": "timeout", "error": reason}
+        status = "cancelled" if self._decide() == WON else "timeout"
+        return cut_short(
+            self.fan, self.branches[index], "skipped" if index in self._reserve else status
+        )
 
     def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
         """Take a branch's new standing, and stop the rest or fail if the join says so."""
         self._claim(index, branch["claims"])
         self.branches[index] = branch
         if branch["status"] != "running":
+            is_open = self.fan.policy.until and not self.is_over  # Or its verdict stands.
+            self.take_from_reserve(index)
             self._ended.append(result_of(branch))
+            if is_open:
+                self._ask_until()
         if isinstance(cause, FlowError) and cause.hint:
             self._hints.add(cause.hint)
         self.rest(index)
@@ -154,8 +221,11 @@ class Race:
                     if not (scope := self._scopes.pop()).expired():
                         scope.reschedule(self._loop.time())
             case Fail(reason):
-                self._failure = self._failure or self._join_failed(reason, cause)
-                raise self._failure
+                failure = self._failure or join_failed(
+                    self.fan, self.branches, reason, self._hints, cause
+                )
+                self._failure = failure
+                raise failure
 
     def _claim(self, index: int, keys: list[str]) -> None:
         for key in keys:
@@ -168,18 +238,9 @@ class Race:
                     hint=f"in the state's class, write `{key}: Annotated[list, operator.add]`",
                 )
 
-    def _join_failed(self, reason: str, cause: BaseException | None) -> JoinFailed:
-        errors = {b["source"]: b["error"] for b in self.branches if b["error"] is not None}
-        reasons = [f"{source}: {error}" for source, error in errors.items()]
-        if len(reasons) > MOST_REASONS_SHOWN:
-            reasons[MOST_REASONS_SHOWN:] = [f"and {len(reasons) - MOST_REASONS_SHOWN} more"]
-        fork, join = quoted(self.fan.fork), self.fan.join
-        subject = f"the fan-out from {fork}" if join == END else quoted(join)
-        failure = JoinFailed(
-            f"{subject} {reason}, and {len(errors)} failed ({'; '.join(reasons)})",
-            errors=errors,
-            hint="; ".join(sorted(self._hints)[:MOST_REASONS_SHOWN]) or None,
-            at=place_of(cause) if cause else None,
-        )
-        failure.__cause__ = cause
-        return failure
+
+def _standbys_among(fan: FanOut, branches: list[BranchRecord]) -> list[int]:
+    waiting = enumerate(branches if fan.standbys else ())
+    return [
+        i for i, each in waiting if each["source"] in fan.standbys and each["status"] == "running"
+    ]

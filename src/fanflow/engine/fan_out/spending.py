@@ -39,9 +39,12 @@ class Spending:
         if notes := self._execution.notes:
             await notes.write(self._note, [as_fields(self._usage), self._seconds])
 
-    async def take_up(self) -> None:
-        if (notes := self._execution.notes) and (noted := await notes.read(self._note)):
+    async def take_up(self) -> bool:
+        """Whether the step had begun, and paused."""
+        notes = self._execution.notes
+        if noted := notes and await notes.read(self._note):
             self._usage, self._seconds = Usage(**noted[0]), noted[1]
+        return bool(noted)
 
     @property
     def _note(self) -> str:

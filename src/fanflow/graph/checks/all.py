@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from fanflow.errors import Problem
-from fanflow.graph.checks import declarations, fan_outs, paths
+from fanflow.graph.checks import declarations, fan_outs, paths, standbys
 from fanflow.graph.checks.facts import Survey
 from fanflow.graph.model import GraphModel
 
@@ -25,7 +25,16 @@ CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
     fan_outs.items_without_a_worker,
     fan_outs.side_effects,
     fan_outs.output_writes,
+    standbys.misplaced_standbys,
+    standbys.standbys_that_every_run_needs,
+    standbys.races_in_lockstep,
+    standbys.hedges_without_a_standby,
+    standbys.unknown_arbiters,
 )
+
+
+def errors_among(problems: list[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.severity == "error"]
 
 
 def check(model: GraphModel) -> list[Problem]:

@@ -77,6 +77,8 @@ def _option_faults(node: Node) -> Iterator[Fault]:
         yield f"has retries={node.retries!r}", "give a whole number, 0 or more"
     if not is_number(node.weight):
         yield f"has weight={node.weight!r}", "give a number"
+    if not isinstance(node.standby, bool):
+        yield f"has standby={node.standby!r}", "give True or False"
     if not isinstance(node.join, Join | None):
         yield f"has join={node.join!r}", "give a Join, such as Join(require=1)"
 

@@ -4,6 +4,7 @@ import re
 
 from fanflow.graph.model import END, START, GraphModel, Link, Route, label
 
+STANDBY = '-.->|"standby"|'
 PLAIN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 KEYWORD = re.compile(
     r"START|END|end|graph|flowchart|subgraph|direction|style|linkStyle|class|classDef|click|call"
@@ -18,7 +19,7 @@ def draw_mermaid(model: GraphModel) -> str:
         for name in ids
     ]
     edges = [
-        f"{ids[link.source]} {arrow} {ids[target]}"
+        f"{ids[link.source]} {STANDBY if model.is_standby(target) else arrow} {ids[target]}"
         for link in model.links
         for arrow, target in _arrows(link)
     ]

@@ -3,8 +3,8 @@
     START ─┬─ agent_a ─┬─ merge ── END
            └─ agent_b ─┘
 
-A solid line is always taken, and a dashed one where a router says so. A choice ends its drawing,
-and what it leads to is drawn below.
+A solid line is always taken, and a dashed one where a router says so or to a standby. A choice ends
+its drawing, and what it leads to is drawn below.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from itertools import zip_longest
 from rich.cells import cell_len
 
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
-from fanflow.graph.model import END, START, Chain, GraphModel, Link, Node, Route, label
+from fanflow.graph.model import END, START, Chain, GraphModel, Link, Node, Route, label, vote_of
 
 Block = list[str]  # Rows of text. The first is the main line.
 
@@ -76,6 +76,8 @@ class _Drawing:
             )
         else:
             lead = "─ each item ─" if link.items else "─"
+        if self.model.is_standby(head):
+            lead = f"{lead if isinstance(link, Route) else '╌'} standby ╌"
         names = [] if head in (fan.join, END) else [head]
         while names and (after := self.model.links_from[names[-1]][0]).targets != (fan.join,):
             if isinstance(after, Route):
@@ -117,6 +119,13 @@ def _notes(node: Node) -> Iterator[str]:
             yield f"goes on after the first {join.first} to succeed"
         else:
             yield f"needs {join.require} of its branches to succeed"
+        if (vote := vote_of(join)) and vote.arbiter:
+            yield f"goes on once the others agree, or {vote.arbiter} has answered"
+        elif join.until:
+            name = getattr(join.until, "__name__", "its `until`")
+            yield f"goes on once {'the vote is decided' if vote else f'{name} says so'}"
+        if join.hedge:
+            yield f"starts a standby after {join.hedge:g} s"
         if join.timeout:
             yield f"waits {join.timeout:g} s at most"
         if join.max_concurrency:

@@ -29,7 +29,8 @@ def branch_counts(outline: Outline) -> Iterator[Problem]:
 
 
 def missing_schema(outline: Outline) -> Iterator[Problem]:
-    if outline.file.parallel_groups and not outline.file.state_schema:
+    needs_one = any(not group.vote for group in outline.file.parallel_groups)
+    if needs_one and not outline.file.state_schema:
         message = "the graph has parallel groups, but no state_schema"
         hint = (
             "declare each key that a branch writes, as in notes: {type: list, merge: append_list}"
@@ -39,11 +40,25 @@ def missing_schema(outline: Outline) -> Iterator[Problem]:
 
 def silent_branches(outline: Outline) -> Iterator[Problem]:
     for block in outline.blocks:
-        for head, names in block.branches.items():
+        for head, names in () if block.group.vote else block.branches.items():
             if not any(outline.nodes[name].writes_state for name in names):
                 message = f'the branch "{head}" has no writes_state, so the state loses its work'
                 hint = "list the state keys that it writes"
                 yield Problem("PARALLEL_METADATA_DROPPED", message, hint, outline.place(head))
+
+
+def unfit_votes(outline: Outline) -> Iterator[Problem]:
+    for block in outline.blocks:
+        group, at = block.group, outline.at("parallel_groups", block.index, "vote")
+        if group.vote and group.first:
+            message = f'group "{group.id}" has both `vote` and `first`'
+            yield Problem(INVALID_FILE, message, "keep one of them", at)
+        key = group.vote and group.vote.key
+        for names in block.branches.values() if key else ():
+            nodes = [outline.nodes[name] for name in names]
+            if not any(node.agent or key in node.writes_state for node in nodes):
+                message = f'the vote is on "{key}", which the branch "{names[0]}" does not write'
+                yield Problem("UNKNOWN_STATE_KEY", message, "add it to its writes_state", at)
 
 
 def lost_writes(outline: Outline) -> Iterator[Problem]:
@@ -55,7 +70,12 @@ def lost_writes(outline: Outline) -> Iterator[Problem]:
                 for key in filter(schema.__contains__, outline.nodes[name].writes_state):
                     writers.setdefault(key, {})[head] = name
         for key, heads in writers.items():
-            if len(set(heads.values())) > 1 and schema[key].merge.endswith("_write"):
+            is_voted = block.group.vote and schema[key].merge == "last_write"
+            if (
+                len(set(heads.values())) > 1
+                and schema[key].merge.endswith("_write")
+                and not is_voted
+            ):
                 yield Problem(
                     "PARALLEL_NONDETERMINISTIC_MERGE",
                     f'the branches {listed(heads)} write "{key}", and {schema[key].merge} '

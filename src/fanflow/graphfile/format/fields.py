@@ -140,6 +140,11 @@ def _require(value: Any) -> Any:
     raise _fault("all or a whole number", "give the fewest branches that must succeed")
 
 
+class VoteSection(Section):
+    key: str | None = None
+    arbiter: Name | None = None
+
+
 class Group(Section):
     id: Name
     branches: Names
@@ -148,6 +153,24 @@ class Group(Section):
     first: PositiveInt | None = None
     timeout: Seconds | None = None
     max_concurrency: PositiveInt | None = None
+    hedge: Seconds | None = None
+    vote: VoteSection | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_vote(cls, data: object) -> object:
+        """`vote: true` is a vote on texts. It requires one answer."""
+        if not (isinstance(data, dict) and "vote" in data):
+            return data
+        word = str(data["vote"]).lower()
+        if word in ("false", "no", "off", "none"):
+            return {**data, "vote": None}
+        vote = {} if word in ("true", "yes", "on") else data["vote"]
+        return {**data, "vote": vote, "require": data.get("require") or "1"}
+
+    @property
+    def vote_node(self) -> str:
+        return f"{self.id} vote"
 
 
 class RunnerSection(Section):
@@ -200,6 +223,7 @@ class FileNode(Section):
     timeout: Seconds | None = None
     retries: NonNegativeInt = 0
     weight: FiniteFloat = 1.0
+    standby: bool | None = None
 
     @property
     def uses_model(self) -> bool:

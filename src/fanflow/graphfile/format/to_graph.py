@@ -9,6 +9,7 @@ from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, 
 from fanflow.graphfile.format.channels import VERDICTS
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, Group, has_side_effects
 from fanflow.graphfile.format.outline import Block, Outline, WayIn
+from fanflow.state.vote import Vote
 
 KINDS: dict[str, NodeKind] = {
     "llm": "llm",
@@ -20,9 +21,11 @@ KINDS: dict[str, NodeKind] = {
 
 def wired(outline: Outline) -> GraphModel:
     """The edges that a group lacks are filled in, so that nothing else is blamed for them."""
-    joins = {group.join: _join(group) for group in outline.file.parallel_groups}
+    groups = outline.file.parallel_groups
+    joins = {group.vote_node if group.vote else group.join: _join(group) for group in groups}
     nodes = list(_forks(outline))  # First, as a loop with no way out is blamed on its last node.
     nodes += [_node(node, outline.at("nodes", i)) for i, node in enumerate(outline.file.nodes)]
+    nodes += _counters(outline)
     links = [*_entry(outline), *_links(outline)]
     if {to for link in links for to in link.targets} - {node.name for node in nodes}:
         nodes.append(Node(FINALIZE, _idle, at=outline.at(FINALIZE)))
@@ -46,11 +49,23 @@ def _node(node: FileNode, at: str) -> Node:
         weight=node.weight,
         side_effects=has_side_effects(node.runner.force_tool or ""),
         at=at,
+        standby=bool(node.standby),
     )
 
 
 def _join(group: Group) -> Join:
-    return Join(**group.model_dump(include={"require", "first", "timeout", "max_concurrency"}))
+    fields = group.model_dump(include={"require", "first", "timeout", "max_concurrency", "hedge"})
+    # With `first` too, the group is refused by a check of its own.
+    vote = group.vote and not group.first and Vote(group.vote.key, arbiter=group.vote.arbiter)
+    return Join(**fields, until=vote.decided if vote else None)
+
+
+def _counters(outline: Outline) -> Iterator[Node]:
+    """The branches of a group that votes meet at a node of its own, which leads to the join."""
+    for block in outline.blocks:
+        if block.group.vote:
+            at = outline.at("parallel_groups", block.index, "vote")
+            yield Node(block.group.vote_node, _idle, at=at)
 
 
 def _own_fork(block: Block) -> str | None:
@@ -74,7 +89,14 @@ def _entry(outline: Outline) -> Iterator[Edge]:
 
 def _links(outline: Outline) -> Iterator[Link]:
     targets: dict[str, dict[tuple[str | None, str], str]] = {name: {} for name in outline.nodes}
+    voting = [block for block in outline.blocks if block.group.vote]
+    group_of = {name: b.group for b in voting for names in b.branches.values() for name in names}
+    for block in voting:
+        at = outline.at("parallel_groups", block.index)
+        targets[block.group.vote_node] = {(None, block.group.join): at}
     for (source, route), target, at in _arrows(outline):
+        if source in group_of and target == group_of[source].join:
+            target = group_of[source].vote_node
         targets.setdefault(source, {}).setdefault((route, target), at)
     for source, ways in targets.items():
         if any(route for route, _ in ways):

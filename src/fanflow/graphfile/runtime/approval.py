@@ -48,7 +48,7 @@ def with_pauses(work: Node, node: FileNode, state: type[Any]) -> Node:
     after = [Node(f"after {node.id}", partial(_after, work))] if may_ask_after(node) else []
     if not (before or after):
         return work
-    steps = (*before, replace(work, kind="business", join=None), *after)
+    steps = (*before, replace(work, kind="business", join=None, standby=False), *after)
     names = [START, *(step.name for step in steps), END]
     model = GraphModel(steps, tuple(Edge(*pair) for pair in pairwise(names)))
     return replace(work, action=lower(model, state), timeout=None, retries=0)

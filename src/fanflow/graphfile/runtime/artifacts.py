@@ -12,6 +12,7 @@ from fanflow.errors import FlowError
 from fanflow.graphfile.format.channels import ARTIFACTS, RUN_ID, VERDICTS, Verdict
 from fanflow.graphfile.format.fields import GraphFile, is_inner_path
 from fanflow.graphfile.runtime.prompts import missing_branches
+from fanflow.graphfile.runtime.votes import latest_vote
 from fanflow.log import log
 from fanflow.state.flow_state import Update
 from fanflow.state.reading import extract_latest_files, extract_latest_text
@@ -68,6 +69,7 @@ class FinalWork:
             "verdicts": {judge: _shown(each) for judge, each in state[VERDICTS].items()},
             "errors": missing_branches(state),
             "warnings": warnings,
+            **latest_vote(self.file, state),
         }
         files = {"files": latest} if (latest := extract_latest_files(state)) else {}
         return {"output": {"output_text": text, "output_data": data, **files}}

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from fanflow.engine.fan_out.endings import NOT_NEEDED
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
 from fanflow.graphfile.runtime.forms import Form, as_text
@@ -46,7 +47,8 @@ def judge_task(node: FileNode, file: GraphFile, routes: Sequence[str]) -> str:
 
 def missing_branches(state: Mapping[str, Any]) -> dict[str, str]:
     """Why each branch of the latest group that gave no answer did not."""
-    return {r.source: r.error or r.status for r in branch_results(state) if r.status != "ok"}
+    missing = (r for r in branch_results(state) if r.status not in ("ok", "skipped"))
+    return {each.source: each.error or each.status for each in missing if each.error != NOT_NEEDED}
 
 
 def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from fanflow.errors import UsageError, did_you_mean
+from fanflow.errors import FlowError, UsageError, did_you_mean
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
-from fanflow.graph.model import END, START, Edge, GraphModel, label, quoted
+from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.manifest import Growth, Template, template_like
@@ -26,6 +26,9 @@ class BranchGroup:
     join: str
     branches: Mapping[str, Sequence[str]]
     """Each branch's first node, and all its nodes."""
+    standbys: Sequence[str] = ()
+    arbiter: str | None = None
+    needs_all: bool = False
 
     @property
     def members(self) -> list[str]:
@@ -52,7 +55,7 @@ def find_groups(
 ) -> list[BranchGroup]:
     """`asks` tells whether a node asks an agent or a model."""
     fans, like = find_fan_outs(model), partial(template_like, "python", own=template)
-    groups = [BranchGroup(like(_growth_of(model, f)), f.fork, f.join, f.branches) for f in fans]
+    groups = [_group_of(fan, like(_growth_of(model, fan))) for fan in fans]
     if fans and template.grows != "sequence":
         return groups
     taken = {START, END, *(name for fan in fans for name in (fan.join, *fan.members))}
@@ -60,6 +63,37 @@ def find_groups(
         after = next(iter(model.successors[row[-1]]), END)
         groups.insert(0, BranchGroup(like("sequence"), row[-1], after, {n: [n] for n in row}))
     return groups
+
+
+def _group_of(fan: FanOut, template: Template) -> BranchGroup:
+    deciding = (fan.standbys, arbiter_of(fan.policy), fan.policy.require == "all")
+    return BranchGroup(template, fan.fork, fan.join, fan.branches, *deciding)
+
+
+def check_standby(group: BranchGroup) -> None:
+    """That one may be added."""
+    if group.template.grows in ("sequence", "items"):
+        why = "a standby waits for other branches that answer the same question"
+        raise _refusal(f"{why}, and this flow has none", "leave --standby out")
+    if group.arbiter in group.standbys:
+        why = f'a cascade has one standby, its arbiter "{group.arbiter}"'
+        hint = "leave --standby out, to have it asked with the others"
+        raise _refusal(f"{why}, whose answer would end the vote before a second started", hint)
+    if group.needs_all:
+        hint = "first give the join `first`, a vote, or a number to `require`"
+        raise _refusal(f"{quoted(group.join)} needs every branch, so none can stand by", hint)
+
+
+def check_removal(group: BranchGroup, name: str) -> None:
+    if name == group.arbiter:
+        hint = (
+            "to ask someone else, change its agent or model; or first take `arbiter` off the vote"
+        )
+        raise _refusal(f'"{name}" is the arbiter, which decides when the others differ', hint)
+
+
+def _refusal(message: str, hint: str) -> FlowError:
+    return FlowError(message, code="BRANCH_ROLE", hint=hint)
 
 
 def _growth_of(model: GraphModel, fan: FanOut) -> Growth:

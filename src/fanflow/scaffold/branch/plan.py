@@ -37,6 +37,7 @@ class Listed:
     name: str
     callees: list[str]
     leads_to: str
+    is_standby: bool
 
 
 class _PythonEditor:
@@ -69,6 +70,7 @@ class Project:
                 name,
                 [without_secrets(each, still_usable=True) for each in dict.fromkeys(callees)],
                 group.after(name),
+                name in group.standbys,
             )
             for group, name, callees in self._editor.callees(self._draft, self.answers)
         ]

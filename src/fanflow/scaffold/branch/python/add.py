@@ -9,7 +9,7 @@ from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
-from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow
+from fanflow.scaffold.branch.groups import BranchGroup, check_name, check_standby, group_to_grow
 from fanflow.scaffold.branch.packages import add_package
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import, needs_of
@@ -24,6 +24,8 @@ def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) ->
     group = by_hand.likely_group(draft, answers, join)
     try:
         group = _choose(draft, answers, branch.name, join)
+        if branch.standby:
+            check_standby(group)
         _add_to(draft, group, branch)
     except Unsure as unsure:
         check_name(branch.name, [group], ())

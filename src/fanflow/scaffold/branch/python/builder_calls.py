@@ -6,7 +6,7 @@ from typing import get_args
 
 import libcst as cst
 
-from fanflow.graph.checks.all import check
+from fanflow.graph.checks.all import check, errors_among
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
 from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
 from fanflow.scaffold.branch.python.source import (
@@ -19,6 +19,7 @@ from fanflow.scaffold.branch.python.source import (
     walk,
 )
 from fanflow.scaffold.branch.splices import Span
+from fanflow.state.vote import Vote
 
 PARAMETERS = {
     "node": ("name", "fn"),
@@ -87,7 +88,7 @@ class BuilderCalls:
         return [call for call in self.calls if any(map(fits, call.links))]
 
     def checked(self) -> "BuilderCalls":
-        for problem in check(self.model):
+        for problem in errors_among(check(self.model)):
             raise Unsure(f"as it is written, {problem.message}", at=problem.at)
         return self
 
@@ -115,8 +116,32 @@ class BuilderCalls:
     def _node(self, args: dict[str, Code], at: str) -> Node:
         written = string(value(self._draft, args["node_kind"])) if "node_kind" in args else None
         kind = next((kind for kind in get_args(NodeKind) if kind == written), "business")
-        join = Join() if "join" in args and args["join"].text != "None" else None
-        return Node(self._name(args["name"]), _not_run, kind, join=join, at=at)  # type: ignore[arg-type]
+        join = self._join(args["join"]) if "join" in args and args["join"].text != "None" else None
+        standby = "standby" in args and value(self._draft, args["standby"]).text == "True"
+        return Node(self._name(args["name"]), _not_run, kind, join=join, at=at, standby=standby)  # type: ignore[arg-type]
+
+    def _join(self, code: Code) -> Join:
+        """Only whether it needs every branch, and who is its arbiter, matter to an edit."""
+        given = self._arguments_of(code)
+        if given is None or "first" in given:
+            return Join(require=1)
+        is_all = (
+            string(value(self._draft, given["require"])) == "all" if "require" in given else None
+        )
+        if not (until := given.get("until")):
+            return Join(require=1 if is_all is False else "all")
+        owner = until.part(until.node.value) if isinstance(until.node, cst.Attribute) else until
+        arbiter = (self._arguments_of(owner) or {}).get("arbiter")
+        vote = Vote(arbiter=arbiter and string(value(self._draft, arbiter)))
+        return Join(require="all" if is_all else 1, until=vote.decided)
+
+    def _arguments_of(self, code: Code) -> dict[str, Code] | None:
+        call = value(self._draft, code)
+        is_ours = isinstance(call.node, cst.Call) and call.part(call.node.func).last_name in (
+            "Join",
+            "Vote",
+        )
+        return arguments(call) if is_ours else None
 
     def _name(self, code: Code) -> str:
         meant = value(self._draft, code)

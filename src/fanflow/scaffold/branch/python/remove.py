@@ -9,7 +9,7 @@ from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand, splices
 from fanflow.scaffold.branch.draft import CONFIG, GRAPH, Draft, Unsure
-from fanflow.scaffold.branch.groups import BranchGroup, group_with, normalised
+from fanflow.scaffold.branch.groups import BranchGroup, check_removal, group_with, normalised
 from fanflow.scaffold.branch.packages import drop_provider
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.imports import drop_unused_imports
@@ -30,6 +30,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
     name = typed if typed in draft.as_text(GRAPH) else normalised(typed)
     try:
         group, name = group_with(groups_of(draft, readable_builder(draft), answers.manifest), typed)
+        check_removal(group, name)
         _check_enough(group)
         _remove_from(draft, group, name, answers)
     except Unsure as unsure:

@@ -18,12 +18,20 @@ from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import Draft, Unsure
-from fanflow.scaffold.branch.groups import BranchGroup, check_name, group_to_grow, group_with
+from fanflow.scaffold.branch.groups import (
+    BranchGroup,
+    check_name,
+    check_removal,
+    check_standby,
+    group_to_grow,
+    group_with,
+)
 from fanflow.scaffold.branch.packages import add_package, drop_provider
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
+from fanflow.scaffold.merges import SHORT_ANSWER
 
 _read_text = lru_cache(maxsize=16)(read_text)  # The record most often has the same text.
 
@@ -57,6 +65,8 @@ class GraphFileEditor:
             hint = "declare one under `parallel_groups`, with its branches and its join"
             raise Unsure("the graph has no group", hint=hint, at=self._path)
         group = group_to_grow(groups, join)
+        if branch.standby:
+            check_standby(group)
         block = outline.blocks[groups.index(group)]
         usual = answers.with_default_model("")
         edits = list(_additions(outline, block, branch, usual, group.parts))
@@ -76,6 +86,7 @@ class GraphFileEditor:
     def remove(self, draft: Draft, answers: Answers, typed: str) -> str:
         outline = self._outline(draft)
         group, name = group_with(_groups(outline), typed)
+        check_removal(group, name)
         members = group.branches[name]
         keys = _own_keys(outline.file, members)
         places = list(_places_of(outline.file, members, keys))
@@ -109,8 +120,16 @@ class GraphFileEditor:
 
 def _groups(outline: Outline) -> list[BranchGroup]:
     return [
-        BranchGroup(template_like("yaml", "parallel"), b.group.id, b.group.join, b.branches)
-        for b in outline.blocks
+        BranchGroup(
+            template_like("yaml", "parallel"),
+            block.group.id,
+            block.group.join,
+            block.branches,
+            standbys=[name for name in block.branches if outline.nodes[name].standby],
+            arbiter=block.group.vote.arbiter if block.group.vote else None,
+            needs_all=block.group.require == "all" and not block.group.first,
+        )
+        for block in outline.blocks
     ]
 
 
@@ -126,13 +145,17 @@ def _additions(
     heads = [outline.nodes[name] for name in block.branches]
     reads = _in_all([head.reads_state for head in heads])
     writes = [key for key in _in_all([h.writes_state for h in heads]) if _adds_up(file, key)]
-    if not any(file.state_schema[key].type == "list" for key in writes):
+    if block.group.vote:  # Its ballot has to be of the same kind as theirs.
+        writes = _in_all([head.writes_state for head in heads])
+    elif not any(file.state_schema[key].type == "list" for key in writes):
         key = parts.state_key(branch).strip().partition(":")[0]
         writes = [key, *writes]
         yield from _own_key(outline, block, key, parts.state_key(branch))
     where = ("parallel_groups", block.index, "branches")
     yield Edit((*where, len(block.group.branches) - 1), f"- {branch.name}\n")
     last = max(index for index, node in enumerate(file.nodes) if node.id in members)
+    if block.group.vote and not branch.instructions:
+        branch = branch.told(heads[0].prompt or SHORT_ANSWER)
     node = parts.yaml_node(branch, [*map(_scalar, reads)], [*map(_scalar, writes)], usual)
     yield Edit(("nodes", last), node)
     yield from _edges(outline, block, members, branch.name)

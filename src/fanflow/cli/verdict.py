@@ -1,0 +1,67 @@
+"""How a run's fan-outs were decided, in a line each."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fanflow.calls.quoting import harmless
+from fanflow.events import BranchEvent, Timed
+from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.model import arbiter_of
+
+MOST_NAMES = 6
+LONGEST_BALLOT = 40
+
+
+def _may_decide(fan: FanOut) -> bool:
+    return bool(fan.standbys or fan.policy.first or fan.policy.until)
+
+
+def verdicts(
+    fans: Sequence[FanOut], events: Sequence[Timed], output: Mapping[str, Any]
+) -> Iterator[str]:
+    """The ballots are those of the output, and so of the fan-out that has their branches."""
+    ended = {e.event.source: e.event.status for e in events if isinstance(e.event, BranchEvent)}
+    for fan in fans:
+        own = {name: ended[name] for name in ended if name.partition("[")[0] in fan.branches}
+        answered, cancelled, skipped = (
+            [name for name in own if own[name] == status]
+            for status in ("ok", "cancelled", "skipped")
+        )
+        how = _by_vote(output.get("output_data"), own, arbiter_of(fan.policy))
+        if not how and answered and _may_decide(fan):
+            how = f"{'Answered first' if fan.policy.first else 'Answered'}: {_names(answered)}."
+        rest = {"Cancelled": cancelled, "Skipped": skipped}
+        if how:
+            yield harmless(" ".join([how, *(f"{k}: {_names(v)}." for k, v in rest.items() if v)]))
+
+
+def _by_vote(data: object, branches: Mapping[str, str], arbiter: str | None) -> str:
+    match data:
+        case {"answer": answer, "votes": dict(votes)} if _are_of(votes, branches):
+            piles = "; ".join(
+                f"{_ballot(key)} by {_names(votes[key])}" for key in [*votes][:MOST_NAMES]
+            )
+            is_ruled = any(arbiter in names for names in votes.values())
+            way = "the arbiter" if is_ruled else "vote"
+            return f"Decided by {way}: {_ballot(answer)} ({piles})."
+    return ""
+
+
+def _are_of(votes: dict[str, Any], branches: Mapping[str, str]) -> bool:
+    """A flow's own data may have keys of these names."""
+    return bool(votes) and all(
+        isinstance(names, list) and all(isinstance(n, str) and n in branches for n in names)
+        for names in votes.values()
+    )
+
+
+def _ballot(ballot: object) -> str:
+    text = ballot if isinstance(ballot, str) else json.dumps(ballot, ensure_ascii=False)
+    text = " ".join(text.split())
+    return f'"{text[:LONGEST_BALLOT]}{"…" * (len(text) > LONGEST_BALLOT)}"'
+
+
+def _names(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more" if names[MOST_NAMES:] else ""
+    return ", ".join(names[:MOST_NAMES]) + more
