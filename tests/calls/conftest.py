@@ -2,9 +2,8 @@ import pytest
 
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls import retry
-from fanflow.calls.a2a import contexts, delivery, locate, registry
+from fanflow.calls.a2a import contexts, delivery, registry
 from fanflow.calls.a2a.cache import Cache
-from fanflow.calls.models import fallbacks
 from tests.support.scripted import ScriptedServer
 from tests.support.wire import CARD, card
 
@@ -13,9 +12,7 @@ from tests.support.wire import CARD, card
 def fresh_and_unhurried(monkeypatch, tmp_path):
     """Pauses are short, and the waits that a loaded machine could outlast are long."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(locate, "_located", Cache())
     contexts._unstored.clear()
-    fallbacks._known_to_work.clear()
     monkeypatch.setattr(delivery, "LAST_WORD_WAIT", 30)
     monkeypatch.setattr(registry, "_listings", Cache())
     monkeypatch.setattr(retry, "PAUSES", (0.001,) * len(retry.PAUSES))

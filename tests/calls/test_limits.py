@@ -1,7 +1,6 @@
 """Limits and the holds after a 429. Waits pass on a clock of the test's own."""
 
 import asyncio
-import selectors
 import threading
 from collections import Counter
 from itertools import pairwise
@@ -15,26 +14,10 @@ from fanflow.calls import send as sending
 from fanflow.calls.request import Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.testing import fake_agents
+from tests.support.clock import SkippingLoop
 from tests.support.models import CHAT, PATHS, says
 from tests.support.scripted import Response
 from tests.support.wire import STREAM
-
-
-class SkippingLoop(asyncio.SelectorEventLoop):
-    """Where it would sleep, its clock jumps."""
-
-    def __init__(self):
-        self.now, loop = 0.0, self
-
-        class Selector(selectors.DefaultSelector):
-            def select(self, timeout=None):
-                loop.now += timeout and timeout + 1e-9
-                return super().select(0)
-
-        super().__init__(Selector())
-
-    def time(self):
-        return self.now
 
 
 class Rationed(Transport):

@@ -143,3 +143,16 @@ def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
     assert re.findall(r"# (\w+)=\n", example)[-2:] == ["GROQ_KEY", "WEB_KEY"]
     flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "again")
     assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")
+
+
+def test_it_says_when_each_merge_suits_and_asks_who_writes(tmp_path):
+    with wizard("p", "-t", "parallel", "--runtime-source", "registry", cwd=tmp_path) as terminal:
+        terminal.answer("Lists every answer", DOWN)
+        terminal.answer("about as good", DOWN * 3 + ENTER)
+        terminal.answer("Who writes", f"ollama:big{ENTER}")
+        terminal.answer("Branches")
+        terminal.answer("Create it?")
+        assert terminal.finish() == 0
+
+    assert "--merge synthesize --merge-with ollama:big" in terminal.shown
+    assert read_record(tmp_path / "p").answers.merge_with.callee == "ollama:big"

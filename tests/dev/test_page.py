@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fanflow import AIMessage, Card, Skill
+from fanflow import AIMessage, Card, Join, Skill
 from fanflow.testing import Fake, fake_agents
 from tests.support import paid
 from tests.support.agents import nobody_listening
 from tests.support.commands import flow
 from tests.support.dev import flow_dev, served_locally
 from tests.support.flows import SECRET, Stage, answer_to
+from tests.support.graphs import answers, fan
 from tests.support.projects import create, edit
 
 pytestmark = pytest.mark.services
@@ -322,3 +323,17 @@ def test_a_run_shows_what_it_used_then_and_later(page, monkeypatch):
         expect(page.locator(".usage dd").last).to_be_visible()
         expect(page.locator(".usage dt")).to_have_text(["a", "b"])
         expect(page.locator(".usage dd").last).to_have_text("2 calls, cost unknown")
+
+
+def test_a_standby_that_never_started_is_shown_as_skipped(page):
+    def build_graph(settings):
+        standby = {"y": {"standby": True}}
+        return fan(x=answers("x"), y=answers("y"), join=Join(first=1), options=standby).build()
+
+    with served_locally(build_graph, Card("Fallback")) as caller:
+        visit(page, caller)
+        ask(page, "hi")
+        expect_status(card(page, "y"), "skipped")
+        expect(card(page, "y")).to_contain_text("Skipped")
+        expect(page.locator('.edge[data-edge="p y"]')).to_have_text("standby")
+        expect(page.locator(".row .name")).to_have_text(["p", "x", "j"])

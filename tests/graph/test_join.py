@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanflow import BranchResult, Join
-from fanflow.graph.join import Close, Ended, Fail, Start, Wait, decide
+from fanflow.graph.join import CallStandby, Close, Ended, Fail, Start, Wait, decide
 
 OK, FAILED, LATE = (BranchResult("a", status) for status in ("ok", "failed", "timeout"))
 DONE = WON = Close("cancelled")
@@ -39,6 +39,27 @@ TABLE = [
 @pytest.mark.parametrize(("join", "ended", "running", "unstarted", "elapsed", "decided"), TABLE)
 def test_the_table(join, ended, running, unstarted, elapsed, decided):
     assert decide(join, ended, running, unstarted, elapsed) == decided
+
+
+HEDGED = Join(first=1, hedge=2, timeout=9)
+
+
+@pytest.mark.parametrize(
+    ("join", "ended", "running", "unstarted", "quiet", "decided"),
+    [
+        (Join(first=1), [], 1, 0, 99, Wait(None)),
+        (Join(first=1), [FAILED], 0, 0, 0, CallStandby()),
+        (Join(first=1), [FAILED], 0, 1, 0, Start(1)),
+        (Join(require=1), [OK], 1, 0, 0, Wait(None)),
+        (Join(require=1), [OK], 0, 0, 0, DONE),
+        (Join(until=any), [OK], 0, 0, 0, CallStandby()),
+        (HEDGED, [], 1, 0, 0.5, Wait(1.5)),
+        (HEDGED, [], 1, 0, 2, CallStandby()),
+        (HEDGED, [], 64, 0, 2, Wait(9)),
+    ],
+)
+def test_the_table_with_a_standby(join, ended, running, unstarted, quiet, decided):
+    assert decide(join, ended, running, unstarted, 0, standbys=1, quiet=quiet) == decided
 
 
 def maybe(strategy):

@@ -2,33 +2,17 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 
-from fanflow.scaffold.changes import apply
-from fanflow.scaffold.create import plan_project
 from fanflow.scaffold.manifest import TEMPLATES
-from tests.support.project_tests import run_tests_of
-from tests.support.projects import answers, edit
+from fanflow.scaffold.merges import MERGES
+from tests.support.project_tests import assert_lints, run_tests_of, tool
+from tests.support.projects import answers, edit, write
 
 AWKWARD = 'It\'s "quoted" {x} \\ \n 시장조사 🎉 ' * 5
 REAL_AGENTS = ("Web=http://agents.invalid/web", "no=team/docs", "messages=ollama:llama3.2")
-
-
-def write(folder, chosen):
-    apply(folder, plan_project(chosen))
-    return folder
-
-
-def tool(*args, cwd):
-    done = subprocess.run(
-        [sys.executable, "-m", *args], cwd=cwd, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def with_names_of(lengths, template, callee):
@@ -39,11 +23,6 @@ def with_names_of(lengths, template, callee):
     return chosen.with_branches(
         replace(branch, weight=weights[index % 4]) for index, branch in enumerate(chosen.branches)
     )
-
-
-def assert_lints(folder):
-    tool("ruff", "check", "--no-cache", cwd=folder)
-    assert "already formatted" in tool("ruff", "format", "--check", "--no-cache", cwd=folder)
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +64,13 @@ def test_every_length_of_name_passes_ruff(tmp_path):
 
 
 @pytest.mark.slow
-def test_generated_code_passes_strict_mypy(projects, tmp_path):
+def test_generated_code_passes_strict_mypy(projects, tmp_path, tmp_path_factory):
     """In one run, as most of the time goes on the libraries. So each gets a package of its own."""
-    for index, project in enumerate(projects.values()):
+    kinds = [(template, merge) for template in ("parallel", "route") for merge in MERGES]
+    merging = [answers(template=each, merge=merge, provider="openai") for each, merge in kinds]
+    root = tmp_path_factory.mktemp("merges")
+    folders = [*projects.values(), *(write(root / str(n), each) for n, each in enumerate(merging))]
+    for index, project in enumerate(folders):
         for path in project.rglob("*.py"):
             copy = tmp_path / f"p{index}" / path.relative_to(project)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +79,7 @@ def test_generated_code_passes_strict_mypy(projects, tmp_path):
 
     report = tool("mypy", "--explicit-package-bases", cwd=tmp_path)
 
-    assert f"no issues found in {7 * len(projects)} source files" in report
+    assert f"no issues found in {7 * len(folders)} source files" in report
 
 
 HAND_ADDED = """
@@ -109,7 +92,7 @@ FAULTS = [
     ("flow-parallel", "nodes.py", RESULTS, f"{RESULTS}[1:]"),
     ("flow-parallel", "nodes.py", RESULTS, f"each for each in {RESULTS} if not each.error"),
     ("flow-sequential", "nodes.py", "NO_ID, build_agent_context(state)", "NO_ID, 'Where to?'"),
-    ("flow-route", "nodes.py", "chosen or list", "list"),
+    ("flow-route", "nodes.py", "[*chosen, *standbys] if chosen else list", "list"),
     ("flow-map", "nodes.py", RESULTS, f"{RESULTS}[::-1]"),
     ("flow-research", "graph.yaml", "web_notes, no_notes", "web_notes"),
 ]

@@ -39,7 +39,7 @@ def update(project, spec=SPEC):
 
 
 def test_an_untouched_project_becomes_what_a_new_one_would_be(project, shared, tmp_path):
-    edit(shared / "nodes.py.jinja", MERGE, f"{MERGE}    # New.\n")
+    edit(shared / "merges/collect.jinja", MERGE, f"{MERGE}    # New.\n")
     (shared / "project/NEW.md.jinja").write_text("About {{ name }}\n")
     (shared / "project/Dockerfile.jinja").unlink()
 
@@ -56,7 +56,7 @@ def test_edits_and_hand_added_branches_survive(project, shared):
     edit(nodes, "async def agent_b_node", f"{own}async def agent_b_node")
     edit(nodes, "config.AGENT_A_ID,", "config.OTHER,")
     expected = nodes.read_text().replace(MERGE, f"{MERGE}    # New.\n")
-    edit(shared / "nodes.py.jinja", MERGE, f"{MERGE}    # New.\n")
+    edit(shared / "merges/collect.jinja", MERGE, f"{MERGE}    # New.\n")
 
     assert update(project).outcomes == {"app/nodes.py": "updated"}
     assert nodes.read_text() == expected

@@ -27,6 +27,19 @@ def run_tests_of(folders):
     return list(zip(statuses, reports, strict=True))
 
 
+def tool(*args, cwd):
+    done = subprocess.run(
+        [sys.executable, "-m", *args], cwd=cwd, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def assert_lints(folder):
+    tool("ruff", "check", "--no-cache", cwd=folder)
+    assert "already formatted" in tool("ruff", "format", "--check", "--no-cache", cwd=folder)
+
+
 def _no_network(*_):
     os._exit(99)  # An exception could be taken for a failed branch, and pass.
 

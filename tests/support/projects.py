@@ -9,12 +9,19 @@ from unittest.mock import patch
 
 from fanflow.cli.main import main
 from fanflow.scaffold.answers import Options, answers_to
+from fanflow.scaffold.changes import apply
+from fanflow.scaffold.create import plan_project
 
 SPEC = "fanflow @ git+https://git.example/fanflow@v1"
 
 
 def answers(folder="my-flow", **request):
     return answers_to(Options(folder=folder, **request), SPEC)
+
+
+def write(folder, chosen):
+    apply(folder, plan_project(chosen))
+    return folder
 
 
 def flow_here(*args, cwd):

@@ -49,7 +49,7 @@ class Join:
         for name in ("timeout", "hedge"):
             if getattr(self, name) is not None and not is_duration(getattr(self, name)):
                 raise self._bad(name, "a number of seconds, more than 0")
-        if self.until is not None and not _is_plain_function(self.until):
+        if self.until is not None and not is_plain_function(self.until):
             raise self._bad("until", "a function that is not async, such as vote.decided")
         if self.until and self.first:
             message = "a Join cannot have both `first` and `until`"
@@ -60,7 +60,7 @@ class Join:
         return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
 
 
-def _is_plain_function(given: object) -> bool:
+def is_plain_function(given: object) -> bool:
     is_async = any(map(inspect.iscoroutinefunction, (given, type(given).__call__)))
     return callable(given) and not is_async
 

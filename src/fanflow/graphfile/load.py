@@ -130,9 +130,12 @@ class _Loader:
     def _node(self, idle: Node) -> Node:
         if idle.name == FINALIZE:
             return replace(idle, action=FinalWork(self.file))
-        for group in self.file.parallel_groups:
-            if group.vote and idle.join and idle.name == group.vote_node:
-                return replace(idle, action=VoteWork(group, vote_of(idle.join), self.file))
+        for block in self.outline.blocks:
+            if block.group.vote and idle.join and idle.name == block.group.vote_node:
+                voters = [*filter(None, self.outline.voters(block).values())]
+                return replace(
+                    idle, action=VoteWork(block.group, vote_of(idle.join), voters, self.file)
+                )
         if not (node := self.outline.nodes.get(idle.name)):
             return idle
         tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)
@@ -145,7 +148,10 @@ class _Loader:
         if node.call:
             return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
         if node.agent:
-            return AgentWork(node, form, at, self.callees.remote_for(node), self.file.defaults)
+            votes = any(node in self.outline.voters(each).values() for each in self.outline.blocks)
+            return AgentWork(
+                node, form, at, self.callees.remote_for(node), self.file.defaults, votes
+            )
         if node.kind == "judge":
             return self._judge(node, form, at)
         return ModelWork(

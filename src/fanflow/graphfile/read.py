@@ -19,11 +19,11 @@ CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
     nodes.ungated_tools: {"mode"},
     nodes.unfit_fields: {"kind", "agent", "call"},
     groups.branch_counts: {"defaults", "max_parallel_branches"},
-    groups.missing_schema: {"state_schema"},
-    groups.silent_branches: {"writes_state"},
+    groups.missing_schema: {"state_schema", "vote"},
+    groups.silent_branches: {"writes_state", "vote"},
     groups.unfit_votes: {"writes_state"},
-    groups.lost_writes: set(),
-    shape.shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when"},
+    groups.lost_writes: {"vote"},
+    shape.shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when", "vote"},
 }
 
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from fanflow.errors import FlowError
+from fanflow.graph.model import is_plain_function
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of
 from fanflow.state.plain import plain
@@ -26,8 +27,8 @@ class Vote:
     arbiter: str | None = None
 
     def __post_init__(self) -> None:
-        if not (self.key is None or isinstance(self.key, str) or callable(self.key)):
-            hint = "give a field's name, or a function of a BranchResult"
+        if not (self.key is None or isinstance(self.key, str) or is_plain_function(self.key)):
+            hint = "give a field's name, or a function of a BranchResult that is not async"
             raise FlowError(
                 f"Vote(key={self.key!r}) is not valid", code="INVALID_ARGUMENT", hint=hint
             )
@@ -50,9 +51,7 @@ class Vote:
     def merge(self, results: Iterable[BranchResult]) -> dict[str, Any]:
         """The update that sets `output` to the winner's text, with the ballots as its data."""
         count = self._counted(results)
-        if not count.piles:
-            raise _no_votes(count)
-        pile = count.pile_of(self.arbiter) or count.leader()
+        pile = count.winner(self.arbiter)
         data = {
             "answer": pile.ballot,
             "votes": count.votes(),
@@ -96,8 +95,7 @@ class Vote:
 
 def first_winner(vote: Vote, results: Iterable[BranchResult]) -> BranchResult:
     """The branch whose text the merge gives."""
-    count = vote._counted(results)
-    return (count.pile_of(vote.arbiter) or count.leader()).voters[0]
+    return vote._counted(results).winner(vote.arbiter).voters[0]
 
 
 def comparable(text: str) -> str:
@@ -112,6 +110,8 @@ class _Pile:
 
     ballot: Any
     first: int
+    given: object = None
+    """The ballot before it was made plain."""
     voters: list[BranchResult] = field(default_factory=list)
 
     @property
@@ -131,14 +131,23 @@ class _Count:
     def piles(self) -> list[_Pile]:
         return list(self._by_json.values())
 
-    def add(self, place: int, ballot: object) -> None:
-        ballot = plain(sorted(ballot, key=repr) if isinstance(ballot, set | frozenset) else ballot)
-        if ballot is not None and ballot != "":
-            pile = self._by_json.setdefault(_json_of(ballot), _Pile(ballot, place))
-            pile.voters.append(self.results[place])
+    def add(self, place: int, given: object) -> None:
+        """Ballots are the same if they are equal, or if their JSON is."""
+        ballot = plain(given)
+        if ballot is None or ballot == "":
+            return
+        alike = (each for each in self.piles if type(each.given) is type(given))
+        pile = next((each for each in alike if each.given == given), None)
+        pile = pile or self._by_json.setdefault(_json_of(ballot), _Pile(ballot, place, given))
+        pile.voters.append(self.results[place])
 
     def pile_of(self, source: str | None) -> _Pile | None:
         return next((p for p in self.piles if any(r.source == source for r in p.voters)), None)
+
+    def winner(self, arbiter: str | None) -> _Pile:
+        if not self.piles:
+            raise _no_votes(self)
+        return self.pile_of(arbiter) or self.leader()
 
     def leader(self) -> _Pile:
         return max(self.piles, key=lambda pile: (pile.weight, -pile.first))

@@ -1,6 +1,7 @@
 """Random fan-outs in a row, with random delays and failures, against a model of the guarantees."""
 
 import asyncio
+import math
 import random
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,19 +9,24 @@ from itertools import pairwise
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
+from langgraph.types import Command, interrupt
 
 from fanflow import (
     END,
     START,
+    BranchResult,
     GraphBuilder,
     InvalidGraph,
     Join,
     JoinFailed,
+    Vote,
     branch_results,
+    tagged,
 )
 from fanflow.engine.flow_graph import model_of
 from fanflow.graph.drawing.text import draw_text
-from tests.support.graphs import THREAD, Logged, logs
+from tests.support.clock import skipping
+from tests.support.graphs import THREAD, Logged, fan, logs
 
 
 @dataclass
@@ -176,3 +182,111 @@ async def test_any_wiring_is_refused_with_a_place_or_runs_each_node_once():
                 assert [START, *log].index(edge.source) < [START, *log].index(edge.target)
         ran += 1
     assert ran > 50
+
+
+@dataclass
+class Racer:
+    name: str
+    is_standby: bool
+    seconds: float = 0
+    ballot: str | None = None
+    asks: bool = False
+
+
+def random_join(rng):
+    wanted, hedge = rng.randint(1, 3), rng.choice([None, None, 2.5])
+    rule = rng.choice([{"first": wanted}, {"require": wanted}, {"until": Vote().decided}])
+    return Join(**rule, hedge=hedge)
+
+
+def raced(join, racers):
+    """Each one's status, or None where the run must fail. It is told in the manual's words."""
+    ends = {each.name: each.seconds for each in racers if not each.is_standby}
+    reserve = [each for each in racers if each.is_standby]
+    ended, time, last_start = {}, 0, 0
+    required = min(join.first or join.require, len(racers))
+    while True:
+        successes = sum(each.status == "ok" for each in ended.values())
+        if successes + len(ends) + len(reserve) < required:
+            return None
+        so_far = [ended.get(each.name) or BranchResult(each.name, "pending") for each in racers]
+        is_satisfied = successes >= required and (not join.until or join.until(so_far))
+        if not (ends or reserve) or (is_satisfied and (join.first or join.until or not ends)):
+            rest = dict.fromkeys(ends, "cancelled") | {each.name: "skipped" for each in reserve}
+            return rest | {name: each.status for name, each in ended.items()}
+        hedged = last_start + join.hedge if join.hedge else math.inf
+        if reserve and not is_satisfied and (not ends or hedged < min(ends.values())):
+            time = last_start = hedged if ends else time
+            ends[reserve[0].name] = time + reserve[0].seconds
+            del reserve[0]
+        else:
+            racer = min((each for each in racers if each.name in ends), key=lambda r: ends[r.name])
+            time, status = ends.pop(racer.name), "ok" if racer.ballot else "failed"
+            ended[racer.name] = BranchResult(racer.name, status, racer.ballot or "")
+
+
+def racing(join, racers, saw, finished):
+    def node_of(racer):
+        async def node(state):
+            saw.append(state["log"])
+            if racer.asks:
+                interrupt("Go on?")
+            await asyncio.sleep(racer.seconds)
+            finished.append(racer.name)
+            if racer.ballot is None:
+                raise ValueError(racer.name)
+            return {"log": [racer.name], **tagged(racer.name, racer.ballot)}
+
+        return node
+
+    options = {each.name: {"standby": each.is_standby} for each in racers}
+    nodes = {each.name: node_of(each) for each in racers}
+    return fan(join=join, options=options, j=reporting("j"), **nodes).build(InMemorySaver())
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.parametrize("seed", range(40))
+def test_the_guarantees_hold_with_standbys_votes_and_hedges(seed, pauses):
+    rng, saw, finished = random.Random(seed), [], []
+    racers = [Racer(name, rng.random() < 0.5) for name in rng.sample("abcdefg", rng.randint(2, 6))]
+    graph = racing(join := random_join(rng), racers, saw, finished)
+
+    async def turn():
+        before = [*(await graph.aget_state(THREAD)).values.get("log", []), "p"]
+        tasks, state = asyncio.all_tasks(), await graph.ainvoke({"log": []}, THREAD)
+        while asked := state.get("__interrupt__"):
+            state = await graph.ainvoke(Command(resume={rng.choice(asked).id: "yes"}), THREAD)
+        assert asyncio.all_tasks() == tasks
+        assert all(each == before for each in saw)
+        *written, join_name = state["log"][len(before) : -len(racers)]
+        statuses = dict(each.split(":") for each in state["log"][-len(racers) :])
+        assert (written, join_name) == ([name for name in statuses if statuses[name] == "ok"], "j")
+        assert list(statuses) == [each.name for each in racers]
+        return statuses
+
+    for _ in range(3):
+        del saw[:], finished[:]
+        for each in racers:
+            each.seconds, each.ballot = rng.uniform(1, 6), rng.choice([*"xxy", None])
+            each.asks = pauses and rng.random() < 0.3
+        try:
+            statuses = skipping(turn())
+        except JoinFailed:
+            statuses = None
+        assert len(finished) == len(set(finished))
+        if not pauses:
+            assert statuses == raced(join, racers)
+            continue
+        # A pause changes who is first, and not whether the join can be met or how a vote ends.
+        assert (statuses is None) == (raced(join, racers) is None)
+        skipped = [
+            statuses[each.name] == "skipped" for each in racers if statuses and each.is_standby
+        ]
+        assert skipped == sorted(skipped)
+        if statuses and join.until:
+            assert winner(racers, statuses) == winner(racers, {})
+
+
+def winner(racers, statuses):
+    cast = [each for each in racers if statuses.get(each.name, "ok") == "ok" and each.ballot]
+    return Vote().merge(BranchResult(e.name, text=e.ballot) for e in cast)["output"]["output_text"]

@@ -62,7 +62,11 @@ def test_update_brings_in_changes_made_to_the_templates_before_an_add(
     project, tmp_path, monkeypatch
 ):
     templates = shutil.copytree(render.TEMPLATE_ROOT, tmp_path / "templates")
-    edit(templates / "_shared/nodes.py.jinja", "    return merge_", "    # New.\n    return merge_")
+    edit(
+        templates / "_shared/merges/collect.jinja",
+        "    return merge_",
+        "    # New.\n    return merge_",
+    )
     edit(templates / "_shared/branch.jinja", "    return tagged", "    # Tag.\n    return tagged")
     monkeypatch.setattr(render, "TEMPLATE_ROOT", templates)
     rewrite(project, GRAPH, lambda text: text.replace('"merge"', '"collect"'))

@@ -90,8 +90,7 @@ class BranchStep:
                 race.lacks_runners = len(standing) < len(reports)
                 for report in reports:
                     race.rest(report["index"])
-                for index, branch in standing.items():
-                    race.record(index, branch)
+                race.restore(standing)
                 execution.race = race
             return execution.race
 

@@ -12,7 +12,7 @@ from fanflow.project import place_of
 from fanflow.state.channels import BranchRecord, results_of
 
 MOST_REASONS_SHOWN = 8
-NOT_NEEDED = "cancelled, as others had decided"
+NOT_NEEDED = "cancelled, as others had decided"  # Stored, and compared.
 CUT_SHORT = ("cancelled", "skipped")  # These follow from a verdict, and have no part in it.
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from fanflow.engine.fan_out.endings import CUT_SHORT, as_pending, cut_short, join_failed
@@ -91,7 +91,7 @@ class Race:
         return decide(self.fan.policy, *counts, standbys=standbys, quiet=now - self._last_start)
 
     def _ask_until(self) -> None:
-        if until := self.fan.policy.until:
+        if (until := self.fan.policy.until) and self._ended:
             self._ended.is_enough = bool(until(as_pending(self.branches)))
 
     @property
@@ -204,17 +204,31 @@ class Race:
 
     def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
         """Take a branch's new standing, and stop the rest or fail if the join says so."""
+        is_open = self.fan.policy.until and not self.is_over  # Or its verdict stands.
+        self._take(index, branch)
+        if is_open and branch["status"] != "running":
+            self._ask_until()
+        if isinstance(cause, FlowError) and cause.hint:
+            self._hints.add(cause.hint)
+        self._obey(cause)
+
+    def restore(self, stored: Mapping[int, BranchRecord]) -> None:
+        """All at once, as `until` must not judge a part of them that never stood alone."""
+        for index, branch in stored.items():
+            self._take(index, branch)
+        if stored:
+            self._ask_until()
+            self._obey(None)
+
+    def _take(self, index: int, branch: BranchRecord) -> None:
         self._claim(index, branch["claims"])
         self.branches[index] = branch
         if branch["status"] != "running":
-            is_open = self.fan.policy.until and not self.is_over  # Or its verdict stands.
             self.take_from_reserve(index)
             self._ended.append(result_of(branch))
-            if is_open:
-                self._ask_until()
-        if isinstance(cause, FlowError) and cause.hint:
-            self._hints.add(cause.hint)
         self.rest(index)
+
+    def _obey(self, cause: BaseException | None) -> None:
         match self._decide():
             case Close():
                 while self._scopes:

@@ -9,7 +9,7 @@ from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Edge, arbiter_of, quoted
 
 MISPLACED = "STANDBY_MISPLACED"
-ONE_NODE = "make its steps one node, with chain(…) or a built graph"
+ONE_NODE = "make its steps one node: in Python, a chain(…) or a built graph"
 
 
 def misplaced_standbys(survey: Survey) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from fanflow.errors import Problem
+from fanflow.errors import Problem, did_you_mean
 from fanflow.graph.checks.fan_outs import NESTED
 from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, Group
@@ -53,24 +53,29 @@ def unfit_votes(outline: Outline) -> Iterator[Problem]:
         if group.vote and group.first:
             message = f'group "{group.id}" has both `vote` and `first`'
             yield Problem(INVALID_FILE, message, "keep one of them", at)
-        key = group.vote and group.vote.key
-        for names in block.branches.values() if key else ():
-            nodes = [outline.nodes[name] for name in names]
-            if not any(node.agent or key in node.writes_state for node in nodes):
-                message = f'the vote is on "{key}", which the branch "{names[0]}" does not write'
-                yield Problem("UNKNOWN_STATE_KEY", message, "add it to its writes_state", at)
+        key, voters = group.vote and group.vote.key, outline.voters(block)
+        for head in (head for head, node in voters.items() if not node):
+            message = f'the branch "{head}" only judges, and so casts no ballot'
+            yield Problem(INVALID_FILE, message, "make it an llm node", outline.place(head))
+        asked = [node for node in voters.values() if node and (node.writes_state or not node.agent)]
+        if key and (silent := [node.id for node in asked if key not in node.writes_state]):
+            message = f'the vote is on "{key}", which is not written by {listed(silent)}'
+            fix = "add it to the writes_state of each branch's last node"
+            hint = did_you_mean(key, outline.file.state_schema.keys() - {key}) or fix
+            yield Problem("UNKNOWN_STATE_KEY", message, hint, at)
 
 
 def lost_writes(outline: Outline) -> Iterator[Problem]:
     schema = outline.file.state_schema
     for block in outline.blocks:
         writers: dict[str, dict[str, str]] = {}
+        voters = {node.id for node in outline.voters(block).values() if node}
         for head, names in block.branches.items():
             for name in names if _is_whole(outline, block, names) else [head]:
                 for key in filter(schema.__contains__, outline.nodes[name].writes_state):
                     writers.setdefault(key, {})[head] = name
         for key, heads in writers.items():
-            is_voted = block.group.vote and schema[key].merge == "last_write"
+            is_voted = schema[key].merge == "last_write" and voters.issuperset(heads.values())
             if (
                 len(set(heads.values())) > 1
                 and schema[key].merge.endswith("_write")

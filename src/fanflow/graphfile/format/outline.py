@@ -140,6 +140,15 @@ class Outline:
         }
         return Block(index, group, branches, list(dict.fromkeys(ways_in)))
 
+    def voters(self, block: Block) -> dict[str, FileNode | None]:
+        """In a group that votes, the node that gives each branch's answer. A judge gives none."""
+        branches = block.branches if block.group.vote else {}
+        steps = {head: [self.nodes[name] for name in names] for head, names in branches.items()}
+        return {
+            head: next((node for node in reversed(nodes) if node.kind != "judge"), None)
+            for head, nodes in steps.items()
+        }
+
     def stops_short(self, block: Block, names: list[str]) -> str | None:
         """The last node of a branch that has no way at all to its join."""
         arrives = any(block.group.join in self.successors[name] for name in names)

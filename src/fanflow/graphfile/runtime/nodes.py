@@ -114,6 +114,7 @@ class JudgeWork(ModelWork):
 class AgentWork(FileNodeWork):
     agent: str | Remote
     defaults: Defaults
+    votes: bool
     cure = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
@@ -126,6 +127,8 @@ class AgentWork(FileNodeWork):
         given = {key: from_text[t] for key, t in self.form.fields.items() if t in from_text}
         values = self.form.filled(given | (data if isinstance(data, dict) else {}))
         text = text or self.form.text_of(values) or (as_text(data) if data else "")
+        if self.votes and values:  # The vote reads them there.
+            reply = {**reply, "output_data": (data if isinstance(data, dict) else {}) | values}
         return Answer(text, values), tagged(self.node.id, {**reply, "output_text": text})
 
 

@@ -1,10 +1,10 @@
 """The node that counts a group's vote, ahead of its join."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fanflow.graphfile.format.fields import GraphFile, Group
+from fanflow.graphfile.format.fields import FileNode, GraphFile, Group
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import branch_results, is_tagged, output_of, tagged, this_run
 from fanflow.state.vote import Vote, first_winner
@@ -16,13 +16,13 @@ class VoteWork:
 
     group: Group
     vote: Vote
+    voters: Sequence[FileNode]
     file: GraphFile
 
     async def __call__(self, state: Mapping[str, Any]) -> Update:
         output = self.vote.merge(results := branch_results(state))["output"]
         data = first_winner(self.vote, results).output.get("output_data")
-        heads = [node for node in self.file.nodes if node.id in self.group.branches]
-        written = {key for node in heads for key in node.writes_state}
+        written = {key for node in self.voters for key in node.writes_state}
         kept = [key for key in written if self.file.state_schema[key].merge == "last_write"]
         values = {key: data[key] for key in kept if isinstance(data, dict) and key in data}
         return {**values, **tagged(self.group.vote_node, output)}

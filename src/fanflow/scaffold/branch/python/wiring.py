@@ -99,6 +99,10 @@ def _add_target(draft: Draft, call: BuilderCall, group: BranchGroup, branch: Bra
         note = (
             f'list the words that send a question to "{branch.name}" in {listed.code.source.path}'
         )
+        if branch.standby:
+            note = (
+                f'"{branch.name}" has no words, so that the router picks it with any other branch'
+            )
     else:
         item = f"{item}: {item}" if isinstance(listed.code.node, cst.Dict) else item
         note = f'"{branch.name}" runs only when the router returns it ({call.args["router"].at})'

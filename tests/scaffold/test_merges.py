@@ -1,0 +1,166 @@
+"""`flow new --merge`, and growing what it makes."""
+
+import json
+import shutil
+from contextlib import closing
+
+import pytest
+
+from fanflow.scaffold.merges import MERGES
+from fanflow.scaffold.record import read_record
+from fanflow.scaffold.render import render
+from tests.support.branches import (
+    CONFIG,
+    GRAPH,
+    NODES,
+    YAML,
+    add,
+    branch,
+    new_project,
+    refusal,
+    remove,
+    text_of,
+)
+from tests.support.project_tests import assert_lints, run_tests_of
+from tests.support.projects import answers, edit, files_in, flow_here, write
+from tests.support.servers import Project
+
+
+def project_with(folder, merge, template="parallel", **options):
+    return write(folder / f"{template}-{merge}", answers(template=template, merge=merge, **options))
+
+
+@pytest.mark.parametrize(
+    ("merge", "question", "answer", "how"),
+    [
+        ("vote", "Lovely.", "positive", '("positive" by agent_a, agent_c; "neutral" by agent_b).'),
+        ("cascade", "Great!", "positive", '("positive" by agent_a, agent_b). Skipped: arbiter.'),
+        ("cascade", "I didn't like it.", "negative", 'Decided by the arbiter: "negative"'),
+        ("first", "Hi.", "Summary: Hi.", "Answered first: agent_a. Cancelled: agent_b."),
+        ("synthesize", "Hi.", "Summary: Hi.", "Used: 3 calls"),
+    ],
+)
+def test_each_runs_at_once_and_says_how_it_was_decided(tmp_path, merge, question, answer, how):
+    with closing(Project(tmp_path)) as project:
+        project.folder = project_with(tmp_path, merge)
+        done = project.flow("run", question)
+        assert (done.out, how in done.err) == (f"{answer}\n", True), done.err
+        assert json.loads(project.flow("run", question, "--json").out)["output_text"] == answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["parallel", "route"])
+def test_their_own_tests_pass_as_they_grow_and_shrink(tmp_path, template):
+    folders = []
+    for merge in MERGES:
+        new = project_with(tmp_path, merge, template)
+        models = project_with(tmp_path / "models", merge, template, provider="openai")
+        grown, shrunk = (
+            shutil.copytree(new, new.with_suffix(each)) for each in (".grown", ".shrunk")
+        )
+        add(grown, "more")
+        add(grown, "spare", *(() if merge == "cascade" else ("--standby",)))
+        if len(branches := read_record(new).answers.branches) > 2:
+            remove(shrunk, branches[0].name)
+        folders += [new, models, grown, shrunk]
+    assert_lints(tmp_path)
+    for status, report in run_tests_of(folders):
+        assert status == 0, report
+
+
+RESULTS = "branch_results(state)"
+FAULTS = [
+    ("vote", NODES, RESULTS, f"{RESULTS}[:1]"),
+    ("vote", GRAPH, ", until=config.VOTE.decided", ""),
+    ("cascade", GRAPH, ", standby=True", ""),
+    ("cascade", GRAPH, ", until=config.VOTE.decided", ""),
+    ("cascade", CONFIG, 'arbiter="arbiter"', ""),
+    ("first", GRAPH, "first=1", "require=1"),
+    ("first", NODES, ' if result.status == "ok"', ""),
+    ("synthesize", NODES, "{**listed, **reply}", "listed"),
+    ("synthesize", NODES, "MERGE_ID, build_agent_context(state)", "MERGE_ID, ''"),
+]
+
+
+@pytest.mark.slow
+def test_their_own_tests_fail_when_the_decision_breaks(tmp_path):
+    folders = [project_with(tmp_path / str(n), fault[0]) for n, fault in enumerate(FAULTS)]
+    for folder, (_, path, old, new) in zip(folders, FAULTS, strict=True):
+        edit(folder / path, old, new)
+    statuses = [status for status, _ in run_tests_of(folders)]
+    assert statuses == [pytest.ExitCode.TESTS_FAILED] * len(FAULTS)
+
+
+@pytest.mark.parametrize("template", ["parallel", "route"])
+@pytest.mark.parametrize("merge", ["collect", "vote", "first", "synthesize"])
+def test_adding_a_standby_gives_what_an_update_would_and_can_be_undone(tmp_path, template, merge):
+    project = project_with(tmp_path, merge, template)
+    before = files_in(project)
+    add(project, "spare", "--standby", "--model", "big")
+    assert branch(project, "list").splitlines()[-1].endswith("-> merge  (standby)")
+    assert ("answer alone" in text_of(project, CONFIG)) == (merge == "vote")
+    record = read_record(project)
+    assert render(record.answers) == record.files
+    remove(project, "spare")
+    assert files_in(project) == before
+
+
+def test_a_routed_question_falls_back_on_a_standby(tmp_path):
+    with closing(Project(tmp_path)) as project:
+        project.folder = project_with(
+            tmp_path, "first", "route", branches=["gone=no-such-id", "stats"]
+        )
+        add(project.folder, "spare", "--standby", "--agent", "demo:echo")
+        assert project.flow("run", "Is it gone?").out == "Is it gone?\n"
+
+
+def test_a_cascade_keeps_its_one_arbiter(tmp_path):
+    project = project_with(tmp_path, "cascade")
+    (project / ".fanflow.json").unlink()  # It is known from the code.
+    assert "a cascade has one standby" in refusal(project, "add", "x", "--yes", "--standby")
+    assert "is the arbiter" in refusal(project, "remove", "arbiter", "--yes")
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [
+        ("sequential", "this flow has none"),
+        ("map", "this flow has none"),
+        ("parallel", "every branch"),
+    ],
+)
+def test_a_standby_is_refused_where_it_could_not_stand_by(tmp_path, template, reason):
+    project = new_project(tmp_path, template)
+    if template == "parallel":
+        edit(project / GRAPH, "Join(require=1)", "Join(timeout=9)")
+    assert reason in refusal(project, "add", "x", "--yes", "--standby")
+
+
+def test_a_graph_file_that_votes_grows_too(tmp_path):
+    project = new_project(tmp_path, "research")
+    edit(project / YAML, "require: 1", "vote: {arbiter: risks}")
+    add(project, "spare", "--standby")
+    assert "    writes_state: [note_count]\n    standby: true\n" in text_of(project, YAML)
+    assert "is the arbiter" in refusal(project, "remove", "risks", "--yes")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (["--merge", "vot"], 'did you mean "vote"'),
+        (["--merge", "vote", "-t", "map"], "use flow-parallel or flow-route"),
+        (["--merge", "vote", "--merge-with", "demo:echo"], "not for --merge vote"),
+    ],
+)
+def test_a_merge_that_does_not_fit_is_refused(tmp_path, options, reason):
+    done = flow_here("new", "p", "--yes", *options, cwd=tmp_path)
+    assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
+
+
+def test_the_writer_has_its_package_and_its_key(tmp_path):
+    options = ["--merge-with", "anthropic:big", "--key-env", "merge=OWN_KEY"]
+    assert flow_here("new", "p", "--yes", *options, cwd=tmp_path).returncode == 0
+    files = {path: content.decode() for path, content in files_in(tmp_path / "p").items()}
+    assert 'key_env="OWN_KEY"' in files[CONFIG].partition("MERGE_MODEL")[2]
+    assert "langchain-anthropic" in files["pyproject.toml"]
+    assert "OWN_KEY=" in files[".env.example"]
