@@ -1,7 +1,7 @@
 """OpenTelemetry spans for runs and nodes. They do nothing until the user sets up an SDK."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode
@@ -17,8 +17,13 @@ def start_execution_span() -> Span:
     return _tracer.start_span("flow run")
 
 
+def node_span(execution: Span, node: str, source: str | None) -> AbstractContextManager[None]:
+    """With no SDK, even a span that records nothing costs a twentieth of an empty branch."""
+    return nullcontext() if execution is trace.INVALID_SPAN else _span(execution, node, source)
+
+
 @contextmanager
-def node_span(execution: Span, node: str, source: str | None) -> Iterator[None]:
+def _span(execution: Span, node: str, source: str | None) -> Iterator[None]:
     attributes = {"fanflow.source": source} if source else None
     span = _tracer.start_span(
         f"node {node}", trace.set_span_in_context(execution), attributes=attributes

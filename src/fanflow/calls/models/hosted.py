@@ -68,7 +68,7 @@ class OwnModel:
         is_undecided = fields.get("require_finish_signal", False) is None
         if is_undecided and self.chat._llm_type in always_finishes:
             changes["require_finish_signal"] = True
-        if fields.keys() - self.chat.model_fields_set & {"stream_chunk_timeout"}:
+        if "stream_chunk_timeout" in fields.keys() - self.chat.model_fields_set:
             changes["stream_chunk_timeout"] = None
         return self.chat.model_copy(update=changes) if changes else self.chat
 
