@@ -71,3 +71,13 @@ def test_through_the_server(kind, tmp_path):
                 assert (state_of(task), words_of(task)) == ("input_required", question)
                 task = caller.send(ANSWER, task=task)
             assert answer_of(task) == kind.answer
+
+
+@pytest.mark.parametrize("env", ["a typed model"], indirect=True)
+def test_a_typed_answer_is_data_in_json_and_in_an_a2a_part(env, tmp_path):
+    with closing(Project(tmp_path, **env)) as project:
+        project.write("app/graph.py", "from tests.support.node_kinds import build_graph\n")
+        printed = json.loads(project.flow("run", QUESTION, "--json").out)["output_data"]
+    with served(build_graph) as caller:
+        sent = caller.send(QUESTION)["artifacts"][0]["parts"][1]["data"]
+    assert [data["results"]["a"]["output_data"] for data in (printed, sent)] == [{"score": 1}] * 2

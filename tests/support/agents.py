@@ -43,6 +43,9 @@ class SdkAgent(AgentExecutor):
             await event_queue.enqueue_event(new_task_from_user_message(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         await task.start_work()
+        await self._work(context, task)
+
+    async def _work(self, context, task):
         match context.get_user_input():
             case "fail":
                 await task.failed(task.new_agent_message([Part(text="out of paper")]))
@@ -91,12 +94,7 @@ class Booking(SdkAgent):
 
     held = None
 
-    async def execute(self, context, event_queue):
-        self.received.append(context.message)
-        if not context.current_task:
-            await event_queue.enqueue_event(new_task_from_user_message(context.message))
-        task = TaskUpdater(event_queue, context.task_id, context.context_id)
-        await task.start_work()
+    async def _work(self, context, task):
         said = [each.parts[0].text for each in self.received if each.task_id == context.task_id]
         if len(said) == 2 and self.held:
             self.working.set()

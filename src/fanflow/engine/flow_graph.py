@@ -13,7 +13,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.engine.langgraph_private import (
     ensure_config,
     saver_of,
@@ -27,7 +27,6 @@ from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import Edge, GraphModel
 from fanflow.state.attachments import GivenFiles, as_files
 from fanflow.state.channels import PROGRESS, REPORTS
-from fanflow.state.plain import as_json
 
 _DONE = object()
 
@@ -52,7 +51,7 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
             output_keys=[*self.output_channels, *ANSWER_KEYS],
         )
         for pause in (state or {}).get("__interrupt__", ()):
-            question = pause.value if isinstance(pause.value, str) else as_json(pause.value)
+            question = question_in(pause)
             raise InputRequired(
                 f"the flow is waiting for an answer: {question}",
                 question=question,

@@ -10,7 +10,7 @@ from langgraph.types import Send
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Route, quoted
-from fanflow.graph.parameters import extras_of
+from fanflow.graph.parameters import extras_of, is_async
 from fanflow.threads import in_thread
 
 _EXTRAS: dict[str, Callable[[], object]] = {
@@ -23,12 +23,11 @@ _EXTRAS: dict[str, Callable[[], object]] = {
 
 def prepared(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
     """Worth keeping where it is called often, as reading a signature is slow."""
-    wanted = extras_of(function)
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    wanted, awaits = extras_of(function), is_async(function)
 
     async def call(state: Mapping[str, Any]) -> Any:
         extras = {name: _EXTRAS[name]() for name in wanted}
-        if is_async:
+        if awaits:
             return await function(state, **extras)
         result = await in_thread(function, state, **extras)
         return await result if inspect.isawaitable(result) else result

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
+from langgraph.types import Interrupt
 
 from fanflow.errors import did_you_mean
 from fanflow.log import log
 from fanflow.state.channels import LATEST, RESULTS
+from fanflow.state.plain import as_json
 from fanflow.state.reading import latest_answer
 
 ANSWER_KEYS = (LATEST, RESULTS)  # What `answer_in` reads beside the user's keys.
@@ -26,6 +28,10 @@ def input_of(
         hint = did_you_mean(str(key), keys) or f"it has {', '.join(keys)}"
         log.warning("the state has no key %r for the request's data; %s", key, hint)
     return {key: given[key] for key in keys if key in given} | attached
+
+
+def question_in(pause: Interrupt) -> str:
+    return pause.value if isinstance(pause.value, str) else as_json(pause.value)
 
 
 def answer_in(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fanflow.errors import FlowError
+from fanflow.graph.parameters import is_plain_function
 from fanflow.graph.results import BranchResult
 
 # LangGraph's own values, repeated so that reading a graph does not import it.
@@ -58,11 +58,6 @@ class Join:
     def _bad(self, name: str, wanted: str) -> FlowError:
         message = f"Join({name}={getattr(self, name)!r}) is not valid"
         return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
-
-
-def is_plain_function(given: object) -> bool:
-    is_async = any(map(inspect.iscoroutinefunction, (given, type(given).__call__)))
-    return callable(given) and not is_async
 
 
 def vote_of(join: Join) -> Any:

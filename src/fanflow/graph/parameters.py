@@ -40,3 +40,11 @@ def _is_asked_for(parameter: inspect.Parameter) -> bool:
     if parameter.annotation is parameter.empty:
         return parameter.name != "writer"  # More likely a file's.
     return bool(re.search(EXTRAS[parameter.name], str(parameter.annotation)))
+
+
+def is_async(function: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def is_plain_function(given: object) -> bool:
+    return callable(given) and not is_async(given)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fanflow.errors import InvalidGraph, Problem
+from fanflow.graph.checks.all import errors_among
 from fanflow.graphfile.checks import groups, nodes, shape
 from fanflow.graphfile.format.document import INVALID_FILE, MOST_BYTES, Document, too_large
 from fanflow.graphfile.format.outline import Outline
@@ -60,6 +61,6 @@ def read_text(text: str, name: str) -> Reading:
     checks = [check for check, needs in CHECKS.items() if needs.isdisjoint(parsed.unread)]
     found = [*parsed.problems, *(problem for check in checks for problem in check(outline))]
     problems = sorted(dict.fromkeys(found), key=lambda each: int(str(each.at).rpartition(":")[2]))
-    if any(problem.severity == "error" for problem in problems):
+    if errors_among(problems):
         raise InvalidGraph(problems)
     return Reading(outline, problems)

@@ -13,14 +13,14 @@ from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import WITH_THE_ANSWER
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, place_of, problem_of
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
-from fanflow.state.plain import as_json, plain
+from fanflow.state.plain import plain
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
@@ -117,8 +117,7 @@ def _paused(run: Run, question: Message) -> Run:
 def _question(pause: Interrupt) -> Message:
     schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
     data = None if isinstance(pause.value, str) else plain(pause.value)
-    text = pause.value if isinstance(pause.value, str) else as_json(data)
-    return Message(text, data, interrupt=pause.id, schema=schema)
+    return Message(question_in(pause), data, interrupt=pause.id, schema=schema)
 
 
 def _asked_again(question: Message) -> Message:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from fanflow.errors import FlowError
-from fanflow.graph.model import is_plain_function
+from fanflow.graph.parameters import is_plain_function
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of
 from fanflow.state.plain import plain

@@ -23,7 +23,7 @@ def usage_between(before: Struct | None, after: Struct | None, *, is_whole: bool
     if not (now := _report_in(after)):
         return UNKNOWN_CALL
     then = _report_in(before) or _Report(input_tokens=0, output_tokens=0, cost=None)
-    if now.cost is None or not (is_whole or now.cost != then.cost):
+    if now.cost is None or (now.cost == then.cost and not is_whole):
         cost = None
     else:
         cost = round(max(now.cost - (then.cost or 0), 0), 12)

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fanflow.calls.a2a.cards import fields_of, listed
@@ -35,8 +35,8 @@ class Scheme:
 
 @dataclass(frozen=True)
 class Security:
-    scheme: Scheme = field(default_factory=Scheme)
-    is_required: bool = False
+    scheme: Scheme
+    is_required: bool
 
 
 def security_of(document: object) -> Security:

@@ -118,7 +118,7 @@ def has_token_limit(agent: Agent) -> bool:
     model, options, defaults = agent.model, agent.options, []
     if not isinstance(model, str):
         options = vars(model)
-        if getattr(model, "_llm_type", None) == "anthropic-chat":  # It always has a limit.
+        if provider_of(agent) == "anthropic":  # It always has a limit.
             defaults = [(model.profile or {}).get("max_output_tokens", _ANTHROPIC_LIMIT)]
     places = (options, options.get("extra_body") or {})
     limits = [place.get(name) for place in places for name in _TOKEN_LIMITS]

@@ -55,7 +55,7 @@ def _may_be_forced(claude: Any) -> bool:
 
 async def _message_from(chat: Any, request: Request, chunks: AnswerChunks | None) -> Any:
     tools, settings = request.tools, dict(request.settings)
-    if getattr(chat, "_llm_type", "") == "anthropic-chat":
+    if isinstance(request.callee, Agent) and provider_of(request.callee) == "anthropic":
         if request.output_type and request.holds_to_type and not tools:
             tools, settings = [request.output_type], {"tool_choice": ANSWER}
         if not _may_be_forced(chat):

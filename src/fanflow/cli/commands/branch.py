@@ -76,9 +76,8 @@ def add(
     if model and callee != model and not (provider or base_url):  # At the project's own host.
         new = replace(new, base_url=project.answers.base_url, key_env=project.answers.key_env)
     if callee is None and not (yes or (dry_run and not on_terminal())):
-        project.plan_add(
-            replace(new, standby=standby), join
-        )  # Before any question, which a refusal would waste.
+        # Before any question, which a refusal would waste.
+        project.plan_add(replace(new, standby=standby), join)
         new = _ask_callee(project.answers, new, settings)
     new = replace(_with_settings(new, settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)

@@ -29,8 +29,7 @@ def branch_counts(outline: Outline) -> Iterator[Problem]:
 
 
 def missing_schema(outline: Outline) -> Iterator[Problem]:
-    needs_one = any(not group.vote for group in outline.file.parallel_groups)
-    if needs_one and not outline.file.state_schema:
+    if outline.file.lacks_schema:
         message = "the graph has parallel groups, but no state_schema"
         hint = (
             "declare each key that a branch writes, as in notes: {type: list, merge: append_list}"

@@ -49,7 +49,7 @@ def unfit_merges(outline: Outline) -> Iterator[Problem]:
 
 def unknown_state_keys(outline: Outline) -> Iterator[Problem]:
     file, guesser = outline.file, Guesser()
-    if any(not group.vote for group in file.parallel_groups) and not file.state_schema:
+    if file.lacks_schema:
         return  # The missing schema has a check of its own.
     for index, node in enumerate(file.nodes):
         for verb, keys in (("reads", node.reads_state), ("writes", node.writes_state)):

@@ -257,3 +257,8 @@ class GraphFile(Section):
     nodes: list[FileNode]
     edges: list[FileEdge]
     finalize: Finalize = Finalize()
+
+    @property
+    def lacks_schema(self) -> bool:
+        """A group needs one, unless it votes."""
+        return not self.state_schema and any(not group.vote for group in self.parallel_groups)

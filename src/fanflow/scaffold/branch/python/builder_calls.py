@@ -12,6 +12,7 @@ from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments,
+    arguments_to,
     assignment,
     read_source,
     string,
@@ -122,7 +123,7 @@ class BuilderCalls:
 
     def _join(self, code: Code) -> Join:
         """Only whether it needs every branch, and who is its arbiter, matter to an edit."""
-        given = self._arguments_of(code)
+        given = arguments_to("Join", value(self._draft, code))
         if given is None or "first" in given:
             return Join(require=1)
         is_all = (
@@ -131,17 +132,9 @@ class BuilderCalls:
         if not (until := given.get("until")):
             return Join(require=1 if is_all is False else "all")
         owner = until.part(until.node.value) if isinstance(until.node, cst.Attribute) else until
-        arbiter = (self._arguments_of(owner) or {}).get("arbiter")
+        arbiter = (arguments_to("Vote", value(self._draft, owner)) or {}).get("arbiter")
         vote = Vote(arbiter=arbiter and string(value(self._draft, arbiter)))
         return Join(require="all" if is_all else 1, until=vote.decided)
-
-    def _arguments_of(self, code: Code) -> dict[str, Code] | None:
-        call = value(self._draft, code)
-        is_ours = isinstance(call.node, cst.Call) and call.part(call.node.func).last_name in (
-            "Join",
-            "Vote",
-        )
-        return arguments(call) if is_ours else None
 
     def _name(self, code: Code) -> str:
         meant = value(self._draft, code)

@@ -13,6 +13,7 @@ from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments,
+    arguments_to,
     definition,
     read_source,
     string,
@@ -71,9 +72,8 @@ def asked_by(draft: Draft, action: Code, calls: Collection[str] = ASKING) -> Ite
 
 def model_of(draft: Draft, code: Code) -> tuple[str, str] | None:
     """The provider and the model of an `Agent(…)`, where they are written out."""
-    if not (isinstance(code.node, cst.Call) and code.part(code.node.func).last_name == "Agent"):
-        return None
-    given = {name: string(value(draft, each)) for name, each in arguments(code, "model").items()}
+    written = arguments_to("Agent", code, "model") or {}
+    given = {name: string(value(draft, each)) for name, each in written.items()}
     provider, model = given.get("provider", DEFAULT_PROVIDER), given.get("model")
     return (provider, model) if provider and model else None
 
@@ -88,7 +88,7 @@ def model_of_graph_file(draft: Draft) -> str | None:
 def _shown(draft: Draft, agent: Code) -> str:
     """Never an expression itself, which may hold a secret."""
     meant = value(draft, agent)
-    if isinstance(meant.node, cst.Call) and meant.part(meant.node.func).last_name == "Remote":
-        meant = value(draft, arguments(meant, "ref").get("ref", meant))
+    if remote := arguments_to("Remote", meant, "ref"):
+        meant = value(draft, remote.get("ref", meant))
     written = string(meant) or ":".join(model_of(draft, meant) or ())
     return written or (agent.text if agent.last_name else "chosen as it runs")

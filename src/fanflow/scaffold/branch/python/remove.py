@@ -91,9 +91,8 @@ def _same(found: Code, lines: str) -> bool:
         above = splices.line_above(found.source.text, start)
         if found.node.decorators or above.startswith("#"):
             return False
-    return found.text.count("#") == lines.count("#") and ast.dump(
-        ast.parse(found.text)
-    ) == ast.dump(ast.parse(lines))
+    is_commented = found.text.count("#") != lines.count("#")  # A string may hold one too.
+    return not is_commented and ast.dump(ast.parse(found.text)) == ast.dump(ast.parse(lines))
 
 
 def _drop(draft: Draft, found: Code, name: str, *, is_ours: bool) -> bool:

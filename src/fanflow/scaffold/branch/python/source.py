@@ -175,6 +175,12 @@ def string(code: Code) -> str | None:
     return None
 
 
+def arguments_to(name: str, code: Code, *positional: str) -> dict[str, Code] | None:
+    """None unless it is a call to that name."""
+    is_call = isinstance(code.node, cst.Call) and code.part(code.node.func).last_name == name
+    return arguments(code, *positional) if is_call else None
+
+
 def arguments(code: Code, *positional: str) -> dict[str, Code]:
     """A call's arguments by name, less any that `*` or `**` hides."""
     found, names = {}, iter(positional)
