@@ -41,5 +41,10 @@ class Attempt:
     task: object = None
     """The asyncio task that awaits the node."""
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """All the branches that the node is in, outermost first."""
+        return (*self.outer_sources, self.source) if self.source else self.outer_sources
+
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

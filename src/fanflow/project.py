@@ -85,6 +85,12 @@ def problem_of(error: Exception) -> Problem:
     return Problem("PROJECT_ERROR", message, hint, place_of(error))
 
 
+def is_from_an_import(error: Exception) -> bool:
+    """Whether a module was found, and its own code raised this."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(frame.name == "<module>" for frame in frames)
+
+
 def place_of(error: BaseException) -> str | None:
     """The innermost `file:line` of the user's own code that an error passed through."""
     frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]

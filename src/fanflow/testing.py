@@ -1,4 +1,4 @@
-"""Scripted, slow or failing agents and models, to stand in for real ones in a test.
+"""Scripted, slow, failing or recorded agents and models, to stand in for real ones in a test.
 
 with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as calls:
     state = await graph.ainvoke({"messages": [HumanMessage("a question")]})
@@ -7,6 +7,7 @@ with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as call
 import asyncio
 import inspect
 import json
+import os
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import chain, repeat
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import FakeMessagesListChatModel
@@ -24,14 +26,16 @@ from fanflow.attempt import current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.endings import reply_of
+from fanflow.calls.recording.file import Recording
+from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.calls.send import stand_ins
+from fanflow.calls.send import standing_in
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.state.merging import RESULT_KEYS, as_output
 from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
 
-__all__ = ["Call", "Fake", "fake_agents"]
+__all__ = ["Call", "Fake", "fake_agents", "recorded"]
 
 _Reply: TypeAlias = object
 
@@ -68,13 +72,27 @@ def fake_agents(
     Nothing reaches the network.
     """
     transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
-    stand_ins.append(transport)
-    try:
+    with standing_in(lambda request, real: transport):
         yield transport.calls
-    finally:
-        stand_ins.remove(transport)
     for unused in transport.unused_keys():
         warnings.warn(unused, stacklevel=3)
+
+
+@contextmanager
+def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Answer every call in this process with the reply that the file holds for it.
+
+    With `FLOW_RECORD=1`, a call that has none is really made, and its reply is added to the file.
+    Otherwise that call fails, and gives a warning, as a join may well go on without it.
+    """
+    may_ask = os.environ.get("FLOW_RECORD", "").strip().lower() in ("1", "true", "yes")
+    hint = f"run the test with FLOW_RECORD=1 to add it to {path}"
+    with Recording(Path(path)) as recording:
+        recorder = Recorder(recording, may_ask=may_ask, hint=hint, replays_races=True)
+        with standing_in(recorder):
+            yield
+    for problem in dict.fromkeys(recorder.missed):
+        warnings.warn(f"{problem}; {hint}", stacklevel=3)
 
 
 class _FakeTransport(Transport):

@@ -39,7 +39,7 @@ class Usage:
         rest = (
             f" and {_counted(self.unpriced_calls)} of unknown cost" if self.unpriced_calls else ""
         )
-        return ", ".join([*words, f"{_dollars(self.cost)}{rest}"])
+        return ", ".join([*words, f"{dollars(self.cost)}{rest}"])
 
 
 NO_USAGE = Usage()
@@ -107,7 +107,7 @@ def _counted(calls: int) -> str:
     return f"{calls:,} call{'s' * (calls != 1)}"
 
 
-def _dollars(cost: float) -> str:
+def dollars(cost: float) -> str:
     """With two digits that count, as one call may cost a thousandth of a cent."""
     places = next((places for places in range(2, 9) if cost >= 10 ** (1 - places)), 9)
     return f"${cost:,.{places if cost else 2}f}"

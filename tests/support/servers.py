@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import signal
 import sys
 import threading
 import uuid
@@ -126,6 +127,7 @@ class Project:
 def _flow(args, env, files, without):
     os.chdir(files.parent)
     os.environ.update(env)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     sys.dont_write_bytecode = True  # A test may rewrite a file within the second.
     sys.modules.update(dict.fromkeys(without))
     sys.stdin = files.with_suffix(".in").open()

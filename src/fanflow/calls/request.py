@@ -40,6 +40,8 @@ class Request:
     task_id: str | None = None
     only_follows: bool = False
     """Nothing is sent to that task. It is followed to its next question, or to its end."""
+    stands_for: "Request | None" = None
+    """The request that this asks again, in a way that more servers take."""
 
     @property
     def target(self) -> str:
@@ -80,6 +82,8 @@ class Reply:
     """An answer as it stands, even if it is empty."""
     other_keys: Mapping[str, Any] = field(default_factory=dict)
     usage: Usage = UNKNOWN_CALL
+    seconds: float = 0
+    """How long the callee took, where that was recorded."""
 
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Self:
@@ -96,6 +100,9 @@ class Reply:
 
 
 class Transport(Protocol):
+    is_replay: bool = False
+    """Then nobody is asked, so no rate limit applies."""
+
     async def prepare(self, request: Request) -> None:
         """Slow work that sends nothing. Done later, it would bunch requests that a Limit spaced."""
         return

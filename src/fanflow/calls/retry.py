@@ -14,6 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from fanflow.errors import AgentError, AgentTimeout
+from fanflow.usage import NO_USAGE, UNKNOWN_CALL, Usage
 
 PAUSES = (0.1, 0.2, 0.4)
 
@@ -61,6 +62,11 @@ class HttpFailure(AgentError):
 def may_be_accepted(failure: BaseException) -> bool:
     """As its transport marked it. If unmarked, an error was not, and a cancellation may be."""
     return getattr(failure, "may_be_accepted", not isinstance(failure, Exception))
+
+
+def usage_of_failure(failure: BaseException) -> Usage:
+    unsaid = UNKNOWN_CALL if may_be_accepted(failure) else NO_USAGE
+    return getattr(failure, "usage", None) or unsaid
 
 
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:

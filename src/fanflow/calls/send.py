@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 
 from opentelemetry import trace
@@ -11,20 +11,24 @@ from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.limits import slot_in, turn_in
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.request import Reply, Request, Transport
-from fanflow.calls.retry import may_be_accepted, resending, time_limit
+from fanflow.calls.retry import may_be_accepted, resending, time_limit, usage_of_failure
 from fanflow.calls.throttle import throttle_of
 from fanflow.errors import AgentTimeout, FlowError
-from fanflow.usage import UNKNOWN_CALL, Meter, span_attributes
+from fanflow.usage import Meter, span_attributes
 
-# The last one takes every request. Not a context variable, which would not reach a served app.
-stand_ins: list[Transport] = []
+StandIn = Callable[[Request, Transport], Transport]
+"""Gives the transport to use in place of the one that it is shown."""
+
+_stand_ins: list[StandIn] = []  # Not a context variable, which would not reach a served app.
 
 _tracer = trace.get_tracer("fanflow")
 
 
 async def send(request: Request, transport: Transport) -> Reply:
     attempt = current_attempt.get() or Attempt(node="")
-    tries = _Tries(request, (stand_ins or [transport])[-1], attempt)
+    for stand_in in _stand_ins:
+        transport = stand_in(request, transport)
+    tries = _Tries(request, transport, attempt)
     # An agent may act on what it accepts, and a model only answers. Counted from the start, as a
     # node may fail on one call while another is about to send.
     acts = not isinstance(request.callee, Agent)
@@ -36,6 +40,16 @@ async def send(request: Request, transport: Transport) -> Reply:
                 return await resending(tries.once, deadline)
     finally:
         attempt.sends -= acts and not tries.is_accepted
+
+
+@contextmanager
+def standing_in(stand_in: StandIn) -> Iterator[None]:
+    """For every request of the process."""
+    _stand_ins.append(stand_in)
+    try:
+        yield
+    finally:
+        _stand_ins.remove(stand_in)
 
 
 def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:
@@ -53,6 +67,8 @@ class _Tries:
         self._on_chunk = attempt.send_chunk if request.streams else None
 
     async def once(self) -> Reply:
+        if self.transport.is_replay:
+            return await self._counted()
         request, throttle = self._request, throttle_of(self._request.endpoint)
         while True:
             self._waits_for = "its rate limit (HTTP 429)"
@@ -71,8 +87,8 @@ class _Tries:
             reply = await self.transport.send(self._request, self._on_chunk)
         except BaseException as failure:
             self.is_accepted = may_be_accepted(failure)
-            if (usage := getattr(failure, "usage", None)) or self.is_accepted:
-                self.meter.add(usage or UNKNOWN_CALL)
+            if (usage := usage_of_failure(failure)).calls:
+                self.meter.add(usage)
             raise
         self.is_accepted = True
         self.meter.add(reply.usage)

@@ -1,6 +1,5 @@
 """One run at the command line: its questions to whoever is there, and how it ended."""
 
-import json
 import secrets
 import shlex
 import signal
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from fanflow.calls.quoting import harmless
 from fanflow.cli.answer import AnswerText, show_files
-from fanflow.cli.console import err, on_terminal, out
+from fanflow.cli.console import err, on_terminal, show_json
 from fanflow.cli.progress import Progress
 from fanflow.cli.verdict import verdicts
 from fanflow.engine.flow_graph import model_of
@@ -118,6 +117,4 @@ def show_ending(
 
 def _show_json(run: Run, fields: dict[str, object]) -> None:
     usage = fields.get("usage", as_report(run.usage))  # A flow may have a key of that name.
-    shown = {**fields, "thread_id": run.context_id, "usage": usage}
-    text = json.dumps(shown, indent=2, ensure_ascii=not out.encoding.startswith("utf"))
-    print(text, file=out.file, flush=True)
+    show_json({**fields, "thread_id": run.context_id, "usage": usage})

@@ -18,6 +18,7 @@ COMMANDS = (
     "new",
     "templates",
     "run",
+    "eval",
     "serve",
     "dev",
     "worker",
@@ -32,6 +33,7 @@ MISTAKEN_FOR = {
     "version": "--version",
     "init": "new",
     "create": "new",
+    "evaluate": "eval",
     **{word: f"branch {word}" for word in ("add", "remove")},
     **{word: f"graph {word}" for word in ("validate", "show", "compile")},
 }

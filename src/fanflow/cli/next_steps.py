@@ -17,6 +17,8 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
     out.print(f'  uv run flow run "{answers.example}"', style="cyan")
+    if answers.merging.votes:
+        _show_command(["uv", "run", "flow", "eval", "cases.csv"])
     _show_command(["uv", "run", "pytest"])
     _show_command(["uv", "run", "flow", "serve"])
     for note in _notes(answers):

@@ -20,8 +20,8 @@ from fanflow.engine.new_run import NewRun
 from fanflow.engine.node import NodeWork
 from fanflow.engine.reducers import Schema
 from fanflow.engine.step import Choice, LoneStep
-from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Node, Route
+from fanflow.graph.fan_outs import FanOut, find_fan_outs
+from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Link, Node, Route
 from fanflow.graph.paths import back_edges
 from fanflow.state.channels import (
     ANSWERS,
@@ -57,11 +57,14 @@ def lower(
     private: Collection[str] = (),
 ) -> FlowGraph:
     """Each run starts with the values in `fresh`. Callers are not shown the `private` keys."""
-    return _Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
+    return Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
 
 
-class _Lowering:
-    """`fresh` is None for a chain, which starts no run, and may be `in_branch` as a whole."""
+class Lowering:
+    """`fresh` is None for a chain, which starts no run, and may be `in_branch` as a whole.
+
+    A subclass that gives other gates, steps or work makes the same graph run another way.
+    """
 
     def __init__(
         self,
@@ -74,10 +77,10 @@ class _Lowering:
         self.schema = schema
         self.fresh = fresh
         self.in_branch = in_branch
-        self.gates = {fan.fork: Gate(fan, model, schema) for fan in find_fan_outs(model)}
+        self.gates = {fan.fork: self.gate_for(fan) for fan in find_fan_outs(model)}
         self.gate_of = {name: gate for gate in self.gates.values() for name in gate.fan.members}
         self.loop_heads = {target for _, target in back_edges(START, model.successors)}
-        self.work = {node.name: self._work(node) for node in model.nodes}
+        self.work = {node.name: self.work_for(node) for node in model.nodes}
         keys = {**get_type_hints(schema.state, include_extras=True), **OUR_CHANNELS}
         self.whole_state = cast(Any, TypedDict)(schema.state.__name__, keys, total=False)
         self.graph: Any = StateGraph(
@@ -98,7 +101,20 @@ class _Lowering:
         shown = [key for key in self.schema.channels if key not in private]
         attributes = {**vars(compiled), "output_channels": shown, "stream_channels": shown}
         attributes.pop("__orig_class__", None)
-        return FlowGraph(_model=self.model, _schema=self.schema, **attributes)
+        return FlowGraph(_model=self.model, _schema=self.schema, _fresh=self.fresh, **attributes)
+
+    def gate_for(self, fan: FanOut) -> Gate:
+        return Gate(fan, self.model, self.schema)
+
+    def step_for(self, work: NodeWork, fan: FanOut, onward: Link) -> BranchStep:
+        return BranchStep(work, fan, onward)
+
+    @classmethod
+    def again(cls, graph: FlowGraph) -> FlowGraph:
+        """A built graph, lowered by this class, and with no checkpointer."""
+        private = set(graph._schema.channels) - set(graph.output_channels)
+        lowered = cls(graph._model, graph._schema, graph._fresh).compile(None, private)
+        return graph.copy({**vars(lowered), "config": graph.config})
 
     def _add_entry(self) -> None:
         if self.fresh is None:
@@ -129,7 +145,7 @@ class _Lowering:
     def _add_node(self, name: str) -> None:
         if gate := self.gate_of.get(name):
             onward = self.model.links_from[name][0]
-            self._add_step(name, BranchStep(self.work[name], gate.fan, onward))
+            self._add_step(name, self.step_for(self.work[name], gate.fan, onward))
             self.graph.add_edge(name, gate.name)
         else:
             self._add_step(name, LoneStep(self.work[name]))
@@ -148,12 +164,12 @@ class _Lowering:
         else:
             self.graph.add_edge(lowered_name, link.target)
 
-    def _work(self, node: Node) -> NodeWork:
+    def work_for(self, node: Node) -> NodeWork:
         subgraph = node.action if isinstance(node.action, Pregel) else None
         steps: tuple[NodeWork, ...] = ()
         in_branch = self.in_branch or node.name in self.gate_of
         if isinstance(node.action, Chain):
-            inner = _Lowering(_chain_model(node), self.schema, None, in_branch)
+            inner = type(self)(_chain_model(node), self.schema, None, in_branch)
             subgraph, steps = inner.compile(None, ()), tuple(inner.work.values())
         return NodeWork(
             node=node,

@@ -34,10 +34,18 @@ _DONE = object()
 class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """A compiled LangGraph graph whose fan-outs are safe. Use it as you would any other."""
 
-    def __init__(self, *, _model: GraphModel, _schema: Schema, **attributes: Any) -> None:
+    def __init__(
+        self,
+        *,
+        _model: GraphModel,
+        _schema: Schema,
+        _fresh: Mapping[str, Any] | None,
+        **attributes: Any,
+    ) -> None:
         super().__init__(**attributes)
         self._model = _model
         self._schema = _schema
+        self._fresh = _fresh
 
     async def ask(
         self, text: str = "", *, data: Any = None, files: GivenFiles | None = None

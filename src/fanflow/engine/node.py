@@ -76,8 +76,8 @@ class NodeWork:
         return await self._once(execution, self._attempt(execution, source), state, source)
 
     def _attempt(self, execution: Execution, source: str | None) -> Attempt:
-        around = (*execution.outer.outer_sources, execution.outer.source) if execution.outer else ()
-        sources = tuple(filter(None, (*around, source)))
+        around = execution.outer.sources if execution.outer else ()
+        sources = (*around, source) if source else around
         return Attempt(
             node=execution.outer.node if execution.outer and self.is_chain_step else self.node.name,
             source=sources[-1] if sources else None,

@@ -2,7 +2,6 @@
 
 import os
 import pkgutil
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +37,7 @@ from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
 from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
 from fanflow.graphfile.runtime.votes import VoteWork
 from fanflow.log import log
-from fanflow.project import problem_of
+from fanflow.project import is_from_an_import, problem_of
 
 
 def load_graph(
@@ -115,7 +114,7 @@ class _Loader:
             if node.call and not callable(pkgutil.resolve_name(node.call)):
                 raise TypeError("it is not a function")
         except Exception as error:
-            if isinstance(error, SyntaxError) or _is_in_module(error):
+            if isinstance(error, SyntaxError) or is_from_an_import(error):
                 yield problem_of(error)
             else:
                 message = f'node "{node.id}" cannot call {node.call}: {error}'
@@ -180,9 +179,3 @@ class _Loader:
         return ModelCaller(
             agent=agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
         )
-
-
-def _is_in_module(error: Exception) -> bool:
-    """Whether the module was found, and its own code raised this."""
-    frames = traceback.extract_tb(error.__traceback__)
-    return any(frame.name == "<module>" for frame in frames)

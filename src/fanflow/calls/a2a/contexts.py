@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from a2a.utils.errors import InvalidParamsError
 
@@ -24,19 +25,19 @@ _UNKNOWN_CONTEXT = re.compile(
 )
 
 
-class _UnstoredNotes(dict[str, str]):
+class UnstoredNotes(dict[str, Any]):
     """For a conversation with no checkpointer."""
 
-    async def read(self, name: str) -> str | None:
+    async def read(self, name: str) -> Any:
         return self.get(name)
 
-    async def write(self, name: str, value: str) -> None:
+    async def write(self, name: str, value: Any) -> None:
         if len(self) >= MOST_UNSTORED:
             self.clear()
         self[name] = value
 
 
-_unstored = _UnstoredNotes()
+_unstored = UnstoredNotes()
 
 
 @dataclass
@@ -82,7 +83,7 @@ async def context_of(request: Request) -> AsyncIterator[Context]:
         if attempt.contexts_in_use.setdefault(ours, request) is request:
             break
     try:
-        notes, note = attempt.notes or _unstored, f"context_{ours}"
+        notes, note = _unstored if attempt.notes is None else attempt.notes, f"context_{ours}"
         yield Context(await notes.read(note) or ours, notes, note)
     finally:
         del attempt.contexts_in_use[ours]

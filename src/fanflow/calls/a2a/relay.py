@@ -27,7 +27,7 @@ Outcome = dict[str, Any]
 
 async def relayed(request: Request) -> dict[str, Any]:
     attempt = current_attempt.get()
-    if not (attempt and attempt.notes):
+    if attempt is None or attempt.notes is None:
         return _ending(await _outcome_of(request))
     task = get_config()["configurable"]["checkpoint_ns"]
     calls: _Calls = attempt.relays.setdefault(task, _Calls(attempt.notes, f"relay_{_id_of(task)}"))

@@ -7,6 +7,7 @@ and the reply is checked, so each of those is only a help.
 import re
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 
 from fanflow.calls.models.transport import ModelTransport
 from fanflow.calls.request import Reply, Request
@@ -47,9 +48,9 @@ def _may_be_of_the_way(failure: HttpFailure) -> bool:
 
 
 def _ways(request: Request) -> list[Request]:
+    looser = partial(replace, request, stands_for=request)
     if request.tools and request.settings.get("tool_choice"):
-        return [request, replace(request, settings={**request.settings, "tool_choice": None})]
+        return [request, looser(settings={**request.settings, "tool_choice": None})]
     if request.output_type and not request.tools:
-        as_a_tool = replace(request, tools=[request.output_type])
-        return [request, as_a_tool, replace(request, holds_to_type=False)]
+        return [request, looser(tools=[request.output_type]), looser(holds_to_type=False)]
     return [request]

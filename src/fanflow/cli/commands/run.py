@@ -1,8 +1,6 @@
 """`flow run`."""
 
 import json
-import logging
-import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -10,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from fanflow.cli.console import out, warn
+from fanflow.cli.console import out, show_logged_warnings
+from fanflow.cli.folders import writable
 from fanflow.errors import UsageError
-from fanflow.log import log
 from fanflow.project import enter_project, project_value
 
 
@@ -39,7 +37,8 @@ def run(
 ) -> None:
     """Run the flow once, and print its answer."""
     # As they were meant, before the project's root becomes the current folder.
-    paths, folder = [each.absolute() for each in file or ()], folder and _checked(folder.absolute())
+    paths = [each.absolute() for each in file or ()]
+    folder = folder and writable(folder.absolute(), "--out")
     settings = enter_project()
     text = _text_of(question or "", is_needed=not paths and data is None)
     value = None if data is None else _value_of(data)
@@ -54,7 +53,7 @@ def run(
     message = Message(text, value, [read_file(path) for path in paths])
     answer = AnswerText(out)
     streams = answer.is_on_terminal and not as_json
-    log.addHandler(_Warnings(logging.WARNING))
+    show_logged_warnings()
     # What a node prints is not the result. That is shown before the loop closes, which waits for
     # the agents that lost a race to be told.
     result = sys.stdout
@@ -65,21 +64,6 @@ def run(
         )
         with redirect_stdout(result):
             show_ending(ended, decided, settings, answer, as_json=as_json, folder=folder)
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warn(self.format(record))
-
-
-def _checked(folder: Path) -> Path:
-    """Before the run is paid for."""
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UsageError(
-            f"{nearest} is no folder that can be written to", hint="give another --out"
-        )
-    return folder
 
 
 def _value_of(data: str) -> Any:

@@ -72,8 +72,9 @@ class BranchStep:
         self._tell_end(execution, branch, cause)
         race.record(index, branch, cause)
         step = values[PROGRESS]["step"]
+        # Later waves need the same snapshot.
         if wave_of(self.fan, step) != step or (self.fan.standbys and not _may_wait(config)):
-            branch, writes = {**branch, "held": writes}, []  # Later waves need the same snapshot.
+            branch, writes = {**branch, "held": [*branch["held"], *writes]}, []
         report = (REPORTS, {"index": index, "branch": branch})
         return as_update([*journalled(execution, writes), *passes, report])
 
@@ -109,13 +110,13 @@ class BranchStep:
                 async with race.started(index, may_stand_by=_may_wait(config)):
                     self._tell_start(execution, race, index)
                     with spending.counting(self.work.node.name):
-                        outcome = await self._advance(execution, branch, values)
+                        outcome = await self.advance(execution, branch, values)
             except GraphInterrupt:
                 await race.hold_pause(index, may_wait=_may_wait(config))
                 raise
         return outcome
 
-    async def _advance(
+    async def advance(
         self, execution: Execution, branch: BranchRecord, values: dict[str, Any]
     ) -> tuple[BranchRecord, list[Write]]:
         schema = self.work.schema

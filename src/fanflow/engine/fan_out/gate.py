@@ -74,11 +74,11 @@ class Gate:
             progress = _with_reports(self.fan, values, execution.race)
         else:
             with execution.meter_for(label(self.fan.fork)):  # A router may ask a model.
-                progress = await self._open(execution.view(self.schema, values))
+                progress = await self.select(execution.view(self.schema, values))
         progress = self._without_latecomers(execution, progress)
         writes: list[Write] = []
         if not progress["waiting"]:
-            progress, held = self._next_step(progress)
+            progress, held = self._next_step(self.after_step(progress, values))
             writes = journalled(execution, held)
         if not progress["waiting"]:
             execution.race = None
@@ -98,20 +98,20 @@ class Gate:
             for index in wave_of(self.fan, progress["waiting"])
         ]
 
-    async def _open(self, state: Mapping[str, Any]) -> FanOutRecord:
+    async def select(self, state: Mapping[str, Any]) -> FanOutRecord:
         selected: dict[str, list[BranchRecord]] = {}
         for link in self.model.links_from[self.fan.fork]:
             if isinstance(link, Edge) and link.items:
                 worker = self.model.by_name[link.target]
                 items = _listed(link, await prepared(link.items)(state))
                 selected[worker.name] = [
-                    {**_new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
+                    {**new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
                     for number, item in enumerate(items)
                 ]
                 continue
             heads = await choose_any(link, state) if isinstance(link, Route) else link.targets
             for head in filter(self.fan.branches.__contains__, heads):
-                selected[head] = [_new_branch(self.model.by_name[head])]
+                selected[head] = [new_branch(self.model.by_name[head])]
         branches = [branch for head in self.fan.branches for branch in selected.get(head, ())]
         return FanOutRecord(
             fork=self.fan.fork,
@@ -135,6 +135,10 @@ class Gate:
                 race.record(index, cut)
         return {**progress, "branches": race.branches, "waiting": []}
 
+    def after_step(self, progress: FanOutRecord, values: Mapping[str, Any]) -> FanOutRecord:
+        """Every branch has reported, and their held writes are about to be made."""
+        return progress
+
     def _next_step(self, progress: FanOutRecord) -> tuple[FanOutRecord, list[Write]]:
         """Line up the next step, and release any writes that the last one held back."""
         branches = progress["branches"]
@@ -147,7 +151,7 @@ class Gate:
         return progress, self.schema.compact(held)
 
 
-def _new_branch(head: Node) -> BranchRecord:
+def new_branch(head: Node) -> BranchRecord:
     return BranchRecord(
         source=head.name,
         weight=head.weight,

@@ -83,7 +83,9 @@ class ModelCaller:
         except AgentError as error:
             # Many of Ollama's models take no tools, and nobody asked for the built-in one.
             is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
-            if not (is_optional and "does not support tools" in str(error)):
+            # That refusal is not recorded, but the reply after it is.
+            may_be_refusal = "does not support tools" in str(error) or error.code == "NOT_RECORDED"
+            if not (is_optional and may_be_refusal):
                 raise
         return request.messages, await ask_model(request)
 

@@ -1,0 +1,1 @@
+"""Keeping the replies that were paid for, and giving them again."""

@@ -1,0 +1,86 @@
+"""Score against cost, as positions for the page to draw."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fanflow.evals.table import Row
+from fanflow.usage import dollars
+
+WIDTH, HEIGHT = 860, 420
+LEFT, RIGHT, TOP, BOTTOM = 60, 30, 20, 50
+LINE, LETTER = 14, 7  # The room that a label takes.
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    kind: str
+    label: str
+    x: float
+    y: float
+    low: float
+    high: float
+    label_x: float
+    label_y: float
+
+
+@dataclass(frozen=True)
+class Plot:
+    points: list[Point]
+    unit: str
+    across: dict[float, str]
+    up: dict[float, str]
+    """These two are the ticks, by position."""
+
+
+def plot_of(marks: list[tuple[Row, str, str]], *, is_priced: bool) -> Plot | None:
+    """Each mark is a row, its kind and its label."""
+    if not (marks := [mark for mark in marks if mark[0].interval]):
+        return None
+    prices = [row.usage.cost or 0 if is_priced else row.usage.calls for row, *_ in marks]
+    x_of, x_ticks = _price_axis(prices)
+    least = min(math.floor(row.interval[0] * 20) for row, *_ in marks if row.interval)
+    most = max(math.ceil(row.interval[1] * 20) for row, *_ in marks if row.interval)
+
+    def y_of(score: float) -> float:
+        return round(TOP + (HEIGHT - TOP - BOTTOM) * (most - score * 20) / max(most - least, 1), 1)
+
+    points: list[Point] = []
+    for (row, kind, label), price in zip(marks, prices, strict=True):
+        x, y = x_of(price), y_of(row.score or 0)
+        low, high = map(y_of, row.interval or ())
+        points.append(Point(row, kind, label, x, y, low, high, *_free_spot(label, x, y, points)))
+    ticks = range(least, most + 1, 1 if most - least <= 10 else 2)
+    return Plot(
+        points,
+        "cost" if is_priced else "calls",
+        {x_of(each): dollars(each) if is_priced else f"{each:,.0f}" for each in x_ticks},
+        {y_of(each / 20): f"{each / 20:.0%}" for each in ticks},
+    )
+
+
+def _price_axis(prices: list[float]) -> tuple[Callable[[float], float], list[float]]:
+    """Logarithmic, as models differ a hundredfold. What is free sits at its left end."""
+    paid = [each for each in prices if each] or [1]
+    low, high = min(paid) / (1.3 if all(prices) else 3), max(paid) * 1.3
+
+    def x_of(price: float) -> float:
+        share = math.log(max(price, low) / low, high / low)
+        return round(LEFT + (WIDTH - LEFT - RIGHT) * share, 1)
+
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    steps = (1, 2, 5) if high / low < 1000 else (1,)
+    round_ones = [step * 10.0**power for power in powers for step in steps]
+    return x_of, [each for each in round_ones if low <= each <= high] or [paid[0]]
+
+
+def _free_spot(label: str, x: float, y: float, placed: list[Point]) -> tuple[float, float]:
+    """Beside its point, and below any label that is in the way."""
+    width = len(label) * LETTER
+    left = x + 9 if x + 9 + width < WIDTH else x - 9 - width
+    beside = (p for p in placed if -width < left - p.label_x < len(p.label) * LETTER)
+    y += 4
+    for taken in sorted(each.label_y for each in beside):
+        y = taken + LINE if abs(y - taken) < LINE else y
+    return left, y

@@ -1,0 +1,39 @@
+"""The flow's output without one branch. Only the join and the nodes after it run again."""
+
+from fanflow.engine.functions import prepared
+from fanflow.engine.in_and_out import answer_in
+from fanflow.engine.node import latest_note
+from fanflow.engine.reducers import Schema
+from fanflow.errors import JoinFailed
+from fanflow.evals.ledger import Meeting
+from fanflow.evals.scoring import Output
+from fanflow.evals.verdict import obeyed, verdict_of
+from fanflow.graph.model import Node
+from fanflow.state.channels import LATEST, RESULTS, result_fields
+from fanflow.state.merging import is_tagged
+
+
+class Remerge:
+    def __init__(self, tail: list[Node], schema: Schema) -> None:
+        self._steps = [(node, prepared(node.action)) for node in tail]
+        self._schema = schema
+
+    async def without(self, name: str, meeting: Meeting) -> Output:
+        """Raises JoinFailed if the flow would then give no answer."""
+        schema = self._schema
+        verdict = verdict_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
+        if verdict.question is not None:
+            raise JoinFailed("it would pause")
+        branches = obeyed(meeting.fan, verdict, schema)
+        state = schema.after(meeting.state, schema.compact(w for b in branches for w in b["held"]))
+        state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
+        if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.
+            state["messages"] = [each for each in messages if not _is_from(name, each)]
+        for node, function in self._steps:
+            writes = schema.writes_of(node, await function(state))
+            state = {**schema.after(state, writes), **dict(latest_note(writes))}
+        return answer_in(state)
+
+
+def _is_from(source: str, message: object) -> bool:
+    return is_tagged(message) and message.additional_kwargs["source"] == source

@@ -1,0 +1,86 @@
+"""The flow under measurement: which branches can be compared, and what follows them."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property
+
+from langgraph.pregel import Pregel
+
+from fanflow.graph.fan_outs import FanOut, find_fan_outs
+from fanflow.graph.model import END, Chain, Edge, GraphModel, Node, Route, vote_of
+from fanflow.graph.paths import reach
+from fanflow.state.vote import Vote
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: GraphModel
+
+    @cached_property
+    def fans(self) -> list[FanOut]:
+        return find_fan_outs(self.model)
+
+    @cached_property
+    def fan(self) -> FanOut | None:
+        """The last, if its branches each answer the whole case."""
+        return None if self.why_no_scores else self.fans[-1]
+
+    @cached_property
+    def why_no_scores(self) -> str | None:
+        if not self.fans:
+            return "The flow has no branches side by side"
+        fan = self.fans[-1]
+        links = self.model.links_from[fan.fork]
+        if any(isinstance(link, Edge) and link.items for link in links):
+            return "Each branch answers one item, not the whole case"
+        if self.route and len(fan.members) > len(fan.branches):
+            return "A router picks among branches of several steps, so not all answer every case"
+        if fan.fork in reach([fan.join], self.model.successors):
+            return "The branches are in a loop"
+        return None
+
+    @cached_property
+    def route(self) -> Route | None:
+        links = self.model.links_from[self.fans[-1].fork]
+        return next((link for link in links if isinstance(link, Route)), None)
+
+    @cached_property
+    def vote(self) -> Vote | None:
+        """That of the join's `until`, or else one that the merge's function names."""
+        if not self.fans or (fan := self.fans[-1]).join == END:
+            return None
+        named = [vote_of(fan.policy), *_named_by(self.model.by_name[fan.join].action)]
+        return next((each for each in named if isinstance(each, Vote)), None)
+
+    @cached_property
+    def only_votes(self) -> bool:
+        """Whether its answer is always that of the whole vote, or cascade, of its branches."""
+        if not (self.fan and self.vote) or self.route:
+            return False
+        policy, standbys, arbiter = self.fan.policy, self.fan.standbys, self.vote.arbiter
+        if policy.first or policy.timeout or policy.hedge or policy.require not in (0, 1):
+            return False
+        if not policy.until:
+            return not (standbys or arbiter)
+        return policy.until == self.vote.decided and (not arbiter or standbys == (arbiter,))
+
+    @cached_property
+    def tail(self) -> list[Node] | None:
+        """The join and the nodes after it, if they are plain functions in a row."""
+        names = reach([self.fans[-1].join], self.model.successors)
+        nodes = [self.model.by_name[name] for name in names if name != END]
+        if any(len(self.model.successors[node.name]) > 1 for node in nodes):
+            return None
+        if any(isinstance(node.action, Chain | Pregel) for node in nodes):
+            return None
+        return [node for node in nodes if not node.side_effects]
+
+
+def _named_by(function: object) -> list[object]:
+    """What it refers to, as `VOTE` or as `config.VOTE`."""
+    if not inspect.isfunction(function):
+        return []
+    seen = inspect.getclosurevars(function)
+    named = [*seen.nonlocals.values(), *seen.globals.values()]
+    modules = [vars(each) for each in named if inspect.ismodule(each)]
+    return [*named, *(each.get(name) for each in modules for name in function.__code__.co_names)]

@@ -1,0 +1,173 @@
+"""One case: the flow is rehearsed on it, and its answer and each branch's are scored."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls.a2a.contexts import UnstoredNotes
+from fanflow.calls.recording.file import Recording
+from fanflow.calls.recording.transport import Recorder
+from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.errors import AgentError, FlowError, JoinFailed
+from fanflow.evals.cases import Case
+from fanflow.evals.ledger import OUTSIDE, Ledger, Meeting, current_ledger
+from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
+from fanflow.evals.purse import Purse
+from fanflow.evals.rehearsal import Rehearsal
+from fanflow.evals.remerge import Remerge
+from fanflow.evals.scoring import Output, Scorer, answer_of, as_text
+from fanflow.evals.subject import Subject
+from fanflow.evals.verdict import PAUSED
+from fanflow.events import Watcher
+from fanflow.graph.results import BranchResult
+from fanflow.project import place_of
+from fanflow.state.channels import results_of
+from fanflow.state.vote import Vote
+from fanflow.usage import total
+
+LONGEST_SHOWN = 400
+
+
+class Trials:
+    """`artifacts` is a folder for the files that the flow writes."""
+
+    def __init__(
+        self, graph: FlowGraph, scorer: Scorer, recording: Recording, purse: Purse, artifacts: Path
+    ) -> None:
+        self.subject = subject = Subject(model_of(graph))
+        self._graph, self._schema = Rehearsal.again(graph), schema_of(graph)
+        self._scorer, self._recording, self._purse = scorer, recording, purse
+        self._artifacts = artifacts
+        self._vote = subject.vote or scorer.vote
+        tail = subject.tail if subject.fan and not subject.only_votes else None
+        self._remerge = None if tail is None else Remerge(tail, self._schema)
+
+    async def measure(self, case: Case, *, may_ask: bool) -> Measured:
+        # With notes, a relayed question pauses the flow, as it does under `flow run`.
+        current_attempt.set(Attempt(node="", notes=UnstoredNotes()))
+        with self._ledger(may_ask=may_ask) as ledger:
+            flow, account = await self._outcome(case), ledger.accounts[OUTSIDE]
+            flow = replace(flow, usage=account.usage, seconds=account.seconds)
+            measured = Measured(case, flow, self._uncompared(ledger), shared=flow.usage)
+            if ledger.meetings and ledger.meetings[-1].fan == self.subject.fan:
+                measured = await self._with_branches(measured, ledger)
+        missed, left_out = len(ledger.recorder.missed), frozenset(ledger.left_out)
+        return replace(measured, missed=missed, left_out=left_out)
+
+    @contextmanager
+    def _ledger(self, *, may_ask: bool) -> Iterator[Ledger]:
+        recorder = Recorder(self._recording, may_ask, hint="run it without --offline")
+        token = current_ledger.set(ledger := Ledger(recorder, self._purse))
+        try:
+            yield ledger
+        finally:
+            current_ledger.reset(token)
+
+    async def _run(self, case: Case) -> Output:
+        text, data = (case.input, None) if isinstance(case.input, str) else ("", case.input)
+        thread = f"eval-{uuid.uuid4()}"  # Never stored. An agent's context comes from it.
+        state = await self._graph.ainvoke(
+            input_of(self._schema.channels, text, data, []),
+            {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts}},
+            output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
+        )
+        for pause in (state or {}).get("__interrupt__", ()):
+            raise FlowError(PAUSED + question_in(pause))
+        return answer_in(state or {})
+
+    async def _outcome(self, case: Case) -> Outcome:
+        try:
+            output = await self._run(case)
+        except Exception as error:
+            at = None if isinstance(error, FlowError) else place_of(error)
+            return self._failure(Watcher().describe(error) + (f", at {at}" if at else ""), case)
+        return await self._scored(output, case)
+
+    async def _scored(self, output: Output, case: Case) -> Outcome:
+        """A judge's calls are not the flow's, and each scoring of one text gets the same reply."""
+        recorder, vote = current_ledger.get().recorder, self.subject.vote
+        answer = as_text(answer_of(output, vote))[:LONGEST_SHOWN]
+        with self._ledger(may_ask=recorder.may_ask) as judging:
+            try:
+                return Outcome(score=await self._scorer.score(output, case, vote), answer=answer)
+            except AgentError as error:
+                return self._failure(f"it could not be scored: {error}", case)
+            finally:
+                recorder.missed += judging.recorder.missed
+
+    def _failure(self, error: str, case: Case) -> Outcome:
+        return Outcome(score=0 if self._scorer.can_score(case) else None, error=error)
+
+    def _uncompared(self, ledger: Ledger) -> dict[str, Outcome]:
+        """The branches that are only counted. In a flow with none, the nodes that make calls."""
+        parts = [
+            (result.source.partition("[")[0], result.usage, result.error)
+            for meeting in ledger.meetings
+            if meeting.fan != self.subject.fan
+            for result in results_of(meeting.whole)
+        ]
+        for name, usage in () if self.subject.fans else ledger.accounts[OUTSIDE].charges:
+            parts.append((name, usage, ledger.failures[name]))
+        outcomes: dict[str, Outcome] = {}
+        for name, usage, error in parts:
+            so_far = outcomes.get(name, Outcome())
+            outcomes[name] = Outcome(so_far.usage + usage, error=so_far.error or error)
+        return outcomes
+
+    async def _with_branches(self, measured: Measured, ledger: Ledger) -> Measured:
+        meeting, charges = ledger.meetings[-1], ledger.accounts[OUTSIDE].charges
+        fan, results = meeting.fan, results_of(meeting.whole)
+        ballots, branches = _ballots_of(self._vote, results), dict(measured.branches)
+        for each in results:
+            branches[each.source] = replace(
+                await self._alone(each, measured.case),
+                usage=each.usage,
+                seconds=each.seconds,
+                ballot=ballots.get(each.source, ABSTAINS),
+            )
+        asking = {name for name, _ in charges[ledger.joined_at :]}
+        replaced = {*fan.branches} if self.subject.vote else {*fan.branches, fan.join}
+        return replace(
+            measured,
+            branches=branches,
+            shared=total(usage for name, usage in charges if name not in replaced),
+            is_asked_after=bool(asking - {fan.join}),
+            without={
+                name: await self._score_without(name, meeting, measured.case)
+                for name in (() if asking or measured.flow.score is None else fan.branches)
+            },
+        )
+
+    async def _alone(self, result: BranchResult, case: Case) -> Outcome:
+        """Where the flow votes, a branch's output is that of a vote of one."""
+        output, vote = result.output, self.subject.vote
+        if result.status != "ok":
+            return self._failure(result.error or result.status, case)
+        try:
+            output = vote.merge([result])["output"] if vote else output
+        except FlowError as error:
+            return self._failure(str(error), case)
+        return await self._scored(output, case)
+
+    async def _score_without(self, name: str, meeting: Meeting, case: Case) -> float | None:
+        """None if that would need a call, or if the merge cannot run without it or by itself."""
+        if not self._remerge:
+            return None
+        with self._ledger(may_ask=False) as ledger:
+            try:
+                score = (await self._scored(await self._remerge.without(name, meeting), case)).score
+            except Exception as error:
+                has_no_answer = getattr(error, "code", None) in (JoinFailed.code, "NO_VOTES")
+                score = 0 if has_no_answer else None
+        return None if ledger.recorder.missed else score
+
+
+def _ballots_of(vote: Vote, results: list[BranchResult]) -> dict[str, int]:
+    with suppress(FlowError):
+        piles = vote.merge(results)["output"]["output_data"]["votes"].values()
+        return {source: number for number, sources in enumerate(piles) for source in sources}
+    return {}
