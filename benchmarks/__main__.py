@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, create, graphs, hedging, items, limits, serving
+from benchmarks import calls, create, evals, graphs, hedging, items, limits, serving
 
 BENCHMARKS = {
     "create": create.measure,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "calls": calls.measure,
     "hedging": hedging.measure,
     "limits": limits.measure,
+    "evals": evals.measure,
     "serving": serving.measure,
 }
 

@@ -80,7 +80,7 @@ def commands(command, path="flow"):
 
 def test_the_public_names():
     assert set(fanflow.__all__) == {*VALUES.split(), *(path.split(".")[0] for path in PARAMETERS)}
-    assert fanflow.testing.__all__ == ["Call", "Fake", "fake_agents"]
+    assert fanflow.testing.__all__ == ["Call", "Fake", "fake_agents", "recorded"]
     assert all(getattr(fanflow, name) for name in fanflow.__all__)
     with pytest.raises(AttributeError):
         fanflow.GraphBilder  # noqa: B018
@@ -94,7 +94,7 @@ def test_the_reference_has_every_name_and_setting():
     settings = [f"FLOW_{name.upper()}" for name in fanflow.Settings.model_fields]
     words = set(re.findall(r"\w+", REFERENCE))
     assert {*fanflow.__all__, *fanflow.testing.__all__} <= words
-    assert {word for word in words if word.startswith("FLOW_")} == set(settings)
+    assert {word for word in words if word.startswith("FLOW_")} == {*settings, "FLOW_RECORD"}
 
 
 def test_the_reference_has_exactly_the_commands_and_their_flags():

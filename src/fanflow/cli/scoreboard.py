@@ -8,20 +8,22 @@ from fanflow.cli.console import err, out, show_problem
 from fanflow.evals.findings import Findings, described, percent
 from fanflow.evals.table import Row, branch_rows, columns_of, flow_row, option_rows, summary_of
 
-MOST_BRANCHES, MOST_OPTIONS, MOST_REASONS = 8, 3, 2
+MOST_OPTIONS, FEWEST_BRANCHES = 3, 6
+OTHER_LINES = 18  # About what all but the branches take.
 LONGEST_REASON = 200
 LEAST_NEEDED = ("p95", "Agrees", "p50")  # These columns go first, where there is no room.
 
 
 def show_findings(found: Findings) -> None:
-    branches, options = branch_rows(found), _few(option_rows(found))
-    shown = sorted(branches, key=lambda row: (not row.is_recommended, -(row.score or 0)))
-    rows = [row for row in branches if row in shown[:MOST_BRANCHES]]
-    more = len(branches) - len(rows)
+    branches = branch_rows(found)
+    room = max(out.height - OTHER_LINES, FEWEST_BRANCHES) if out.is_terminal else len(branches)
+    best = sorted(branches, key=lambda row: (not row.is_recommended, -(row.score or 0)))[:room]
     out.print(summary_of(found), style="bold")
-    _show_table([*rows, flow_row(found)], options)
-    if more:
-        out.print(f"{more} more branches are in --json and --report.", style="dim")
+    _show_standings([*(row for row in branches if row in best), flow_row(found)])
+    if branches[room:]:
+        out.print(f"  and {len(branches) - room} more, in --json and --report", style="dim")
+    if options := _few(option_rows(found)):
+        _show_options(options)
     if advice := found.advice:
         option, now = advice.option, ", as the flow is now" * advice.option.is_built
         verdict = f"Recommended: {described(option)}{now}, for {percent(option.score)}."
@@ -33,12 +35,11 @@ def show_findings(found: Findings) -> None:
 def show_remarks(found: Findings) -> None:
     for warning in found.warnings:
         show_problem(warning)
-    failing = [(name, each) for name, each in found.branches.items() if each.failed]
-    failing.sort(key=lambda item: -item[1].failed)
-    for name, each in [("the flow", found.flow), *failing[:MOST_REASONS]]:
+    worst = sorted(found.branches.items(), key=lambda item: -item[1].failed)[:1]
+    for name, each in [("the flow", found.flow), *worst]:
         if each.failed:
             reason = " ".join(harmless(each.commonest_error or "").split())[:LONGEST_REASON]
-            err.print(f"Failed: {name} on {each.failed:,}, most often as {reason}", style="red")
+            err.print(f"Failed: {name} on {each.failed:,}, mostly with: {reason}", style="red")
     for note in found.notes:
         err.print(note, style="dim")
 
@@ -50,22 +51,33 @@ def _few(options: list[Row]) -> list[Row]:
     return options[start : start + MOST_OPTIONS]
 
 
-def _show_table(rows: list[Row], options: list[Row]) -> None:
-    """An option's name is too long for the first column, so it follows its figures."""
-    every = rows + options
-    widths = {c: max(len(c), *(len(r.cells.get(c, "")) for r in every)) for c in columns_of(every)}
-    longest = max(cell_len(row.name) for row in rows)
+def _show_standings(rows: list[Row]) -> None:
+    widths, longest = _widths(rows), max(cell_len(row.name) for row in rows)
     for column in LEAST_NEEDED:
-        if 2 + longest + sum(width + 2 for width in widths.values()) > out.width:
+        if 2 + longest + sum(widths.values()) > out.width:
             widths.pop(column, None)
-    name_width = max(longest, len("cascade"))
+    out.print(" " * (2 + longest) + _figures({each: each for each in widths}, widths), style="dim")
+    for row in rows:
+        _show_row(row, set_cell_size(row.name, longest) + _figures(row.cells, widths))
 
-    def line(mark: str, name: str, cells: dict[str, str]) -> str:
-        figures = "".join(f"{cells.get(column, ''):>{w + 2}}" for column, w in widths.items())
-        return f"{mark:<2}{set_cell_size(name, name_width)}{figures}".rstrip()
 
-    out.print(line("", "", {column: column for column in widths}), style="dim")
-    for row in every:
-        kind, _, members = row.name.partition(": ") if row in options else (row.name, "", "")
-        text = line("*" * row.is_recommended, kind, row.cells) + f"  {members}" * bool(members)
-        out.print(text, style="green" if row.is_recommended else None)
+def _show_options(rows: list[Row]) -> None:
+    """Their names are long, and so come last."""
+    widths = _widths(rows)
+    out.print(f"{_figures({each: each for each in widths}, widths)}  Option", style="dim")
+    for row in rows:
+        _show_row(row, f"{_figures(row.cells, widths)[2:]}  {row.name}")
+
+
+def _widths(rows: list[Row]) -> dict[str, int]:
+    columns = columns_of(rows)
+    return {c: 2 + max(len(c), *(len(row.cells.get(c, "")) for row in rows)) for c in columns}
+
+
+def _figures(cells: dict[str, str], widths: dict[str, int]) -> str:
+    return "".join(cells.get(column, "").rjust(width) for column, width in widths.items())
+
+
+def _show_row(row: Row, text: str) -> None:
+    mark, style = ("*", "green") if row.is_recommended else (" ", None)
+    out.print(f"{mark} {text}".rstrip(), style=style)

@@ -17,7 +17,7 @@ from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
 from fanflow.evals.panel import Arrangement, Panel
 from fanflow.evals.reasons import why
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.statistics import are_alike, beats, cases_to_tell, interval_of
+from fanflow.evals.statistics import Scores, are_alike, beats, cases_to_tell, interval_of
 from fanflow.evals.subject import Subject
 from fanflow.graph.model import END
 from fanflow.usage import Usage, total
@@ -74,7 +74,7 @@ class Analysis:
         if self._built:
             rest = self._built.without(name)
             without = self._panel.played(rest)[0] if rest.members else 0
-            return round(float((self._panel.played(self._built)[0] - without).mean()), 12)
+            return round(float((self._built_scores - without).mean()), 12)
         # A case that failed before its branches would have done so without this one too.
         scores = [e.without.get(name) if name in e.branches else 0 for e in self._measured]
         if None in scores:
@@ -87,6 +87,10 @@ class Analysis:
             return None
         arbiter = self._subject.vote.arbiter
         return Arrangement(tuple(name for name in self._panel.names if name != arbiter), arbiter)
+
+    @cached_property
+    def _built_scores(self) -> Scores:
+        return self._panel.played(self._built)[0] if self._built else self._scores
 
     @cached_property
     def _unpriced(self) -> list[str]:
@@ -164,7 +168,7 @@ class Analysis:
             yield f"Calls stand for cost, as no price is known for {listed(self._unpriced)}."
         if self._is_scored and self._lists_answers():
             yield "The flow lists every answer, so only --score contains finds one in it."
-        if self._built and not np.allclose(self._panel.played(self._built)[0], self._scores):
+        if not np.allclose(self._built_scores, self._scores):
             yield "A node after the vote changes its score. Options and worth are those before it."
 
     def _lists_answers(self) -> bool:

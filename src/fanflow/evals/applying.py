@@ -18,7 +18,7 @@ from fanflow.project import place
 CONFIG, TESTS = "app/config.py", "tests/test_flow.py"
 REMOVE = "uv run flow branch remove {} --yes"
 FEWEST_BRANCHES = 2  # That `flow branch remove` leaves.
-MOST_COMMANDS = 3
+MOST_COMMANDS = 2
 
 
 def steps_to(way: Arrangement, subject: Subject, scorer: Scorer) -> Iterator[str]:

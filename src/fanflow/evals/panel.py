@@ -100,7 +100,7 @@ def _decided(pattern: int, weights: tuple[float, ...], arbiter: int | None) -> t
     for place, weight in enumerate(weights):
         pattern, digit = divmod(pattern, place + 2)
         text = results[digit - 2].text if digit > 1 else str(place) * digit
-        results.append(BranchResult(str(place), text=text, weight=weight, position=place))
+        results.append(_voter(place, text, weight))
     vote, is_asked = Vote(), False
     if arbiter is not None:
         vote = Vote(arbiter=str(arbiter))
@@ -109,6 +109,11 @@ def _decided(pattern: int, weights: tuple[float, ...], arbiter: int | None) -> t
         results = results if is_asked else unasked
     is_won = any(each.text for each in results)
     return first_winner(vote, results).position if is_won else len(results), is_asked
+
+
+@cache
+def _voter(place: int, text: str, weight: float) -> BranchResult:
+    return BranchResult(str(place), text=text, weight=weight, position=place)
 
 
 def _as_row(usage: Usage) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ from fanflow.usage import dollars
 
 WIDTH, HEIGHT = 860, 420
 LEFT, RIGHT, TOP, BOTTOM = 60, 30, 20, 50
-LINE, LETTER = 14, 7  # The room that a label takes.
+LINE, LETTER, GAP = 14, 7, 9  # The room that a label takes.
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ def plot_of(marks: list[tuple[Row, str, str]], *, is_priced: bool) -> Plot | Non
         return round(TOP + (HEIGHT - TOP - BOTTOM) * (most - score * 20) / max(most - least, 1), 1)
 
     points: list[Point] = []
-    for (row, kind, label), price in zip(marks, prices, strict=True):
-        x, y = x_of(price), y_of(row.score or 0)
+    spots = [(x_of(price), y_of(m[0].score or 0)) for m, price in zip(marks, prices, strict=True)]
+    for (row, kind, label), (x, y) in zip(marks, spots, strict=True):
         low, high = map(y_of, row.interval or ())
-        points.append(Point(row, kind, label, x, y, low, high, *_free_spot(label, x, y, points)))
+        label_at = _free_spot(len(label) * LETTER, x, y, spots, points)
+        points.append(Point(row, kind, label, x, y, low, high, *label_at))
     ticks = range(least, most + 1, 1 if most - least <= 10 else 2)
     return Plot(
         points,
@@ -75,10 +76,13 @@ def _price_axis(prices: list[float]) -> tuple[Callable[[float], float], list[flo
     return x_of, [each for each in round_ones if low <= each <= high] or [paid[0]]
 
 
-def _free_spot(label: str, x: float, y: float, placed: list[Point]) -> tuple[float, float]:
-    """Beside its point, and below any label that is in the way."""
-    width = len(label) * LETTER
-    left = x + 9 if x + 9 + width < WIDTH else x - 9 - width
+def _free_spot(
+    width: float, x: float, y: float, spots: list[tuple[float, float]], placed: list[Point]
+) -> tuple[float, float]:
+    """To the right of its point unless another is there, and below any label that is in the way."""
+    is_taken = any(0 < there - x < width + GAP and abs(up - y) < GAP for there, up in spots)
+    is_left = x + GAP + width > WIDTH or (is_taken and x - GAP - width > LEFT)
+    left = x - GAP - width if is_left else x + GAP
     beside = (p for p in placed if -width < left - p.label_x < len(p.label) * LETTER)
     y += 4
     for taken in sorted(each.label_y for each in beside):

@@ -30,7 +30,7 @@ def why(
     share = f", at {_share(chosen.price / best.price)} its {spending}" if best.price else ""
     if beats(scores, panel.scores[name], among=len(options) - len(panel.names)):
         return f"It beats {theirs}, by more than chance{share}."
-    if chosen.score > best.score:
+    if chosen.score >= best.score:
         return f"It does as well here as {theirs}{share}."
     return f"It is within {points(tolerance)} of {theirs}{share}."
 

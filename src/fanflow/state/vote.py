@@ -13,6 +13,8 @@ from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of
 from fanflow.state.plain import plain
 
+_as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+
 
 @dataclass(frozen=True)
 class Vote:
@@ -133,12 +135,14 @@ class _Count:
 
     def add(self, place: int, given: object) -> None:
         """Ballots are the same if they are equal, or if their JSON is."""
-        ballot = plain(given)
+        ballot = given if type(given) is str else plain(given)
         if ballot is None or ballot == "":
             return
-        alike = (each for each in self.piles if type(each.given) is type(given))
-        pile = next((each for each in alike if each.given == given), None)
-        pile = pile or self._by_json.setdefault(_json_of(ballot), _Pile(ballot, place, given))
+        for pile in self._by_json.values():
+            if type(pile.given) is type(given) and pile.given == given:
+                break
+        else:
+            pile = self._by_json.setdefault(_json_of(ballot), _Pile(ballot, place, given))
         pile.voters.append(self.results[place])
 
     def pile_of(self, source: str | None) -> _Pile | None:
@@ -185,8 +189,8 @@ def _json_of(ballot: object) -> str:
     def number(written: str) -> float:
         return int(value) if (value := float(written)).is_integer() else value
 
-    same = json.loads(json.dumps(ballot), parse_float=number)
-    return json.dumps(same, sort_keys=True, ensure_ascii=False)
+    is_text = isinstance(ballot, str)
+    return _as_json(ballot if is_text else json.loads(json.dumps(ballot), parse_float=number))
 
 
 def _no_votes(count: _Count) -> FlowError:

@@ -1,0 +1,109 @@
+"""`flow eval` once its replies are recorded: the replay, and the analysis of a large panel."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.figures import Figure, medians
+from fanflow import (
+    END,
+    START,
+    Agent,
+    FlowGraph,
+    FlowState,
+    GraphBuilder,
+    Join,
+    Update,
+    Usage,
+    Vote,
+    branch_results,
+    call_llm,
+    extract_query,
+    merge_results,
+    tagged,
+)
+from fanflow.calls.recording.file import Recording
+from fanflow.engine.flow_graph import model_of
+from fanflow.evals.analysis import Analysis
+from fanflow.evals.cases import Case
+from fanflow.evals.outcomes import Measured, Outcome
+from fanflow.evals.purse import Purse
+from fanflow.evals.runner import Runner
+from fanflow.evals.scoring import Scorer
+from fanflow.evals.subject import Subject
+from fanflow.testing import fake_agents
+
+REPLAYED, ANALYSED, BRANCHES = 1000, 10_000, 12
+VOTE, MATCH = Vote(), Scorer("match")
+
+
+def measure() -> Iterator[Figure]:
+    votes = _vote_of(3)
+    lists = _flow(3, lambda state: merge_results(branch_results(state)), Join(require=1))
+    for work, graph in (
+        ("`flow eval`, replay of 1,000 cases by a vote of 3", votes),
+        ("The same, with a merge that lists them", lists),
+    ):
+        yield Figure(work, "s", _replay_seconds(graph), REPLAYED / 100, "100 a second", 1)
+    measured, subject = _panel(), Subject(model_of(_vote_of(BRANCHES)))
+    (seconds,) = medians(3, _timed(lambda: Analysis(subject, measured, MATCH, 0.01).findings()))
+    work = "`flow eval`, analysis of 12 branches by 10,000 cases"
+    yield Figure(work, "s", seconds, 10, "the limit", 1)
+
+
+def _vote_of(branches: int) -> FlowGraph:
+    join = Join(until=VOTE.decided)
+    return _flow(branches, lambda state: VOTE.merge(branch_results(state)), join)
+
+
+def _flow(branches: int, merge: Callable[[FlowState], Update], join: Join) -> FlowGraph:
+    model = Agent("model")
+
+    async def ask(state: FlowState) -> Update:
+        return tagged("answer", await call_llm(model, extract_query(state)))
+
+    builder = GraphBuilder().node("merge", merge, join=join).edge("merge", "last")
+    builder.node("last", lambda state: {"output": state["output"]}).edge("last", END)
+    for name in map(str, range(branches)):
+        builder.node(name, ask).edge(START, name).edge(name, "merge")
+    return builder.build()
+
+
+def _replay_seconds(graph: FlowGraph) -> float:
+    cases = [Case(str(n), f"Question {n}?", "a", n, {}) for n in range(REPLAYED)]
+    chance = random.Random(0)
+
+    def run(*, offline: bool) -> None:
+        with Recording(Path(folder, "replies.jsonl")) as recording:
+            runner = Runner(recording, Purse(), offline=offline)
+            measured = asyncio.run(runner.run(graph, cases, Scorer("contains"), 8))
+        assert [each.flow.usage.calls for each in measured] == [3] * REPLAYED
+
+    with TemporaryDirectory() as folder:
+        with fake_agents(default=lambda text: chance.choice("aaab")):
+            run(offline=False)
+        return medians(3, _timed(lambda: run(offline=True)))[0]
+
+
+def _panel() -> list[Measured]:
+    """Independent answers among ten, which leaves nearly every case a pattern of its own."""
+    chance = random.Random(0)
+
+    def outcome(rank: int) -> Outcome:
+        ballot = 0 if chance.random() < 0.5 + rank / 40 else chance.randrange(1, 10)
+        return Outcome(Usage(1, 100, 10, 1.4**rank / 1e5), 1, float(not ballot), ballot=ballot)
+
+    rows = ({str(rank): outcome(rank) for rank in range(BRANCHES)} for _ in range(ANALYSED))
+    return [Measured(Case("", "", "", 0, {}), row["0"], row) for row in rows]
+
+
+def _timed(work: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return seconds
