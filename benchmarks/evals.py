@@ -31,7 +31,7 @@ from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
 from fanflow.evals.outcomes import Measured, Outcome
 from fanflow.evals.purse import Purse
-from fanflow.evals.runner import Runner
+from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.subject import Subject
 from fanflow.testing import fake_agents
@@ -78,7 +78,7 @@ def _replay_seconds(graph: FlowGraph) -> float:
 
     def run(*, offline: bool) -> None:
         with Recording(Path(folder, "replies.jsonl")) as recording:
-            runner = Runner(recording, Purse(), offline=offline)
+            runner = CaseRunner(recording, Purse(), offline=offline)
             measured = asyncio.run(runner.run(graph, cases, Scorer("contains"), 8))
         assert [each.flow.usage.calls for each in measured] == [3] * REPLAYED
 

@@ -19,7 +19,7 @@ from fanflow.evals.findings import Findings, percent
 from fanflow.evals.outcomes import Measured
 from fanflow.evals.purse import Purse
 from fanflow.evals.report import page_of
-from fanflow.evals.runner import Runner, forget_fresh_run, project_recording
+from fanflow.evals.runner import CaseRunner, forget_fresh_run, project_recording
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.subject import Subject
 from fanflow.project import project_value
@@ -74,7 +74,7 @@ class Evaluation:
             err.print(f"Waiting for the calls under way ({calls}). Ctrl-C again drops them.")
 
         with project_recording(fresh=self.fresh) as recording, bar:
-            runner = Runner(
+            runner = CaseRunner(
                 recording, self.purse, offline=self.offline, on_case=on_case, on_stop=on_stop
             )
             measured = await runner.run(graph, self.cases, self.scorer, self.concurrency)

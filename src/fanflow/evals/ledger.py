@@ -11,7 +11,7 @@ from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import usage_of_failure
 from fanflow.evals.purse import Purse, Refused
-from fanflow.evals.verdict import Verdict
+from fanflow.evals.ruling import Ruling
 from fanflow.graph.fan_outs import FanOut
 from fanflow.state.channels import BranchRecord
 from fanflow.usage import Usage, as_fields, total
@@ -44,7 +44,7 @@ class Account:
         return total(usage for _, usage in self.charges)
 
 
-class Ledger:
+class CaseLedger:
     """It is a stand-in. Its clocks move only by calls, so a replay tells the same time."""
 
     def __init__(self, recorder: Recorder, purse: Purse) -> None:
@@ -67,21 +67,21 @@ class Ledger:
             return {"seconds": 0, **branch, "usage": {}}
         return {**branch, "usage": as_fields(account.usage), "seconds": account.seconds}
 
-    def meet(self, meeting: Meeting, verdict: Verdict) -> None:
+    def meet(self, meeting: Meeting, ruling: Ruling) -> None:
         """The flow pays in full for each branch that it would have started."""
         account = self.accounts[place := _attempt().sources]
-        account.seconds += verdict.seconds
-        account.charges += [(each["source"], Usage(**each["usage"])) for each in verdict.started]
+        account.seconds += ruling.seconds
+        account.charges += [(each["source"], Usage(**each["usage"])) for each in ruling.started]
         if place == OUTSIDE:
             self.meetings.append(meeting)
             self.joined_at = len(account.charges)
 
 
-current_ledger: ContextVar[Ledger] = ContextVar("current_ledger")
+current_ledger: ContextVar[CaseLedger] = ContextVar("current_ledger")
 
 
 class _Charged(Transport):
-    def __init__(self, ledger: Ledger, inner: Transport) -> None:
+    def __init__(self, ledger: CaseLedger, inner: Transport) -> None:
         self.is_replay, self._ledger, self._inner = inner.is_replay, ledger, inner
 
     async def prepare(self, request: Request) -> None:

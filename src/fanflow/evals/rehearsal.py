@@ -19,7 +19,7 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.in_and_out import question_in
 from fanflow.engine.node import NodeWork
 from fanflow.evals.ledger import Meeting, current_ledger
-from fanflow.evals.verdict import PAUSED, obeyed, verdict_of
+from fanflow.evals.ruling import PAUSED, obeyed, ruling_of
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Edge, Link, Node
 from fanflow.state.channels import BranchRecord, FanOutRecord, Write
@@ -89,9 +89,9 @@ class _OpenGate(Gate):
         ledger, passed_over = current_ledger.get(), cast(Any, progress).get(_PASSED_OVER, ())
         whole = [ledger.closed(each) for each in progress["branches"]]
         picked = [each for each in whole if each["source"] not in passed_over]
-        verdict = verdict_of(self.as_built, picked)
-        ledger.meet(Meeting(self.as_built, whole, picked, self.schema.view(values)), verdict)
-        if verdict.question is not None:
-            interrupt(verdict.question)
-        branches = obeyed(self.as_built, verdict, self.schema)
+        ruling = ruling_of(self.as_built, picked)
+        ledger.meet(Meeting(self.as_built, whole, picked, self.schema.view(values)), ruling)
+        if ruling.question is not None:
+            interrupt(ruling.question)
+        branches = obeyed(self.as_built, ruling, self.schema)
         return {**progress, "branches": branches, "step": list(range(len(branches)))}

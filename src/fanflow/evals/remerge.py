@@ -6,8 +6,8 @@ from fanflow.engine.node import latest_note
 from fanflow.engine.reducers import Schema
 from fanflow.errors import JoinFailed
 from fanflow.evals.ledger import Meeting
+from fanflow.evals.ruling import obeyed, ruling_of
 from fanflow.evals.scoring import Output
-from fanflow.evals.verdict import obeyed, verdict_of
 from fanflow.graph.model import Node
 from fanflow.state.channels import LATEST, RESULTS, result_fields
 from fanflow.state.merging import is_tagged
@@ -21,10 +21,10 @@ class Remerge:
     async def without(self, name: str, meeting: Meeting) -> Output:
         """Raises JoinFailed if the flow would then give no answer."""
         schema = self._schema
-        verdict = verdict_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
-        if verdict.question is not None:
+        ruling = ruling_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
+        if ruling.question is not None:
             raise JoinFailed("it would pause")
-        branches = obeyed(meeting.fan, verdict, schema)
+        branches = obeyed(meeting.fan, ruling, schema)
         state = schema.after(meeting.state, schema.compact(w for b in branches for w in b["held"]))
         state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
         if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.

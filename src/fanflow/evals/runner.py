@@ -34,7 +34,7 @@ def forget_fresh_run() -> None:
     _FRESH_SINCE.unlink(missing_ok=True)
 
 
-class Runner:
+class CaseRunner:
     """`on_case` is told of each case as it ends, and `on_stop` of the calls that a stop awaits."""
 
     def __init__(

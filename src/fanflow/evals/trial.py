@@ -14,14 +14,14 @@ from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
-from fanflow.evals.ledger import OUTSIDE, Ledger, Meeting, current_ledger
+from fanflow.evals.ledger import OUTSIDE, CaseLedger, Meeting, current_ledger
 from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
 from fanflow.evals.purse import Purse
 from fanflow.evals.rehearsal import Rehearsal
 from fanflow.evals.remerge import Remerge
+from fanflow.evals.ruling import PAUSED
 from fanflow.evals.scoring import Output, Scorer, answer_of, as_text
 from fanflow.evals.subject import Subject
-from fanflow.evals.verdict import PAUSED
 from fanflow.events import Watcher
 from fanflow.graph.results import BranchResult
 from fanflow.project import place_of
@@ -59,9 +59,9 @@ class Trials:
         return replace(measured, missed=missed, left_out=left_out)
 
     @contextmanager
-    def _ledger(self, *, may_ask: bool) -> Iterator[Ledger]:
+    def _ledger(self, *, may_ask: bool) -> Iterator[CaseLedger]:
         recorder = Recorder(self._recording, may_ask, hint="run it without --offline")
-        token = current_ledger.set(ledger := Ledger(recorder, self._purse))
+        token = current_ledger.set(ledger := CaseLedger(recorder, self._purse))
         try:
             yield ledger
         finally:
@@ -102,7 +102,7 @@ class Trials:
     def _failure(self, error: str, case: Case) -> Outcome:
         return Outcome(score=0 if self._scorer.can_score(case) else None, error=error)
 
-    def _uncompared(self, ledger: Ledger) -> dict[str, Outcome]:
+    def _uncompared(self, ledger: CaseLedger) -> dict[str, Outcome]:
         """The branches that are only counted. In a flow with none, the nodes that make calls."""
         parts = [
             (result.source.partition("[")[0], result.usage, result.error)
@@ -118,7 +118,7 @@ class Trials:
             outcomes[name] = Outcome(so_far.usage + usage, error=so_far.error or error)
         return outcomes
 
-    async def _with_branches(self, measured: Measured, ledger: Ledger) -> Measured:
+    async def _with_branches(self, measured: Measured, ledger: CaseLedger) -> Measured:
         meeting, charges = ledger.meetings[-1], ledger.accounts[OUTSIDE].charges
         fan, results = meeting.fan, results_of(meeting.whole)
         ballots, branches = _ballots_of(self._vote, results), dict(measured.branches)

@@ -37,10 +37,6 @@ class BranchSpec:
         return str(self.kind.callee(self))
 
     @property
-    def is_demo(self) -> bool:
-        return self.agent in DEMOS
-
-    @property
     def constant(self) -> str:
         return f"{self.name.upper()}_{self.kind.constant_suffix}"
 
@@ -132,13 +128,13 @@ class _AgentKind(BranchKind):
         return branch.agent
 
     def settings(self, branch: BranchSpec) -> tuple[str, ...]:
-        return () if branch.is_demo else ("key_env",)
+        return () if branch.agent in DEMOS else ("key_env",)
 
     def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
         return ("Remote",) if branch.key_env else ()
 
     def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
-        if any(each.is_demo for each in branches):
+        if any(each.agent in DEMOS for each in branches):
             yield (
                 "The `demo:` agents are stand-ins that count words, and use no model.\n"
                 "Put your own agents in their place in app/config.py."

@@ -17,7 +17,7 @@ PAUSED = "it paused to ask: "  # The start of the error of a branch that did.
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Ruling:
     branches: list[BranchRecord]
     """Any that are still `running` were stopped by the join's failure, or by a pause."""
     started: list[BranchRecord]
@@ -26,7 +26,7 @@ class Verdict:
     """That of the branch that pauses the flow, if one does."""
 
 
-def verdict_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Verdict:
+def ruling_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Ruling:
     """It obeys the join's own rule as a race does, on a clock that only jumps."""
     standing = [_unstarted(each) for each in whole]
     reserve = deque(i for i, each in enumerate(whole) if each["source"] in fan.standbys)
@@ -44,7 +44,7 @@ def verdict_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Verdict:
                 last_start = now
             case Wait() if running[0][0] == math.inf:
                 question = str(whole[running[0][1]]["error"]).removeprefix(PAUSED)
-                return Verdict(standing, started, now, question)
+                return Ruling(standing, started, now, question)
             case Wait(seconds) if seconds and now + seconds < running[0][0]:
                 now = math.nextafter(now + seconds, math.inf)  # Rounded down, it would wait again.
             case Wait():
@@ -57,21 +57,21 @@ def verdict_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Verdict:
                 for index in (*queue, *reserve, *(index for _, index in running)):
                     cut = "skipped" if index in reserve else status
                     standing[index] = cut_short(fan, standing[index], cut)
-                return Verdict(standing, started, now)
+                return Ruling(standing, started, now)
             case _:
-                return Verdict(standing, started, now)
+                return Ruling(standing, started, now)
 
 
-def obeyed(fan: FanOut, verdict: Verdict, schema: Schema) -> list[BranchRecord]:
+def obeyed(fan: FanOut, ruling: Ruling, schema: Schema) -> list[BranchRecord]:
     """Raises what the real race would have, for too few answers or for writes that conflict."""
     ended: dict[int, BranchRecord] = {
         index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
-        for index, each in enumerate(verdict.branches)
+        for index, each in enumerate(ruling.branches)
         if each["status"] != "running"
     }
-    unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in verdict.branches]
+    unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in ruling.branches]
     Race(fan, unstarted, ()).restore(ended)
-    return verdict.branches
+    return ruling.branches
 
 
 def _seconds_of(branch: BranchRecord) -> float:
