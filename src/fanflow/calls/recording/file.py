@@ -48,9 +48,8 @@ class Recording:
             return _entry_in(self._file.readline())
 
     def put(self, key: str, entry: Entry) -> None:
-        line = _line_of({"key": key, **entry})
         with self._lock, self._explained("write"):
-            file = self._for_adding()
+            file, line = self._for_adding(), _line_of({"key": key, **entry})
             file.write(line)
             file.flush()
             self._places[key] = file.tell() - len(line)

@@ -1,0 +1,92 @@
+import pytest
+
+from fanflow import FlowError
+from fanflow.evals.cases import MOST_CASES, CaseFile
+
+CLEAN = [("1", "Two, plus two?", "4"), ("2", "Café\nor tea?", "tea")]
+
+
+def read(folder, content, name="cases.csv", **columns):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    source = CaseFile(folder / name, name, **columns)
+    return source, source.read()
+
+
+def refusal(folder, content, name="cases.csv", **columns):
+    with pytest.raises(FlowError) as raised:
+        source, cases = read(folder, content, name, **columns)
+        source.check_expected(cases, is_needed=False)
+    return str(raised.value.problems[0])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'input,expected\n"Two, plus two?",4\n"Café\nor tea?",tea\n',
+        '\ufeffInput;EXPECTED\r\nTwo, plus two?;4\r\n"Café\r\nor tea?";tea',
+        '\n \nexpected\t input \n4\tTwo, plus two?\n\t\n\ntea\t"Café\nor tea?"\n\n',
+        'Cases, May\n,\n"input", "expected",,\n"Two, plus two?", 4 ,,\n,,,\n"Café\nor tea?",tea\n',
+        'sep=;\ninput;expected;notes\rTwo, plus two?;4\r"Café\ror tea?";tea;hard\r',
+    ],
+)
+def test_a_spreadsheets_habits_change_nothing(tmp_path, content):
+    _, cases = read(tmp_path, content)
+    assert [(each.id, each.input, each.expected) for each in cases] == CLEAN
+
+
+def test_json_lines_keep_their_values(tmp_path):
+    lines = '\ufeff{"ID": "a", "Input": "Why?", "expected": [1, 2], "Topic": "x"}\r\n\n'
+    _, cases = read(tmp_path, lines + '{"input": {"n": 1}, "expected": 0}', "cases.JSONL")
+
+    assert cases[0].as_dict() == {"id": "a", "input": "Why?", "expected": [1, 2], "topic": "x"}
+    assert (cases[1].id, cases[1].input, cases[1].expected, cases[1].line) == ("2", {"n": 1}, 0, 3)
+
+
+def test_other_columns_can_be_named(tmp_path):
+    _, (case,) = read(tmp_path, "Text,Label\nhi,spam", input_column="text", expected_column="LABEL")
+    assert (case.input, case.expected) == ("hi", "spam")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "problem", "place"),
+    [
+        ("c.csv", "question,answer\na,b", 'no column "input"', "c.csv:1"),
+        ("c.csv", "inptu,expected\na,b", 'did you mean "inptu"', "c.csv:1"),
+        ("c.csv", 'input,expected\n"a\nb",1\nc, d,2', "has 3 cells", "c.csv:4"),
+        ("c.csv", 'input,expected\na,1\n"b,2\nc,3\n', "is not CSV", "c.csv:3"),
+        ("c.csv", "input,expected\na,1\n,2", 'no text as its "input"', "c.csv:3"),
+        ("c.csv", "input,expected\na,1\nb,\nc", 'no "expected", nor have 1 more', "c.csv:3"),
+        ("c.csv", "input,Input\na,b", "two columns", "c.csv:1"),
+        ("c.csv", "input;expected\na;1,250", "write 1250 or 1.250", "c.csv:2"),
+        ("c.csv", "input,expected\n", "no cases", "c.csv"),
+        ("c.csv", "", "no cases", "c.csv"),
+        ("c.csv", "input\ncafé".encode("cp1252"), "not UTF-8", "c.csv"),
+        ("c.csv", "input\na".encode("utf-16"), "not UTF-8", "c.csv"),
+        ("c.jsonl", '{"input": "a"}\n\n{"input": "b",}', "not JSON, at column", "c.jsonl:3"),
+        ("c.jsonl", '[{"input": "a"}]', "not a JSON object", "c.jsonl:1"),
+        ("c.jsonl", '{"input": "a"}\n{"inpt": "b"}', "no text", "c.jsonl:2"),
+        ("c.jsonl", "[" * 100_000, "not JSON", "c.jsonl:1"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_is_wrong_is_named_with_its_place(tmp_path, name, content, problem, place):
+    said = refusal(tmp_path, content, name)
+    assert problem in said
+    assert f"\n  at {place}\n  help: " in said
+
+
+def test_a_named_column_of_answers_must_be_there(tmp_path):
+    assert 'no column "label"' in refusal(tmp_path, "input\na", expected_column="label")
+
+
+def test_answers_under_another_name_are_pointed_out(tmp_path):
+    source, cases = read(tmp_path, "id,input,answer\n1,a,b")
+    assert '"answer"' in source.check_expected(cases, is_needed=False)
+    source, cases = read(tmp_path, "id,input\n1,a")
+    assert source.check_expected(cases, is_needed=False) is None
+
+
+def test_too_many_cases_are_refused_without_reading_on(tmp_path):
+    most = b"input\n" + b"a\n" * MOST_CASES
+    assert len(read(tmp_path, most)[1]) == 100_000
+    assert "more than 100,000" in refusal(tmp_path, most + b'a\n"never closed')
