@@ -52,3 +52,12 @@ def service():
         return os.environ[variable]
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(service):
+    from playwright.sync_api import sync_playwright  # Slow, and few tests need it.
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=service("chromium"), args=flags)

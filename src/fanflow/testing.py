@@ -18,6 +18,7 @@ from enum import Enum
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest.mock import patch
 
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
@@ -31,6 +32,7 @@ from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import standing_in
 from fanflow.errors import AgentError, did_you_mean
+from fanflow.settings import load_settings
 from fanflow.state.merging import RESULT_KEYS, as_output
 from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
@@ -84,14 +86,16 @@ def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
 
     With `FLOW_RECORD=1`, a call that has none is really made, and its reply is added to the file.
     Otherwise that call fails, and gives a warning, as a join may well go on without it.
+    `.env` is in force meanwhile, as it holds the keys, and maybe the models' addresses.
     """
     may_ask = os.environ.get("FLOW_RECORD", "").strip().lower() in ("1", "true", "yes")
     hint = f"run the test with FLOW_RECORD=1 to add it to {path}"
-    with Recording(Path(path)) as recording:
+    with Recording(Path(path)) as recording, patch.dict(os.environ):
+        load_settings()
         recorder = Recorder(recording, may_ask=may_ask, hint=hint, replays_races=True)
         with standing_in(recorder):
             yield
-    for problem in dict.fromkeys(recorder.missed):
+    for problem in dict.fromkeys(recorder.missed.values()):
         warnings.warn(f"{problem}; {hint}", stacklevel=3)
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fanflow import AIMessage, Card, Join, Skill
 from fanflow.testing import Fake, fake_agents
@@ -25,18 +25,11 @@ PATIENCE = 60_000  # Milliseconds.
 MARKUP = '<img src="/x" onerror="document.title=1"><b>bold</b>&amp;'
 
 
-@pytest.fixture(scope="module")
-def browser(service):
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=service("chromium"), args=flags)
-
-
 @pytest.fixture
 def page(browser):
     """Whatever the test, no script fails, the policy blocks nothing, and no other host is asked."""
     page, errors, hosts = browser.new_page(), [], set()
+    expect.set_options(timeout=PATIENCE)
     page.set_default_timeout(PATIENCE)
     page.on("pageerror", errors.append)
     page.on("console", lambda said: "Policy" in said.text and errors.append(said.text))

@@ -63,6 +63,7 @@ def test_other_columns_can_be_named(tmp_path):
         ("c.csv", "input\ncafé".encode("cp1252"), "not UTF-8", "c.csv"),
         ("c.csv", "input\na".encode("utf-16"), "not UTF-8", "c.csv"),
         ("c.jsonl", '{"input": "a"}\n\n{"input": "b",}', "not JSON, at column", "c.jsonl:3"),
+        ("c.jsonl", '{"input": "a"\n', "not JSON, at column 14", "c.jsonl:1"),
         ("c.jsonl", '[{"input": "a"}]', "not a JSON object", "c.jsonl:1"),
         ("c.jsonl", '{"input": "a"}\n{"inpt": "b"}', "no text", "c.jsonl:2"),
         ("c.jsonl", "[" * 100_000, "not JSON", "c.jsonl:1"),

@@ -79,6 +79,15 @@ def test_calls_stand_for_cost_when_a_price_is_missing():
     assert found.notes == ["Calls stand for cost, as no price is known for c."]
 
 
+def test_a_cheaper_option_that_is_passed_over_is_called_lucky():
+    found = findings_of(by_chance(CHEAP_AND_DEAR, 30, seed=3), PRICES)
+
+    chosen = found.advice.option
+    assert chosen.arrangement == Arrangement(("dear",))
+    assert any(e.score >= chosen.score and e.price < chosen.price for e in found.options)
+    assert found.advice.why.endswith("may only have been lucky.")
+
+
 def test_a_vote_that_drowns_its_best_branch_hurts():
     found = findings_of(by_chance({"a": 0.5, "b": 0.5, "c": 0.9}, 300, seed=2, wrong_answers=1))
 

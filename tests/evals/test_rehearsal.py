@@ -251,6 +251,28 @@ async def test_worth_is_unknown_where_the_merge_asks_a_model(tmp_path, calls):
     assert picked(found["recommended"], "branches", "calls") == (("a",), 2)
 
 
+async def test_no_branch_is_to_be_removed_for_an_outage(tmp_path, calls):
+    found = await evaluate(flow_of("abc", vote=Vote()), {"xx-": "x", "yy-": "y"}, tmp_path)
+
+    assert found["recommended"]["apply"] == []
+    assert "But c failed on 2 of the cases" in found["recommended"]["why"]
+
+
+async def test_a_list_of_the_answers_is_not_blamed_for_matching_none(tmp_path, calls):
+    found = await evaluate(flow_of("ab"), {f"xy{n}": "x" for n in range(12)}, tmp_path)
+
+    assert (found["flow"]["score"], found["warnings"]) == (0, [])
+    assert found["recommended"]["branches"] == ("a",)
+    assert "The flow scores 0 as it lists every answer" in found["notes"][-1]
+
+
+async def test_one_branch_is_compared_with_nothing(tmp_path, calls):
+    found = await evaluate(flow_of("a", vote=Vote()), {"x": "x"}, tmp_path)
+
+    assert (found["flow"]["score"], found["recommended"]) == (1, None)
+    assert found["notes"] == ["The flow has one branch, so there are no options."]
+
+
 async def test_a_vote_is_found_in_the_merge_when_the_join_has_none(tmp_path):
     nodes = {n: lambda s, n=n: tagged(n, {"output_data": {"label": "Spam"}}) for n in "ab"}
     graph = flow_of("ab", vote=Vote("label"), join=Join(require=1), **nodes)

@@ -94,9 +94,9 @@ class ScriptedServer:
 def scripted_in_thread():
     """A ScriptedServer for a test that blocks, or for several tests."""
     loop, server = asyncio.new_event_loop(), ScriptedServer()
-    loop.run_until_complete(server.__aenter__())
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
+    asyncio.run_coroutine_threadsafe(server.__aenter__(), loop).result()
     try:
         yield server
     finally:

@@ -1,11 +1,13 @@
 """The result of `flow eval` on a terminal, cut down to fit one screen."""
 
+from textwrap import shorten
+
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from fanflow.calls.quoting import harmless
 from fanflow.cli.console import err, out, show_problem
-from fanflow.evals.findings import Findings, described, percent
+from fanflow.evals.findings import Findings
 from fanflow.evals.table import Row, branch_rows, columns_of, flow_row, option_rows, summary_of
 
 MOST_OPTIONS, FEWEST_BRANCHES = 3, 6
@@ -25,9 +27,8 @@ def show_findings(found: Findings) -> None:
     if options := _few(option_rows(found)):
         _show_options(options)
     if advice := found.advice:
-        option, now = advice.option, ", as the flow is now" * advice.option.is_built
-        verdict = f"Recommended: {described(option)}{now}, for {percent(option.score)}."
-        out.print(Text.assemble("\n", (verdict, "bold green"), " ", advice.why), soft_wrap=False)
+        sentences = Text.assemble("\n", (advice.verdict, "bold green"), " ", advice.why)
+        out.print(sentences, soft_wrap=False)
         for step in advice.steps:
             out.print(f"  {step}", style="cyan")
 
@@ -38,7 +39,9 @@ def show_remarks(found: Findings) -> None:
     worst = sorted(found.branches.items(), key=lambda item: -item[1].failed)[:1]
     for name, each in [("the flow", found.flow), *worst]:
         if each.failed:
-            reason = " ".join(harmless(each.commonest_error or "").split())[:LONGEST_REASON]
+            reason = shorten(
+                harmless(each.commonest_error or ""), LONGEST_REASON, placeholder=" ..."
+            )
             err.print(f"Failed: {name} on {each.failed:,}, mostly with: {reason}", style="red")
     for note in found.notes:
         err.print(note, style="dim")

@@ -23,6 +23,7 @@ from fanflow.graph.model import END
 from fanflow.usage import Usage, total
 
 SMALLEST_GAP = 0.01  # That is worth telling, whatever the tolerance.
+MOST_FAILING = 0.25  # Beyond this share of the cases, a branch's score is that of an outage.
 
 
 class Analysis:
@@ -104,6 +105,8 @@ class Analysis:
             return f"{subject.why_no_scores}, so there are no options, and no score for each part."
         if subject.fan.join == END:
             return "The branches meet at no merge, so there are no options."
+        if len(subject.fan.branches) == 1:
+            return "The flow has one branch, so there are no options."
         if not subject.vote and any(each.is_asked_after for each in self._measured):
             return "The answer is written after the merge, so there are no options."
         return None
@@ -123,23 +126,29 @@ class Analysis:
         panel, flow = self._panel, found.flow
         options = all_options(panel, price, {self._built: flow.usage} if self._built else {})
         chosen = choose(options, panel, self._tolerance)
-        is_no_better = not self._built and self._is_no_better(chosen, price(flow.usage))
         reason = why(chosen, options, panel, self._tolerance, is_priced=found.is_priced)
-        if is_no_better:
-            reason += " But the flow as it is does as well, for no more."
-        elif not self._built and beats(self._scores, panel.played(chosen.arrangement)[0]):
-            reason += f" But the flow as it is scores {percent(self._scores.mean())}."
-        keeps = chosen.is_built or is_no_better
-        steps = [] if keeps else list(steps_to(chosen.arrangement, self._subject, self._scorer))
+        steps = []
+        if objection := self._objection_to(chosen, found, price(flow.usage)):
+            reason += f" But {objection}."
+        elif not chosen.is_built:
+            steps = list(steps_to(chosen.arrangement, self._subject, self._scorer))
+            if not self._built and beats(self._scores, panel.played(chosen.arrangement)[0]):
+                reason += f" But the flow as it is scores {percent(self._scores.mean())}."
         intervals = {o: interval_of(panel.played(o.arrangement)[0]) for o in worth_listing(options)}
         return replace(found, options=intervals, advice=Advice(chosen, reason, steps))
 
-    def _is_no_better(self, option: Option, flow_price: float) -> bool:
-        return bool(self._scores.mean() >= option.score) and flow_price <= option.price
+    def _objection_to(self, option: Option, found: Findings, flow_price: float) -> str | None:
+        """Why the flow should be left as it is, for now."""
+        name = max(self._panel.names, key=lambda name: found.branches[name].failed)
+        if (failed := found.branches[name].failed) > MOST_FAILING * found.cases:
+            return f"{name} failed on {failed:,} of the cases: mend or remove it, and run again"
+        if not self._built and self._scores.mean() >= option.score and flow_price <= option.price:
+            return "the flow as it is does as well, for no more"
+        return None
 
     def _warnings(self) -> Iterator[Problem]:
         scores, flow = self._panel.scores, self._scores
-        if not (self._has_options and len(scores) > 1):
+        if not self._has_options or self._lists_answers:
             return
         name, best = max(scores.items(), key=lambda item: item[1].mean())
         gap = max(self._tolerance, SMALLEST_GAP)
@@ -151,7 +160,8 @@ class Analysis:
             yield _warning(
                 "TOO_FEW_CASES",
                 f"{len(flow):,} cases are too few to tell the flow from its best branch, {name}: "
-                f"about {cases_to_tell(flow, best, gap):,} would show {points(max(seen, gap))}",
+                f"about {cases_to_tell(flow, best, gap):,} would show "
+                f"a gap of {points(max(seen, gap))}",
             )
 
     def _notes(self) -> Iterator[str]:
@@ -166,15 +176,17 @@ class Analysis:
             yield "No answer is right, so there are no options. See them with --report."
         elif self._unpriced:
             yield f"Calls stand for cost, as no price is known for {listed(self._unpriced)}."
-        if self._is_scored and self._lists_answers():
-            yield "The flow lists every answer, so only --score contains finds one in it."
+        if self._is_scored and self._lists_answers:
+            yield "The flow scores 0 as it lists every answer. Only --score contains finds one."
         if not np.allclose(self._built_scores, self._scores):
             yield "A node after the vote changes its score. Options and worth are those before it."
 
+    @cached_property
     def _lists_answers(self) -> bool:
-        headings = tuple(f"[{name}]\n" for name in self._panel.names)
-        is_whole = self._scorer.name in ("match", "exact")
-        return is_whole and any(each.flow.answer.startswith(headings) for each in self._measured)
+        if self._scorer.name not in ("match", "exact") or self._scores.any():
+            return False
+        headings = tuple(f"[{name}" for fan in self._subject.fans for name in fan.branches)
+        return any(each.flow.answer.startswith(headings) for each in self._measured)
 
 
 def _standing(outcomes: Sequence[Outcome], *, is_compared: bool) -> Standing:

@@ -121,8 +121,8 @@ class _Change:
     def _standbys(self, flag: str) -> Iterator[str]:
         for name in self._kept:
             if (name == self.way.arbiter) != (name in self.fan.standbys):
-                verb = "give" if name == self.way.arbiter else "take from"
-                yield f'in {self.graph}, {verb} "{name}": {flag}'
+                give, remove = f'give "{name}": {flag}', f'remove {flag} from "{name}"'
+                yield f"in {self.graph}, {give if name == self.way.arbiter else remove}"
 
     def _removals(self, by_hand: str) -> Iterator[str]:
         # Standbys first, or a fan-out might be left with nothing else.

@@ -109,7 +109,7 @@ class CaseFile:
             if not text.strip():
                 continue
             try:
-                row = json.loads(text, parse_constant=lambda _: None)
+                row = json.loads(text.rstrip(), parse_constant=lambda _: None)
             except (ValueError, RecursionError) as error:
                 column = f", at column {error.colno}" if hasattr(error, "colno") else ""
                 raise self.error(f"this line is not JSON{column}", hint, line) from None

@@ -26,7 +26,7 @@ class Standing:
     p95_seconds: float | None = None
     worth: float | None = None
     agreement: float | None = None
-    """Of the flow, how often all branches agree. Of a branch, how often another agrees with it."""
+    """Of the flow, how often all branches agree. Of a branch, its mean with each of the others."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,16 @@ class Advice:
     option: Option
     why: str
     steps: Sequence[str]
+
+    @property
+    def verdict(self) -> str:
+        way, now = self.option.arrangement, ", as the flow is now" * self.option.is_built
+        described = {
+            "single": f"{way.branches[0]} alone",
+            "vote": f"a vote of {listed(way.branches)}",
+            "cascade": f"a cascade of {listed(way.branches)}, then {way.arbiter}",
+        }
+        return f"Recommended: {described[way.kind]}{now}, for {percent(self.option.score)}."
 
 
 @dataclass(frozen=True)
@@ -86,10 +96,3 @@ def points(share: float) -> str:
 
 def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else "".join(names)
-
-
-def described(option: Option) -> str:
-    way = option.arrangement
-    if way.arbiter:
-        return f"a cascade of {listed(way.branches)}, then {way.arbiter}"
-    return f"a vote of {listed(way.branches)}" if option.size > 1 else f"{way.branches[0]} alone"

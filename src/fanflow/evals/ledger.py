@@ -99,7 +99,7 @@ class _Charged(Transport):
             reply = await self._inner.send(request, on_chunk)
         except BaseException as failure:
             if isinstance(failure, Refused):
-                self._ledger.recorder.missed.append(str(failure))
+                self._ledger.recorder.missed[node] = str(failure)
             self._ledger.failures[node] = str(failure) or "it timed out"
             charge(usage_of_failure(failure), time.monotonic() - really_began)
             raise

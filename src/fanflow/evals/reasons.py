@@ -21,6 +21,8 @@ def why(
         pairs = len(panel.names) * len(rivals)
         level = [each for each in rivals if not beats(scores, panel.scores[each], among=pairs)]
         why_alone = "no vote or cascade is sure to be worth its cost"
+        if any(each.score >= best.score and each.price < best.price for each in options):
+            why_alone = "the cheaper options that do as well here may only have been lucky"
         if not level:
             return f"It beats every other branch by more than chance, and {why_alone}."
         shown = level if len(level) <= MOST_NAMES else [f"{len(level)} other branches"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fanflow.evals import plot
-from fanflow.evals.findings import Findings, described
+from fanflow.evals.findings import Findings
 from fanflow.evals.outcomes import ABSTAINS, Measured
 from fanflow.evals.scoring import as_text
 from fanflow.evals.table import branch_rows, columns_of, flow_row, option_rows, summary_of
@@ -28,7 +28,7 @@ def page_of(found: Findings, measured: Sequence[Measured], title: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"as_text": as_text, "described": described}
+    pages.filters["as_text"] = as_text
     return pages.get_template("report.html.jinja").render(
         title=title,
         found=found,

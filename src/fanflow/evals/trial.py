@@ -97,7 +97,7 @@ class Trials:
             except AgentError as error:
                 return self._failure(f"it could not be scored: {error}", case)
             finally:
-                recorder.missed += judging.recorder.missed
+                recorder.missed |= judging.recorder.missed
 
     def _failure(self, error: str, case: Case) -> Outcome:
         return Outcome(score=0 if self._scorer.can_score(case) else None, error=error)

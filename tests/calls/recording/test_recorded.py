@@ -1,6 +1,7 @@
 """`fanflow.testing.recorded`, against real servers that are gone by the time of the replay."""
 
 import asyncio
+import os
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -166,6 +167,19 @@ def test_another_kind_of_file_is_left_alone(tmp_path, content, problem):
     with pytest.raises(FlowError, match=problem), recording(tmp_path / "file"):
         pass
     assert (tmp_path / "file").read_text() == content
+
+
+async def test_the_key_may_be_in_the_env_file_and_does_not_stay(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text(f"FILED_KEY={KEY}\n")
+    monkeypatch.setenv("FLOW_RECORD", "1")
+    async with ScriptedServer() as server:
+        server.on(CHAT, says("Hi."))
+        with recorded(path):
+            await call_llm(replace(NOWHERE, base_url=server.url, key_env="FILED_KEY"), "?")
+
+    assert server.seen[CHAT][0].headers["authorization"] == f"Bearer {KEY}"
+    assert "FILED_KEY" not in os.environ
 
 
 async def test_the_first_format_and_its_keys_still_serve(tmp_path):

@@ -24,7 +24,8 @@ _BESIDE_THE_POINT = re.compile(
 def fingerprint(request: Request, attempt: Attempt) -> str:
     request = request.stands_for or request
     sent = {
-        "by": [*attempt.sources, attempt.node],
+        # A branch's first node has its name, and asks the same once it stands alone.
+        "by": list(dict.fromkeys([*attempt.sources, attempt.node])),
         "to": _callee(request.callee),
         "messages": [_said(each) for each in request.messages],
         "data": request.data,

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import AIMessage
@@ -28,15 +29,18 @@ class Recorder:
     may_ask: bool
     hint: str = ""
     replays_races: bool = False
-    missed: list[str] = field(default_factory=list)
-    """The errors of the requests that had no reply, and could not be sent."""
+    missed: dict[Hashable, str] = field(default_factory=dict)
+    """The errors of the questions that had no reply, and could not be sent."""
     _answered: Counter[str] = field(default_factory=Counter)
 
     def __call__(self, request: Request, real: Transport) -> Transport:
         attempt = current_attempt.get() or Attempt(node="")
         mark, asker = fingerprint(request, attempt), attempt.source or attempt.node
         entry = self.recording.get(self._key(mark))
+        # One that a server refused is asked again in another way, and only that has a reply.
+        question = (asker, request.target, request.messages[-1].text)
         if entry and "reply" in entry:
+            self.missed.pop(question, None)
             self._answered[mark] += 1
             return _Replay(entry)
         if self.may_ask:
@@ -44,7 +48,7 @@ class Recorder:
         by = f' from "{asker}"' if asker else ""
         problem = f"no reply is recorded for this request{by} to {request.name}"
         if not (entry and self.replays_races):
-            self.missed.append(problem)
+            self.missed[question] = problem
         error = AgentError(problem, code="NOT_RECORDED", hint=self.hint)
         return _Miss(error, entry["seconds"] if entry and self.replays_races else 0)
 
