@@ -139,3 +139,11 @@ def test_a_console_that_cannot_show_the_name_does_not_crash(tmp_path):
     done = flow("시장조사 🎉", "--yes", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, "")
     assert card(tmp_path / "시장조사 🎉")["name"] == "시장조사 🎉"
+
+
+def test_models_that_share_a_key_are_named_in_one_note(tmp_path):
+    branches = ["--branch=a=openai:mini", "--branch=b=openai:maxi", "--branch=c=ollama:tiny"]
+    done = flow_here("new", "mixed", "--yes", *branches, cwd=tmp_path)
+    said = done.stdout + done.stderr
+    assert "it needs the models mini, maxi: copy .env.example" in said
+    assert "it needs the model tiny: " in said

@@ -15,6 +15,7 @@ async def score(how, output, expected, vote=None):
     ("how", "answer", "expected", "is_right"),
     [
         ("match", " Refund. ", "refund", True),
+        ("match", "10\u202fam in New York", "10 am in new\xa0york", True),
         ("match", "a refund", "refund", False),
         ("match", "1,000.0", "1000", True),
         ("match", "18.", 18, True),

@@ -176,9 +176,10 @@ class _ModelKind(BranchKind):
         return [PROVIDERS[str(branch.provider)].requirement]
 
     def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
-        for each in {_place(branch): branch for branch in branches}.values():
-            needs = f"To run, it needs the model {each.model}: {_set_up(each)}."
-            yield f"{needs}\nIts tests need no model."
+        for step in dict.fromkeys(map(_set_up, branches)):
+            models = {str(each.model): None for each in branches if _set_up(each) == step}
+            needs = f"the model{'s' * (len(models) > 1)} {', '.join(models)}"
+            yield f"To run, it needs {needs}: {step}.\nIts tests need no model."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
         if _place(branch) not in map(_place, others):

@@ -14,6 +14,7 @@ from fanflow.state.attachments import files_of
 from fanflow.state.plain import plain
 
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+_NO_BREAK_SPACES = str.maketrans("\xa0\u202f", "  ")  # Models and spreadsheets write them unseen.
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def first_winner(vote: Vote, results: Iterable[BranchResult]) -> BranchResult:
 
 def comparable(text: str) -> str:
     """Without case, outer space or a closing full stop."""
-    text = unicodedata.normalize("NFC", text.casefold()).strip()
+    text = unicodedata.normalize("NFC", text.casefold()).translate(_NO_BREAK_SPACES).strip()
     return text[:-1].rstrip() if text.endswith((".", "。")) else text
 
 
