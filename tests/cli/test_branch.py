@@ -121,6 +121,7 @@ def test_list_shows_a_graph_files_model_and_agents(tmp_path):
     assert [asks(project, name) for name in "ab"] == ["ollama:llama3.2", "demo:echo"]
 
 
+@pytest.mark.slow
 def test_a_terminal_is_asked_for_the_agent_until_it_is_a_good_one(project):
     with terminal(project, "add", "web") as process:
         process.expect_exact("(demo:stats)")
@@ -131,6 +132,7 @@ def test_a_terminal_is_asked_for_the_agent_until_it_is_a_good_one(project):
     assert asks(project, "web") == "anthropic:small"
 
 
+@pytest.mark.slow
 def test_a_terminal_confirms_a_removal(project):
     add(project, "web")
     with terminal(project, "remove", "web") as process:

@@ -158,6 +158,7 @@ def test_an_interrupted_run_is_dropped_and_its_conversation_goes_on(project, num
     assert project.flow("run", "--thread", "t", "recall").out == "hold:a | recall\n"
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_shows_progress_and_asks(project):
     env = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm", "NO_COLOR": "1"}
     question = "hold:a ask:end twice:end"

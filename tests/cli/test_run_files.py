@@ -45,6 +45,7 @@ def file(name, content=b"hi", **more):
 
 
 @pytest.mark.parametrize("template", ["parallel", "sequential", "route", "map", "research"])
+@pytest.mark.slow
 def test_a_new_project_passes_files_and_data_to_its_branches(project, tmp_path, template):
     def reply(request):
         notes = {"research_plan": "p", "m_notes": [], "reason": "", "suggestions": [], "score": 1}
@@ -128,6 +129,7 @@ def test_no_saved_file_leaves_the_folder_or_replaces_another(project, tmp_path):
 @pytest.mark.parametrize(
     ("ending", "rest"), [("", "noon.\r\n"), (".upper()", "noon.\r\n\r\nAT NOON.\r\n")]
 )
+@pytest.mark.slow
 def test_on_a_terminal_the_answer_streams(project, ending, rest):
     def in_two(request):
         model.loop, (*first, second, end, done) = asyncio.get_running_loop(), reply(request).events

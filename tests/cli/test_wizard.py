@@ -63,6 +63,7 @@ def test_enter_alone_makes_the_default_project(tmp_path):
     assert read_record(tmp_path / "my-flow-2").answers.template == "flow-parallel"
 
 
+@pytest.mark.slow
 def test_wrong_answers_are_asked_again_and_the_command_shown_makes_the_same(tmp_path):
     (tmp_path / "used/a").mkdir(parents=True)
     with wizard("--description", "It's mine", cwd=tmp_path) as terminal:
@@ -120,6 +121,7 @@ def test_an_interrupt_exits_with_130_and_leaves_nothing(answered, question, key,
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
     (tmp_path / "again").mkdir()
     with wizard("p", "-t", "parallel", "--runtime-source", "local", cwd=tmp_path) as terminal:
@@ -145,6 +147,7 @@ def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
     assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")
 
 
+@pytest.mark.slow
 def test_it_says_when_each_merge_suits_and_asks_who_writes(tmp_path):
     with wizard("p", "-t", "parallel", "--runtime-source", "registry", cwd=tmp_path) as terminal:
         terminal.answer("Lists every answer", DOWN)

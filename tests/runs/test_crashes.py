@@ -144,6 +144,7 @@ def test_sigterm_sets_down_a_slow_run_which_no_number_of_deploys_can_fail(projec
     assert stage.record("hold:end").count("a") == 1
 
 
+@pytest.mark.slow
 def test_others_on_the_database_leave_a_servers_runs_alone_until_it_dies(project):
     first, stage = project.serve(), project.stage
     task = held_in_b2(first.caller(), stage, "hold:b2")

@@ -29,6 +29,7 @@ def usage_of(task):
     return task["metadata"]["usage"]
 
 
+@pytest.mark.slow
 def test_flow_run_counts_by_node_across_a_pause(flow):
     paused = flow.flow("run", "pause", "--thread", "t")
     assert "Used: 2 calls, 2,000 tokens in, 200 out, $0.0060\n" in paused.err
@@ -43,6 +44,7 @@ def test_flow_run_counts_by_node_across_a_pause(flow):
     assert KEY.encode() not in stored
 
 
+@pytest.mark.slow
 def test_what_was_paid_before_a_crash_still_counts(flow, database):
     server = flow.serve()
     caller = server.caller()
@@ -56,6 +58,7 @@ def test_what_was_paid_before_a_crash_still_counts(flow, database):
     server.says(r"completed in \S+ s \(4 calls, 4,000 tokens in, 400 out, \$0\.012\)\n")
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_keeps_its_usage_until_it_expires(flow, database):
     caller = flow.serve().caller()
     task = caller.start("wait for never")

@@ -109,6 +109,7 @@ def test_the_projects_own_tests_pass_offline_with_a_sync_or_async_graph(projects
         assert status == 0, report
 
 
+@pytest.mark.slow
 def test_the_projects_own_tests_catch_faults_and_cover_a_hand_added_branch(projects, tmp_path):
     folders = []
     for template, name, old, new in FAULTS:

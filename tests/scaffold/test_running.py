@@ -20,6 +20,7 @@ def answer(project, question, **env):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_it_merges_agents_in_other_processes_and_goes_on_while_any_is_up(tmp_path):
     with agent_process("a") as a, agent_process("b") as b:
         project = create(tmp_path, "--branch", f"web={a.url}", "--branch", f"docs={b.url}")

@@ -57,6 +57,7 @@ async def talk(builder, *answers):
     return asked, state
 
 
+@pytest.mark.slow
 def test_three_commands_make_one_task(project, booking):
     project.write("wish.txt", "a window")
     project.write("pass.txt", "gold")
