@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from fanflow.calls.a2a.remote import Remote
     from fanflow.calls.call_agent import call_agent, call_agent_auto, create_registry_node
     from fanflow.calls.call_llm import call_llm
+    from fanflow.calls.call_tool import call_tool
     from fanflow.calls.limits import Limit
+    from fanflow.calls.mcp.server import Mcp
     from fanflow.calls.models.agent import Agent
     from fanflow.engine.builder import GraphBuilder
     from fanflow.engine.flow_graph import FlowGraph
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from fanflow.server.app import create_app
     from fanflow.server.card import Card, Skill
     from fanflow.server.listen import serve
-    from fanflow.settings import Settings
+    from fanflow.settings import Settings, load_env
     from fanflow.state.attachments import attachments
     from fanflow.state.flow_state import FlowState, Update
     from fanflow.state.merging import branch_results, merge_results, runtime_output_text, tagged
@@ -62,6 +64,7 @@ __all__ = [
     "Join",
     "JoinFailed",
     "Limit",
+    "Mcp",
     "RegistryClient",
     "Remote",
     "Settings",
@@ -75,6 +78,7 @@ __all__ = [
     "call_agent",
     "call_agent_auto",
     "call_llm",
+    "call_tool",
     "chain",
     "create_app",
     "create_registry_node",
@@ -82,6 +86,7 @@ __all__ = [
     "extract_latest_output_data",
     "extract_latest_text",
     "extract_query",
+    "load_env",
     "load_graph",
     "merge_results",
     "runtime_output_text",
@@ -97,6 +102,8 @@ _HOMES = {
     "langchain_core.messages": "AIMessage HumanMessage",
     "fanflow.calls.call_agent": "call_agent call_agent_auto create_registry_node",
     "fanflow.calls.call_llm": "call_llm",
+    "fanflow.calls.call_tool": "call_tool",
+    "fanflow.calls.mcp.server": "Mcp",
     "fanflow.calls.models.agent": "Agent",
     "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.calls.a2a.remote": "Remote",
@@ -116,7 +123,7 @@ _HOMES = {
     "fanflow.server.app": "create_app",
     "fanflow.server.card": "Card Skill",
     "fanflow.server.listen": "serve",
-    "fanflow.settings": "Settings",
+    "fanflow.settings": "Settings load_env",
     "fanflow.graphfile.load": "load_graph",
 }
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +18,9 @@ from fanflow.errors import FlowError, Problem
 if TYPE_CHECKING:
     from fanflow.settings import Settings
 
+RECORD = ".fanflow.json"
+DEFAULT_PACKAGE = "app"
+
 Graph = TypeVar("Graph")
 
 
@@ -24,13 +28,22 @@ def find_project() -> Path:
     """The project that holds the current folder."""
     here = Path.cwd()
     for folder in (here, *here.parents):
-        if (folder / ".fanflow.json").is_file() or (folder / "app" / "graph.py").is_file():
+        if (folder / RECORD).is_file() or (folder / DEFAULT_PACKAGE / "graph.py").is_file():
             return folder
     raise FlowError(
         f"{here} is not inside a fanflow project",
         code="NO_PROJECT",
         hint="change to the project's folder, or create one with `flow new`",
     )
+
+
+def package_of(root: Path = Path()) -> str:
+    """The package that holds a project's code. By default, that of the entered project."""
+    with suppress(OSError, ValueError):
+        match json.loads((root / RECORD).read_bytes()):
+            case {"answers": {"package": str(package)}} if package.isidentifier():
+                return package
+    return DEFAULT_PACKAGE
 
 
 def enter_project() -> Settings:
@@ -44,11 +57,15 @@ def enter_project() -> Settings:
 
 
 def project_value(module: str, name: str) -> Any:
-    """Import one name from the entered project, such as `build_graph` from `app.graph`."""
+    """Import one name from the entered project, such as `build_graph` from `graph`."""
+    package = package_of()
+    if not Path(package).is_dir():
+        hint = f"restore it, or restore {RECORD}, which names the project's package"
+        raise FlowError(f"there is no folder {package}/", code="PROJECT_ERROR", hint=hint)
     with users_code():
-        value = getattr(import_module(module), name, None)
+        value = getattr(import_module(f"{package}.{module}"), name, None)
     if value is None:
-        path = f"{module.replace('.', '/')}.py"
+        path = f"{package}/{module}.py"
         raise FlowError(f"{path} has no `{name}`", code="PROJECT_ERROR", at=path, hint="define it")
     return value
 
@@ -105,11 +122,18 @@ def place_of(error: BaseException) -> str | None:
 def place(filename: str, line: int | None) -> str:
     """`file:line`, from the current folder where the file is inside it."""
     path = Path(filename)
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return f"{path.as_posix()}:{line}"
+    return f"{(_from_here(path) or path).as_posix()}:{line}"
+
+
+def _from_here(path: Path) -> Path | None:
+    """Not by `Path.cwd`, for which `langgraph dev` would refuse to build the graph."""
+    for folder in path.parents if path.is_absolute() else ():
+        with suppress(OSError):
+            if folder.samefile("."):
+                return path.relative_to(folder)
+    return None
 
 
 def _is_users(path: Path) -> bool:
     installed = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
-    return path.is_relative_to(Path.cwd()) and not any(map(path.is_relative_to, installed))
+    return bool(_from_here(path)) and not any(map(path.is_relative_to, installed))

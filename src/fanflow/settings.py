@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt, ValidationError, ValidationInfo, field_
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fanflow.errors import FlowError
+from fanflow.log import log
 from fanflow.urls import WILDCARDS, is_http_url
 
 ENV_FILE = Path(".env")
@@ -48,7 +49,7 @@ class Settings(BaseSettings):
     drain_seconds: float = Field(default=8, ge=0, le=24 * 60 * 60)
 
     def __init__(self, **values: Any) -> None:
-        _check_env_file()
+        _check_env_file(ENV_FILE)
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -138,8 +139,18 @@ class Settings(BaseSettings):
 def load_settings() -> Settings:
     """The settings, with `.env` put in force, as model providers read their keys from there."""
     settings = Settings()
-    load_dotenv(ENV_FILE, encoding="utf-8-sig")
+    load_env(ENV_FILE)
     return settings
+
+
+def load_env(path: str | os.PathLike[str]) -> None:
+    """Put a `.env` file's variables in force, if it exists. Those that are already set stay."""
+    try:
+        _check_env_file(Path(path))
+    except FlowError as error:  # It runs in an import, so this would be a traceback.
+        log.warning("%s is not in force: %s; %s", error.at, error, error.hint)
+    else:
+        load_dotenv(path, encoding="utf-8-sig")
 
 
 def misspelt_settings() -> list[str]:
@@ -153,17 +164,17 @@ def misspelt_settings() -> list[str]:
     ]
 
 
-def _check_env_file() -> None:
+def _check_env_file(path: Path) -> None:
     """A line that cannot be read is skipped by dotenv, and it may be the one with the keys."""
-    if not ENV_FILE.is_file():
+    if not path.is_file():
         return
     try:
-        with ENV_FILE.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig") as file:
             statements = list(parse_stream(file))
     except UnicodeDecodeError:
-        raise _bad("the file is not UTF-8", "save it as UTF-8", ".env") from None
+        raise _bad("the file is not UTF-8", "save it as UTF-8", str(path)) from None
     except OSError as error:
-        raise _bad(f"the file cannot be read: {error.strerror}", "allow it", ".env") from None
+        raise _bad(f"the file cannot be read: {error.strerror}", "allow it", str(path)) from None
     for each in statements:
         text, line = each.original
         if each.error or (each.key and each.value is None and each.key.startswith("FLOW_")):
@@ -171,7 +182,7 @@ def _check_env_file() -> None:
             name = re.search(r"FLOW_[A-Z_]+", text)
             message = f"the line for {name[0]}" if name else "a line"
             hint = "write NAME=value, and close any quotes"
-            raise _bad(f"{message} cannot be read", hint, f".env:{line}")
+            raise _bad(f"{message} cannot be read", hint, f"{path}:{line}")
 
 
 def _bad(message: str, hint: str, at: str | None = None) -> FlowError:

@@ -25,17 +25,19 @@ from langchain_core.messages import AIMessage
 
 from fanflow.attempt import current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.endings import reply_of
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
-from fanflow.calls.request import OnChunk, Reply, Request, Transport
+from fanflow.calls.request import Callee, OnChunk, Reply, Request, Transport
 from fanflow.calls.send import standing_in
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
 from fanflow.state.merging import RESULT_KEYS, as_output
 from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
+from fanflow.usage import NO_USAGE
 
 __all__ = ["Call", "Fake", "fake_agents", "recorded"]
 
@@ -59,7 +61,7 @@ class Call:
     """`node` is None for a call from outside a graph. `agent` is as the call was given it."""
 
     node: str | None
-    agent: str | Remote | Agent
+    agent: str | Remote | Agent | Mcp
     text: str
 
 
@@ -67,14 +69,14 @@ class Call:
 def fake_agents(
     fakes: Mapping[Any, Fake | _Reply] | None = None, *, default: Fake | _Reply | None = None
 ) -> Iterator[list[Call]]:
-    """Answer every `call_agent` and `call_llm` in this process, and record them.
+    """Answer every `call_agent`, `call_llm` and `call_tool` in this process, and record them.
 
-    A key is a node's name, a branch's source, an agent reference or an Agent, tried in that order.
+    A key is a node's name, a branch's source, or whom the call asks, tried in that order.
     A call that matches none gets the `default`, or fails. A key that matches none gives a warning.
-    Nothing reaches the network.
+    Nothing reaches the network, unless a reply calls an Agent's tools, which then really run.
     """
     transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
-    with standing_in(lambda request, real: transport):
+    with standing_in(transport.or_real):
         yield transport.calls
     for unused in transport.unused_keys():
         warnings.warn(unused, stacklevel=3)
@@ -110,7 +112,15 @@ class _FakeTransport(Transport):
             fake: chain(fake.replies, repeat(fake.replies[-1])) for fake in self._fakes.values()
         }
 
+    def or_real(self, request: Request, real: Transport) -> Transport:
+        """An Agent's MCP server is left alone, unless the script has the model call tools."""
+        replies = (reply for fake in self._fakes.values() for reply in fake.replies)
+        is_needed = request.is_for_a_model and any(getattr(r, "tool_calls", ()) for r in replies)
+        return real if is_needed else self
+
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        if request.is_listing:
+            return Reply("", [], usage=NO_USAGE)
         attempt, text = current_attempt.get(), str(request.messages[-1].text)
         node, source = (attempt.node, attempt.source) if attempt else (None, None)
         self.calls.append(Call(node, request.callee, text))
@@ -136,9 +146,9 @@ class _FakeTransport(Transport):
             problem = f'the key "{_shown(key)}" of fake_agents matched no call'
             yield f"{problem}; {hint}" if hint else problem
 
-    def _fake_for(self, node: str | None, source: str | None, agent: str | Remote | Agent) -> Fake:
+    def _fake_for(self, node: str | None, source: str | None, agent: Callee) -> Fake:
         is_item = source and source.startswith(f"{node}[")  # `worker[3]` says more than `worker`.
-        reference = None if isinstance(agent, Agent) else reference_of(agent)
+        reference = reference_of(agent) if isinstance(agent, str | Remote) else None
         keys = (source if is_item else node, node, source, agent, reference)
         self._called.update(keys)
         for key in keys:

@@ -9,6 +9,7 @@ import typer
 from fanflow.cli.commands import doctor as command
 from tests.support.agents import nobody_listening
 from tests.support.commands import flow
+from tests.support.mcp_server import over_http
 from tests.support.scripted import Response, ScriptedServer, Stream
 from tests.support.wire import CARD, GET, card, error
 
@@ -174,7 +175,7 @@ async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor
     graph = f"import fanflow\ndef build_graph(_): fanflow.Agent('m', base_url='{server.url}')"
     config = f"MODELS = [Agent('m', base_url='{server.url}')]"
     status, lines = await doctor(config, "", {"app/graph.py": graph})
-    warning = "warn this was not tried; make its Agent or Remote a constant in app/config.py"
+    warning = "warn this was not tried; make its Agent, Remote or Mcp a constant in app/config.py"
     assert (status, lines["app/config.py:2"], lines["app/graph.py:2"]) == (0, warning, warning)
 
 
@@ -239,3 +240,30 @@ async def test_each_key_is_tried_where_the_card_alone_would_pass(doctor, server)
         assert re.match(r"FAIL .* denied access .* set WRONG to", lines[spelt("WRONG")])
         assert re.match(r"FAIL .* needs UNSET", lines[spelt("UNSET")])
     assert "-key" not in str(lines)
+
+
+MCP_NODES = """
+from fanflow import Mcp, call_tool
+from app import config
+
+async def node(state):
+    await call_tool(config.TOOLS, "shout", "?")
+    await call_tool(config.MISSPELT, "shuot", "?")
+    await call_tool(Mcp(["made-in-a-node"]), "shout", "?")
+"""
+
+
+async def test_mcp_servers_are_asked_for_the_tools_that_the_project_calls(doctor):
+    with over_http() as url, nobody_listening() as nowhere:
+        config = f"""from fanflow import Mcp
+TOOLS, MISSPELT = Mcp("{url}"), Mcp("{url}?other")
+DOWN = Mcp("{nowhere}")
+MODEL = Agent("tiny", base_url="{nowhere}", tools=[Mcp(["no-such-program"])])
+"""
+        status, lines = await doctor(config, "", {"app/nodes.py": MCP_NODES})
+
+    assert (status, lines["TOOLS"]) == (1, f"ok the MCP server {url} (10 tools)")
+    assert lines["MISSPELT"].endswith('has no tool "shuot"; did you mean "shout"?')
+    assert re.match(r"FAIL .* is unreachable; check its URL", lines["DOWN"])
+    assert re.match(r"FAIL .* no such program", lines["MODEL.tools"])
+    assert lines["app/nodes.py:8"].startswith("warn this was not tried")

@@ -4,13 +4,14 @@ import tomllib
 
 import pytest
 
+from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.record import read_record
 from tests.support.commands import flow
-from tests.support.projects import SPEC, create, files_in, flow_here, git
+from tests.support.projects import SPEC, WHEEL, create, files_in, flow_here, git
 
-LAYOUT = """.dockerignore .env.example .fanflow.json .gitignore AGENTS.md Dockerfile README.md
-app/__init__.py app/agent_card.py app/config.py app/graph.py app/nodes.py main.py pyproject.toml
-tests/test_flow.py"""
+LAYOUT = f""".dockerignore .env.example .fanflow.json .github/workflows/flow.yml .gitignore
+AGENTS.md Dockerfile README.md app/__init__.py app/agent_card.py app/config.py app/graph.py
+app/nodes.py main.py pyproject.toml tests/test_flow.py {WHEEL}"""
 
 
 def metadata(project):
@@ -27,8 +28,8 @@ def test_it_makes_the_layout_and_says_what_comes_next(tmp_path):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert sorted(files_in(tmp_path / "my-flow")) == LAYOUT.split()
-    for words in ("cd my-flow\n  uv run flow run", "stand-ins", "local path", "--runtime-spec"):
-        assert words in done.stdout
+    assert "cd my-flow\n  uv run flow run" in done.stdout
+    assert done.stdout.endswith("Put your own agents in their place in app/config.py.\n")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,6 @@ def test_the_current_folder_works_with_only_a_repository_in_it(tmp_path):
     ("typed", "reason"),
     [
         ("used", "already has files"),
-        (".", "already has files"),
         ("new/../used", "already has files"),
         ("used/.notes", "Not a directory"),
         ("used/.notes/below", "Not a directory"),
@@ -110,7 +110,7 @@ def test_a_local_project_gets_its_providers_package(provider, set_up, tmp_path):
     assert (fanflow, package.partition(">")[0]) == (SPEC, f"langchain-{provider}")
     assert set_up in done.stdout
     assert "stand-ins" not in done.stdout
-    assert "local path" not in done.stdout
+    assert not (tmp_path / "p/vendor").exists()
 
 
 def test_a_registry_id_names_the_setting_that_it_needs(tmp_path):
@@ -147,3 +147,59 @@ def test_models_that_share_a_key_are_named_in_one_note(tmp_path):
     said = done.stdout + done.stderr
     assert "it needs the models mini, maxi: copy .env.example" in said
     assert "it needs the model tiny: " in said
+
+
+def repository_of(folder):
+    return git("rev-parse", "--show-toplevel", cwd=folder).strip()
+
+
+def test_it_is_a_repository_unless_it_is_in_one_that_would_keep_it(tmp_path):
+    git("init", "outer", cwd=tmp_path)
+    (tmp_path / "outer/.gitignore").write_text("/ignored/\nvendor/\n*.whl\n")
+    alone, inside, ignored = (create(tmp_path / each) for each in ("p", "outer/p", "outer/ignored"))
+
+    assert [*map(repository_of, (alone, inside, ignored))] == [
+        *map(str, (alone, inside.parent, ignored))
+    ]
+    assert f"?? {WHEEL}" in git("status", "--short", "--untracked-files", ".", cwd=inside)
+    assert not (create(tmp_path / "bare", "--no-git") / ".git").exists()
+
+
+def test_without_git_the_project_is_made_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = flow_here("p", "--yes", cwd=tmp_path)
+    assert (done.returncode, "in no repository" in done.stderr) == (0, True)
+    assert sorted(files_in(tmp_path / "p")) == LAYOUT.split()
+
+
+def test_the_current_folder_may_have_other_files(tmp_path):
+    mine = {"notes.md": b"mine", "app/__init__.py": b"x = 1", "tests/test_mine.py": b""}
+    apply(tmp_path, [Change(path, None, content) for path, content in mine.items()])
+
+    done = flow_here("new", ".", "--yes", "--package", "My-Flow", cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert mine.items() <= files_in(tmp_path).items()
+    assert (tmp_path / "my_flow/graph.py").is_file()
+
+
+@pytest.mark.parametrize("dry_run", [(), ("--dry-run",)])
+def test_each_file_that_it_would_overwrite_or_hide_is_named(tmp_path, dry_run):
+    for name in ("README.md", "app.py", "tests", "notes.md"):
+        (tmp_path / name).write_text("mine")
+    (tmp_path / "main.py").symlink_to("gone")
+    before = files_in(tmp_path)
+
+    done = flow_here("new", ".", "--yes", *dry_run, cwd=tmp_path)
+
+    assert done.returncode == 1
+    assert "overwrite or hide README.md, app.py, main.py, tests\n" in done.stderr
+    assert ("--package" in done.stderr, files_in(tmp_path)) == (True, before)
+
+
+@pytest.mark.parametrize(
+    "package", ["", "3d", "a/b", "한글", "x" * 41, "class", "json", "httpx", "openai", "tests"]
+)
+def test_a_package_that_could_not_be_imported_or_would_hide_another_is_refused(tmp_path, package):
+    done = flow_here("p", "--yes", "--package", package, cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])

@@ -3,13 +3,12 @@ import shutil
 import pytest
 
 from fanflow.scaffold import render
-from fanflow.scaffold.requirement import this_copy
-from tests.support.projects import SPEC, commit, create, edit, files_in, flow_here
+from tests.support.projects import SPEC, VENDORED, commit, create, edit, files_in, flow_here
 
 
 @pytest.fixture(scope="module")
 def untouched(tmp_path_factory):
-    return create(tmp_path_factory.mktemp("old") / "my-flow", "--runtime-spec", SPEC)
+    return create(tmp_path_factory.mktemp("old") / "my-flow", "--runtime-spec", SPEC, "--no-git")
 
 
 @pytest.fixture
@@ -29,8 +28,8 @@ def assert_refused(project, reason):
 
 def test_from_any_folder_it_moves_the_reference_to_this_copy_once(project):
     done = flow_here("update", cwd=commit(project) / "app")
-    assert (done.returncode, done.stdout.split()[:2]) == (0, ["updated", "pyproject.toml"])
-    assert this_copy() in (project / "pyproject.toml").read_text()
+    assert (done.returncode, " updated  pyproject.toml\n" in done.stdout) == (0, True)
+    assert VENDORED in (project / "pyproject.toml").read_text()
 
     again = flow_here("update", cwd=commit(project))
     assert (again.returncode, again.stdout) == (0, "The project is up to date.\n")
@@ -65,7 +64,8 @@ def test_a_dry_run_shows_the_diff_and_needs_no_git(project):
     before = files_in(project)
     done = flow_here("update", "--dry-run", cwd=project)
     assert done.returncode == 0
-    assert f'-    "{SPEC}",\n+    "{this_copy()}",' in done.stdout
+    assert f'-    "{SPEC}",\n+    "{VENDORED}",' in done.stdout
+    assert "Binary file vendor/fanflow-" in done.stdout
     assert files_in(project) == before
 
 
@@ -75,7 +75,7 @@ def test_a_conflict_exits_with_1_and_the_rest_is_updated(project, tmp_path, monk
     edit(newer / "_shared/project/Dockerfile.jinja", "3.13", "3.14")
     edit(project / "Dockerfile", "3.13", "3.12")
 
-    done = flow_here("update", cwd=commit(project))
+    done = flow_here("update", "--runtime-spec", f"{SPEC}.1", cwd=commit(project))
 
     assert done.returncode == 1
     assert done.stdout == "conflict  Dockerfile\n updated  pyproject.toml\n"

@@ -148,6 +148,37 @@ def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
 
 
 @pytest.mark.slow
+def test_it_asks_for_an_mcp_branchs_server_and_tool_in_a_new_or_a_growing_project(tmp_path):
+    (tmp_path / "again").mkdir()
+    given = ["-t", "sequential", "--runtime-source", "registry", "--package", "own", "--no-git"]
+    with wizard("p", *given, cwd=tmp_path) as terminal:
+        terminal.answer("=python, =mcp", f"rules=python docs=mcp{ENTER}")
+        terminal.answer("MCP server of docs", f"tools --token s3cret{ENTER}")
+        terminal.answer("help: leave it out", "")
+        terminal.answer("MCP server of docs", f"npx -y 'my tools'{ENTER}")
+        terminal.answer("Its tool", f"find{ENTER}")
+        terminal.answer("key of docs", f"DOCS_KEY{ENTER}")
+        terminal.answer("Create it?")
+        assert terminal.finish() == 0
+
+    flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "again")
+    assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")
+    assert not (tmp_path / "again/p/.git").exists()
+
+    with wizard("branch", "add", "web", cwd=tmp_path / "p") as terminal:
+        terminal.answer("python or mcp", f"mcp{ENTER}")
+        terminal.answer("MCP server of web", f"https://tools.example/mcp{ENTER}")
+        terminal.answer("Its tool")
+        terminal.answer("key of web")
+        assert terminal.finish() == 0
+
+    assert (tmp_path / "p/own/config.py").read_text().splitlines()[-2:] == [
+        'DOCS_MCP = Mcp(["npx", "-y", "my tools"], key_env="DOCS_KEY")',
+        'WEB_MCP = Mcp("https://tools.example/mcp")',
+    ]
+
+
+@pytest.mark.slow
 def test_it_says_when_each_merge_suits_and_asks_who_writes(tmp_path):
     with wizard("p", "-t", "parallel", "--runtime-source", "registry", cwd=tmp_path) as terminal:
         terminal.answer("Lists every answer", DOWN)

@@ -1,41 +1,25 @@
 """fanflow installed outside the checkout. These need uv and the package index."""
 
-import os
+import re
 import shutil
-import subprocess
+import sys
 import tomllib
-from pathlib import Path
 
 import pytest
+import yaml
 
-from tests.support.projects import commit, git
+from tests.support.callers import answer_of
+from tests.support.installing import CHECKOUT, copy_of_checkout, install, run, serving
+from tests.support.projects import WHEEL, commit, create, edit, files_in, git
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
-CHECKOUT = Path(__file__).parents[2]
-
-
-def run(*command, cwd):
-    env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+ANSWER = "[agent_a]\nSummary: Cats sleep.\n\n---\n\n[agent_b]\nKeywords: "
 
 
 @pytest.fixture
 def source(tmp_path):
-    copy = tmp_path / "source"
-    for name in ("src", "templates"):
-        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(CHECKOUT / name, copy)
-    return copy
-
-
-def install(requirement, folder):
-    run("uv", "venv", folder, cwd=folder.parent)
-    run("uv", "pip", "install", "--python", folder, requirement, cwd=folder.parent)
-    return folder / "bin/flow"
+    return copy_of_checkout(tmp_path / "first/source")
 
 
 def requirement_of(project):
@@ -43,8 +27,7 @@ def requirement_of(project):
 
 
 def assert_installs_and_answers(project):
-    answer = run("uv", "run", "flow", "run", "Cats sleep.", cwd=project)
-    assert answer.startswith("[agent_a]\nSummary: Cats sleep.\n\n---\n\n[agent_b]\nKeywords: ")
+    assert run("uv", "run", "flow", "run", "Cats sleep.", cwd=project).startswith(ANSWER)
     assert "3 passed" in run("uv", "run", "pytest", cwd=project)
 
 
@@ -53,16 +36,111 @@ def test_from_a_wheel(source, tmp_path):
     shutil.rmtree(source)
     [wheel] = (tmp_path / "my dist").glob("*.whl")
     flow = install(wheel, tmp_path / "tool")
+    wheel.unlink()
 
-    said = run(flow, "fanflow", "--description", 'Two "lines"\nof text 🎉', "--yes", cwd=tmp_path)
+    run(flow, "fanflow", "--description", 'Two "lines"\nof text 🎉', "--yes", cwd=tmp_path)
 
     project = tmp_path / "fanflow"
-    assert "local path" in said
-    assert requirement_of(project) == f"fanflow @ {wheel.as_uri()}"
     assert_installs_and_answers(project)
-    for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]):
-        run("uv", "run", *check, cwd=project)
+    assert run("uv", "run", "flow", "update", cwd=commit(project)) == "The project is up to date.\n"
     run("uv", "build", cwd=project)
+
+
+def test_by_the_readmes_command_it_is_pushed_and_then_cloned_with_all_else_gone(source, tmp_path):
+    [command] = re.findall(r"python -m uv (tool run .*)", (CHECKOUT / "README.md").read_text())
+    run("sh", "-c", f"uv {command}", cwd=commit(source))
+    made = source / "my-flow"
+    assert_installs_and_answers(made)
+    git("clone", "--bare", commit_here(made), tmp_path / "bare.git", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "first")
+    with_uv, with_pip = (tmp_path / "a mate's" / name for name in ("uv", "pip"))
+    for clone in (with_uv, with_pip):
+        git("clone", tmp_path / "bare.git", clone, cwd=tmp_path)
+
+    assert "uv.lock" in files_in(with_uv)
+    assert not any(str(tmp_path).encode() in each for each in files_in(with_uv).values())
+    workflow = yaml.safe_load((with_uv / ".github/workflows/flow.yml").read_bytes())
+    for step in workflow["jobs"]["check"]["steps"]:
+        run("sh", "-c", step.get("run", ""), cwd=with_uv, UV_LOCKED="1")
+    with serving("uv", "run", "flow", "serve", cwd=with_uv) as caller:
+        assert answer_of(caller.send("Cats sleep.")).startswith(ANSWER)
+    assert git("status", "--short", cwd=with_uv) == ""
+
+    [command] = re.findall(r"`(pip install .*?)`", (with_pip / "README.md").read_text())
+    run(sys.executable, "-m", "venv", ".venv", cwd=with_pip)
+    said = run("sh", "-c", f". .venv/bin/activate && {command} && pytest", cwd=with_pip)
+    assert "3 passed" in said
+    assert run(".venv/bin/flow", "run", "Cats sleep.", cwd=with_pip).startswith(ANSWER)
+
+
+def commit_here(project):
+    """In the repository that it was given."""
+    assert git("rev-parse", "--show-toplevel", cwd=project).strip() == str(project)
+    return commit(project)
+
+
+def test_the_workflow_passes_actionlint(tmp_path, service):
+    assert run(service("actionlint"), "-verbose", cwd=create(tmp_path / "p")) == ""
+
+
+def test_an_update_renews_the_wheel_and_the_lock_here_and_in_a_clone(source, tmp_path):
+    def mark_in(folder):
+        code = "import fanflow; print(vars(fanflow).get('MARK'))"
+        return run("uv", "run", "--locked", "python", "-c", code, cwd=folder).strip()
+
+    project, clone = create(tmp_path / "p"), tmp_path / "clone"
+    run("uv", "sync", cwd=project)
+    git("clone", commit(project), clone, cwd=tmp_path)
+    assert mark_in(clone) == "None"
+    edit(source / "src/fanflow/__init__.py", "__all__ =", "MARK = 2\n__all__ =")
+
+    run(install(source, tmp_path / "newer"), "update", cwd=project)
+    git("pull", "--ff-only", commit(project), cwd=clone)
+
+    assert (mark_in(project), mark_in(clone)) == ("2", "2")
+
+
+@pytest.mark.parametrize("is_relative", [True, False])
+def test_a_folder_that_is_given_is_named_by_its_relative_path_or_built(source, is_relative):
+    home = source.parent
+    flow = install(source, home.parent / "tool")
+    run(flow, "p", "--yes", "--runtime-spec", "source" if is_relative else source, cwd=home)
+    moved = home.rename(home.with_name("moved"))
+
+    assert (moved / "p" / WHEEL).exists() != is_relative
+    assert_installs_and_answers(moved / "p")
+    assert str(moved) not in (moved / "p/uv.lock").read_text()
+
+
+BOTH = """
+import asyncio
+from billing.graph import build_graph as billing
+from fanflow import Settings
+from support.graph import build_graph as support
+
+for build in (billing, support):
+    print(*asyncio.run(build(Settings()).ask("Cats sleep."))["output_data"]["results"])
+"""
+WORKSPACE = """
+[project]
+name = "shop"
+version = "1"
+requires-python = ">=3.11"
+dependencies = ["billing-flow", "support-flow"]
+
+[tool.uv]
+workspace.members = ["flows/*"]
+sources = { billing-flow.workspace = true, support-flow.workspace = true }
+"""
+
+
+def test_two_flows_of_one_workspace_are_libraries(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(WORKSPACE)
+    billing = create(tmp_path / "flows/billing", "--package=billing")
+    create(tmp_path / "flows/support", "--package=support", "--branch=echo", "--branch=stats")
+
+    assert run("uv", "run", "python", "-c", BOTH, cwd=tmp_path) == "agent_a agent_b\necho stats\n"
+    assert_installs_and_answers(billing)
 
 
 def test_from_a_git_url_and_then_updated_from_a_later_commit(source, tmp_path):
@@ -72,13 +150,13 @@ def test_from_a_git_url_and_then_updated_from_a_later_commit(source, tmp_path):
         return install(url, tmp_path / name), f"fanflow @ {url}@{head}"
 
     project = tmp_path / "시장조사"
-    flow, pinned = install_head("first")
+    flow, pinned = install_head("older")
     run(flow, project.name, "--template", "flow-parallel", "--yes", cwd=tmp_path)
     assert requirement_of(project) == pinned
     assert_installs_and_answers(project)
 
     (source / "templates/_shared/project/NEWS.md.jinja").write_text("News.\n")
-    flow, pinned = install_head("second")
+    flow, pinned = install_head("newer")
     run(flow, "update", cwd=commit(project))
     assert requirement_of(project) == pinned
     assert (project / "NEWS.md").read_text() == "News.\n"

@@ -160,7 +160,7 @@ def test_a_merge_that_does_not_fit_is_refused(tmp_path, options, reason):
 def test_the_writer_has_its_package_and_its_key(tmp_path):
     options = ["--merge-with", "anthropic:big", "--key-env", "merge=OWN_KEY"]
     assert flow_here("new", "p", "--yes", *options, cwd=tmp_path).returncode == 0
-    files = {path: content.decode() for path, content in files_in(tmp_path / "p").items()}
+    files = {path: content.decode("latin-1") for path, content in files_in(tmp_path / "p").items()}
     assert 'key_env="OWN_KEY"' in files[CONFIG].partition("MERGE_MODEL")[2]
     assert "langchain-anthropic" in files["pyproject.toml"]
     assert "OWN_KEY=" in files[".env.example"]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from packaging.utils import is_normalized_name
 
 from fanflow.errors import UsageError
-from fanflow.scaffold.names import branch_name, package_name
+from fanflow.scaffold.names import branch_name, distribution_name
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,11 @@ def test_a_branch_name_that_cannot_work_is_refused(typed, reason):
         ("langgraph", "langgraph-flow"),
     ],
 )
-def test_package_names(folder, package):
-    assert package_name(folder) == package
+def test_distribution_names(folder, package):
+    assert distribution_name(folder) == package
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.text())
-def test_any_folder_gives_a_valid_package_name(folder):
-    assert is_normalized_name(package_name(folder))
+def test_any_folder_gives_a_valid_distribution_name(folder):
+    assert is_normalized_name(distribution_name(folder))

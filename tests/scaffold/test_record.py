@@ -47,7 +47,7 @@ def test_a_project_of_format_1_updates_to_todays_templates(project):
     record = read_record(project)
     apply(project, [Change(path, None, text.encode()) for path, text in record.files.items()])
 
-    apply(project, plan_update(project, None).changes)
+    apply(project, plan_update(project, SPEC).changes)
 
     files = {path: text.decode() for path, text in files_in(project).items() if path != RECORD}
     assert files == render(record.answers) == read_record(project).files

@@ -13,6 +13,7 @@ from tests.support.projects import answers, edit, write
 
 AWKWARD = 'It\'s "quoted" {x} \\ \n 시장조사 🎉 ' * 5
 REAL_AGENTS = ("Web=http://agents.invalid/web", "no=team/docs", "messages=ollama:llama3.2")
+CODE = ("own=python:", "files=mcp:read@npx -y 'some server'", "docs=mcp:find@http://tools.invalid")
 
 
 def with_names_of(lengths, template, callee):
@@ -33,6 +34,7 @@ def projects(tmp_path_factory):
         "registry": {"runtime_source": "registry"},
         "local": {"runtime_source": "local", "provider": "anthropic"},
         "mixed": {"branches": REAL_AGENTS},
+        "coded": {"branches": (REAL_AGENTS[0], *CODE)},
     }
     return {
         (template, kind): write(root / f"{template}-{kind}", answers(template=template, **request))
@@ -54,7 +56,8 @@ def test_32_branches_with_long_names_and_awkward_text_pass_ruff(tmp_path):
 
 @pytest.mark.slow
 def test_every_length_of_name_passes_ruff(tmp_path):
-    callees = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95)
+    callees = ("demo:echo", "ollama:llama3.2", "it's/" * 8, '"한글"' * 15, "x" * 95, "python:")
+    callees += ("mcp:find@tools --fast", f"mcp:{'t' * 70}@{'tools ' * 9}", f"mcp:t@{'word ' * 30}")
     for template in TEMPLATES:
         for index, callee in enumerate(callees):
             for lengths in (range(1, 33), range(33, 65)):
@@ -77,9 +80,9 @@ def test_generated_code_passes_strict_mypy(projects, tmp_path, tmp_path_factory)
             copy.write_text(re.sub(r"(?m)^from app", f"from p{index}.app", path.read_text()))
     shutil.copy(project / "pyproject.toml", tmp_path)
 
-    report = tool("mypy", "--explicit-package-bases", cwd=tmp_path)
+    report = tool("mypy", "--explicit-package-bases", ".", cwd=tmp_path)
 
-    assert f"no issues found in {7 * len(folders)} source files" in report
+    assert f"no issues found in {7 * len(folders) + 1} source files" in report
 
 
 HAND_ADDED = """
@@ -99,7 +102,7 @@ FAULTS = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["mixed", "registry", "local"])
+@pytest.mark.parametrize("kind", ["mixed", "registry", "local", "coded"])
 def test_the_projects_own_tests_pass_offline_with_a_sync_or_async_graph(projects, kind, tmp_path):
     folders = [shutil.copytree(projects[each, kind], tmp_path / each) for each in TEMPLATES]
     for template in ("flow-parallel", "flow-research") if kind == "mixed" else ():
@@ -122,7 +125,51 @@ def test_the_projects_own_tests_catch_faults_and_cover_a_hand_added_branch(proje
     lines = '.node("own", nodes.own_node).edge(START, "own").edge("own", "merge")'
     edit(grown / "app/graph.py", ".build()", f"{lines}.build()")
 
+    folders.append(shutil.copytree(grown, tmp_path / "forgetful"))
+    edit(folders[-1] / "app/nodes.py", '"Where to?"', '"Anything."')
+
     *broken, (status, report) = run_tests_of([*folders, grown])
 
-    assert [status for status, _ in broken] == [pytest.ExitCode.TESTS_FAILED] * len(FAULTS)
-    assert (status, "[own] PASSED" in report) == (0, True), report
+    assert [status for status, _ in broken] == [pytest.ExitCode.TESTS_FAILED] * len(folders)
+    assert status == 0, report
+
+
+TYPED = """
+import dataclasses
+LABEL = dataclasses.make_dataclass("Label", [("label", str)])
+MESSAGES_MODEL = dataclasses.replace(MESSAGES_MODEL, output=LABEL)
+"""
+ASKING = "    reply = await call_agent(config.WEB_ID"
+OWN_MERGE = '{"output": {"output_text": max(each.text for each in branch_results(state))}}'
+CHANGE_IT = "If you changed that on purpose, change the test to match, or delete it."
+
+
+@pytest.mark.slow
+def test_after_an_owners_edit_they_fail_as_tests_and_say_what_to_change(projects, tmp_path):
+    voting = write(tmp_path / "voting", answers(merge="vote", branches=REAL_AGENTS))
+    python = [projects[each, "mixed"] for each in TEMPLATES if TEMPLATES[each].language == "python"]
+    merging = [each for each in python if "sequential" not in each.name]
+    edits = [
+        *((each, "nodes.py", ASKING, f"    undefined\n{ASKING}", "NameError") for each in python),
+        *(
+            (each, "nodes.py", f"merge_results({RESULTS})", OWN_MERGE, CHANGE_IT)
+            for each in merging
+        ),
+        (voting, "nodes.py", f"config.VOTE.merge({RESULTS})", OWN_MERGE, CHANGE_IT),
+        (voting, "nodes.py", ASKING, f"    undefined\n{ASKING}", "Mend web, which fails in its"),
+        (voting, "config.py", "Vote()", 'Vote("label")', "VOTE, with no `key`"),
+        (voting, "graph.py", "nodes.no_node,", "nodes.no_node, weight=5,", "with equal weights"),
+        (python[0], "nodes.py", 'state["output"]', "1 / 0", "ZeroDivisionError"),
+        (python[0], "config.py", '",\n)\n', f'",\n)\n{TYPED}', "give its fake a value of that"),
+        (python[0], "graph.py", '"no", "merge"', '"no", "merg"', 'did you mean "merge"?'),
+        (projects["flow-research", "mixed"], "graph.yaml", "to: judge", "to: jude", "did you mean"),
+    ]
+    folders = []
+    for project, name, old, new, _ in edits:
+        folders.append(shutil.copytree(project, tmp_path / str(len(folders))))
+        edit(folders[-1] / "app" / name, old, new)
+
+    for (status, report), (*_, advice) in zip(run_tests_of(folders), edits, strict=True):
+        said = "\n".join(line for line in report.splitlines() if line.startswith("E "))
+        assert (status, advice in said) == (pytest.ExitCode.TESTS_FAILED, True), report
+        assert "KeyError" not in said

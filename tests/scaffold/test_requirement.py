@@ -50,7 +50,8 @@ def test_a_typed_spec_overrides(typed, spec):
 def test_a_typed_path_becomes_a_url(tmp_path, monkeypatch):
     (tmp_path / "a b.whl").touch()
     monkeypatch.chdir(tmp_path)
-    assert specs.runtime_spec("a b.whl") == f"fanflow @ {tmp_path.as_uri()}/a%20b.whl"
+    assert specs.runtime_spec("./a b.whl") == "fanflow @ {root:uri}/a%20b.whl"
+    assert specs.runtime_spec(f"{tmp_path}/a b.whl") == f"fanflow @ {tmp_path.as_uri()}/a%20b.whl"
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_a_conflict_gets_markers_once(project, shared):
 
     assert update(project).outcomes == {"Dockerfile": "conflict"}
     assert (
-        "<<<<<<< yours\nFROM python:3.12-slim\n=======\nFROM python:3.14-slim\n>>>>>>> new template"
+        "<<<<<<< yours\nFROM python:3.12 AS build\n=======\nFROM python:3.14 AS build\n>>>>>>> new"
     ) in (project / "Dockerfile").read_text()
     assert update(project).changes == []
 
@@ -133,19 +133,20 @@ def test_the_reference_moves_and_keeps_extras_and_neighbours(project):
 
 def test_extras_that_came_with_the_option_are_kept_too(project):
     update(project, SPEC.replace("fanflow @", "fanflow[temporal] @"))
-    update(project, "fanflow @ file:///new")
+    update(project, "fanflow @ https://h.example/new.whl")
 
-    assert '"fanflow[temporal] @ file:///new",' in (project / "pyproject.toml").read_text()
+    assert '"fanflow[temporal] @ https://h.example/n' in (project / "pyproject.toml").read_text()
 
 
 def test_a_reference_that_cannot_be_found_is_left_with_a_warning(project):
     edit(project / "pyproject.toml", SPEC, "fanflow")
 
-    plan = update(project, "fanflow @ file:///new")
+    plan = update(project, "fanflow @ https://h.example/new.whl")
 
     assert plan.outcomes == {}
-    assert '"fanflow @ file:///new" by hand' in plan.warnings[0]
+    assert '"fanflow @ https://h.example/new.whl" by hand' in plan.warnings[0]
 
 
-def test_a_copy_of_unknown_origin_leaves_the_reference(project):
+def test_a_copy_of_unknown_origin_leaves_the_reference(project, monkeypatch):
+    monkeypatch.setattr("fanflow.scaffold.update.this_copy", lambda: None)
     assert update(project, None).changes == []

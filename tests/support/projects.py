@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,6 +14,8 @@ from fanflow.scaffold.changes import apply
 from fanflow.scaffold.create import plan_project
 
 SPEC = "fanflow @ git+https://git.example/fanflow@v1"
+WHEEL = f"vendor/fanflow-{version('fanflow')}-py3-none-any.whl"
+VENDORED = f"fanflow @ {{root:uri}}/{WHEEL}"
 
 
 def answers(folder="my-flow", **request):

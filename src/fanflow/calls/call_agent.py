@@ -106,7 +106,7 @@ def _check(agent: object, text: object) -> None:
     if not (isinstance(agent, str | Remote) and reference_of(agent)):
         raise AgentError(
             "an agent must be given as a URL, a demo: name or a registry id",
-            hint="check its value in app/config.py; for an Agent, use call_llm",
+            hint="check its value where it is defined; for an Agent, use call_llm",
         )
     if not isinstance(text, str):
         raise AgentError(

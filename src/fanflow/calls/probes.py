@@ -1,12 +1,14 @@
-"""Can an agent, a model or the registry be reached? Each probe describes it, or raises.
+"""Can a callee or the registry be reached? Each probe describes it, or raises.
 
 None of them sends a message, so they start no work and cost nothing.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from a2a.types import GetTaskRequest
+from langchain_core.messages import HumanMessage
 
 from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import Interface, transport_for
@@ -14,9 +16,14 @@ from fanflow.calls.a2a.locate import KEYLESS_HINT, Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.http import Server, origin_of
+from fanflow.calls.mcp.server import Mcp
+from fanflow.calls.mcp.tools import find_tool
+from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.hosted import model_of
+from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.send import send
 from fanflow.errors import AgentError, FlowError
 from fanflow.threads import in_thread
 from fanflow.urls import begins_as_url, without_secrets
@@ -106,6 +113,17 @@ async def _look_up(chat: Any, provider: str, name: str) -> None:
     # The list comes first, because many servers have nothing else.
     elif name not in [model.id async for model in chat.root_async_client.models.list()]:
         await chat.root_async_client.models.retrieve(name)
+
+
+async def probe_mcp(server: Mcp, needed: Iterable[str]) -> str:
+    """`needed` are the tools that the project calls by name."""
+    listing = Request(callee=server, messages=[HumanMessage("")], timeout=None, timeout_hint="")
+    tools = (await send(listing, McpTransport())).data
+    for name in needed:
+        find_tool(name, tools, server)
+    if not tools:
+        raise Doubt(f"the MCP server {server} has no tools", hint="check that it is the one meant")
+    return f"the MCP server {server} ({len(tools)} tool{'s' * (len(tools) > 1)})"
 
 
 async def probe_registry(host: str) -> str:

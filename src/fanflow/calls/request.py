@@ -9,20 +9,26 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.limits import Limit
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, address_of, listed_name, model_name, provider_of
 from fanflow.urls import without_secrets
 from fanflow.usage import UNKNOWN_CALL, Usage
 
 OnChunk = Callable[[str], None]
+Callee = str | Remote | Agent | Mcp
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    callee: str | Remote | Agent
+    callee: Callee
     messages: Sequence[BaseMessage]
     data: Any = None
     files: Sequence[Mapping[str, str]] = ()
     """These two are for an agent. A model has them in its messages."""
+    tool: str | None = None
+    """That of an MCP server, with `data` for its arguments. With none, its tools are listed."""
+    is_for_a_model: bool = False
+    """Whether that server is among an Agent's tools."""
     timeout: float | None
     timeout_hint: str
     began: float = field(default_factory=time.monotonic)
@@ -48,23 +54,31 @@ class Request:
         """The callee, fit for a span."""
         if isinstance(self.callee, Agent):
             return model_name(self.callee)
+        if isinstance(self.callee, Mcp):
+            return str(self.callee)
         return without_secrets(reference_of(self.callee))
 
     @property
     def name(self) -> str:
         """The callee, as in a message."""
+        if isinstance(self.callee, Mcp):
+            return f"the MCP server {self.target}"
         return f"the {'model' if isinstance(self.callee, Agent) else 'agent'} {self.target}"
+
+    @property
+    def is_listing(self) -> bool:
+        return isinstance(self.callee, Mcp) and self.tool is None
 
     @property
     def endpoint(self) -> Hashable:
         """The same for all requests to one agent, or to one model at one address."""
         if isinstance(self.callee, Agent):
             return provider_of(self.callee), address_of(self.callee), listed_name(self.callee)
-        return reference_of(self.callee)
+        return self.callee.server if isinstance(self.callee, Mcp) else reference_of(self.callee)
 
     @property
     def limit(self) -> Limit | None:
-        return None if isinstance(self.callee, str) else self.callee.limit
+        return None if isinstance(self.callee, str | Mcp) else self.callee.limit
 
     def afresh(self) -> Self:
         """With all of its timeout before it."""

@@ -29,9 +29,9 @@ async def send(request: Request, transport: Transport) -> Reply:
     for stand_in in _stand_ins:
         transport = stand_in(request, transport)
     tries = _Tries(request, transport, attempt)
-    # An agent may act on what it accepts, and a model only answers. Counted from the start, as a
-    # node may fail on one call while another is about to send.
-    acts = not isinstance(request.callee, Agent)
+    # An agent or a tool may act on what it accepts, and a model only answers. Counted from the
+    # start, as a node may fail on one call while another is about to send.
+    acts = not (isinstance(request.callee, Agent) or request.is_listing)
     attempt.sends += acts
     try:
         with _span(request, tries.meter), tries.explaining_a_wait():
@@ -109,14 +109,18 @@ class _Tries:
 @contextmanager
 def _span(request: Request, meter: Meter) -> Iterator[None]:
     """It costs nothing until the user sets up an OpenTelemetry SDK."""
-    operation, key = "invoke_agent", "gen_ai.agent.id"
+    operation, key, target = "invoke_agent", "gen_ai.agent.id", request.tool or request.target
     if isinstance(request.callee, Agent):
         operation, key = "chat", "gen_ai.request.model"
+    elif request.is_listing:
+        operation, key = "list_tools", "server.address"
+    elif request.tool:
+        operation, key = "execute_tool", "gen_ai.tool.name"
     # A recorded exception would bring its causes along, and their text may hold a secret.
     with _tracer.start_as_current_span(
-        f"{operation} {request.target}",
+        f"{operation} {target}",
         kind=trace.SpanKind.CLIENT,
-        attributes={"gen_ai.operation.name": operation, key: request.target},
+        attributes={"gen_ai.operation.name": operation, key: target},
         record_exception=False,
         set_status_on_exception=False,
     ) as span:

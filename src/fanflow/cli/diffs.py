@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from fanflow.cli.console import out
+from fanflow.project import RECORD
 from fanflow.scaffold.changes import Change, diff
-from fanflow.scaffold.record import RECORD
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -43,7 +43,7 @@ class Evaluation:
     def measure(self, settings: Settings) -> tuple[Findings, list[Measured]]:
         # What a node prints is not the result.
         with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
-            graph = loop.run(load_flow(project_value("app.graph", "build_graph"), settings))
+            graph = loop.run(load_flow(project_value("graph", "build_graph"), settings))
             try:
                 measured = loop.run(self._run(graph))
             except KeyboardInterrupt:

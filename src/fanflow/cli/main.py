@@ -20,6 +20,7 @@ COMMANDS = (
     "run",
     "eval",
     "serve",
+    "mcp",
     "dev",
     "worker",
     "branch",
@@ -27,7 +28,7 @@ COMMANDS = (
     "doctor",
     "update",
 )
-SERVERS = ("serve", "dev", "worker")
+SERVERS = ("serve", "mcp", "dev", "worker")
 MISTAKEN_FOR = {
     "help": "--help",
     "version": "--version",

@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
+from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold.answers import Answers, Options
 from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.requirement import is_local
@@ -38,22 +39,26 @@ def show_same_command(options: Options) -> None:
         ("--merge-with", options.merge_with),
         ("--description", options.description),
         ("--runtime-spec", options.runtime_spec),
+        ("--package", options.package),
     ]
     given = [word for flag, value in flags if value for word in (flag, value)]
+    given += [] if options.git else ["--no-git"]
     out.print("\nThe same without questions:\n")
     _show_command(["flow", "new", _as_argument(options.destination), *given, "--yes"])
 
 
 def _notes(answers: Answers) -> Iterator[str]:
     for kind in KINDS:
-        yield from kind.notes_on_project([each for each in answers.callers if each.kind is kind])
+        branches = [each for each in answers.callers if each.kind is kind]
+        yield from kind.notes_on_project(branches, answers.package)
     if answers.merging.votes and len(answers.branches) < 3:
         yield "With two branches the first decides, unless it fails: `flow branch add` a third."
+    if answers.member and answers.package == DEFAULT_PACKAGE:
+        yield "Only one flow of a workspace can be the package `app`: give the others --package."
     if is_local(answers.runtime_spec):
         yield (
-            f"The project depends on a local path: {answers.runtime_spec}\n"
-            "To make it portable, which its Dockerfile needs, commit it and run\n"
-            "`flow update --runtime-spec git+https://HOST/PATH@COMMIT` with fanflow's repository."
+            "The project gets fanflow from a git repository that only this machine has. To share\n"
+            "it, run `flow update --runtime-spec` with that repository's URL, or with its folder."
         )
 
 

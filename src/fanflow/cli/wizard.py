@@ -14,13 +14,16 @@ from fanflow.cli.console import err
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
+from fanflow.scaffold.callees import mcp_server, tool_name
 from fanflow.scaffold.catalog import RUNTIME_SOURCES
 from fanflow.scaffold.create import check_destination
-from fanflow.scaffold.kinds import BranchSpec
+from fanflow.scaffold.kinds import MCP, PYTHON, BranchSpec, parse_branch
 from fanflow.scaffold.manifest import TEMPLATES, Template
 from fanflow.scaffold.merges import MERGES
 
 OTHER_HOST = "another host"
+# Not on the command line, where these words are registry ids. An MCP branch has more questions.
+SHORT_FORMS = {kind.name: kind.example for kind in (PYTHON, MCP)}
 
 
 def complete(options: Options, runtime_spec: str) -> Options:
@@ -39,9 +42,28 @@ def ask_access(branch: BranchSpec) -> dict[str, str]:
     subject = branch.name or "the model"
     if branch.provider == "openai":
         ask("base_url", f"Base URL of {subject}", "OpenAI's own")
-    if "key_env" in branch.kind.settings(branch) and (branch.agent or given):
+    if "key_env" in branch.kind.settings(branch) and (given or not branch.provider):
         ask("key_env", f"Variable that holds the key of {subject}", "none")
     return given
+
+
+def ask_callee(answers: Answers, default: BranchSpec) -> str:
+    """Whom one more branch asks, as it would follow `--branch NAME=`."""
+    typed = prompts.text(
+        "Agent (a URL, a registry id or a demo), PROVIDER:MODEL, python or mcp",
+        default.callee,
+        lambda text: answers.new_branch(default.name, SHORT_FORMS.get(text, text)),
+    )
+    return _spelt_out(default.name, typed)
+
+
+def _spelt_out(name: str, callee: str) -> str:
+    if callee != MCP.name:
+        return SHORT_FORMS.get(callee, callee)
+    example = parse_branch(name, MCP.example)
+    question = f"MCP server of {name}, as a URL or a command"
+    server = prompts.text(question, str(example.mcp), mcp_server)
+    return f"mcp:{prompts.text('Its tool to call', str(example.tool), tool_name)}@{server}"
 
 
 def _note_on(template: Template) -> str:
@@ -139,11 +161,17 @@ class _Wizard:
             self._ask_access(writer)
 
     def _ask_branches(self) -> None:
-        self._type(
-            "Branches, each NAME or NAME=AGENT",
+        def filled(text: str, callee_of: Callable[[str, str], str]) -> Options:
+            parts = (each.partition("=") for each in text.replace(",", " ").split())
+            branches = (name + equals + callee_of(name, callee) for name, equals, callee in parts)
+            return replace(self._options, branches=tuple(branches))
+
+        answer = prompts.text(
+            "Branches, each NAME or NAME=AGENT (or =PROVIDER:MODEL, =python, =mcp)",
             " ".join(branch.name for branch in self._so_far.branches),
-            lambda text: replace(self._options, branches=tuple(text.replace(",", " ").split())),
+            lambda text: self._answers(filled(text, lambda _, to: SHORT_FORMS.get(to, to))),
         )
+        self._options = filled(answer, _spelt_out)
         for typed, branch in zip(self._options.branches, self._so_far.branches, strict=True):
             if "=" in typed:
                 self._ask_access(branch)
@@ -170,9 +198,8 @@ class _Wizard:
             ("Template", answers.template),
         ]
         for each in answers.branches:
-            rows.append(
-                ("Standby" if each.standby else "Branch", f"{each.name} asks {each.callee}")
-            )
+            role = f"{each.name} {each.kind.role(each)}"
+            rows.append(("Standby" if each.standby else "Branch", role))
         if answers.manifest.takes_merge:
             writer = f", by {answers.merge_with.callee}" if answers.merge_with else ""
             rows.append(("Merge", answers.merge + writer))

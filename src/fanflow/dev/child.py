@@ -45,8 +45,8 @@ def serve_project(
 def _load(app: DevApp) -> None:
     try:
         settings = enter_project()
-        build_graph = project_value("app.graph", "build_graph")
-        app.load(build_graph, project_value("app.agent_card", "CARD"), settings)
+        build_graph = project_value("graph", "build_graph")
+        app.load(build_graph, project_value("agent_card", "CARD"), settings)
     except FlowError as error:
         app.break_with(error.problems)
 

@@ -6,17 +6,20 @@ from pathlib import Path
 
 from watchfiles import watch
 
+from fanflow.project import DEFAULT_PACKAGE, package_of
+
 CODE = {".py", ".yaml", ".yml"}
-TEXT = {".json", ".toml", ".md", ".txt", ".jinja", ".j2"}  # In app/ only: prompts and the like.
+TEXT = {".json", ".toml", ".md", ".txt", ".jinja", ".j2"}  # Such as prompts, in the package only.
 AT_THE_ROOT = {".env", "pyproject.toml"}
 NOT_THE_FLOW = {"tests", "node_modules", "site-packages"}
 
 
 def edits_in(root: Path) -> Generator[list[str]]:
     """The paths of each batch of edits. While there are none, an empty list now and then."""
+    package = package_of(root)
     batches = watch(
         root,
-        watch_filter=lambda _, path: is_part_of_flow(Path(path).relative_to(root)),
+        watch_filter=lambda _, path: is_part_of_flow(Path(path).relative_to(root), package),
         debounce=400,
         rust_timeout=200,
         yield_on_timeout=True,
@@ -29,12 +32,12 @@ def edits_in(root: Path) -> Generator[list[str]]:
         yield sorted(path.relative_to(root).as_posix() for path in paths)
 
 
-def is_part_of_flow(path: Path) -> bool:
+def is_part_of_flow(path: Path, package: str = DEFAULT_PACKAGE) -> bool:
     if str(path) in AT_THE_ROOT:
         return True
     if any(part.startswith(".") or part in NOT_THE_FLOW for part in path.parts):
         return False
-    return path.suffix in CODE or (path.suffix in TEXT and path.parts[0] == "app")
+    return path.suffix in CODE or (path.suffix in TEXT and path.parts[0] == package)
 
 
 def _forget_bytecode(path: Path) -> None:

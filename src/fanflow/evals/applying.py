@@ -13,9 +13,9 @@ from fanflow.evals.scoring import Scorer
 from fanflow.evals.subject import Subject
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import START
-from fanflow.project import place
+from fanflow.project import package_of, place
 
-CONFIG, TESTS = "app/config.py", "tests/test_flow.py"
+TESTS = "tests/test_flow.py"
 REMOVE = "uv run flow branch remove {} --yes"
 FEWEST_BRANCHES = 2  # That `flow branch remove` leaves.
 MOST_COMMANDS = 2
@@ -39,9 +39,13 @@ class _Change:
     def graph(self) -> str:
         return _file_of(self.subject.model.by_name[self.fan.join].at)
 
+    @property
+    def config(self) -> str:
+        return f"{package_of()}/config.py"
+
     def in_python(self) -> Iterator[str]:
         if self._changes_arbiter:  # First, as an arbiter cannot be removed.
-            where = CONFIG if self._vote_name.startswith("config.") else "its file"
+            where = self.config if self._vote_name.startswith("config.") else "its file"
             yield f"in {where}, set: VOTE = {self._vote_call()}"
         if not self.subject.vote:
             yield from self._new_merge()
@@ -84,7 +88,7 @@ class _Change:
 
     @property
     def _vote_name(self) -> str:
-        constant = getattr(sys.modules.get("app.config"), "VOTE", None)
+        constant = getattr(sys.modules.get(f"{package_of()}.config"), "VOTE", None)
         return "config.VOTE" if self.subject.vote in (None, constant) else "VOTE"
 
     def _vote_call(self) -> str:
@@ -104,8 +108,8 @@ class _Change:
         answer = '{"output": branch_results(state)[0].output}'
         if self.way.kind != "single":
             answer = "config.VOTE.merge(branch_results(state))"
-            yield f"in {CONFIG}, add: from fanflow import Vote"
-            yield f"in {CONFIG}, add: VOTE = {self._vote_call()}"
+            yield f"in {self.config}, add: from fanflow import Vote"
+            yield f"in {self.config}, add: VOTE = {self._vote_call()}"
         yield f"in {where}, make the body of {name}: return {answer}"
 
     def _new_join(self) -> Iterator[str]:
@@ -113,7 +117,7 @@ class _Change:
         if self.way.kind != "single":
             arguments.append(f"until={self._vote_name}.decided")
             if self._vote_name != "VOTE" and "import config" not in _source_of(self.graph):
-                yield f"in {self.graph}, add: from app import config"
+                yield f"in {self.graph}, add: from {package_of()} import config"
         kept = {"timeout": policy.timeout, "max_concurrency": policy.max_concurrency}
         arguments += [f"{name}={each}" for name, each in kept.items() if each]
         yield f'in {self.graph}, give "{self.fan.join}": join=Join({", ".join(arguments)})'

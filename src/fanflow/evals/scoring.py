@@ -18,7 +18,7 @@ import numpy as np
 from fanflow.errors import AgentError, FlowError, UsageError, did_you_mean
 from fanflow.evals.cases import Case
 from fanflow.graph.parameters import is_async
-from fanflow.project import is_from_an_import, users_code
+from fanflow.project import is_from_an_import, package_of, users_code
 from fanflow.state.merging import readable
 from fanflow.state.vote import Vote, comparable
 from fanflow.threads import in_thread
@@ -63,7 +63,9 @@ class Scorer:
         if name in COMPARISONS:
             return cls(name)
         if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
-            ways = f"give {', '.join(COMPARISONS)}, or a function as in app.scores:is_right"
+            ways = (
+                f"give {', '.join(COMPARISONS)}, or a function as in {package_of()}.scores:is_right"
+            )
             hint = did_you_mean(name, COMPARISONS) or ways
             raise UsageError(f'there is no score "{name}"', hint=hint)
         return cls(name, _function_named(name))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from langgraph.types import Checkpointer
 
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
 from fanflow.engine.compile import lower
 from fanflow.engine.flow_graph import FlowGraph
@@ -79,7 +80,9 @@ class _Loader:
         self.file = outline.file
         self.agent = agent
         self.callees = Callees(agent)
-        self.box = toolbox(tools, agent.tools if agent else ())
+        agents = agent.tools if agent else ()
+        self.servers = [each for each in agents if isinstance(each, Mcp)]
+        self.box = toolbox(tools, [each for each in agents if not isinstance(each, Mcp)])
         self.state = state_class(self.file.state_schema)
         self.model = wired(outline)
         self.loops = find_loops(self.model)
@@ -103,7 +106,7 @@ class _Loader:
 
     def _unknown_tool(self, node: FileNode) -> Iterator[Problem]:
         tool = node.runner.force_tool
-        if tool and tool_id(tool) not in (*self.box, BUILT_IN):
+        if tool and not self.servers and tool_id(tool) not in (*self.box, BUILT_IN):
             message = f'node "{node.id}" forces {tool}, which the project does not supply'
             hint = did_you_mean(tool, self.box) or f'give load_graph tools={{"{tool}": function}}'
             at = self.outline.place(node.id, "runner", "force_tool")
@@ -138,7 +141,7 @@ class _Loader:
         if not (node := self.outline.nodes.get(idle.name)):
             return idle
         tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)
-        retries = 0 if retries_each_call(node, tools) else node.retries
+        retries = 0 if retries_each_call(node, tools or self.servers) else node.retries
         work = replace(idle, action=self._work(node, tools), retries=retries)
         return with_pauses(work, node, self.state)
 
@@ -177,5 +180,12 @@ class _Loader:
     def _caller(self, node: FileNode, form: Form, tools: list[str]) -> ModelCaller:
         agent, defaults = self.callees.model_for(node), self.file.defaults
         return ModelCaller(
-            agent=agent, node=node, defaults=defaults, form=form, box=self.box, tools=tools
+            agent=agent,
+            node=node,
+            defaults=defaults,
+            form=form,
+            box=self.box,
+            tools=tools,
+            servers=self.servers if node.kind == "llm" else (),
+            in_branch=node.id in self.in_branches,
         )

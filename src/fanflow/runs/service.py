@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import Event, Timed
+from fanflow.extras import needing_extra
 from fanflow.runs.dispatcher import Dispatcher
 from fanflow.runs.following import Follower
 from fanflow.runs.retention import remove_expired, removing_expired
 from fanflow.runs.run import ACTIVE, FINISHED, TEMPORAL, Message, Run, Selection, new_id, thread_of
 from fanflow.runs.runner import STOP_WAIT, Runner
 from fanflow.runs.store.database import patiently
-from fanflow.runs.store.storage import Storage, check_database, needing_extra, open_storage
+from fanflow.runs.store.storage import Storage, check_database, open_storage
 from fanflow.settings import Settings
 
 if TYPE_CHECKING:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from fanflow.errors import UsageError, did_you_mean
+from fanflow.project import DEFAULT_PACKAGE
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
+from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
     MOOD_DEMOS,
     RUNTIME_SOURCES,
@@ -16,7 +18,7 @@ from fanflow.scaffold.catalog import (
     choose,
     choose_template,
 )
-from fanflow.scaffold.kinds import BranchSpec, model_name, parse_branch
+from fanflow.scaffold.kinds import BranchSpec, parse_branch
 from fanflow.scaffold.manifest import DEFAULT_TEMPLATE, TEMPLATES, Template
 from fanflow.scaffold.merges import (
     DEFAULT_MERGE,
@@ -26,7 +28,7 @@ from fanflow.scaffold.merges import (
     WRITE_ONE,
     Merge,
 )
-from fanflow.scaffold.names import as_text, branch_name
+from fanflow.scaffold.names import as_text, branch_name, package_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,9 @@ class Answers:
     runtime_spec: str
     merge: str = DEFAULT_MERGE
     merge_with: BranchSpec | None = None
+    package: str = DEFAULT_PACKAGE
+    member: str | None = None
+    """The way to the project from the root of its uv workspace, if it is in one."""
 
     @property
     def merging(self) -> Merge:
@@ -97,6 +102,8 @@ class Options:
     merge_with: str | None = None
     description: str | None = None
     runtime_spec: str | None = None
+    package: str | None = None
+    git: bool = True
 
     @property
     def destination(self) -> Path:
@@ -136,6 +143,7 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         branches=(),
         runtime_spec=runtime_spec,
         merge=_merge_for(options, template),
+        package=DEFAULT_PACKAGE if options.package is None else package_name(options.package),
     )
     settings = _settings_in(options)
     default = answers.with_default_model("").given(**settings.pop("", {}))
@@ -165,7 +173,11 @@ def _with_its_merge(answers: Answers, writer: str | None) -> Answers:
         return answers.with_branches([*others, replace(last, standby=True)])
     if answers.merging.has_writer:
         callee = writer or (None if answers.runtime_source == "local" else TEXT_DEMOS[0])
-        return replace(answers, merge_with=answers.new_branch("merge", callee).told(WRITE_ONE))
+        merge_with = answers.new_branch("merge", callee).told(WRITE_ONE)
+        if merge_with.kind.is_code:
+            hint = "give an agent or a model; for code of your own, edit merge_node"
+            raise UsageError(f"--merge-with cannot be {merge_with.callee}", hint=hint)
+        return replace(answers, merge_with=merge_with)
     return answers
 
 

@@ -47,6 +47,8 @@ def saved_like(model: bytes | None, text: str | None) -> bytes | None:
 
 def diff(change: Change) -> Iterator[str]:
     """The lines of a unified diff, without their endings."""
+    if b"\0" in (change.after or change.before or b""):
+        return iter([f"Binary file {change.path} {'changes' if change.after else 'is removed'}"])
     before, after = (
         (content or b"").decode("utf-8-sig", errors="replace").splitlines()
         for content in (change.before, change.after)

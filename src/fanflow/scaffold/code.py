@@ -1,5 +1,6 @@
 """What templates use to keep users' text as text, and to lay code out as ruff would."""
 
+import shlex
 from collections.abc import Iterable
 
 from rich.cells import cell_len
@@ -19,6 +20,10 @@ def python(text: str) -> str:
 def quoted(text: str) -> str:
     """A string for TOML or YAML, which agree on these escapes."""
     return f'"{"".join(map(_escaped, text))}"'
+
+
+def shell(text: str) -> str:
+    return shlex.quote(text)
 
 
 def number(value: float) -> str:
@@ -45,7 +50,7 @@ def assignment(name: str, value: str) -> str:
 
 
 def _fits(line: str) -> bool:
-    return cell_len(line) <= LINE_LENGTH
+    return "\n" not in line and cell_len(line) <= LINE_LENGTH
 
 
 def _escaped(character: str) -> str:

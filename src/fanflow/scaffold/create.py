@@ -1,11 +1,14 @@
 """Planning a new project."""
 
+import os
+import re
 from pathlib import Path
 
 from fanflow.errors import FlowError
+from fanflow.project import RECORD
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import Change
-from fanflow.scaffold.record import RECORD, Record
+from fanflow.scaffold.record import Record
 from fanflow.scaffold.render import render
 
 
@@ -16,16 +19,29 @@ def plan_project(answers: Answers) -> list[Change]:
 
 
 def check_destination(folder: Path) -> None:
-    """It must be new or empty. A fresh repository counts as empty."""
+    """Unless it is the current folder, it must be new or empty. A fresh repository is empty."""
     try:
         in_use = any(entry.name != ".git" for entry in folder.iterdir())
     except FileNotFoundError:
         return
     except OSError as error:
         raise _refusal(f'"{folder}" cannot be the project\'s folder: {error.strerror}') from error
-    if in_use:
-        raise _refusal(f'the folder "{folder}" already has files in it')
+    if in_use and not folder.samefile("."):
+        hint = "choose a new or empty folder, or run `flow new .` in it to add a project to them"
+        raise _refusal(f'the folder "{folder}" already has files in it', hint)
 
 
-def _refusal(message: str) -> FlowError:
-    return FlowError(message, code="BAD_FOLDER", hint="choose a new or empty folder")
+def check_collisions(folder: Path, changes: list[Change], package: str) -> None:
+    """A file may also be where a folder is needed, and the package would hide its namesake."""
+    files = [*(Path(change.path) for change in changes), Path(f"{package}.py")]
+    folders = {parent for path in files for parent in path.parents}
+    taken = [*files, *(each for each in folders if not (folder / each).is_dir())]
+    if names := sorted(each.as_posix() for each in taken if os.path.lexists(folder / each)):
+        hint = "nothing was written; move those aside, and merge them in afterwards"
+        if any(re.match(rf"{package}(/|\.py$|$)", name) for name in names):
+            hint += ". --package gives the code another folder"
+        raise _refusal(f"the project would overwrite or hide {', '.join(names)}", hint)
+
+
+def _refusal(message: str, hint: str = "choose a new or empty folder") -> FlowError:
+    return FlowError(message, code="BAD_FOLDER", hint=hint)

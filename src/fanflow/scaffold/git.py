@@ -1,14 +1,21 @@
-"""What `flow update` asks of git."""
+"""What `flow new` and `flow update` ask of git."""
 
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.record import RECORD
+from fanflow.project import RECORD
 
 TIMEOUT = 60
 MOST_FILES_NAMED = 5
+
+
+def start_repository(root: Path) -> None:
+    """Unless one has it already. One that ignores it, as fanflow's own does `my-flow`, has not."""
+    is_in_one = _git(root, "check-ignore", "--quiet", ".").returncode == 1
+    if not is_in_one and (started := _git(root, "init", "--quiet")).returncode:
+        raise FlowError(f"git could not be run: {_reason(started)}", code="NO_GIT")
 
 
 def require_committed(root: Path) -> None:

@@ -1,17 +1,26 @@
 """The kinds of branch. Each has a class here, and its text in `templates/_shared/kinds/`."""
 
-import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fanflow.errors import UsageError
-from fanflow.keys import VARIABLE_HINT, is_variable
 from fanflow.providers import PROVIDERS, key_step
+from fanflow.scaffold.callees import (
+    check_setting,
+    committed_secret,
+    is_meant_as_url,
+    mcp_server,
+    model_name,
+    tool_name,
+)
 from fanflow.scaffold.catalog import DEMOS, choose
 from fanflow.scaffold.names import as_text
-from fanflow.urls import holds_secret, is_http_url
+from fanflow.urls import begins_as_url, holds_secret, is_http_url
+
+MCP_REQUIREMENT = "mcp>=2.4,<3"  # That of the extra.
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,10 @@ class BranchSpec:
     key_env: str | None = None
     instructions: str | None = None
     standby: bool = False
+    mcp: str | None = None
+    """A URL, or a command as a shell would be given it."""
+    tool: str | None = None
+    python: bool = False
 
     @property
     def kind(self) -> "BranchKind":
@@ -35,6 +48,11 @@ class BranchSpec:
     @property
     def callee(self) -> str:
         return str(self.kind.callee(self))
+
+    @property
+    def command(self) -> list[str]:
+        """That of its MCP server, unless that is a URL."""
+        return [] if begins_as_url(self.mcp or "") else shlex.split(self.mcp or "")
 
     @property
     def constant(self) -> str:
@@ -60,20 +78,22 @@ class BranchSpec:
             if field not in self.kind.settings(self):
                 flag = f"--{field.replace('_', '-')}"
                 raise UsageError(f"{flag} is not for {self.callee}", hint="leave it out")
-            _check_setting(field, value)
+            check_setting(field, value)
         changes: dict[str, Any] = {field: value or None for field, value in values.items()}
         return replace(self, **changes)
 
 
 class BranchKind(ABC):
     name: str
-    function: str
+    function: str = ""
     """The one of ours that its node calls."""
-    node_kind: str
-    constant_suffix: str
+    node_kind: str = ""
+    constant_suffix: str = ""
     example: str
     """A callee of this kind."""
     takes_state = False
+    is_code = False
+    """It has a function even beside a graph file, and is given the question alone."""
 
     @abstractmethod
     def parse(self, name: str, typed: str) -> BranchSpec | None:
@@ -93,8 +113,12 @@ class BranchKind(ABC):
     def requirements(self, branch: BranchSpec) -> list[str]:
         return []
 
+    def role(self, branch: BranchSpec) -> str:
+        """To follow its name in a sentence."""
+        return f"asks {branch.callee}"
+
     @abstractmethod
-    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+    def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
         """What is left to set up, in a new project with these branches of this kind."""
 
     @abstractmethod
@@ -111,12 +135,8 @@ class _AgentKind(BranchKind):
         if not reference:
             raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
         if holds_secret(reference):
-            raise UsageError(
-                "the agent's URL holds a login or a key, which would be committed with the project",
-                hint="leave it out, keep it in .env, and name its variable with --key-env",
-            )
-        is_meant_as_url = re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", reference, re.I)
-        if is_meant_as_url and not is_http_url(reference):
+            raise committed_secret("the agent's URL")
+        if is_meant_as_url(reference) and not is_http_url(reference):
             raise UsageError(
                 f'"{reference}" is not an agent\'s URL',
                 hint="begin it with http:// or https:// and the host, as in http://localhost:9001",
@@ -133,11 +153,11 @@ class _AgentKind(BranchKind):
     def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
         return ("Remote",) if branch.key_env else ()
 
-    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+    def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
         if any(each.agent in DEMOS for each in branches):
             yield (
                 "The `demo:` agents are stand-ins that count words, and use no model.\n"
-                "Put your own agents in their place in app/config.py."
+                f"Put your own agents in their place in {package}/config.py."
             )
         if ids := [each.callee for each in branches if _is_id(each.callee)]:
             yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
@@ -175,7 +195,7 @@ class _ModelKind(BranchKind):
     def requirements(self, branch: BranchSpec) -> list[str]:
         return [PROVIDERS[str(branch.provider)].requirement]
 
-    def notes_on_project(self, branches: Sequence[BranchSpec]) -> Iterator[str]:
+    def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
         for step in dict.fromkeys(map(_set_up, branches)):
             models = {str(each.model): None for each in branches if _set_up(each) == step}
             needs = f"the model{'s' * (len(models) > 1)} {', '.join(models)}"
@@ -186,8 +206,72 @@ class _ModelKind(BranchKind):
             yield f"to run it, {_set_up(branch)}"
 
 
-AGENT, MODEL = _AgentKind(), _ModelKind()
-KINDS: tuple[BranchKind, ...] = (AGENT, MODEL)
+class _PythonKind(BranchKind):
+    name, example, is_code = "python", "python:", True
+
+    def parse(self, name: str, typed: str) -> BranchSpec | None:
+        return BranchSpec(name, python=True) if typed.strip() == self.example else None
+
+    def callee(self, branch: BranchSpec) -> str | None:
+        return self.example if branch.python else None
+
+    def settings(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ()
+
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ()
+
+    def role(self, branch: BranchSpec) -> str:
+        return "runs a function of your own"
+
+    def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
+        if functions := [each.function for each in branches]:
+            yield f"Fill in {', '.join(functions)} in {package}/nodes.py."
+
+    def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
+        yield f"fill in `{branch.function}`, which only counts words for now"
+
+
+class _McpKind(BranchKind):
+    name, function, constant_suffix, is_code = "mcp", "call_tool", "MCP", True
+    example = "mcp:search@http://localhost:9001/mcp"
+
+    def parse(self, name: str, typed: str) -> BranchSpec | None:
+        if not (text := as_text(typed).strip()).startswith("mcp:"):
+            return None
+        tool, at, server = text.removeprefix("mcp:").partition("@")
+        if not at or "://" in tool:
+            hint = f"write mcp:TOOL@SERVER, as in {self.example}"
+            raise UsageError("an MCP branch needs a tool and a server", hint=hint)
+        return BranchSpec(name, mcp=mcp_server(server), tool=tool_name(tool))
+
+    def callee(self, branch: BranchSpec) -> str | None:
+        return branch.mcp and branch.tool and f"mcp:{branch.tool}@{branch.mcp}"
+
+    def settings(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ("key_env",)
+
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
+        return ("Mcp",)
+
+    def requirements(self, branch: BranchSpec) -> list[str]:
+        return [MCP_REQUIREMENT]
+
+    def role(self, branch: BranchSpec) -> str:
+        return f"calls the tool {branch.tool} of {branch.mcp}"
+
+    def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
+        for each in branches:
+            yield from (f"For {each.name}: {note}." for note in self.notes_on_branch(each, ()))
+
+    def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
+        yield f"if the tool needs more than the question, give it a dict in `{branch.function}`"
+        if branch.key_env:
+            yield f"to run it, {key_step(branch.key_env)}"
+
+
+AGENT, MODEL, PYTHON, MCP = _AgentKind(), _ModelKind(), _PythonKind(), _McpKind()
+KINDS: tuple[BranchKind, ...] = (AGENT, MODEL, PYTHON, MCP)
 
 
 def parse_branch(name: str, typed: str) -> BranchSpec:
@@ -195,28 +279,8 @@ def parse_branch(name: str, typed: str) -> BranchSpec:
     return next(filter(None, (kind.parse(name, typed) for kind in reversed(KINDS))))
 
 
-def model_name(typed: str) -> str:
-    if not re.fullmatch(r"\S+", name := as_text(typed).strip()):
-        raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
-    return name
-
-
 def _is_id(reference: str) -> bool:
     return reference not in DEMOS and "://" not in reference
-
-
-def _check_setting(field: str, value: str) -> None:
-    """No message shows the value, which may be a key."""
-    if field == "key_env" and not is_variable(value):
-        raise UsageError("the key's variable has no valid name", hint=VARIABLE_HINT)
-    if field == "base_url" and not is_http_url(value, allow_spaces=False):
-        hint = "begin it with http:// or https://, as in https://api.groq.com/openai/v1"
-        raise UsageError("the base URL is not a URL", hint=hint)
-    if field == "base_url" and holds_secret(value):
-        raise UsageError(
-            "the base URL holds a login or a key, which would be committed with the project",
-            hint="leave it out, keep it in .env, and name its variable with --key-env",
-        )
 
 
 def _place(branch: BranchSpec) -> object:

@@ -7,10 +7,10 @@ from typing import Literal
 
 import yaml
 
-_PACKAGE = Path(__file__).parents[1]
+PACKAGE_ROOT = Path(__file__).parents[1]
 # A wheel has them inside the package, and an editable install leaves them in the checkout.
 TEMPLATE_ROOT = (
-    _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
+    PACKAGE_ROOT if (PACKAGE_ROOT / "templates").is_dir() else PACKAGE_ROOT.parents[1]
 ) / "templates"
 
 Language = Literal["python", "yaml"]

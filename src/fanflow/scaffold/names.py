@@ -2,15 +2,22 @@
 
 import keyword
 import re
+import sys
+import sysconfig
 import unicodedata
 from collections.abc import Collection
+from importlib.machinery import PathFinder
 
 from fanflow.errors import UsageError
+from fanflow.providers import PROVIDERS
 
 LONGEST_BRANCH_NAME = 64
+LONGEST_PACKAGE_NAME = 40
 
 # The ends of a graph, and the words that Python or YAML would read as values.
 _RESERVED = {"start", "end", "finalize", "true", "false", "none", "null"}
+# Its other files, and what it may come to install that this copy of fanflow need not have.
+_IN_A_PROJECT = {"main", "tests", "vendor", "dist", "fanflow", "pytest", "mypy", "mcp", *PROVIDERS}
 
 
 def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection[str] = ()) -> str:
@@ -35,10 +42,29 @@ def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection
     return name
 
 
-def package_name(folder: str) -> str:
+def distribution_name(folder: str) -> str:
     """It always ends in `flow`: a project named as one of its dependencies cannot be installed."""
     words = re.findall(r"[a-z0-9]+", _unaccented(folder).lower()) or ["my"]
     return "-".join(words if words[-1] == "flow" else [*words, "flow"])
+
+
+def package_name(typed: str) -> str:
+    """`My-Flow` as `my_flow`, unless that would hide a module that the project imports."""
+    name = _identifier(typed)
+    if not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{LONGEST_PACKAGE_NAME - 1}}}", name):
+        raise UsageError(
+            f'"{typed[:50]}" cannot name a package',
+            hint=f"start with a letter, and use up to {LONGEST_PACKAGE_NAME} of a-z, 0-9 and _",
+        )
+    if keyword.iskeyword(name) or name in _IN_A_PROJECT or _is_installed(name):
+        problem = f'Python or the project already has a meaning for "{name}"'
+        raise UsageError(problem, hint=f"try --package {name}_flow")
+    return name
+
+
+def _is_installed(module: str) -> bool:
+    found = PathFinder.find_spec(module, [sysconfig.get_path("purelib")])
+    return module in sys.stdlib_module_names or found is not None
 
 
 def _identifier(typed: str) -> str:

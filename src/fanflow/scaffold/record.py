@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from fanflow.errors import FlowError
 from fanflow.keys import is_variable
+from fanflow.project import DEFAULT_PACKAGE, RECORD
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import read
@@ -14,11 +15,16 @@ from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.merges import DEFAULT_MERGE, MERGES
 
-RECORD = ".fanflow.json"
 FORMAT = 1
 
 _RESTORE = f"restore it from git, as with `git checkout HEAD -- {RECORD}`"
 _UPGRADE = "use a newer fanflow"
+_UNSET = {
+    **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with", "member")),
+    **dict.fromkeys(("standby", "python"), False),
+    "merge": DEFAULT_MERGE,
+    "package": DEFAULT_PACKAGE,
+}
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,7 @@ class Record:
 
 def _set_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
     """Without the later ones that are not set, so that a record changes only where it must."""
-    later = ("base_url", "key_env", "instructions", "standby", "merge_with")
-    kept = {name: value for name, value in fields if value or name not in later}
-    return {
-        name: value for name, value in kept.items() if (name, value) != ("merge", DEFAULT_MERGE)
-    }
+    return {name: value for name, value in fields if (name, value) not in _UNSET.items()}
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def _check(stored: _Stored) -> None:
         raise _bad(f'this fanflow has no merge "{answers.merge}"', _UPGRADE)
     if MERGES[answers.merge].has_writer and not answers.merge_with:
         raise _bad("the record has no agent or model for its merge", _RESTORE)
+    if not answers.package.isidentifier():
+        raise _bad("the record has a `package` that is not a package's name", _RESTORE)
     if not answers.branches:
         raise _bad("the record has no branches", _RESTORE)
     for branch in filter(None, (*answers.branches, answers.merge_with)):

@@ -6,10 +6,12 @@ from typing import Any
 
 import yaml
 
+from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.manifest import TEMPLATE_ROOT
-from fanflow.scaffold.names import package_name
+from fanflow.scaffold.names import distribution_name
+from fanflow.scaffold.requirement import relative_path_in
 
 
 def render(answers: Answers) -> dict[str, str]:
@@ -25,10 +27,16 @@ def render(answers: Answers) -> dict[str, str]:
                 str(TEMPLATE_ROOT), folder, data, settings=copier.Settings(), quiet=True
             )
         return {
-            path.relative_to(folder).as_posix(): path.read_text(encoding="utf-8")
+            _placed(path.relative_to(folder), answers): path.read_text(encoding="utf-8")
             for path in sorted(Path(folder).rglob("*"))
             if path.is_file()
         }
+
+
+def _placed(path: Path, answers: Answers) -> str:
+    """The templates have the package under its default name."""
+    top, *rest = path.parts
+    return "/".join([answers.package if top == DEFAULT_PACKAGE else top, *rest])
 
 
 def fragments(answers: Answers) -> Any:
@@ -49,9 +57,12 @@ def _context(answers: Answers) -> dict[str, Any]:
         "template": answers.manifest,
         "merge": answers.merging,
         "example": answers.example,
-        "package": package_name(answers.name),
+        "distribution": distribution_name(answers.name),
+        "runtime_path": (path := relative_path_in(answers.runtime_spec)),
+        "is_vendored": (path or "").startswith("vendor/"),
         "default_model": answers.with_default_model(""),
         "variables": dict.fromkeys(each.key_env for each in answers.callers if each.key_env),
+        "has_code": any(each.kind.is_code for each in answers.branches),
         "requirements": sorted(needed),
         "code": code,
     }

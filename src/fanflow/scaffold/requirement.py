@@ -8,6 +8,8 @@ import re
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.request import url2pathname
 
 from fanflow.errors import UsageError
 from fanflow.scaffold.code import quoted
@@ -17,11 +19,15 @@ _NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
 _VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
 # A string in a list: neither a key's whole value, such as a description, nor inside one.
 _IN_TOML = re.compile(rf"""(?<!= )(?<!\\)(["']){_NAME}(@|{_VERSION}).*?\1""")
+_ROOT = "{root:uri}/"  # Hatchling's word for the project's folder, wherever it has been cloned.
 _FORMS = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
 
 
 def runtime_spec(typed: str | None) -> str:
-    """The requirement for what the user typed, or else for the copy that is running."""
+    """The requirement for what the user typed, or else for the copy that is running.
+
+    A relative path is from the current folder: `vendor.plan_dependency` places it for a project.
+    """
     spec = this_copy() if typed is None else _requirement(typed.strip())
     if spec is None:
         raise UsageError(
@@ -48,6 +54,23 @@ def requirement_for(direct_url_json: str) -> str:
 
 def is_local(spec: str) -> bool:
     return bool(re.search(r"@ (\w+\+)?file:", spec))
+
+
+def local_path_in(spec: str) -> Path | None:
+    """The folder or file on this machine that it names, unless that is as a git repository."""
+    url = urlsplit(spec.partition(" @ ")[2])
+    folder = dict(parse_qsl(url.fragment)).get("subdirectory", "")
+    return Path(url2pathname(url.path), folder) if url.scheme == "file" else None
+
+
+def relative_path_in(spec: str) -> str | None:
+    _, found, path = spec.partition(f" @ {_ROOT}")
+    return unquote(path) if found else None
+
+
+def at_relative_path(spec: str, path: str) -> str:
+    """With the same extras."""
+    return f"{spec.partition(' @ ')[0]} @ {_ROOT}{quote(path)}"
 
 
 def with_extras_of(old: str, spec: str) -> str:
@@ -91,5 +114,5 @@ def _url(location: str) -> str:
     with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
         path = Path(location).expanduser()
         if location and (path.is_file() or (path / "pyproject.toml").is_file()):
-            return path.resolve().as_uri()
+            return path.resolve().as_uri() if path.is_absolute() else _ROOT + quote(path.as_posix())
     raise UsageError("--runtime-spec does not say where to get fanflow", hint=_FORMS)

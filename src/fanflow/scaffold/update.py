@@ -1,18 +1,30 @@
 """Planning an update: a three-way merge of each file with the old and the new rendering."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from fanflow.project import RECORD
 from fanflow.scaffold import git
 from fanflow.scaffold.changes import Change, read, saved_like
-from fanflow.scaffold.record import RECORD, Record, read_record
+from fanflow.scaffold.record import Record, read_record
 from fanflow.scaffold.render import render
-from fanflow.scaffold.requirement import has_requirement, with_extras_of, with_requirement
+from fanflow.scaffold.requirement import (
+    has_requirement,
+    local_path_in,
+    relative_path_in,
+    this_copy,
+    with_extras_of,
+    with_requirement,
+)
+from fanflow.scaffold.uv import member_path_of
+from fanflow.scaffold.uv_source import source_in, with_source, without_own_table
+from fanflow.scaffold.vendor import VENDOR, Dependency, plan_dependency
 
 PYPROJECT = "pyproject.toml"
 
 Outcome = Literal["added", "updated", "removed", "conflict"]
+Merged = tuple[bytes | None, Outcome]
 
 
 @dataclass
@@ -21,37 +33,88 @@ class UpdatePlan:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    def add(self, change: Change, outcome: Outcome) -> None:
+        self.changes.append(change)
+        self.outcomes[change.path] = outcome
 
-def plan_update(root: Path, runtime_spec: str | None) -> UpdatePlan:
-    """With no `runtime_spec`, the project goes on getting fanflow from where it does now."""
-    old = read_record(root)
-    spec = old.answers.runtime_spec
-    answers = replace(old.answers, runtime_spec=with_extras_of(spec, runtime_spec or spec))
+    @property
+    def outdates_the_lock(self) -> bool:
+        return any(path == PYPROJECT or path.endswith(".whl") for path in self.outcomes)
+
+
+def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
+    """With no `--runtime-spec`, the project moves to the copy of fanflow that is running."""
+    old, plan = read_record(root), UpdatePlan()
+    was = old.answers.runtime_spec
+    moved = (
+        plan_dependency(typed_spec, root) if typed_spec is not None else _to_this_copy(was, root)
+    )
+    spec = with_extras_of(was, moved.spec if moved else was)
+    answers = replace(old.answers, runtime_spec=spec, member=member_path_of(root))
     new = Record(answers, render(answers))
-    plan = UpdatePlan()
     for path in sorted({*old.files, *new.files}):
-        before = yours = read(root, path)
-        base, theirs = (saved_like(before, each.files.get(path)) for each in (old, new))
-        if path == PYPROJECT and runtime_spec and yours and base:
-            # Moved ahead of the merge, or a dependency on the next line would make it conflict.
-            yours, base = (with_requirement(each, runtime_spec) for each in (yours, base))
-            if not has_requirement(yours):
-                plan.warnings.append(f'in {path}, make the dependency "{runtime_spec}" by hand')
-        after, outcome = _merge(path, yours, base, theirs)
-        if after != before:
-            plan.changes.append(Change(path, before, after))
-            plan.outcomes[path] = outcome
+        yours = read(root, path)
+        base, theirs = (saved_like(yours, each.files.get(path)) for each in (old, new))
+        if path == PYPROJECT and moved and yours and base and theirs:
+            after, outcome = _merge_pyproject(yours, base, theirs, was, moved.spec, plan.warnings)
+        else:
+            after, outcome = _merge(path, yours, base, theirs)
+        if after != yours:
+            plan.add(Change(path, yours, after), outcome)
         elif after and theirs is None:
             plan.warnings.append(f"the template no longer has {path}; it stays, as you edited it")
+    if moved and moved.wheel:
+        plan.add(moved.wheel, "updated" if moved.wheel.before else "added")
+    if stale := _stale_wheel(root, was, spec):
+        plan.add(stale, "removed")
     if new != old:
         before = read(root, RECORD)
         plan.changes.append(Change(RECORD, before, saved_like(before, new.to_bytes().decode())))
     return plan
 
 
-def _merge(
-    path: str, yours: bytes | None, base: bytes | None, theirs: bytes | None
-) -> tuple[bytes | None, Outcome]:
+def _to_this_copy(was: str, root: Path) -> Dependency | None:
+    """None if it cannot say where it came from, or came by the relative path that the user gave."""
+    if not (spec := this_copy()):
+        return None
+    origin, way = local_path_in(spec), relative_path_in(was)
+    is_users = way and not (PurePosixPath(way).parent.name == VENDOR and way.endswith(".whl"))
+    if is_users and origin and origin.resolve() == (root / str(way)).resolve():
+        return None
+    return plan_dependency(None, root)
+
+
+def _stale_wheel(root: Path, was: str, spec: str) -> Change | None:
+    """Not one that a workspace shares, as its other members may still name it."""
+    way = relative_path_in(was) or ""
+    is_ours = way.startswith(f"{VENDOR}/fanflow-") and way.endswith(".whl") and way.count("/") == 1
+    content = read(root, way) if is_ours and way != relative_path_in(spec) else None
+    return None if content is None else Change(way, content, None)
+
+
+def _merge_pyproject(
+    yours: bytes, base: bytes, theirs: bytes, was: str, spec: str, warnings: list[str]
+) -> Merged:
+    """fanflow's lines are moved apart from the merge, or their neighbours would conflict."""
+    base, theirs = (without_own_table(with_requirement(each, spec)) for each in (base, theirs))
+    if not has_requirement(yours):
+        warnings.append(f'in {PYPROJECT}, make the dependency "{spec}" by hand')
+        return _merge(PYPROJECT, yours, base, theirs)
+    path, had = relative_path_in(spec), source_in(yours)
+    is_ours = bool(path) or (had is not None and had == relative_path_in(was))
+    yours = with_requirement(without_own_table(yours) if is_ours else yours, spec)
+    merged, outcome = _merge(PYPROJECT, yours, base, theirs)
+    if not (merged and is_ours) or (path and source_in(merged) == path):
+        return merged, outcome
+    sourced = with_source(merged, path)
+    if outcome != "conflict" and source_in(sourced) != path:
+        step = f'make the path of fanflow "{path}"' if path else "remove fanflow"
+        warnings.append(f"in tool.uv.sources of {PYPROJECT}, {step} by hand")
+        return merged, outcome
+    return sourced, outcome
+
+
+def _merge(path: str, yours: bytes | None, base: bytes | None, theirs: bytes | None) -> Merged:
     if yours is None:
         return (theirs if base is None else None), "added"  # What the user deleted stays deleted.
     if theirs is None:

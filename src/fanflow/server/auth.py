@@ -1,12 +1,15 @@
-"""Who is calling."""
+"""Who is calling, and turning them away."""
 
 import hashlib
 from functools import cache
+from urllib.parse import urlsplit
+
+from starlette.responses import JSONResponse, Response
 
 from fanflow.log import log
 from fanflow.runs.run import ANYONE
 from fanflow.settings import Settings
-from fanflow.urls import is_loopback
+from fanflow.urls import is_http_url, is_loopback
 
 
 def caller_of(authorization: str, settings: Settings) -> str | None:
@@ -17,6 +20,20 @@ def caller_of(authorization: str, settings: Settings) -> str | None:
     # Digests are compared, so the time that it takes says nothing of a key.
     caller = _digest(key.strip())
     return caller if scheme.lower() == "bearer" and caller in _digests(settings.api_keys) else None
+
+
+def is_foreign(origin: str | None, settings: Settings) -> bool:
+    """Whether a web page sent the request that is neither this machine's nor the flow's own."""
+    if origin is None:
+        return False
+    if not is_http_url(origin):
+        return True
+    site, own = urlsplit(origin), urlsplit(settings.public_url or "")
+    return not (is_loopback(str(site.hostname)) or site[:2] == own[:2])
+
+
+def refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"error": {"code": status, "message": reason}}, status, headers)
 
 
 def warn_if_open(host: str, settings: Settings) -> None:

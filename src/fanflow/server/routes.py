@@ -1,4 +1,4 @@
-"""The HTTP routes: the card, health, and the SDK's own behind our keys and limits."""
+"""The HTTP routes: the card and health, and behind our keys and limits, A2A's and MCP's."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
@@ -20,7 +20,8 @@ from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
 from fanflow.server.a2a.handler import VISIT, Handler, Visit
-from fanflow.server.auth import caller_of, warn_if_open
+from fanflow.server.auth import caller_of, refusal, warn_if_open
+from fanflow.server.mcp.route import answer_mcp
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -33,11 +34,15 @@ def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
 
     async def health(request: Request) -> Response:
         trouble = await service.trouble()
-        return _refusal(503, trouble, RETRY_SOON) if trouble else JSONResponse({"status": "ok"})
+        return refusal(503, trouble, RETRY_SOON) if trouble else JSONResponse({"status": "ok"})
+
+    async def mcp(request: Request) -> Response:
+        return await answer_mcp(request, service, card, request.scope[VISIT].caller)
 
     return [
         *(Route(path, show_card) for path in CARD_PATHS),
         Route("/healthz", health),
+        Route("/mcp", _guarded(mcp, service, local), methods=["GET", "POST", "DELETE"]),
         *(
             Route(each.path, _guarded(each.endpoint, service, local), methods=each.methods)
             for each in _sdk_routes(service)
@@ -72,14 +77,14 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
         caller = LOCAL if local else caller_of(request.headers.get("authorization", ""), settings)
         if caller is None:
             reason = "send a key as `Authorization: Bearer KEY`"
-            return _refusal(401, reason, {"WWW-Authenticate": "Bearer"})
+            return refusal(401, reason, {"WWW-Authenticate": "Bearer"})
         visit = request.scope[VISIT] = Visit(caller)
         try:
             await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
         except ClientDisconnect:
             return Response(status_code=400)
         response = await _begun(await endpoint(request))
-        return _refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
+        return refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
 
     return answer
 
@@ -98,7 +103,3 @@ async def _chained(first: object, rest: Any) -> AsyncIterator[object]:
         yield first
         async for each in rest:
             yield each
-
-
-def _refusal(status: int, reason: str, headers: dict[str, str]) -> Response:
-    return JSONResponse({"error": {"code": status, "message": reason}}, status, headers)

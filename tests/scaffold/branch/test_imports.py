@@ -2,10 +2,11 @@
 
 import pytest
 
-from fanflow.scaffold.branch.draft import NODES, Draft
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.python.imports import add_import, drop_unused_imports
 from fanflow.scaffold.branch.python.source import Source
 
+NODES = "app/nodes.py"
 AGENT, CONFIG = "from fanflow import Agent\n", "from app import config\n"
 
 

@@ -11,7 +11,7 @@ from fanflow.scaffold.record import RECORD
 from fanflow.scaffold.update import plan_update
 from tests.support.branches import GRAPH, NODES, add, merged, new_project, remove, rewrite, text_of
 from tests.support.project_tests import run_tests_of
-from tests.support.projects import edit, files_in
+from tests.support.projects import SPEC, edit, files_in
 
 LONG = "n" * 64
 
@@ -44,13 +44,17 @@ def test_removing_the_first_step_and_only_agent_gives_what_creation_would(tmp_pa
 
 
 @pytest.mark.slow
-def test_the_projects_own_tests_pass_and_exercise_the_new_branch(project):
+def test_the_projects_own_tests_pass_and_exercise_the_new_branch(project, tmp_path_factory):
     add(project, "newcomer", "--model", "llama3.2")
+    broken = shutil.copytree(project, tmp_path_factory.mktemp("broken") / "p")
+    if (broken / NODES).exists():
+        edit(broken / NODES, 'tagged("newcomer", reply)', 'tagged("newcomer", "")')
+    else:
+        edit(broken / "app/graph.yaml", ", newcomer_notes]", "]")
 
-    [(status, report)] = run_tests_of([project])
+    (status, report), (status_if_broken, _) = run_tests_of([project, broken])
 
-    assert status == 0, report
-    assert "[newcomer] PASSED" in report
+    assert (status, status_if_broken) == (0, pytest.ExitCode.TESTS_FAILED), report
 
 
 def test_a_heavier_branch_is_merged_first(project):
@@ -74,7 +78,7 @@ def test_update_brings_in_changes_made_to_the_templates_before_an_add(
     add(project, "web")
     remove(project, "agent_a")
 
-    plan = plan_update(project, None)
+    plan = plan_update(project, SPEC)
     apply(project, plan.changes)
 
     assert plan.outcomes == {NODES: "updated"}

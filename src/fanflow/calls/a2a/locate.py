@@ -53,7 +53,7 @@ class Reference:
     def _server(self, url: str) -> Server:
         if is_demo(url):
             return demo_server(url)
-        place = "the registry" if self.is_id else "app/config.py"
+        place = "the registry" if self.is_id else "your code, such as app/config.py"
         return Server.at(
             url,
             name=self.name,

@@ -9,7 +9,7 @@ from fanflow.calls.a2a.contexts import context_of
 from fanflow.calls.a2a.delivery import Delivery
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.parts import message_parts
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.quoting import masked
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
@@ -22,7 +22,7 @@ class A2ATransport(Transport):
     _delivery: Delivery | None = None
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        assert not isinstance(request.callee, Agent)
+        assert isinstance(request.callee, str | Remote)
         agent, self._delivery = Reference(request.callee, request.auth), None
         try:
             return await self._deliver(agent, request, on_chunk)

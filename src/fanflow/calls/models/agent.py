@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
 
+    from fanflow.calls.mcp.server import Mcp
     from fanflow.calls.output_type import OutputType
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
@@ -32,6 +33,7 @@ class Agent:
     """A model with its instructions and tools. Making one needs no key, package or server.
 
     `model` is a name at the `provider` (`ollama`, `openai` or `anthropic`), or a LangChain model.
+    `tools` are functions, LangChain tools, and an `Mcp` for all the tools of that server.
     `options`, such as `temperature` and `max_tokens`, go to the provider's LangChain class.
     `output` is the type of its answer: a pydantic model, a dataclass, a TypedDict or a JSON Schema.
     `key_env` names the variable that holds its key.
@@ -42,7 +44,7 @@ class Agent:
     _: KW_ONLY
     provider: str = DEFAULT_PROVIDER
     instructions: str = ""
-    tools: Sequence[BaseTool | Callable[..., Any]] = ()
+    tools: Sequence[BaseTool | Mcp | Callable[..., Any]] = ()
     base_url: str | None = field(default=None, repr=False)
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     output: Any = None

@@ -12,6 +12,8 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
+from fanflow.calls.mcp.for_models import tools_of
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.endings import reply_of
 from fanflow.calls.models.fallbacks import ask_model
 from fanflow.calls.models.pauses import run_pausable
@@ -27,10 +29,13 @@ async def run_tools(
     request: Request, *, middleware: Sequence[Any] = (), stores_each_round: bool = False
 ) -> tuple[list[BaseMessage], Reply]:
     """All that was said, and the last reply."""
+    servers = [each for each in request.tools if isinstance(each, Mcp)]
+    tools = [_in_own_thread(each) for each in request.tools if not isinstance(each, Mcp)]
+    tools += await tools_of(servers, request, [getattr(each, "name", "") for each in tools])
     model: Any = _Rounds(request)
     loop = create_agent(
         model,
-        [_in_own_thread(each) for each in request.tools],
+        tools,
         middleware=middleware,
         response_format=ToolStrategy(request.output_type) if request.output_type else None,
     )

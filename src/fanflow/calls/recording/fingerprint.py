@@ -4,14 +4,16 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from fanflow.attempt import Attempt
-from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.a2a.remote import reference_of
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, address_of, listed_name, provider_of
-from fanflow.calls.request import Request
+from fanflow.calls.request import Callee, Request
 from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
 
@@ -27,6 +29,7 @@ def fingerprint(request: Request, attempt: Attempt) -> str:
         # A branch's first node has its name, and asks the same once it stands alone.
         "by": list(dict.fromkeys([*attempt.sources, attempt.node])),
         "to": _callee(request.callee),
+        "tool": request.tool,
         "messages": [_said(each) for each in request.messages],
         "data": request.data,
         "files": request.files,
@@ -42,7 +45,12 @@ def fingerprint(request: Request, attempt: Attempt) -> str:
     return hashlib.sha256(json.dumps(given, default=plain).encode()).hexdigest()[:32]
 
 
-def _callee(callee: str | Remote | Agent) -> object:
+def _callee(callee: Callee) -> object:
+    if isinstance(callee, Mcp):
+        if isinstance(callee.server, str):
+            return _settings(callee.server)
+        # Such as `sys.executable`, whose folder is another on each machine.
+        return _settings([Path(w).name if Path(w).is_absolute() else w for w in callee.server])
     if not isinstance(callee, Agent):
         return _settings(reference_of(callee))
     model, options = callee.model, callee.options

@@ -17,9 +17,10 @@ from fanflow.graph.model import label
 from fanflow.project import find_project
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.callees import tool_name
 from fanflow.scaffold.catalog import choose
 from fanflow.scaffold.changes import apply, read
-from fanflow.scaffold.kinds import BranchSpec
+from fanflow.scaffold.kinds import PYTHON, BranchSpec
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
@@ -43,6 +44,15 @@ def add(
     provider: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"The model's: {', '.join(PROVIDERS)}.")
     ] = None,
+    python: Annotated[
+        bool, typer.Option("--python", help="A function to fill in, in place of an agent.")
+    ] = False,
+    mcp: Annotated[
+        str | None, typer.Option(metavar="SERVER", help="An MCP server: its URL, or its command.")
+    ] = None,
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="That server's tool to call.")
+    ] = None,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The model's server, if not the provider's.")
     ] = None,
@@ -65,12 +75,12 @@ def add(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Add a branch that asks an agent or a model, and wire it in."""
+    """Add a branch, and wire it in: an agent, a model, a function or an MCP tool."""
     if not math.isfinite(weight):
         raise UsageError(f"--weight cannot be {weight}", hint="give a number, such as 0.5")
     root = find_project()
     project = _open(root)
-    callee = _callee(project.answers, agent, provider, model)
+    callee = _only(agent, _model(project.answers, provider, model), _tool(mcp, tool), python=python)
     settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
     new = project.answers.new_branch(branch_name(name), callee)
     if model and callee != model and not (provider or base_url):  # At the project's own host.
@@ -83,7 +93,7 @@ def add(
     plan = project.plan_add(new, join)
     show_diff(plan.changes)
     plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
-    _finish(root, plan, f"Added {new.name}, which asks {new.callee}.", dry_run=dry_run)
+    _finish(root, plan, f"Added {new.name}, which {new.kind.role(new)}.", dry_run=dry_run)
 
 
 @branch.command()
@@ -134,15 +144,27 @@ def _open(root: Path) -> Project:
     return Project(root)
 
 
-def _callee(
-    answers: Answers, agent: str | None, provider: str | None, model: str | None
-) -> str | None:
-    """As it is typed after `--branch NAME=`. None where no option says."""
+def _only(*callees: str | None, python: bool) -> str | None:
+    """Each is as it is typed after `--branch NAME=`, or None where no option says."""
+    given = [each for each in (*callees, PYTHON.example if python else None) if each is not None]
+    if len(given) > 1:
+        hint = "give one of --agent, --model and --provider, --python, or --mcp and --tool"
+        raise UsageError("a branch is of one kind or another, not both", hint=hint)
+    return next(iter(given), None)
+
+
+def _tool(server: str | None, tool: str | None) -> str | None:
+    if server is None and tool is None:
+        return None
+    if server is None or tool is None:
+        hint = "write it as in --mcp http://localhost:9001/mcp --tool search"
+        raise UsageError("--mcp and --tool need each other", hint=hint)
+    return f"mcp:{tool_name(tool)}@{server}"
+
+
+def _model(answers: Answers, provider: str | None, model: str | None) -> str | None:
     if provider is None and model is None:
-        return agent
-    if agent is not None:
-        hint = "give --agent for an A2A agent, or --model and --provider for a model"
-        raise UsageError("a branch asks an agent or a model, not both", hint=hint)
+        return None
     if provider is None and model and ":" in model and model.partition(":")[0] in PROVIDERS:
         return model
     provider = choose("provider", answers.provider if provider is None else provider, PROVIDERS)
@@ -162,13 +184,11 @@ def _ask_callee(
     if not on_terminal():
         raise UsageError(
             "there is no terminal to ask for the branch's agent on",
-            hint=f"give --agent or --model, or --yes to use {default.callee}",
+            hint=f"give --agent, --model, --python or --mcp, or --yes to use {default.callee}",
         )
-    from fanflow.cli import prompts
-    from fanflow.cli.wizard import ask_access
+    from fanflow.cli.wizard import ask_access, ask_callee
 
-    question = "Agent (a URL, a registry id or a demo), or PROVIDER:MODEL"
-    typed = prompts.text(question, default.callee, lambda t: answers.new_branch(default.name, t))
+    typed = ask_callee(answers, default)
     if typed == default.callee:
         return default
     new = answers.new_branch(default.name, typed)

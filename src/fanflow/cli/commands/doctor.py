@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fanflow.cli.console import out
 from fanflow.errors import FlowError
-from fanflow.project import enter_project
+from fanflow.project import enter_project, package_of
 
 if TYPE_CHECKING:
     from fanflow.settings import Settings
@@ -20,7 +20,7 @@ COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 def doctor() -> None:
-    """Check that this project can reach its agents, models, registry and database."""
+    """Check that this project can reach its agents, models, MCP servers and database."""
     import asyncio
 
     if not asyncio.run(_all_pass(_probes(enter_project()))):
@@ -29,14 +29,15 @@ def doctor() -> None:
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.calls.models.agent import Agent
-    from fanflow.calls.probes import probe_agent, probe_model, probe_registry
-    from fanflow.cli.inventory import agents_in_use, unnamed_callees
+    from fanflow.calls.probes import probe_agent, probe_mcp, probe_model, probe_registry
+    from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
     from fanflow.runs.service import check_database
 
     probes: list[tuple[str, Awaitable[str]]] = [
         (name, probe_model(agent) if isinstance(agent, Agent) else probe_agent(agent))
         for name, agent in agents_in_use()
     ]
+    probes += [(name, probe_mcp(mcp, tools)) for name, mcp, tools in mcp_servers_in_use()]
     probes += [(at, _out_of_reach()) for at in unnamed_callees()]
     if settings.registry_host:
         probes.append(("registry", probe_registry(settings.registry_host)))
@@ -46,7 +47,8 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
 async def _out_of_reach() -> str:
     from fanflow.calls.probes import Doubt
 
-    raise Doubt("this was not tried", hint="make its Agent or Remote a constant in app/config.py")
+    hint = f"make its Agent, Remote or Mcp a constant in {package_of()}/config.py"
+    raise Doubt("this was not tried", hint=hint)
 
 
 async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:

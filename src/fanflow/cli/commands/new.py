@@ -1,26 +1,30 @@
 """`flow new`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fanflow.cli.console import on_terminal, out
+from fanflow.cli.console import on_terminal, out, warn
 from fanflow.cli.next_steps import show_next_steps, show_same_command
-from fanflow.errors import UsageError
+from fanflow.errors import FlowError, UsageError
 from fanflow.providers import PROVIDERS
-from fanflow.scaffold.answers import Options, answers_to
+from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.changes import Change, apply
-from fanflow.scaffold.create import check_destination, plan_project
+from fanflow.scaffold.create import check_collisions, check_destination, plan_project
+from fanflow.scaffold.git import start_repository
 from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.merges import MERGES
 from fanflow.scaffold.requirement import runtime_spec as requirement
+from fanflow.scaffold.uv import member_path_of
+from fanflow.scaffold.vendor import plan_dependency
 
 
 def new(
     name: Annotated[
         str | None,
-        typer.Argument(help="The project's folder, new or empty.", show_default="my-flow"),
+        typer.Argument(help="The project's folder: new, empty, or `.`.", show_default="my-flow"),
     ] = None,
     template: Annotated[
         str | None,
@@ -34,7 +38,8 @@ def new(
         list[str] | None,
         typer.Option(
             metavar="NAME[=AGENT]",
-            help="Once for each branch. AGENT is a URL, a registry id, a demo, or PROVIDER:MODEL.",
+            help="Once for each branch. AGENT is a URL, a registry id, a demo, PROVIDER:MODEL, "
+            "python: for a function to fill in, or mcp:TOOL@SERVER.",
         ),
     ] = None,
     provider: Annotated[
@@ -68,6 +73,11 @@ def new(
             metavar="URL", help="Where the project gets fanflow.", show_default="as this copy did"
         ),
     ] = None,
+    package: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The package that holds the code.", show_default="app"),
+    ] = None,
+    no_git: Annotated[bool, typer.Option("--no-git", help="Do not run `git init`.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files only.")] = False,
 ) -> None:
@@ -85,6 +95,8 @@ def new(
         merge_with=merge_with,
         description=description,
         runtime_spec=runtime_spec,
+        package=package,
+        git=not no_git,
     )
     spec = requirement(runtime_spec)
     asking = not yes and on_terminal()
@@ -98,15 +110,32 @@ def new(
             "there is no terminal to ask questions on",
             hint="add --yes to accept the defaults for whatever no option gives",
         )
-    changes = plan_project(answers)
-    check_destination(options.destination)
-    if dry_run:
-        _show_plan(options.destination, changes)
-    else:
-        apply(options.destination, changes)
-        show_next_steps(options.destination, answers)
+    _create(options, answers, dry_run=dry_run)
     if asking:
         show_same_command(options)
+
+
+def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
+    folder = options.destination
+    check_destination(folder)
+    dependency = plan_dependency(options.runtime_spec, folder)
+    answers = replace(answers, runtime_spec=dependency.spec, member=member_path_of(folder))
+    changes = plan_project(answers)
+    if (wheel := dependency.wheel) and wheel.before and answers.member:
+        warn(f"{wheel.path} is another fanflow, which the workspace keeps; `flow update` renews it")
+    elif wheel:
+        changes.append(wheel)
+    check_collisions(folder, changes, answers.package)
+    if dry_run:
+        _show_plan(folder, changes)
+        return
+    apply(folder, changes)
+    try:
+        if options.git and not answers.member:  # A member's repository is its workspace's.
+            start_repository(folder)
+    except FlowError as error:
+        warn(f"the project is in no repository, as {error}")
+    show_next_steps(folder, answers)
 
 
 def _show_plan(folder: Path, changes: list[Change]) -> None:

@@ -58,7 +58,7 @@ def run(
     # the agents that lost a race to be told.
     result = sys.stdout
     with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
-        build_graph = project_value("app.graph", "build_graph")
+        build_graph = project_value("graph", "build_graph")
         ended, decided = loop.run(
             converse(build_graph, settings, message, thread, answer, streams=streams)
         )

@@ -25,5 +25,5 @@ def serve(host: Host = None, port: Port = None) -> None:
 
     place = {"host": host or settings.host, "port": settings.port if port is None else port}
     settings = settings.model_copy(update=place)
-    build_graph = project_value("app.graph", "build_graph")
-    listen(FlowApp(build_graph, project_value("app.agent_card", "CARD"), settings), settings)
+    build_graph = project_value("graph", "build_graph")
+    listen(FlowApp(build_graph, project_value("agent_card", "CARD"), settings), settings)

@@ -1,5 +1,6 @@
 """`flow update`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,10 +9,8 @@ from fanflow.cli.console import out, warn
 from fanflow.cli.diffs import show_diff
 from fanflow.errors import FlowError
 from fanflow.project import find_project
-from fanflow.scaffold import git
+from fanflow.scaffold import git, uv
 from fanflow.scaffold.changes import apply
-from fanflow.scaffold.requirement import runtime_spec as requirement
-from fanflow.scaffold.requirement import this_copy
 from fanflow.scaffold.update import UpdatePlan, plan_update
 
 
@@ -29,14 +28,23 @@ def update(
 ) -> None:
     """Merge what has changed in this fanflow's templates into the project."""
     root = find_project()
-    plan = plan_update(root, this_copy() if runtime_spec is None else requirement(runtime_spec))
+    plan = plan_update(root, runtime_spec)
     if dry_run:
         show_diff(plan.changes)
     else:
         if not force:
             git.require_committed(root)
         apply(root, plan.changes)
+        if plan.outdates_the_lock:
+            _renew_lock(root, plan)
     _report(plan, dry_run=dry_run)
+
+
+def _renew_lock(root: Path, plan: UpdatePlan) -> None:
+    try:
+        uv.renew_lock(root)
+    except FlowError as error:  # The update itself is done, and stays.
+        plan.warnings.append(f"uv.lock is out of date, so {error.hint}. {error}")
 
 
 def _report(plan: UpdatePlan, *, dry_run: bool) -> None:

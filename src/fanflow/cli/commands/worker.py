@@ -27,5 +27,5 @@ def worker() -> None:
         async with open_service(graph, settings) as service:
             await service.work()
 
-    build_graph = project_value("app.graph", "build_graph")
+    build_graph = project_value("graph", "build_graph")
     asyncio.run(work())

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from langchain.agents.middleware import ModelRetryMiddleware
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from fanflow.calls.call_llm import TIMEOUT, messages_for
+from fanflow.calls.mcp.for_models import tools_of
+from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.models.endings import check_answer
 from fanflow.calls.models.fallbacks import ask_model
@@ -23,7 +25,7 @@ from fanflow.graphfile.runtime.artifacts import folder_of
 from fanflow.graphfile.runtime.forms import Form
 from fanflow.graphfile.runtime.middleware import Approval, Budgets, DottedNames, ForcedTool
 from fanflow.graphfile.runtime.prompts import attached_for
-from fanflow.graphfile.runtime.tools import BUILT_IN, file_write
+from fanflow.graphfile.runtime.tools import BUILT_IN, allowed_tools, file_write
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class ModelCaller:
     form: Form
     box: Mapping[str, BaseTool]
     tools: Sequence[str]
+    servers: Sequence[Mcp]
+    in_branch: bool
 
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
         """Raises Misfit if the reply does not fit the form, at the second try either."""
@@ -55,6 +59,17 @@ class ModelCaller:
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",
         )
+        return await (await self._with_servers_tools(request))._answer(request, state)
+
+    async def _with_servers_tools(self, request: Request) -> Self:
+        """Only the servers know their tools, to which the node's rules then apply as to any."""
+        if not self.servers:
+            return self
+        listed = await tools_of(self.servers, request, [*self.box, BUILT_IN])
+        box = {**self.box, **{tool.name: tool for tool in listed}}
+        return replace(self, box=box, tools=allowed_tools(self.node, box, in_branch=self.in_branch))
+
+    async def _answer(self, request: Request, state: Mapping[str, Any]) -> Answer:
         messages, reply = await self._first_try(request, state)
         calls = [m for m in messages if isinstance(m, ToolMessage) and m.name in self.tools]
         written = [call.artifact for call in calls if call.name == BUILT_IN and call.artifact]
@@ -103,6 +118,6 @@ class ModelCaller:
         yield DottedNames()
 
 
-def retries_each_call(node: FileNode, tools: Sequence[str]) -> bool:
+def retries_each_call(node: FileNode, tools: Sequence[object]) -> bool:
     """To start such a node over would run approved tools twice, or ones that nobody has seen."""
     return node.runner.mode == "plan" and bool(tools)

@@ -1,11 +1,12 @@
 """Choosing a database from the settings, and opening it at a format that we know."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 from fanflow.errors import FlowError
+from fanflow.extras import needing_extra
 from fanflow.runs.background import repeating
 from fanflow.runs.run import new_id
 from fanflow.runs.store.checkpoints import Checkpoints
@@ -56,20 +57,6 @@ async def check_database(settings: Settings) -> str:
         return (
             f"{database.description}, {'to be set up by the first run' if is_kept else 'not kept'}"
         )
-
-
-@contextmanager
-def needing_extra(extra: str, setting: str) -> Iterator[None]:
-    """Around the import of what an extra brings."""
-    try:
-        yield
-    except ImportError:
-        raise FlowError(
-            f"{setting} needs fanflow's `{extra}` extra, which is not installed",
-            code="MISSING_EXTRA",
-            hint=f"in pyproject.toml, change `fanflow` to `fanflow[{extra}]` in the dependencies, "
-            "and run `uv sync`",
-        ) from None
 
 
 def _database(settings: Settings) -> Database:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from fanflow.errors import FlowError
+from fanflow.project import DEFAULT_PACKAGE, package_of
 from fanflow.scaffold.changes import Change, read
 
-GRAPH, NODES, CONFIG = "app/graph.py", "app/nodes.py", "app/config.py"
 PYPROJECT, ENV_EXAMPLE = "pyproject.toml", ".env.example"
 _YAML = (".yaml", ".yml")
 _SEE_INSTEAD = "`flow graph validate` and `flow graph show` run the code, and can tell more"
@@ -32,7 +32,11 @@ class Unsure(FlowError):
 
 
 class Draft:
-    def __init__(self, originals: Mapping[str, bytes]) -> None:
+    def __init__(self, originals: Mapping[str, bytes], package: str = DEFAULT_PACKAGE) -> None:
+        self.package = package
+        self.graph, self.nodes, self.config = (
+            f"{package}/{module}.py" for module in ("graph", "nodes", "config")
+        )
         self._originals = originals
         self._contents = dict(originals)
         self.notes: list[str] = []
@@ -40,8 +44,9 @@ class Draft:
 
     @classmethod
     def of(cls, root: Path) -> Self:
-        contents = {path: read(root, path) for path in (PYPROJECT, ENV_EXAMPLE, *_code_in(root))}
-        return cls({path: content for path, content in contents.items() if content is not None})
+        package = package_of(root)
+        paths = (PYPROJECT, ENV_EXAMPLE, *_code_in(root, package))
+        return cls({p: content for p in paths if (content := read(root, p)) is not None}, package)
 
     def __contains__(self, path: str) -> bool:
         return path in self._contents
@@ -59,12 +64,15 @@ class Draft:
         return text
 
     def __setitem__(self, path: str, text: str) -> None:
-        has_bom = self._originals[path].startswith(BOM_UTF8)
+        has_bom = self._originals.get(path, b"").startswith(BOM_UTF8)
         self._contents[path] = text.encode("utf-8-sig" if has_bom else "utf-8")
+
+    def __delitem__(self, path: str) -> None:
+        del self._contents[path]
 
     def afresh(self) -> Self:
         """The same files, without the edits."""
-        return type(self)(self._originals)
+        return type(self)(self._originals, self.package)
 
     def as_text(self, path: str) -> str:
         """For searching a file that may be broken or missing. Not for editing."""
@@ -87,18 +95,16 @@ class Draft:
             self.notes.append(f'{at} still names "{name}"')
 
     def changes(self) -> list[Change]:
-        return [
-            Change(path, self._originals[path], content)
-            for path, content in sorted(self._contents.items())
-            if content != self._originals[path]
-        ]
+        paths = sorted({*self._originals, *self._contents})
+        changes = (Change(p, self._originals.get(p), self._contents.get(p)) for p in paths)
+        return [each for each in changes if each.after != each.before]
 
 
-def _code_in(root: Path) -> Iterator[str]:
+def _code_in(root: Path, package: str) -> Iterator[str]:
     for folder, inner, names in os.walk(root):
         inner[:] = sorted(name for name in inner if _is_users(Path(folder, name)))
         for path in (Path(folder, name).relative_to(root) for name in sorted(names)):
-            if path.suffix == ".py" or (path.parts[0] == "app" and path.suffix in _YAML):
+            if path.suffix == ".py" or (path.parts[0] == package and path.suffix in _YAML):
                 yield path.as_posix()
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
+from fanflow.scaffold.kinds import MCP_REQUIREMENT
 
 _OPENING = re.compile(r"""^[ \t]*(project\.)?["']?dependencies["']?[ \t]*=[ \t]*\[""", re.M)
 _ITEM = re.compile(r"""(?:[\s,]|#.*\n)*("(?:\\.|[^"\\])*"|'[^']*')""")
@@ -18,8 +19,8 @@ def add_package(draft: Draft, requirement: str) -> None:
     names, name = [_name(each) for each in present], _name(requirement)
     if name in names:
         return
-    # Where a new project has it: after fanflow, among the other providers' in order.
-    ours = {"fanflow", *(_name(each.requirement) for each in PROVIDERS.values())}
+    # Where a new project has it: after fanflow, among the others that we add, in order.
+    ours = {"fanflow", "mcp", *(_name(each.requirement) for each in PROVIDERS.values())}
     earlier = [i for i, each in enumerate(names, 1) if each in ours and each < name]
     index = max(earlier, default=len(names))
     for items in _places(draft, present):
@@ -36,6 +37,11 @@ def drop_provider(draft: Draft, provider: str) -> None:
     some_give_none = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))
     if not (provider == DEFAULT_PROVIDER and some_give_none):
         _drop_package(draft, PROVIDERS[provider].requirement)
+
+
+def drop_mcp(draft: Draft) -> None:
+    if not draft.mentions(r"\bMcp\(|^\s*(from|import) mcp\b"):
+        _drop_package(draft, MCP_REQUIREMENT)
 
 
 def _drop_package(draft: Draft, requirement: str) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fanflow.errors import FlowError
+from fanflow.project import RECORD
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.branch.draft import GRAPH, Draft
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.add import add
 from fanflow.scaffold.branch.python.read import callees
@@ -17,7 +18,7 @@ from fanflow.scaffold.branch.variables import add_variable, drop_variable
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
-from fanflow.scaffold.record import RECORD, Record, read_record
+from fanflow.scaffold.record import Record, read_record
 from fanflow.scaffold.render import fragments
 from fanflow.urls import without_secrets
 
@@ -112,25 +113,30 @@ class Project:
         """The record gets the same edit. Rendered anew, it would hide the next update's changes."""
         if not self._record:
             return plan
-        recorded = Draft({path: text.encode() for path, text in self._record.files.items()})
+        files = dict(self._record.files)
+        recorded = Draft({path: text.encode() for path, text in files.items()}, self._draft.package)
         try:
             edit(recorded)
         except FlowError:
             return plan  # To `flow update`, the edit is then one of the user's own.
-        files = {**self._record.files, **{c.path: recorded[c.path] for c in recorded.changes()}}
+        for change in recorded.changes():
+            if change.path in recorded:
+                files[change.path] = recorded[change.path]
+            else:
+                del files[change.path]
         record = Record(self.answers.with_branches(branches), files).to_bytes().decode()
         plan.changes.append(Change(RECORD, self._recorded, saved_like(self._recorded, record)))
         return plan
 
 
 def _editor_for(draft: Draft) -> "_PythonEditor | GraphFileEditor":
-    """A project is in YAML if app/graph.py loads a file, and builds no graph of its own."""
-    code = draft.as_text(GRAPH)
+    """A project is in YAML if its graph.py loads a file, and builds no graph of its own."""
+    code = draft.as_text(draft.graph)
     if "load_graph" in code and "GraphBuilder(" not in code:
-        for name in re.findall(r"""["'](?:app/)?([^"'\n]+\.ya?ml)["']""", code):
-            if f"app/{name}" in draft:
+        for name in re.findall(rf"""["'](?:{draft.package}/)?([^"'\n]+\.ya?ml)["']""", code):
+            if (path := f"{draft.package}/{name}") in draft:
                 # The format's reader takes a moment to import, which Python projects need not pay.
                 from fanflow.scaffold.branch.yaml.editor import GraphFileEditor
 
-                return GraphFileEditor(f"app/{name}")
+                return GraphFileEditor(path)
     return _PythonEditor()

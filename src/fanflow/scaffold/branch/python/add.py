@@ -1,20 +1,19 @@
 """Adding a branch to a Python graph: its constant, its function and its wiring."""
 
 import re
-from collections.abc import Iterable
 
 import libcst as cst
 
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.branch import by_hand, splices
-from fanflow.scaffold.branch.draft import CONFIG, NODES, Draft, Unsure
+from fanflow.scaffold.branch import by_hand
+from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, check_name, check_standby, group_to_grow
 from fanflow.scaffold.branch.packages import add_package
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
-from fanflow.scaffold.branch.python.imports import add_import, needs_of
+from fanflow.scaffold.branch.python.definitions import define
 from fanflow.scaffold.branch.python.read import asked, groups_of, readable_builder
-from fanflow.scaffold.branch.python.source import Code, definition, read_source
+from fanflow.scaffold.branch.python.source import Code, definition
 from fanflow.scaffold.branch.python.wiring import wire
 from fanflow.scaffold.kinds import BranchSpec
 
@@ -52,8 +51,8 @@ def _add_to(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     _check_state(draft, builder)
     functions = [builder.nodes[name].args["fn"] for name in group.members]
     constants = asked(draft, builder, *group.members)
-    _define(draft, CONFIG, branch.constant, group.parts.constant(branch), constants)
-    _define(draft, NODES, branch.function, f"\n\n{group.parts.function(branch)}", functions)
+    define(draft, draft.config, branch.constant, group.parts.constant(branch), constants)
+    define(draft, draft.nodes, branch.function, f"\n\n{group.parts.function(branch)}", functions)
     wire(draft, group, branch)
     for requirement in branch.kind.requirements(branch):
         add_package(draft, requirement)
@@ -72,24 +71,3 @@ def _note_picky_join(draft: Draft, join: Code, group: BranchGroup, name: str) ->
     function = definition(draft, join) or join
     if any(re.search(rf"""["']{re.escape(each)}["']""", function.text) for each in group.branches):
         draft.notes.append(f'{function.at} takes branches by name: check that it takes "{name}"')
-
-
-def _define(draft: Draft, path: str, name: str, lines: str, siblings: Iterable[Code]) -> None:
-    """After the last of its siblings, and after all that it needs."""
-    if name in read_source(draft, path).bound:
-        hint = "choose another name for the branch, or rename or delete that"
-        raise FlowError(f"`{name}` is already defined", code="NAME_TAKEN", hint=hint, at=path)
-    needs = needs_of(lines)
-    for each, module in needs.items():
-        if module:
-            add_import(draft, path, module, each)
-        elif each not in read_source(draft, path).bound:
-            raise Unsure(f"the new code needs `{each}`, which is not defined", at=path)
-    source = read_source(draft, path)
-    known = {name: found.line for name, found in source.imports.items()} | source.definitions
-    after = [known[each.last_name] for each in siblings if each.last_name in source.definitions]
-    after = [*(after or source.tree.body), *(known[each] for each in needs if each in known)]
-    ends = (source.span(source.docstring_of(each) or each).end for each in after)
-    end = max(ends, default=len(source.text))
-    draft[path] = splices.add_lines(source.text, end, lines)
-    read_source(draft, path)  # It must still be Python.

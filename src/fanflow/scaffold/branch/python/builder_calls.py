@@ -1,4 +1,4 @@
-"""The GraphBuilder calls in app/graph.py, read into the graph model."""
+"""The GraphBuilder calls in graph.py, read into the graph model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import libcst as cst
 
 from fanflow.graph.checks.all import check, errors_among
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
-from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments,
@@ -32,7 +32,7 @@ PARAMETERS = {
 
 @dataclass(frozen=True)
 class NameList:
-    """A list, tuple, set or dict of nodes' names, wherever in app/ it is written."""
+    """A list, tuple, set or dict of nodes' names, wherever in the package it is written."""
 
     code: Code
     items: Sequence[cst.BaseElement | cst.BaseDictElement]
@@ -60,10 +60,10 @@ class BuilderCalls:
 
     def __init__(self, draft: Draft, *, scattered: bool = False) -> None:
         self._draft = draft
-        self.source = read_source(draft, GRAPH)
+        self.source = read_source(draft, draft.graph)
         function = self.source.definitions.get("build_graph")
         if not isinstance(function, cst.FunctionDef):
-            raise Unsure("the file has no function `build_graph`", at=GRAPH)
+            raise Unsure("the file has no function `build_graph`", at=draft.graph)
         whole = Code(self.source, function)
         found = _scattered(whole) if scattered else _returned_chain(whole)
         self.state = (

@@ -1,6 +1,7 @@
 """Importing what new code needs, and dropping what removed code leaves unused."""
 
 import ast
+import builtins
 import re
 import sys
 from enum import IntEnum
@@ -21,7 +22,7 @@ _LANGGRAPHS = re.compile(r"langgraph\..*\.(START|END)")  # The same values as ou
 
 
 class _Section(IntEnum):
-    DOCSTRING, STANDARD, INSTALLED, APP, THE_REST = range(5)
+    DOCSTRING, STANDARD, INSTALLED, OWN, THE_REST = range(5)
 
 
 class _Order(NamedTuple):
@@ -30,11 +31,12 @@ class _Order(NamedTuple):
     module: str = ""
 
 
-def needs_of(lines: str) -> dict[str, str | None]:
+def needs_of(lines: str, package: str) -> dict[str, str | None]:
     """The names that new code takes from its module, and where each is imported from."""
     names = {node.id for node in ast.walk(ast.parse(lines)) if isinstance(node, ast.Name)}
-    homes = {"config": "app", **dict.fromkeys(fanflow.__all__, "fanflow")}
-    return {name: homes.get(name) for name in sorted(names - assigned_in(ast.parse(lines)))}
+    own = assigned_in(ast.parse(lines)) | vars(builtins).keys()
+    homes = {"config": package, **dict.fromkeys(fanflow.__all__, "fanflow")}
+    return {name: homes.get(name) for name in sorted(names - own)}
 
 
 def add_import(draft: Draft, path: str, module: str, name: str) -> None:
@@ -55,12 +57,12 @@ def add_import(draft: Draft, path: str, module: str, name: str) -> None:
 
 
 def drop_unused_imports(draft: Draft, earlier: Source) -> None:
-    """Those from fanflow and app/ that only code removed since `earlier` used."""
+    """Those from fanflow and the package that only code removed since `earlier` used."""
     path = earlier.path
     for name in sorted(_used(earlier) - _used(read_source(draft, path))):
         source = read_source(draft, path)
         found = source.imports.get(name)
-        if not (found and found.origin.startswith(("fanflow.", "app."))):
+        if not (found and found.origin.startswith(("fanflow.", f"{draft.package}."))):
             continue
         if len(found.aliases) > 1:
             spans = [source.span(alias) for alias in found.aliases]
@@ -71,12 +73,12 @@ def drop_unused_imports(draft: Draft, earlier: Source) -> None:
 
 def _with_line(source: Source, module: str, line: str) -> str:
     """Where ruff sorts it: beside the imports of its section, or else in a section of its own."""
-    text, body, order = source.text, source.tree.body, _order(module, is_from=True)
-    earlier = list(takewhile(lambda each: _order_of(each) < order, body))
+    text, body, order = source.text, source.tree.body, _order(module, source, is_from=True)
+    earlier = list(takewhile(lambda each: _order_of(each, source) < order, body))
     later = next(iter(body[len(earlier) :]), None)
-    if earlier and _order_of(earlier[-1]).section == order.section:
+    if earlier and _order_of(earlier[-1], source).section == order.section:
         return splices.add_lines(text, source.span(earlier[-1]).end, line)
-    if later and _order_of(later).section == order.section:
+    if later and _order_of(later, source).section == order.section:
         start = source.span(later).start
         return splices.splice(text, start, start, line)
     if earlier:
@@ -99,22 +101,23 @@ def _rank(name: str) -> tuple[bool, str]:
     return not name.isupper(), name
 
 
-def _order_of(statement: cst.BaseStatement) -> _Order:
+def _order_of(statement: cst.BaseStatement, source: Source) -> _Order:
     match statement:
         case cst.SimpleStatementLine(body=[cst.Expr(value=cst.BaseString()), *_]):
             return _Order(_Section.DOCSTRING)
         case cst.SimpleStatementLine(body=[cst.Import(names=[first, *_]), *_]):
-            return _order(first.evaluated_name, is_from=False)
+            return _order(first.evaluated_name, source, is_from=False)
         case cst.SimpleStatementLine(body=[cst.ImportFrom(module, relative=[]), *_]) if module:
-            return _order(str(get_full_name_for_node(module)), is_from=True)
+            return _order(str(get_full_name_for_node(module)), source, is_from=True)
     return _Order(_Section.THE_REST)
 
 
-def _order(module: str, *, is_from: bool) -> _Order:
+def _order(module: str, source: Source, *, is_from: bool) -> _Order:
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
         return _Order(_Section.STANDARD)
-    return _Order(_Section.APP if package == "app" else _Section.INSTALLED, is_from, module.lower())
+    is_own = source.module.startswith(f"{package}.")
+    return _Order(_Section.OWN if is_own else _Section.INSTALLED, is_from, module.lower())
 
 
 def _used(source: Source) -> set[str]:

@@ -1,13 +1,17 @@
 """The branches of a Python graph, and whom each one asks."""
 
+import ast
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import libcst as cst
 
+from fanflow.calls.mcp.server import Mcp
+from fanflow.errors import FlowError
 from fanflow.providers import DEFAULT_PROVIDER
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, find_groups
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.source import (
@@ -22,7 +26,7 @@ from fanflow.scaffold.branch.python.source import (
 )
 from fanflow.scaffold.manifest import Template
 
-ASKING = ("call_agent", "call_agent_auto", "call_llm", "create_registry_node")
+ASKING = ("call_agent", "call_agent_auto", "call_llm", "call_tool", "create_registry_node")
 
 
 def groups_of(draft: Draft, builder: BuilderCalls, template: Template) -> list[BranchGroup]:
@@ -31,8 +35,10 @@ def groups_of(draft: Draft, builder: BuilderCalls, template: Template) -> list[B
             return kind in ("registry_node", "llm")
         action = builder.nodes[name].args["fn"]
         # A node that writes the answer is the user's last word, even if it asks a model for it.
-        answers = re.search(r"""["']output["']""", (definition(draft, action) or action).text)
-        return not answers and any(asked_by(draft, action))
+        text = (definition(draft, action) or action).text
+        is_own_step = action.last_name == f"{name}_node" and "tagged(" in text
+        answers = re.search(r"""["']output["']""", text)
+        return not answers and (is_own_step or any(asked_by(draft, action)))
 
     return find_groups(builder.checked().model, asks, template)
 
@@ -59,12 +65,13 @@ def asked(draft: Draft, builder: BuilderCalls, *nodes: str) -> list[Code]:
 
 
 def asked_by(draft: Draft, action: Code, calls: Collection[str] = ASKING) -> Iterator[Code]:
-    """The `agent` of each such call, in this code and in all that it names in app/."""
+    """The `agent` of each such call, in this code and in all that it names in the package."""
     reached = [action]
     for code in reached:
         for part in map(code.part, walk(code.node, stop=cst.Attribute)):
             if isinstance(part.node, cst.Call) and part.part(part.node.func).last_name in calls:
-                if agent := arguments(part, "agent").get("agent"):
+                given = arguments(part, "agent")
+                if agent := given.get("agent") or given.get("mcp"):
                     yield agent
             elif (found := definition(draft, part)) and found not in reached:
                 reached.append(found)
@@ -79,8 +86,8 @@ def model_of(draft: Draft, code: Code) -> tuple[str, str] | None:
 
 
 def model_of_graph_file(draft: Draft) -> str | None:
-    """The `agent` that app/graph.py gives to `load_graph`."""
-    source = read_source(draft, GRAPH)
+    """The `agent` that graph.py gives to `load_graph`."""
+    source = read_source(draft, draft.graph)
     function = Code(source, source.definitions.get("build_graph", source.tree))
     return next((_shown(draft, agent) for agent in asked_by(draft, function, ["load_graph"])), None)
 
@@ -90,5 +97,8 @@ def _shown(draft: Draft, agent: Code) -> str:
     meant = value(draft, agent)
     if remote := arguments_to("Remote", meant, "ref"):
         meant = value(draft, remote.get("ref", meant))
+    if mcp := arguments_to("Mcp", meant, "server"):
+        with suppress(FlowError, KeyError, SyntaxError, ValueError):
+            return f"mcp:{Mcp(ast.literal_eval(value(draft, mcp['server']).text))}"
     written = string(meant) or ":".join(model_of(draft, meant) or ())
     return written or (agent.text if agent.last_name else "chosen as it runs")

@@ -145,11 +145,11 @@ _parsed = lru_cache(maxsize=256)(Source)
 
 
 def definition(draft: Draft, code: Code) -> Code | None:
-    """The statement in app/ that defines a name."""
+    """The statement in the package that defines a name."""
     module, _, name = code.source.origin(code.node).rpartition(".")
     stem = module.replace(".", "/")
     for path in (f"{stem}/__init__.py", f"{stem}.py"):
-        if path.startswith("app/") and path in draft:
+        if path.startswith(f"{draft.package}/") and path in draft:
             source = read_source(draft, path)
             return Code(source, source.definitions[name]) if name in source.definitions else None
     return None

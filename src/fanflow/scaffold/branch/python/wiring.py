@@ -1,4 +1,4 @@
-"""Wiring a branch into the chain in app/graph.py, and out of it."""
+"""Wiring a branch into the chain in graph.py, and out of it."""
 
 import re
 from textwrap import dedent, indent
@@ -9,7 +9,7 @@ from fanflow.graph.model import END, START, Edge, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold import code
 from fanflow.scaffold.branch import splices
-from fanflow.scaffold.branch.draft import GRAPH, Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.builder_calls import BuilderCall, BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import
@@ -22,7 +22,9 @@ Arrows = set[tuple[str, str]]
 def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     builder = BuilderCalls(draft)
     if "nodes" in assigned_in(builder.source.syntax):
-        raise Unsure("`nodes` is a variable here, and not the module app/nodes.py", at=GRAPH)
+        raise Unsure(
+            f"`nodes` is a variable here, and not the module {draft.nodes}", at=draft.graph
+        )
     expected = builder.arrows | {(group.fork, branch.name), (branch.name, group.join)}
     last = [call for name, call in builder.nodes.items() if name in group.members][-1]
     _add_call(draft, last, group.parts.node(branch))
@@ -32,7 +34,7 @@ def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     else:
         _lead_from_fork(draft, group, branch)
         _lead_to_join(draft, group, branch.name)
-    add_import(draft, GRAPH, "app", "nodes")
+    add_import(draft, draft.graph, draft.package, "nodes")
     _confirm(draft, expected)
 
 
@@ -54,7 +56,7 @@ def _confirm(draft: Draft, expected: Arrows) -> None:
     """Read the result afresh. A list that two calls share, say, changes more than was meant."""
     for source, target in sorted(BuilderCalls(draft).checked().arrows ^ expected):
         edge = f"the edge from {quoted(source)} to {quoted(target)}"
-        raise Unsure(f"the edit would also change {edge}", at=GRAPH)
+        raise Unsure(f"the edit would also change {edge}", at=draft.graph)
 
 
 def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
@@ -70,7 +72,7 @@ def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Non
     else:
         _add_call(draft, last, group.parts.edge(group.fork, branch.name))
     if group.fork == START:
-        add_import(draft, GRAPH, "fanflow", label(START))
+        add_import(draft, draft.graph, "fanflow", label(START))
 
 
 def _lead_to_join(draft: Draft, group: BranchGroup, name: str) -> None:
@@ -79,7 +81,7 @@ def _lead_to_join(draft: Draft, group: BranchGroup, name: str) -> None:
         calls = [call for each in group.members for call in builder.calls_between(each, group.join)]
         _add_call(draft, max(calls, key=lambda call: call.span), group.parts.edge(name, group.join))
     if group.join == END:
-        add_import(draft, GRAPH, "fanflow", label(END))
+        add_import(draft, draft.graph, "fanflow", label(END))
 
 
 def _one_line(expression: Code) -> str:
@@ -140,7 +142,7 @@ def _only_edge_from(builder: BuilderCalls, name: str) -> BuilderCall:
     match builder.calls_between(name, None):
         case [BuilderCall(links=[Edge(items=None)]) as call]:
             return call
-    raise Unsure(f'"{name}" has no single edge of its own to the next node', at=GRAPH)
+    raise Unsure(f'"{name}" has no single edge of its own to the next node', at=builder.source.path)
 
 
 def _edges_of(builder: BuilderCalls, name: str) -> list[BuilderCall]:
@@ -157,25 +159,25 @@ def _drop_name(draft: Draft, call: BuilderCall, name: str) -> None:
 
 
 def _replace(draft: Draft, old: Code, new: str) -> None:
-    draft[GRAPH] = splices.splice(draft[GRAPH], *old.source.span(old.node), new)
+    draft[draft.graph] = splices.splice(draft[draft.graph], *old.source.span(old.node), new)
 
 
 def _add_call(draft: Draft, after: BuilderCall, lines: str) -> None:
     """On a line of its own, at the first line break from here to `.build()`, if there is one."""
-    text = draft[GRAPH]
+    text = draft[draft.graph]
     ends = (call.span.end for call in BuilderCalls(draft).calls if call.span >= after.span)
     if end := next((end for end in ends if splices.ends_line(text, end)), None):
         dots = re.findall(r"^[ \t]*(?=\.\w)", text[: after.span.end], re.M)
-        draft[GRAPH] = splices.add_lines(
+        draft[draft.graph] = splices.add_lines(
             text, end, indent(dedent(lines), dots[-1]) if dots else lines
         )
     else:
-        draft[GRAPH] = splices.splice(text, after.span.end, after.span.end, lines.strip())
+        draft[draft.graph] = splices.splice(text, after.span.end, after.span.end, lines.strip())
 
 
 def _drop_call(draft: Draft, call: BuilderCall) -> None:
-    text = draft[GRAPH]
+    text = draft[draft.graph]
     alone = splices.stands_alone(text, call.span)
-    draft[GRAPH] = (
+    draft[draft.graph] = (
         splices.drop_lines(text, call.span) if alone else splices.splice(text, *call.span)
     )

@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from textwrap import dedent
 from typing import Any
 
@@ -28,6 +28,7 @@ from fanflow.scaffold.branch.groups import (
 )
 from fanflow.scaffold.branch.packages import add_package, drop_provider
 from fanflow.scaffold.branch.python.read import model_of_graph_file
+from fanflow.scaffold.branch.yaml.functions import add_function, remove_function
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
@@ -69,7 +70,8 @@ class GraphFileEditor:
             check_standby(group)
         block = outline.blocks[groups.index(group)]
         usual = answers.with_default_model("")
-        edits = list(_additions(outline, block, branch, usual, group.parts))
+        node_of = partial(group.parts.yaml_node, usual=usual, package=draft.package)
+        edits = list(_additions(outline, block, branch, node_of, group.parts))
         try:
             self._save(draft, edits, outline.at("parallel_groups", block.index, "branches"))
         except Unsure as unsure:
@@ -77,6 +79,8 @@ class GraphFileEditor:
             for where, lines in ((edit.where[:-1], edit.lines or "") for edit in edits):
                 steps[f"To `{field_of(where)}`, at {outline.at(*where)}, add:"] += dedent(lines)
             raise unsure.by_hand(steps) from None
+        if branch.kind.is_code:
+            add_function(draft, group, branch, self._outline(draft).file)
         for requirement in (
             branch.kind.requirements(branch) if branch.callee != usual.callee else ()
         ):
@@ -101,6 +105,7 @@ class GraphFileEditor:
             )
             step = f"Take out {', '.join(map(quoted, [*members, *keys]))} at:"
             raise unsure.by_hand({step: "\n".join(lines)}) from None
+        remove_function(draft, group, outline.nodes[name], outline.file, answers)
         if provider := outline.nodes[name].provider:
             drop_provider(draft, provider)
         for each in (name, *keys):
@@ -138,7 +143,7 @@ def _callee_of(node: FileNode) -> str | None:
 
 
 def _additions(
-    outline: Outline, block: Block, branch: BranchSpec, usual: BranchSpec, parts: Any
+    outline: Outline, block: Block, branch: BranchSpec, node_of: Callable[..., str], parts: Any
 ) -> Iterator[Edit]:
     file = outline.file
     members = [name for names in block.branches.values() for name in names]
@@ -156,7 +161,7 @@ def _additions(
     last = max(index for index, node in enumerate(file.nodes) if node.id in members)
     if block.group.vote and not branch.instructions:
         branch = branch.told(heads[0].prompt or SHORT_ANSWER)
-    node = parts.yaml_node(branch, [*map(_scalar, reads)], [*map(_scalar, writes)], usual)
+    node = node_of(branch, [*map(_scalar, reads)], [*map(_scalar, writes)])
     yield Edit(("nodes", last), node)
     yield from _edges(outline, block, members, branch.name)
 

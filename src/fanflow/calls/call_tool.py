@@ -1,0 +1,44 @@
+"""Calling one tool of an MCP server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from fanflow.calls.mcp.server import Mcp
+from fanflow.calls.mcp.transport import McpTransport
+from fanflow.calls.request import Request
+from fanflow.calls.send import send
+from fanflow.errors import AgentError
+from fanflow.state.plain import as_json, plain
+
+TIMEOUT = 120.0
+
+
+async def call_tool(
+    mcp: Mcp,
+    name: str,
+    arguments: Mapping[str, Any] | str | None = None,
+    *,
+    timeout: float | None = TIMEOUT,
+) -> dict[str, Any]:
+    """Call a tool. A text for `arguments` goes to the one argument that the tool needs.
+
+    Returns `output_text`, with `output_data` and `files` where the tool gave them.
+    """
+    if not (isinstance(mcp, Mcp) and isinstance(name, str)):
+        hint = 'write it as in call_tool(Mcp("http://localhost:9001/mcp"), "search", {…})'
+        raise AgentError("call_tool needs an Mcp and a tool's name", hint=hint)
+    if not isinstance(arguments, Mapping | str | None):
+        problem = f"a tool's arguments cannot be a {type(arguments).__name__}"
+        raise AgentError(problem, hint="give a dict, or a text")
+    data = None if isinstance(arguments, str) else plain(dict(arguments or {}))
+    request = Request(
+        callee=mcp,
+        tool=name,
+        messages=[HumanMessage(arguments if isinstance(arguments, str) else as_json(data))],
+        data=data,
+        timeout=timeout,
+        timeout_hint="give call_tool a longer `timeout`",
+    )
+    return (await send(request, McpTransport())).as_result()

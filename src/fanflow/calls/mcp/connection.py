@@ -1,0 +1,125 @@
+"""Reaching an MCP server for one request, and saying what went wrong."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from fanflow.calls.connections import CONNECT_TIMEOUT
+from fanflow.calls.environment import (
+    causes_of,
+    connection_fault,
+    environment_fault,
+    proxy_advice,
+    ssl_context,
+)
+from fanflow.calls.http import MOST_BYTES, Server
+from fanflow.calls.mcp.processes import client_of_process
+from fanflow.calls.mcp.server import Mcp
+from fanflow.calls.quoting import quoted
+from fanflow.calls.retry import HttpFailure
+from fanflow.errors import AgentError, FlowError
+from fanflow.keys import key_hint, key_in, missing_key
+
+ADDRESS_HINT = "check its URL, which most often ends in /mcp, and that it is running"
+
+# The package logs a traceback for much of what we then raise, and explain.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
+
+
+class Connection:
+    """A URL is connected to afresh, so that no session is shared between the flow's callers."""
+
+    def __init__(self, server: Mcp) -> None:
+        self.name = f"the MCP server {server}"
+        self.has_called = False
+        """Whether a tool's call has been sent, and so may have been acted on."""
+        self._server, self._was_open = server, False
+        self._key = key_in(server.key_env) if server.key_env else ""
+        self._secrets = [self._key]
+        self._last: httpx2.Response | None = None
+        if server.key_env and not self._key:
+            raise missing_key(self.name, server.key_env)
+
+    def quoted(self, words: str) -> str:
+        return quoted(words, self._secrets)
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Client]:
+        address = self._server.server
+        try:
+            is_url = isinstance(address, str)
+            async with self._over_http() if is_url else client_of_process(self._server) as client:
+                self._was_open = True
+                yield client
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise (error if isinstance(error, FlowError) else self._explained(error)) from None
+
+    @asynccontextmanager
+    async def _over_http(self) -> AsyncIterator[Client]:
+        place = Server.at(
+            str(self._server.server),
+            name=self.name,
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            address_hint=ADDRESS_HINT,
+            access_hint=self._access_hint,
+        )
+        self._secrets += [*place.headers.values(), *place.url.params.values()]
+        http = httpx2.AsyncClient(
+            headers=dict(place.headers),
+            verify=ssl_context(),
+            timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),  # The call has a deadline.
+            event_hooks={"response": [self._note]},
+        )
+        streams = streamable_http_client(
+            str(place.url),
+            http_client=http,
+            max_sse_event_size=MOST_BYTES,
+            keep_open_on_network_error=True,
+        )
+        async with http, Client(streams, cache=None) as client:
+            yield client
+
+    async def _note(self, response: httpx2.Response) -> None:
+        """The package's errors do not have the status."""
+        if response.request.method == "POST":
+            self._last = response
+
+    @property
+    def _access_hint(self) -> str:
+        variable = self._server.key_env
+        return key_hint(variable) if variable else "name its key's variable with key_env="
+
+    def _explained(self, error: Exception) -> AgentError:
+        if fault := environment_fault(self.name, error):
+            return fault
+        unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+        if any(isinstance(cause, unconnected) for cause in causes_of(error)):
+            return connection_fault(self.name, error, f"{ADDRESS_HINT}{proxy_advice()}")
+        if self._last and self._last.is_error:
+            return self._refusal(self._last)
+        if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
+            was_idle = self._was_open and not self.has_called  # Then it is started again.
+            hint = "look at what it printed"
+            return HttpFailure(f"{self.name} exited", hint=hint, connected=not was_idle)
+        if isinstance(error, ConnectionClosedError):
+            return HttpFailure(f"the connection to {self.name} broke", hint="look at its log")
+        if isinstance(error, MCPError):
+            return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
+        detail = f"{type(error).__name__}{self.quoted(str(error))}"
+        return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
+
+    def _refusal(self, response: httpx2.Response) -> HttpFailure:
+        status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+        problem, hint = f"answered HTTP {status}", ADDRESS_HINT if status in (404, 405) else None
+        if status in (401, 403):
+            problem, hint = f"denied access (HTTP {status})", self._access_hint
+        return HttpFailure(
+            f"{self.name} {problem}", hint=hint, status=status, retry_after=retry_after
+        )

@@ -1,0 +1,61 @@
+"""An Agent's MCP servers, as tools that its model can call."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import BaseTool, ToolException
+from pydantic import SkipValidation
+
+from fanflow.calls.mcp.server import Mcp
+from fanflow.calls.mcp.tools import IS_ERROR
+from fanflow.calls.mcp.transport import McpTransport
+from fanflow.calls.request import Request
+from fanflow.calls.send import send
+from fanflow.errors import AgentError
+from fanflow.state.merging import readable
+from fanflow.state.plain import as_json
+
+LONGEST_NAME = 64  # Of letters, digits, _ and -, which is what every provider accepts.
+
+
+async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]) -> list[BaseTool]:
+    """Their requests share the timeout of the model's `call`."""
+    timing: Any = {"timeout": call.timeout, "timeout_hint": call.timeout_hint, "began": call.began}
+    tools: dict[str, BaseTool] = {}
+    for server in dict.fromkeys(servers):
+        listing = Request(callee=server, messages=[HumanMessage("")], is_for_a_model=True, **timing)
+        for listed in (await send(listing, McpTransport())).data:
+            name = re.sub(r"[^\w-]", "_", listed["name"], flags=re.ASCII)[:LONGEST_NAME]
+            if name in tools or name in taken:
+                raise AgentError(
+                    f'the MCP server {server} has a tool "{name}", and the Agent has another',
+                    hint="rename your own, or give the two to different Agents",
+                )
+            tools[name] = _McpTool(
+                name=name,
+                description=listed["description"] or name,
+                args_schema={"properties": {}, **listed["schema"]},
+                handle_tool_error=True,
+                request=replace(listing, tool=listed["name"]),
+            )
+    return list(tools.values())
+
+
+class _McpTool(BaseTool):
+    """A StructuredTool would keep an argument named `config` for itself."""
+
+    request: SkipValidation[Any]
+
+    async def _arun(self, /, **arguments: Any) -> str:
+        request = replace(self.request, data=arguments, messages=[HumanMessage(as_json(arguments))])
+        reply = await send(request, McpTransport())
+        text = readable(replace(reply, other_keys={}).as_result())
+        if reply.other_keys.get(IS_ERROR):
+            raise ToolException(text)
+        return text
+
+    def _run(self) -> NoReturn:
+        raise NotImplementedError("the tool loop is async")

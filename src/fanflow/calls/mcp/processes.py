@@ -1,0 +1,84 @@
+"""MCP servers that are commands. Each starts on its first call, and ends with its event loop."""
+
+import asyncio
+import contextvars
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from fanflow.calls.mcp import leash
+from fanflow.calls.mcp.server import Mcp
+from fanflow.errors import AgentError
+from fanflow.threads import in_thread
+
+# Beside PATH, HOME and the like: what `npx` and `uvx` need to fetch a server.
+PASSED_ON = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+
+_running: dict[tuple[asyncio.AbstractEventLoop, Mcp], "_Process"] = {}
+
+
+@asynccontextmanager
+async def client_of_process(server: Mcp) -> AsyncIterator[Client]:
+    key = (asyncio.get_running_loop(), server)
+    if key not in _running or _running[key].has_ended:
+        _running[key] = _Process(server)
+    process = _running[key]
+    client = await process.client()
+    try:
+        yield client
+    except ConnectionClosedError:
+        process.end()
+        raise
+
+
+class _Process:
+    """A client must be entered and left by one task, so each has a task of its own."""
+
+    def __init__(self, server: Mcp) -> None:
+        self.has_ended = False
+        self._client: Client | Exception = AgentError(f"the MCP server {server} was stopped")
+        self._settled = asyncio.Event()
+        self._task = asyncio.create_task(self._keep(server), context=contextvars.Context())
+
+    async def client(self) -> Client:
+        await self._settled.wait()
+        if isinstance(self._client, Exception):
+            raise self._client
+        return self._client
+
+    def end(self) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self._task.cancel()
+
+    async def _keep(self, server: Mcp) -> None:
+        key = (asyncio.get_running_loop(), server)
+        try:
+            parameters = await in_thread(_parameters, server)
+            errors = sys.__stderr__ or sys.stderr
+            async with Client(stdio_client(parameters, errors), cache=None) as self._client:
+                self._settled.set()
+                await asyncio.Future()
+        except Exception as error:
+            self._client = error
+        finally:
+            self._settled.set()
+            if _running.get(key) is self:
+                del _running[key]
+
+
+def _parameters(server: Mcp) -> StdioServerParameters:
+    command = list(server.server)
+    if not shutil.which(command[0]):
+        problem = f"the MCP server {server} cannot be started, as there is no such program"
+        raise AgentError(problem, hint="install it, or give its path")
+    if sys.platform != "win32":  # There, the package ties it to us with a job object.
+        command = [sys.executable, "-I", "-S", leash.__file__, str(os.getpid()), *command]
+    wanted = {*PASSED_ON, *map(str.lower, PASSED_ON), server.key_env}
+    env = {name: value for name, value in os.environ.items() if name in wanted}
+    return StdioServerParameters(command=command[0], args=command[1:], env=env)

@@ -1,0 +1,63 @@
+"""Whom a branch asks, as the user typed it: checks on what is about to go into their code."""
+
+import re
+import shlex
+
+from fanflow.errors import UsageError
+from fanflow.keys import VARIABLE_HINT, is_variable
+from fanflow.scaffold.names import as_text
+from fanflow.urls import begins_as_url, holds_secret, is_http_url
+
+# As in `--api-key KEY`, `--token=KEY` and `env GITHUB_TOKEN=KEY`.
+_SECRET_ARGUMENT = re.compile(
+    r"-[\w-]*(key|token|secret|password)(=|$)|\w*(key|token|secret|password)=", re.IGNORECASE
+)
+
+
+def model_name(typed: str) -> str:
+    if not re.fullmatch(r"\S+", name := as_text(typed).strip()):
+        raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
+    return name
+
+
+def tool_name(typed: str) -> str:
+    if not re.fullmatch(r"[\w./-]{1,128}", name := typed.strip()):
+        raise UsageError(f'"{typed}" is not a tool\'s name', hint="give one such as search")
+    return name
+
+
+def mcp_server(typed: str) -> str:
+    """No message shows it, as it may hold a key."""
+    hint = "give a URL such as http://localhost:9001/mcp, or a command such as 'python server.py'"
+    server = as_text(typed).strip()
+    try:
+        words = [server] if begins_as_url(server) else shlex.split(server)
+    except ValueError:
+        raise UsageError("the MCP server's command has an open quote", hint=hint) from None
+    if not words or (is_meant_as_url(words[0]) and not is_http_url(server, allow_spaces=False)):
+        raise UsageError("the MCP server is neither a URL nor a command", hint=hint)
+    if any(holds_secret(word) or _SECRET_ARGUMENT.match(word) for word in words):
+        raise committed_secret("the MCP server")
+    return server
+
+
+def is_meant_as_url(text: str) -> bool:
+    return bool(re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", text, re.I))
+
+
+def committed_secret(holder: str) -> UsageError:
+    return UsageError(
+        f"{holder} holds a login or a key, which would be committed with the project",
+        hint="leave it out, keep it in .env, and name its variable with --key-env",
+    )
+
+
+def check_setting(field: str, value: str) -> None:
+    """No message shows the value, which may be a key."""
+    if field == "key_env" and not is_variable(value):
+        raise UsageError("the key's variable has no valid name", hint=VARIABLE_HINT)
+    if field == "base_url" and not is_http_url(value, allow_spaces=False):
+        hint = "begin it with http:// or https://, as in https://api.groq.com/openai/v1"
+        raise UsageError("the base URL is not a URL", hint=hint)
+    if field == "base_url" and holds_secret(value):
+        raise committed_secret("the base URL")

@@ -1,0 +1,1 @@
+"""The flow as one MCP tool."""

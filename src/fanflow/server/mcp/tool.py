@@ -1,0 +1,148 @@
+"""The tool `ask`: each call of it is a stored run, and its branches are its progress."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from itertools import count
+from typing import Any
+from urllib.parse import quote
+
+import anyio
+from a2a.types import AgentCard
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fanflow.errors import FlowError, StorageError
+from fanflow.events import BranchEvent, Watcher
+from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id, new_id
+from fanflow.runs.service import Service
+from fanflow.state.attachments import File, files_of, media_type_of, name_of
+from fanflow.state.merging import as_result, readable
+from fanflow.usage import as_fields, total
+
+NAME = "ask"
+TRACE_KEYS = ("traceparent", "tracestate")
+
+
+class Asked(BaseModel):
+    model_config = ConfigDict(extra="forbid", title=NAME)
+
+    question: str = Field(description="What to ask the flow, or the answer to its own question.")
+    conversation: str | None = Field(
+        default=None,
+        description="From an earlier result, to follow up on it. Leave it out to start afresh.",
+    )
+
+
+def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
+    tool = types.Tool(
+        name=NAME,
+        title=card.name,
+        description=card.description,
+        input_schema=Asked.model_json_schema(),
+    )
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool])
+
+    async def call_tool(
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if params.name != NAME:
+            raise MCPError(types.INVALID_PARAMS, f'the one tool here is "{NAME}"')
+        try:
+            with anyio.CancelScope(shield=True):  # Or a run might have nobody to cancel it.
+                run = await _started(service, caller, _asked(params.arguments), context)
+            return _result_of(await _followed(service, run, context))
+        except Exception as error:
+            return _failure(Watcher(hides_errors=caller != LOCAL).describe(error))
+
+    return Server(card.name, version=card.version, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _asked(arguments: dict[str, Any] | None) -> Asked:
+    try:
+        asked = Asked.model_validate(arguments or {})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FlowError(f"`{first['loc'][0]}` is not right: {first['msg']}") from None
+    if not asked.question.strip():
+        raise FlowError("the question is empty")
+    if asked.conversation and not is_id(asked.conversation):
+        raise FlowError(f"`conversation` is at most {LONGEST_ID} printable characters")
+    return asked
+
+
+async def _started(
+    service: Service, caller: str, asked: Asked, context: ServerRequestContext[Any]
+) -> Run:
+    meta: Any = context.meta or {}
+    trace = {key: meta[key] for key in TRACE_KEYS if isinstance(meta.get(key), str)}
+    conversation = asked.conversation or new_id()
+    return await service.say(caller, Message(asked.question), conversation, trace=trace)
+
+
+async def _followed(service: Service, run: Run, context: ServerRequestContext[Any]) -> Run:
+    steps = count(1)
+    try:
+        async with aclosing(service.follow(run)) as following:
+            async for news in following:
+                if isinstance(news, Run):
+                    run = news
+                elif isinstance(event := news.event, BranchEvent):
+                    words = ": ".join(filter(None, (event.source, event.status, event.error)))
+                    await context.session.report_progress(next(steps), None, _sendable(words))
+    except asyncio.CancelledError:
+        # That is how MCP cancels. At a shutdown, the run is for the next process.
+        if not service.dispatcher.draining:
+            with anyio.CancelScope(shield=True), suppress(StorageError):
+                await service.cancel(run.caller, run.id)
+        raise
+    return run
+
+
+def _result_of(run: Run) -> types.CallToolResult:
+    usage = as_fields(total(run.usage.values()))
+    about = {"conversation": run.context_id, "task_id": run.id, "usage": usage}
+    if run.output is None:
+        return _failure(_why_no_answer(run), about)
+    result, files = as_result(run.output), files_of(run.output)
+    text = _sendable(readable(run.output))
+    return types.CallToolResult(
+        content=[types.TextContent(text=text), *map(_block_of, files)],
+        structured_content={"output_text": text, "output_data": result["output_data"], **about},
+    )
+
+
+def _why_no_answer(run: Run) -> str:
+    if run.state == "paused":
+        return (
+            f"The flow is waiting for an answer: {run.messages[-1].text}\n\n"
+            f"To go on, call {NAME} again with the answer as `question`, "
+            f'and "{run.context_id}" as `conversation`.'
+        )
+    if run.problem:
+        return str(run.problem) if run.caller == LOCAL else run.problem.message
+    if run.state in ("submitted", "working"):
+        return f"the server is shutting down; A2A task {run.id} goes on when it is back"
+    return "the run was cancelled"
+
+
+def _failure(reason: str, about: dict[str, Any] | None = None) -> types.CallToolResult:
+    content: Any = [types.TextContent(text=_sendable(reason))]
+    return types.CallToolResult(content=content, structured_content=about, is_error=True)
+
+
+def _block_of(file: File) -> types.ContentBlock:
+    kind, name = media_type_of(file) or None, name_of(file)
+    if "base64" not in file:
+        return types.ResourceLink(name=name, uri=file["url"], mime_type=kind)
+    if kind and kind.startswith("image/"):
+        return types.ImageContent(data=file["base64"], mime_type=kind)
+    blob = types.BlobResourceContents(uri=f"flow:///{quote(name)}", blob=file["base64"])
+    return types.EmbeddedResource(resource=blob.model_copy(update={"mime_type": kind}))
+
+
+def _sendable(text: str) -> str:
+    """JSON in UTF-8 cannot hold half a surrogate pair."""
+    return text.encode(errors="replace").decode()

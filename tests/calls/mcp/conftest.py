@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.mcp_server import over_http
+
+
+@pytest.fixture(scope="package")
+def url():
+    with over_http() as url:
+        yield url

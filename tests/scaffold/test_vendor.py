@@ -1,0 +1,201 @@
+"""Where a project gets fanflow, as it is created and updated. Installing is in test_installed."""
+
+import csv
+import hashlib
+import io
+import shutil
+import tomllib
+from base64 import urlsafe_b64encode
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+from fanflow.scaffold.changes import Change, apply
+from fanflow.scaffold.record import RECORD, read_record
+from fanflow.scaffold.wheel import this_wheel
+from tests.support.projects import SPEC, VENDORED, WHEEL, create, edit, files_in, flow_here
+
+CHECKOUT = Path(__file__).parents[2]
+OWN_SOURCE = '[tool.uv.sources]\nmine = { path = "../mine" }\n'
+
+
+def named_in(project):
+    """fanflow's requirement, and all of uv's sources."""
+    table = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+    sources = table["tool"]["uv"].get("sources", {})
+    return table["project"]["dependencies"][0], {name: s["path"] for name, s in sources.items()}
+
+
+def update(project, *options):
+    done = flow_here("update", "--force", *options, cwd=project)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def other_wheel(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ZipFile(path, "w") as wheel:
+        wheel.writestr("fanflow/__init__.py", "")
+    return path
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    return create(tmp_path_factory.mktemp("made") / "my-flow", "--no-git")
+
+
+@pytest.fixture
+def project(untouched, tmp_path):
+    return shutil.copytree(untouched, tmp_path / "my-flow")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """As the first release made it from a folder."""
+    stored = (Path(__file__).parent / "records/format-1.json").read_text(encoding="utf-8")
+    apply(tmp_path, [Change(RECORD, None, stored.replace(SPEC, "fanflow @ file:///gone").encode())])
+    files = read_record(tmp_path).files
+    apply(tmp_path, [Change(path, None, text.encode()) for path, text in files.items()])
+    return tmp_path
+
+
+def test_no_file_holds_a_path_of_this_machine(project, untouched):
+    wheel = ZipFile(project / WHEEL)
+    contents = [*files_in(project).values(), *map(wheel.read, wheel.namelist())]
+
+    assert named_in(project) == (VENDORED, {"fanflow": WHEEL})
+    for path in (CHECKOUT, untouched.parent):
+        assert not any(str(path).encode() in each for each in contents)
+
+
+def test_the_wheel_has_the_code_and_the_templates_with_a_true_record():
+    wheel = ZipFile(io.BytesIO(this_wheel().content))
+    *names, record = wheel.namelist()
+    rows = list(csv.reader(wheel.read(record).decode().splitlines()))
+
+    for folder, prefix in (("src", ""), ("templates", "fanflow/templates/")):
+        files = files_in(CHECKOUT / folder)
+        assert {prefix + path for path in files if "__pycache__" not in path} < {*names}
+    assert [name for name in names if "__pycache__" in name or "direct_url" in name] == []
+    assert [row[0] for row in rows] == [*names, record]
+    for name, digest, size in rows[:-1]:
+        actual = urlsafe_b64encode(hashlib.sha256(wheel.read(name)).digest()).decode().rstrip("=")
+        assert (digest, int(size)) == (f"sha256={actual}", len(wheel.read(name)))
+
+
+def test_an_update_renews_the_wheel_only_if_it_differs(project):
+    assert update(project) == "The project is up to date.\n"
+    other_wheel(project / WHEEL)
+
+    assert f" updated  {WHEEL}\n" in update(project)
+    assert (project / WHEEL).read_bytes() == this_wheel().content
+
+
+def test_a_lock_that_cannot_be_renewed_is_named_with_the_command(project, monkeypatch):
+    other_wheel(project / WHEEL)
+    (project / "uv.lock").touch()
+    monkeypatch.setenv("UV", str(project / "no-uv"))
+    assert "run `uv lock --upgrade-package fanflow`" in update(project)
+
+
+def test_a_wheel_of_another_version_replaces_the_old_one(project, tmp_path):
+    newer = other_wheel(tmp_path / "dist/fanflow-9.0-py3-none-any.whl")
+
+    update(project, "--runtime-spec", newer)
+
+    assert named_in(project)[1] == {"fanflow": f"vendor/{newer.name}"}
+    assert files_in(project / "vendor") == {newer.name: newer.read_bytes()}
+
+
+def test_moving_to_git_and_back_gives_what_creation_would(project, untouched, tmp_path):
+    update(project, "--runtime-spec", SPEC)
+    assert files_in(project) == files_in(create(tmp_path / "a/my-flow", "--runtime-spec", SPEC))
+
+    update(project)
+    assert files_in(project) == files_in(untouched)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("before", ["[tool.pytest", "[tool.ruff]", "[dependency-groups]"])
+def test_a_released_project_moves_over_with_its_extras_and_its_sources(released, before, ending):
+    pyproject = released / "pyproject.toml"
+    edit(pyproject, '"fanflow @', '"fanflow[postgres] @')
+    edit(pyproject, before, f"{OWN_SOURCE}\n{before}")
+    pyproject.write_text(pyproject.read_text(), newline=ending)
+
+    update(released)
+
+    sources = {"fanflow": WHEEL, "mine": "../mine"}
+    assert named_in(released) == (VENDORED.replace(" @", "[postgres] @"), sources)
+    assert pyproject.read_bytes().count(b"\n") == pyproject.read_bytes().count(ending.encode())
+    assert not any(b"file:///gone" in each for each in files_in(released).values())
+    assert update(released) == "The project is up to date.\n"
+
+    update(released, "--runtime-spec", SPEC)
+    assert named_in(released)[1] == {"mine": "../mine"}
+
+
+def test_sources_in_a_form_that_cannot_be_edited_are_left_valid_with_a_warning(released):
+    inline = '[tool]\nuv.sources = { mine = { path = "../mine" } }\n\n[dependency-groups]'
+    edit(released / "pyproject.toml", "[tool.uv]\npackage = false\n\n", "")
+    edit(
+        released / RECORD,
+        '"[tool.uv]",\n      "package = false",',
+        '"[tool.uv]",\n"package = true",',
+    )
+    edit(released / "pyproject.toml", "[dependency-groups]", inline)
+
+    assert f'make the path of fanflow "{WHEEL}" by hand' in update(released)
+    assert named_in(released)[1] == {"mine": "../mine"}
+
+
+def test_a_relative_path_stays_relative_wherever_it_was_typed(tmp_path):
+    wheel = other_wheel(tmp_path / "my libs/fanflow-1.0-py3-none-any.whl")
+    typed = f"fanflow[mcp] @ my libs/{wheel.name}"
+    flow_here("flows/p", "--yes", "--runtime-spec", typed, cwd=tmp_path)
+    project = tmp_path / "flows/p"
+
+    spec = f"fanflow[mcp] @ {{root:uri}}/../../my%20libs/{wheel.name}"
+    assert named_in(project) == (spec, {"fanflow": f"../../my libs/{wheel.name}"})
+    assert not (project / "vendor").exists()
+    again = update(project / "app", "--runtime-spec", f"../../../my libs/{wheel.name}")
+    assert again == "The project is up to date.\n"
+
+
+def test_an_update_by_the_copy_at_that_relative_path_keeps_it(tmp_path):
+    project = tmp_path / "p"
+    flow_here(project, "--yes", "--runtime-spec", ".", cwd=CHECKOUT)
+
+    assert update(project) == "The project is up to date.\n"
+    assert (project / named_in(project)[1]["fanflow"]).resolve() == CHECKOUT
+
+
+def test_a_wheel_of_something_else_is_refused(tmp_path):
+    wheel = other_wheel(tmp_path / "other-1.0-py3-none-any.whl")
+    done = flow_here("p", "--yes", "--runtime-spec", wheel, cwd=tmp_path)
+    assert (done.returncode, "is not fanflow" in done.stderr) == (2, True)
+
+
+def test_the_members_of_a_workspace_share_one_wheel(tmp_path):
+    earlier = create(tmp_path / "flows/earlier", "--package=earlier", "--no-git")
+    table = '[tool.uv.workspace]\nmembers = ["flows/*"]\nexclude = ["flows/apart"]\n'
+    (tmp_path / "pyproject.toml").write_text(table)
+    later, apart, deeper = (create(tmp_path / "flows" / each) for each in ("b", "apart", "c/d"))
+    update(earlier)
+
+    shared, own = {"fanflow": f"../../{WHEEL}"}, {"fanflow": WHEEL}
+    sources = [named_in(each)[1] for each in (earlier, later, apart, deeper)]
+    assert sources == [shared, shared, own, own]
+    assert [(each / WHEEL).exists() for each in (tmp_path, earlier, later)] == [True, False, False]
+    assert not (later / ".git").exists()
+
+
+def test_a_new_member_leaves_the_workspaces_fanflow_as_it_is(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["p"]\n')
+    before = other_wheel(tmp_path / WHEEL).read_bytes()
+
+    done = flow_here("p", "--yes", cwd=tmp_path)
+
+    assert (done.returncode, "`flow update` renews it" in done.stderr) == (0, True)
+    assert (tmp_path / WHEEL).read_bytes() == before
