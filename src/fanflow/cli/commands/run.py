@@ -13,6 +13,8 @@ from fanflow.cli.folders import writable
 from fanflow.errors import UsageError
 from fanflow.project import enter_project, project_value
 
+DEEPEST = 240  # Python 3.14 reads JSON of any depth, and a checkpoint holds 255 levels.
+
 
 def run(
     question: Annotated[
@@ -68,13 +70,24 @@ def run(
 
 def _value_of(data: str) -> Any:
     try:
-        return json.loads(data.removeprefix("\ufeff"), parse_constant=str)
+        value = json.loads(data.removeprefix("\ufeff"), parse_constant=str)
+        if _depth_of(value) > DEEPEST:
+            raise RecursionError
+        return value
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except (RecursionError, ValueError):
         problem = "it is nested too deeply, or has too long a number"
     hint = """write it as in --data '{"city": "Oslo"}'; for a file, use --file"""
     raise UsageError(f"--data is not JSON: {problem}", hint=hint)
+
+
+def _depth_of(value: object) -> int:
+    depth, level = 0, [value]
+    while nests := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [item for n in nests for item in (n.values() if isinstance(n, dict) else n)]
+    return depth
 
 
 def _text_of(question: str, *, is_needed: bool) -> str:
