@@ -17,7 +17,7 @@ def needing_extra(extra: str, user: str) -> Iterator[None]:
             f"{user} needs fanflow's `{extra}` extra, which is not installed",
             code="MISSING_EXTRA",
             hint=f"in pyproject.toml, change `fanflow` to `fanflow[{extra}]` in the dependencies, "
-            "and run `uv sync`",
+            "run `uv sync`, and run commands as `uv run flow …`",
         ) from None
 
 

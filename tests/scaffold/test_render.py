@@ -160,6 +160,7 @@ def test_after_an_owners_edit_they_fail_as_tests_and_say_what_to_change(projects
         (voting, "config.py", "Vote()", 'Vote("label")', "VOTE, with no `key`"),
         (voting, "graph.py", "nodes.no_node,", "nodes.no_node, weight=5,", "with equal weights"),
         (python[0], "nodes.py", 'state["output"]', "1 / 0", "ZeroDivisionError"),
+        (python[0], "nodes.py", '"web", reply)', '"web", reply.text)', "Mend web, which fails in"),
         (python[0], "config.py", '",\n)\n', f'",\n)\n{TYPED}', "give its fake a value of that"),
         (python[0], "graph.py", '"no", "merge"', '"no", "merg"', 'did you mean "merge"?'),
         (projects["flow-research", "mixed"], "graph.yaml", "to: judge", "to: jude", "did you mean"),

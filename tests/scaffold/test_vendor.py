@@ -14,6 +14,7 @@ import pytest
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.record import RECORD, read_record
 from fanflow.scaffold.wheel import this_wheel
+from tests.support.project_tests import run_tests_of
 from tests.support.projects import SPEC, VENDORED, WHEEL, create, edit, files_in, flow_here
 
 CHECKOUT = Path(__file__).parents[2]
@@ -199,3 +200,40 @@ def test_a_new_member_leaves_the_workspaces_fanflow_as_it_is(tmp_path):
 
     assert (done.returncode, "`flow update` renews it" in done.stderr) == (0, True)
     assert (tmp_path / WHEEL).read_bytes() == before
+
+
+def test_a_member_with_a_repository_or_anothers_package_is_warned_of(tmp_path):
+    earlier = create(tmp_path / "a")
+    (tmp_path / "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["a", "b", "c"]\n')
+
+    assert "remove its .git" in update(earlier)
+    assert flow_here("b", "--yes", "--package=own", cwd=tmp_path).stderr == ""
+    assert f"{earlier} has a package `app` too" in flow_here("c", "--yes", cwd=tmp_path).stderr
+
+
+OWN_TEST = """
+
+@pytest.mark.parametrize("reply", ["mine"])
+def test_mine(reply: str) -> None:
+    with fake_agents(default=reply):
+        assert reply in ask(QUESTION)["output_text"]
+"""
+
+
+@pytest.mark.slow
+def test_what_was_added_to_the_end_of_a_released_projects_files_stays_and_works(released):
+    added = {
+        ".gitignore": "data/\n",
+        ".dockerignore": "*.log\n",
+        "pyproject.toml": "\n[tool.coverage.run]\nbranch = true\n",
+        "tests/test_flow.py": OWN_TEST,
+    }
+    for path, text in added.items():
+        (released / path).write_text((released / path).read_text() + text)
+
+    update(released)
+
+    assert [path for path, text in added.items() if text not in (released / path).read_text()] == []
+    assert named_in(released) == (VENDORED, {"fanflow": WHEEL})
+    [(status, report)] = run_tests_of([released])
+    assert (status, "test_mine[mine] PASSED" in report) == (0, True), report

@@ -1,16 +1,18 @@
 """Calling one tool of an MCP server."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import HumanMessage
 
+from fanflow.calls.characters import whole_characters
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
-from fanflow.state.plain import as_json, plain
+from fanflow.state.plain import plain
 
 TIMEOUT = 120.0
 
@@ -32,11 +34,17 @@ async def call_tool(
     if not isinstance(arguments, Mapping | str | None):
         problem = f"a tool's arguments cannot be a {type(arguments).__name__}"
         raise AgentError(problem, hint="give a dict, or a text")
-    data = None if isinstance(arguments, str) else plain(dict(arguments or {}))
+    if isinstance(arguments, str):
+        text, data = whole_characters(arguments), None
+    else:
+        text = whole_characters(
+            json.dumps(dict(arguments or {}), default=plain, ensure_ascii=False)
+        )
+        data = plain(json.loads(text))
     request = Request(
         callee=mcp,
         tool=name,
-        messages=[HumanMessage(arguments if isinstance(arguments, str) else as_json(data))],
+        messages=[HumanMessage(text)],
         data=data,
         timeout=timeout,
         timeout_hint="give call_tool a longer `timeout`",

@@ -7,7 +7,6 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
-from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold.answers import Answers, Options
 from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.requirement import is_local
@@ -53,8 +52,6 @@ def _notes(answers: Answers) -> Iterator[str]:
         yield from kind.notes_on_project(branches, answers.package)
     if answers.merging.votes and len(answers.branches) < 3:
         yield "With two branches the first decides, unless it fails: `flow branch add` a third."
-    if answers.member and answers.package == DEFAULT_PACKAGE:
-        yield "Only one flow of a workspace can be the package `app`: give the others --package."
     if is_local(answers.runtime_spec):
         yield (
             "The project gets fanflow from a git repository that only this machine has. To share\n"

@@ -8,10 +8,16 @@ from fanflow.keys import VARIABLE_HINT, is_variable
 from fanflow.scaffold.names import as_text
 from fanflow.urls import begins_as_url, holds_secret, is_http_url
 
-# As in `--api-key KEY`, `--token=KEY` and `env GITHUB_TOKEN=KEY`.
 _SECRET_ARGUMENT = re.compile(
-    r"-[\w-]*(key|token|secret|password)(=|$)|\w*(key|token|secret|password)=", re.IGNORECASE
+    r"""-+([\w-]*(api|access|secret|private|auth)[-_]?)?key(=|$)
+      | -[\w-]*(token|secret|password)(=|$)
+      | \w*(key|token|secret|password)=  # After `env`.
+      | [\w-]*(authorization|key|token):\s*+(bearer\s*+|basic\s*+)?+[^$]  # But not ${NAME}.
+      | (eyJ|sk-|gh[pousr]_|AIza)[\w-]{8}
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
+_FOR_A_SHELL = re.compile(r"([&|;<>]+$|[~$])")
 
 
 def model_name(typed: str) -> str:
@@ -34,10 +40,14 @@ def mcp_server(typed: str) -> str:
         words = [server] if begins_as_url(server) else shlex.split(server)
     except ValueError:
         raise UsageError("the MCP server's command has an open quote", hint=hint) from None
-    if not words or (is_meant_as_url(words[0]) and not is_http_url(server, allow_spaces=False)):
+    is_address = is_meant_as_url("".join(words[:1])) or re.fullmatch(r"\w+\.[\w.:-]+/mcp/?", server)
+    if not words or (is_address and not is_http_url(server, allow_spaces=False)):
         raise UsageError("the MCP server is neither a URL nor a command", hint=hint)
     if any(holds_secret(word) or _SECRET_ARGUMENT.match(word) for word in words):
         raise committed_secret("the MCP server")
+    if not begins_as_url(server) and ("=" in words[0] or any(map(_FOR_A_SHELL.match, words))):
+        hint = "write out ~ and $NAME, set a variable with `env NAME=value`, or use `sh -c '…'`"
+        raise UsageError("the MCP server's command needs a shell, and is run with none", hint=hint)
     return server
 
 

@@ -37,7 +37,7 @@ class BranchSpec:
     instructions: str | None = None
     standby: bool = False
     mcp: str | None = None
-    """A URL, or a command as a shell would be given it."""
+    """A URL, or a command, with quotes around any word that has a space."""
     tool: str | None = None
     python: bool = False
 
@@ -77,7 +77,8 @@ class BranchSpec:
         for field, value in values.items():
             if field not in self.kind.settings(self):
                 flag = f"--{field.replace('_', '-')}"
-                raise UsageError(f"{flag} is not for {self.callee}", hint="leave it out")
+                subject = f"a branch of kind {self.kind.name}" if self.kind.is_code else self.callee
+                raise UsageError(f"{flag} is not for {subject}", hint="leave it out")
             check_setting(field, value)
         changes: dict[str, Any] = {field: value or None for field, value in values.items()}
         return replace(self, **changes)

@@ -17,14 +17,14 @@ from fanflow.scaffold.requirement import (
     with_extras_of,
     with_requirement,
 )
-from fanflow.scaffold.uv import member_path_of
+from fanflow.scaffold.uv import doubts_about_member, member_path_of
 from fanflow.scaffold.uv_source import source_in, with_source, without_own_table
 from fanflow.scaffold.vendor import VENDOR, Dependency, plan_dependency
 
 PYPROJECT = "pyproject.toml"
 
 Outcome = Literal["added", "updated", "removed", "conflict"]
-Merged = tuple[bytes | None, Outcome]
+Merged = tuple[bytes, Outcome]
 
 
 @dataclass
@@ -52,8 +52,9 @@ def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
     spec = with_extras_of(was, moved.spec if moved else was)
     answers = replace(old.answers, runtime_spec=spec, member=member_path_of(root))
     new = Record(answers, render(answers))
+    plan.warnings += doubts_about_member(root, answers.package)
     for path in sorted({*old.files, *new.files}):
-        yours = read(root, path)
+        after = yours = read(root, path)
         base, theirs = (saved_like(yours, each.files.get(path)) for each in (old, new))
         if path == PYPROJECT and moved and yours and base and theirs:
             after, outcome = _merge_pyproject(yours, base, theirs, was, moved.spec, plan.warnings)
@@ -99,27 +100,47 @@ def _merge_pyproject(
     base, theirs = (without_own_table(with_requirement(each, spec)) for each in (base, theirs))
     if not has_requirement(yours):
         warnings.append(f'in {PYPROJECT}, make the dependency "{spec}" by hand')
-        return _merge(PYPROJECT, yours, base, theirs)
-    path, had = relative_path_in(spec), source_in(yours)
-    is_ours = bool(path) or (had is not None and had == relative_path_in(was))
-    yours = with_requirement(without_own_table(yours) if is_ours else yours, spec)
-    merged, outcome = _merge(PYPROJECT, yours, base, theirs)
-    if not (merged and is_ours) or (path and source_in(merged) == path):
-        return merged, outcome
-    sourced = with_source(merged, path)
-    if outcome != "conflict" and source_in(sourced) != path:
-        step = f'make the path of fanflow "{path}"' if path else "remove fanflow"
-        warnings.append(f"in tool.uv.sources of {PYPROJECT}, {step} by hand")
-        return merged, outcome
-    return sourced, outcome
+        return _merge_edits(PYPROJECT, yours, base, theirs)
+    yours, path = with_requirement(yours, spec), relative_path_in(spec)
+    had_our_source = source_in(yours) is not None and source_in(yours) == relative_path_in(was)
+    if not (path or had_our_source):  # Then any source is the user's own.
+        return _merge_edits(PYPROJECT, yours, base, theirs)
+    merged, outcome = _merge_edits(PYPROJECT, without_own_table(yours), base, theirs)
+    if outcome == "conflict":  # It is no TOML now, so the result cannot be checked.
+        return with_source(merged, path), outcome
+    return _with_checked_source(merged, path, warnings), outcome
 
 
-def _merge(path: str, yours: bytes | None, base: bytes | None, theirs: bytes | None) -> Merged:
+def _with_checked_source(pyproject: bytes, path: str | None, warnings: list[str]) -> bytes:
+    for candidate in (pyproject, with_source(pyproject, path)):
+        if source_in(candidate) == path:
+            return candidate
+    step = f'make the path of fanflow "{path}"' if path else "remove fanflow"
+    warnings.append(f"in tool.uv.sources of {PYPROJECT}, {step} by hand")
+    return pyproject
+
+
+def _merge(
+    path: str, yours: bytes | None, base: bytes | None, theirs: bytes | None
+) -> tuple[bytes | None, Outcome]:
     if yours is None:
         return (theirs if base is None else None), "added"  # What the user deleted stays deleted.
     if theirs is None:
         return (None if yours == base else yours), "removed"
+    return _merge_edits(path, yours, base or b"", theirs)
+
+
+def _merge_edits(path: str, yours: bytes, base: bytes, theirs: bytes) -> Merged:
     if theirs in (base, yours):
         return yours, "updated"
-    merged, conflict = git.merge(path, yours=yours, base=base or b"", theirs=theirs)
+    merged, conflict = git.merge(path, yours=yours, base=base, theirs=theirs)
+    if conflict and (appended := _appended(yours, base)):
+        rest, conflict = git.merge(path, yours=yours[: -len(appended)], base=base, theirs=theirs)
+        merged = merged if conflict else rest + appended
     return merged, "conflict" if conflict else "updated"
+
+
+def _appended(yours: bytes, base: bytes) -> bytes:
+    """What follows the template's last line, unless it is indented, and so goes on from that."""
+    _, found, rest = yours.rpartition(b"\n" + b"".join(base.splitlines(keepends=True)[-1:]))
+    return rest if base and found and not rest.lstrip(b"\r\n")[:1].isspace() else b""

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -13,20 +14,17 @@ from fanflow.scaffold.wheel import Wheel
 
 TIMEOUT = 300
 RENEW = ("lock", "--upgrade-package", "fanflow")
+RENEW_HINT = f"run `uv {' '.join(RENEW)}`"
 
 
 def workspace_of(project: Path) -> Path:
     """The root of the workspace that has the project as a member, or else its own folder."""
     project = Path(os.path.realpath(project))
     for folder in project.parents:
-        with suppress(OSError, ValueError):
-            match tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8-sig")):
-                case {"tool": {"uv": {"workspace": dict(table)}}}:
-                    way = project.relative_to(folder).as_posix()
-                    is_in = _among(way, table.get("members")) and not _among(
-                        way, table.get("exclude")
-                    )
-                    return folder if is_in else project
+        if (table := _workspace_table(folder)) is not None:
+            way = project.relative_to(folder).as_posix()
+            is_in = _among(way, table.get("members")) and not _among(way, table.get("exclude"))
+            return folder if is_in else project
     return project
 
 
@@ -35,10 +33,28 @@ def member_path_of(project: Path) -> str | None:
     return way.as_posix() if way.parts else None
 
 
+def doubts_about_member(project: Path, package: str) -> Iterator[str]:
+    project, root = Path(os.path.realpath(project)), workspace_of(project)
+    if root == project:
+        return
+    if (project / ".git").exists():
+        yield (
+            "this repository lacks the workspace's lock and vendor/, which a clone needs: "
+            f"remove its .git, and commit the workspace, {root}, as one"
+        )
+    patterns = _patterns((_workspace_table(root) or {}).get("members"))
+    for other in sorted({root, *(each for p in patterns if p.parts for each in root.glob(str(p)))}):
+        if other != project and (other / package / "__init__.py").is_file():
+            yield f"{other} has a package `{package}` too, and one hides the other: see --package"
+
+
+def has_lock(project: Path) -> bool:
+    return (workspace_of(project) / "uv.lock").is_file()
+
+
 def renew_lock(project: Path) -> None:
     """The lock has the hash of the old wheel, and would refuse the new one."""
-    if (workspace_of(project) / "uv.lock").is_file():
-        _uv(project, *RENEW, hint=f"run `uv {' '.join(RENEW)}`")
+    _uv(project, *RENEW, hint=RENEW_HINT)
 
 
 def built_wheel(source: Path) -> Wheel:
@@ -49,11 +65,24 @@ def built_wheel(source: Path) -> Wheel:
         return Wheel(wheel.name, wheel.read_bytes())
 
 
+def _workspace_table(folder: Path) -> dict[str, object] | None:
+    with suppress(OSError, ValueError):
+        match tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8-sig")):
+            case {"tool": {"uv": {"workspace": dict(table)}}}:
+                return table
+    return None
+
+
+def _patterns(globs: object) -> list[PurePosixPath]:
+    paths = [PurePosixPath(str(each)) for each in globs] if isinstance(globs, list) else []
+    return [each for each in paths if not each.is_absolute()]
+
+
 def _among(way: str, globs: object) -> bool:
-    patterns = [PurePosixPath(str(each)) for each in globs] if isinstance(globs, list) else []
     depth = len(PurePosixPath(way).parts)  # To fnmatch, * matches a slash too.
     return any(
-        fnmatch(way, str(p)) and (len(p.parts) == depth or "**" in p.parts) for p in patterns
+        fnmatch(way, str(p)) and (len(p.parts) == depth or "**" in p.parts)
+        for p in _patterns(globs)
     )
 
 

@@ -39,6 +39,11 @@ async def test_a_text_goes_to_the_one_argument_that_is_needed(url):
     )
 
 
+@pytest.mark.parametrize("arguments", ["a\ud83d", {"words": "a\ud83d"}])
+async def test_half_a_character_is_sent_as_a_replacement(url, arguments):
+    assert await call_tool(Mcp(url), "shout", arguments) == {"output_text": "A\ufffd"}
+
+
 async def test_a_tool_that_fails_or_is_missing_is_an_error_that_says_so(url):
     assert "out of stock" in await failure(Mcp(url), "refuse", "out of stock")
     assert "Field required" in await failure(Mcp(url), "add", {"a": 1})

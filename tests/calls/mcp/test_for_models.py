@@ -1,14 +1,19 @@
 """An Mcp among an Agent's tools."""
 
+from contextlib import closing
+
 import pytest
 
 from fanflow import Agent, AgentError, Mcp, call_llm
 from fanflow.testing import Fake, fake_agents, recorded
 from fanflow.usage import Meter
 from tests.support import models
+from tests.support.callers import answer_of
 from tests.support.graph_files import Conversation, calling, one_node
-from tests.support.mcp_server import over_http
-from tests.support.scripted import ScriptedServer
+from tests.support.mcp_server import COMMAND, over_http
+from tests.support.projects import create, edit
+from tests.support.scripted import ScriptedServer, scripted_in_thread
+from tests.support.servers import Project
 
 CHAT = "/chat/completions"
 
@@ -97,3 +102,25 @@ async def test_a_graph_files_rules_apply_to_a_servers_tools(url, model, tmp_path
     offered = {each["function"]["name"] for each in last.body["tools"]}
     assert (talk.text, told(last)) == ("Done.", ["opened docs"])
     assert ("add" in offered, "shout" in offered) == (True, False)
+
+
+@pytest.mark.slow
+def test_the_loop_runs_through_flow_run_and_the_server(tmp_path):
+    def reply(request):
+        said = told(request)
+        return (models.says(*said) if said else models.calls("shout", '{"words": "hi"}'))(request)
+
+    with scripted_in_thread() as model, closing(Project(tmp_path)) as project:
+        model.on(CHAT, reply)
+        branches = [
+            "--branch=echo",
+            "--branch=helper=openai:tiny",
+            f"--base-url=helper={model.url}",
+        ]
+        project.folder = create(tmp_path / "p", *branches)
+        config = project.folder / "app/config.py"
+        edit(config, "import Agent", "import Agent, Mcp")
+        edit(config, 'model="tiny",', f'model="tiny", tools=[Mcp({COMMAND})],')
+
+        assert project.flow("run", "?").out.endswith("[helper]\nHI\n")
+        assert answer_of(project.serve().caller().send("?")).endswith("[helper]\nHI")

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from fanflow import AgentError, Mcp, call_tool
+from fanflow.calls.retry import may_be_accepted
 from tests.support.flows import until
 from tests.support.mcp_server import COMMAND, is_alive
 from tests.support.projects import create
@@ -60,7 +61,7 @@ async def test_a_server_that_died_is_started_again_but_its_call_is_not_repeated(
 async def test_a_command_that_is_no_server_is_named(command, reason):
     with pytest.raises(AgentError, match=reason) as raised:
         await call_tool(Mcp(command), "shout", "hi")
-    assert not raised.value.may_be_accepted
+    assert not may_be_accepted(raised.value)
 
 
 @pytest.mark.slow

@@ -84,12 +84,31 @@ def test_in_a_graph_file_their_notes_reach_the_merge(tmp_path):
         (["--mcp", "tools --api-key s3cret", "--tool", "t"], "would be committed"),
         (["--mcp", "env GITHUB_TOKEN=s3cret tools", "--tool", "t"], "would be committed"),
         (["--mcp", "tools postgresql://me:s3cret@db/x", "--tool", "t"], "would be committed"),
+        (["--mcp", "t --header 'Authorization: Bearer s3cret'", "--tool", "t"], "be committed"),
+        (["--mcp", "tools sk-s3cret0123456789", "--tool", "t"], "would be committed"),
+        (["--mcp", "tools.example/mcp", "--tool", "t"], "neither a URL nor a command"),
+        (["--mcp", "cd x && tools", "--tool", "t"], "needs a shell"),
+        (["--mcp", "DEBUG=1 tools", "--tool", "t"], "needs a shell"),
+        (["--mcp", "tools --root ~/notes", "--tool", "t"], "needs a shell"),
         (["--agent", "mcp:https://me:s3cret@t.example"], "mcp:TOOL@SERVER"),
     ],
 )
 def test_wrong_options_are_refused(tmp_path, options, reason):
     said = refusal(new_project(tmp_path), "add", "new", *options, status=2)
     assert (reason in said, "s3cret" in said) == (True, False), said
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tools --sort-key name --hotkey --max-tokens 5",
+        "tools --header 'Authorization: Bearer ${KEY}'",
+        "sh -c 'cd x && tools'",
+        "./bin/mcp",
+    ],
+)
+def test_a_command_that_only_resembles_those_is_taken(command):
+    assert answers(branches=("a", f"b=mcp:t@{command}")).branches[1].mcp == command
 
 
 @pytest.mark.slow

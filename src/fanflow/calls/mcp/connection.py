@@ -105,9 +105,10 @@ class Connection:
         if self._last and self._last.is_error:
             return self._refusal(self._last)
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
-            was_idle = self._was_open and not self.has_called  # Then it is started again.
-            hint = "look at what it printed"
-            return HttpFailure(f"{self.name} exited", hint=hint, connected=not was_idle)
+            problem, hint = f"{self.name} exited", "look at what it printed"
+            if self._was_open and not self.has_called:  # It died idle, and is started again.
+                return HttpFailure(problem, hint=hint, connected=False)
+            return AgentError(problem, hint=hint)
         if isinstance(error, ConnectionClosedError):
             return HttpFailure(f"the connection to {self.name} broke", hint="look at its log")
         if isinstance(error, MCPError):

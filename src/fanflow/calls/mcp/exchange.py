@@ -18,6 +18,13 @@ from fanflow.usage import NO_USAGE, UNKNOWN_CALL
 MOST_PAGES = 100
 
 
+async def start(request: Request) -> None:
+    """A command's start-up is no part of how long its tool takes."""
+    if isinstance(request.callee, Mcp) and isinstance(request.callee.server, tuple):
+        async with Connection(request.callee).opened():
+            pass
+
+
 async def exchange(request: Request) -> Reply:
     assert isinstance(request.callee, Mcp)
     connection = Connection(request.callee)
@@ -37,7 +44,7 @@ async def exchange(request: Request) -> Reply:
         if result.is_error and not request.is_for_a_model:
             problem = f'the tool "{request.tool}" of {connection.name} failed'
             raise AgentError(f"{problem}{connection.quoted(reply.text)}")
-    except BaseException as failure:
+    except BaseException as failure:  # A cancellation too. `send` reads these two marks.
         is_accepted = connection.has_called and getattr(failure, "may_be_accepted", True)
         vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
         raise

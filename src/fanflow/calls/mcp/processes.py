@@ -41,14 +41,15 @@ class _Process:
 
     def __init__(self, server: Mcp) -> None:
         self.has_ended = False
-        self._client: Client | Exception = AgentError(f"the MCP server {server} was stopped")
+        self._client: Client | None = None
+        self._failure: Exception = AgentError(f"the MCP server {server} was stopped")
         self._settled = asyncio.Event()
         self._task = asyncio.create_task(self._keep(server), context=contextvars.Context())
 
     async def client(self) -> Client:
         await self._settled.wait()
-        if isinstance(self._client, Exception):
-            raise self._client
+        if self._client is None:
+            raise self._failure
         return self._client
 
     def end(self) -> None:
@@ -61,11 +62,12 @@ class _Process:
         try:
             parameters = await in_thread(_parameters, server)
             errors = sys.__stderr__ or sys.stderr
-            async with Client(stdio_client(parameters, errors), cache=None) as self._client:
+            async with Client(stdio_client(parameters, errors), cache=None) as client:
+                self._client = client
                 self._settled.set()
                 await asyncio.Future()
         except Exception as error:
-            self._client = error
+            self._failure = error
         finally:
             self._settled.set()
             if _running.get(key) is self:

@@ -11,6 +11,9 @@ from fanflow.threads import in_thread
 class McpTransport(Transport):
     async def prepare(self, request: Request) -> None:
         await in_thread(_import_package)  # A second, which other branches need not wait.
+        from fanflow.calls.mcp.exchange import start
+
+        await start(request)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         from fanflow.calls.mcp.exchange import exchange

@@ -17,7 +17,7 @@ from fanflow.scaffold.git import start_repository
 from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.merges import MERGES
 from fanflow.scaffold.requirement import runtime_spec as requirement
-from fanflow.scaffold.uv import member_path_of
+from fanflow.scaffold.uv import doubts_about_member, member_path_of
 from fanflow.scaffold.vendor import plan_dependency
 
 
@@ -126,6 +126,8 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     elif wheel:
         changes.append(wheel)
     check_collisions(folder, changes, answers.package)
+    for doubt in doubts_about_member(folder, answers.package):
+        warn(doubt)
     if dry_run:
         _show_plan(folder, changes)
         return

@@ -11,7 +11,7 @@ from fanflow.errors import FlowError
 from fanflow.project import find_project
 from fanflow.scaffold import git, uv
 from fanflow.scaffold.changes import apply
-from fanflow.scaffold.update import UpdatePlan, plan_update
+from fanflow.scaffold.update import PYPROJECT, UpdatePlan, plan_update
 
 
 def update(
@@ -35,16 +35,20 @@ def update(
         if not force:
             git.require_committed(root)
         apply(root, plan.changes)
-        if plan.outdates_the_lock:
+        if plan.outdates_the_lock and uv.has_lock(root):
             _renew_lock(root, plan)
     _report(plan, dry_run=dry_run)
 
 
 def _renew_lock(root: Path, plan: UpdatePlan) -> None:
+    outdated = f"uv.lock is out of date: {uv.RENEW_HINT}"
+    if plan.outcomes.get(PYPROJECT) == "conflict":
+        plan.warnings.append(f"{outdated} once the conflict is settled")
+        return
     try:
         uv.renew_lock(root)
     except FlowError as error:  # The update itself is done, and stays.
-        plan.warnings.append(f"uv.lock is out of date, so {error.hint}. {error}")
+        plan.warnings.append(f"{outdated}. {error}")
 
 
 def _report(plan: UpdatePlan, *, dry_run: bool) -> None:

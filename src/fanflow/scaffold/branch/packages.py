@@ -40,8 +40,11 @@ def drop_provider(draft: Draft, provider: str) -> None:
 
 
 def drop_mcp(draft: Draft) -> None:
+    before = draft.as_text(PYPROJECT)
     if not draft.mentions(r"\bMcp\(|^\s*(from|import) mcp\b"):
         _drop_package(draft, MCP_REQUIREMENT)
+    if draft.as_text(PYPROJECT) != before:
+        draft.notes.append(f"to go on serving /mcp, run `uv add '{MCP_REQUIREMENT}'`")
 
 
 def _drop_package(draft: Draft, requirement: str) -> None:

@@ -12,6 +12,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fanflow.calls.characters import whole_characters
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
 from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id, new_id
@@ -83,7 +84,7 @@ async def _started(
 
 
 async def _followed(service: Service, run: Run, context: ServerRequestContext[Any]) -> Run:
-    steps = count(1)
+    steps, report = count(1), context.session.report_progress
     try:
         async with aclosing(service.follow(run)) as following:
             async for news in following:
@@ -91,7 +92,7 @@ async def _followed(service: Service, run: Run, context: ServerRequestContext[An
                     run = news
                 elif isinstance(event := news.event, BranchEvent):
                     words = ": ".join(filter(None, (event.source, event.status, event.error)))
-                    await context.session.report_progress(next(steps), None, _sendable(words))
+                    await report(next(steps), None, whole_characters(words))
     except asyncio.CancelledError:
         # That is how MCP cancels. At a shutdown, the run is for the next process.
         if not service.dispatcher.draining:
@@ -107,7 +108,7 @@ def _result_of(run: Run) -> types.CallToolResult:
     if run.output is None:
         return _failure(_why_no_answer(run), about)
     result, files = as_result(run.output), files_of(run.output)
-    text = _sendable(readable(run.output))
+    text = whole_characters(readable(run.output))
     return types.CallToolResult(
         content=[types.TextContent(text=text), *map(_block_of, files)],
         structured_content={"output_text": text, "output_data": result["output_data"], **about},
@@ -129,7 +130,7 @@ def _why_no_answer(run: Run) -> str:
 
 
 def _failure(reason: str, about: dict[str, Any] | None = None) -> types.CallToolResult:
-    content: Any = [types.TextContent(text=_sendable(reason))]
+    content: Any = [types.TextContent(text=whole_characters(reason))]
     return types.CallToolResult(content=content, structured_content=about, is_error=True)
 
 
@@ -141,8 +142,3 @@ def _block_of(file: File) -> types.ContentBlock:
         return types.ImageContent(data=file["base64"], mime_type=kind)
     blob = types.BlobResourceContents(uri=f"flow:///{quote(name)}", blob=file["base64"])
     return types.EmbeddedResource(resource=blob.model_copy(update={"mime_type": kind}))
-
-
-def _sendable(text: str) -> str:
-    """JSON in UTF-8 cannot hold half a surrogate pair."""
-    return text.encode(errors="replace").decode()
