@@ -3,7 +3,7 @@ import pytest
 from tests.support.mcp_server import over_http
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def url():
     with over_http() as url:
         yield url
