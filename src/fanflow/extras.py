@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from fanflow.errors import FlowError
+from fanflow.threads import in_thread
+
+_imported: set[str] = set()  # `sys.modules` also has those that another thread is still importing.
 
 
 @contextmanager
@@ -30,3 +34,15 @@ def needing_mcp(user: str) -> Iterator[None]:
         if not (2, 4) <= tuple(map(int, re.findall(r"\d+", version("mcp"))[:2])) < (3,):
             raise ImportError
         yield
+
+
+async def import_with_mcp(module: str, user: str) -> None:
+    """In a thread, as the extra takes a second, for which other runs need not wait."""
+
+    def load() -> None:
+        with needing_mcp(user):
+            import_module(module)
+
+    if module not in _imported:
+        await in_thread(load)
+        _imported.add(module)

@@ -138,8 +138,8 @@ class Settings(BaseSettings):
 
 def load_settings() -> Settings:
     """The settings, with `.env` put in force, as model providers read their keys from there."""
-    settings = Settings()
-    load_env(ENV_FILE)
+    settings = Settings()  # Which checks the file.
+    load_dotenv(ENV_FILE, encoding="utf-8-sig")
     return settings
 
 

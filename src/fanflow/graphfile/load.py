@@ -80,9 +80,9 @@ class _Loader:
         self.file = outline.file
         self.agent = agent
         self.callees = Callees(agent)
-        agents = agent.tools if agent else ()
-        self.servers = [each for each in agents if isinstance(each, Mcp)]
-        self.box = toolbox(tools, [each for each in agents if not isinstance(each, Mcp)])
+        own = agent.tools if agent else ()
+        self.servers = [each for each in own if isinstance(each, Mcp)]
+        self.box = toolbox(tools, [each for each in own if not isinstance(each, Mcp)])
         self.state = state_class(self.file.state_schema)
         self.model = wired(outline)
         self.loops = find_loops(self.model)

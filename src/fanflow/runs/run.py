@@ -15,6 +15,7 @@ ANYONE = "anyone"  # Every caller of a server that has no keys.
 TEMPORAL = "temporal"  # How the holder of a run starts, once Temporal has it.
 ARTIFACTS = Path(".flow/artifacts")
 LONGEST_ID = 256
+TRACE_KEYS = ("traceparent", "tracestate")  # Those of a request that its run keeps.
 
 State = Literal["submitted", "working", "cancelling", "paused", "completed", "failed", "cancelled"]
 ACTIVE: tuple[State, ...] = ("submitted", "working", "cancelling")

@@ -12,6 +12,7 @@ from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.manifest import TEMPLATE_ROOT
 from fanflow.scaffold.names import distribution_name
 from fanflow.scaffold.requirement import relative_path_in
+from fanflow.scaffold.vendor import VENDOR
 
 
 def render(answers: Answers) -> dict[str, str]:
@@ -59,7 +60,7 @@ def _context(answers: Answers) -> dict[str, Any]:
         "example": answers.example,
         "distribution": distribution_name(answers.name),
         "runtime_path": (path := relative_path_in(answers.runtime_spec)),
-        "is_vendored": (path or "").startswith("vendor/"),
+        "is_vendored": (path or "").startswith(f"{VENDOR}/"),
         "default_model": answers.with_default_model(""),
         "variables": dict.fromkeys(each.key_env for each in answers.callers if each.key_env),
         "has_code": any(each.kind.is_code for each in answers.branches),

@@ -54,7 +54,8 @@ def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
     new = Record(answers, render(answers))
     plan.warnings += doubts_about_member(root, answers.package)
     for path in sorted({*old.files, *new.files}):
-        after = yours = read(root, path)
+        after: bytes | None
+        yours = read(root, path)
         base, theirs = (saved_like(yours, each.files.get(path)) for each in (old, new))
         if path == PYPROJECT and moved and yours and base and theirs:
             after, outcome = _merge_pyproject(yours, base, theirs, was, moved.spec, plan.warnings)

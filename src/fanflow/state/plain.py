@@ -13,3 +13,10 @@ def plain(value: object) -> Any:
 
 def as_json(data: object) -> str:
     return json.dumps(plain(data), indent=2, ensure_ascii=False)
+
+
+def is_no_deeper(data: object, levels: int) -> bool:
+    if not isinstance(data, dict | list):
+        return True
+    inner = data.values() if isinstance(data, dict) else data
+    return levels > 0 and all(is_no_deeper(each, levels - 1) for each in inner)

@@ -19,14 +19,16 @@ from fanflow.threads import in_thread
 # Beside PATH, HOME and the like: what `npx` and `uvx` need to fetch a server.
 PASSED_ON = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 
-_running: dict[tuple[asyncio.AbstractEventLoop, Mcp], "_Process"] = {}
+_Key = tuple[asyncio.AbstractEventLoop, Mcp]
+
+_running: dict[_Key, "_Process"] = {}
 
 
 @asynccontextmanager
 async def client_of_process(server: Mcp) -> AsyncIterator[Client]:
     key = (asyncio.get_running_loop(), server)
-    if key not in _running or _running[key].has_ended:
-        _running[key] = _Process(server)
+    if key not in _running:
+        _running[key] = _Process(key)
     process = _running[key]
     client = await process.client()
     try:
@@ -39,8 +41,8 @@ async def client_of_process(server: Mcp) -> AsyncIterator[Client]:
 class _Process:
     """A client must be entered and left by one task, so each has a task of its own."""
 
-    def __init__(self, server: Mcp) -> None:
-        self.has_ended = False
+    def __init__(self, key: _Key) -> None:
+        self._key, server = key, key[1]
         self._client: Client | None = None
         self._failure: Exception = AgentError(f"the MCP server {server} was stopped")
         self._settled = asyncio.Event()
@@ -53,12 +55,11 @@ class _Process:
         return self._client
 
     def end(self) -> None:
-        if not self.has_ended:
-            self.has_ended = True
+        if _running.get(self._key) is self:
+            del _running[self._key]
             self._task.cancel()
 
     async def _keep(self, server: Mcp) -> None:
-        key = (asyncio.get_running_loop(), server)
         try:
             parameters = await in_thread(_parameters, server)
             errors = sys.__stderr__ or sys.stderr
@@ -70,8 +71,8 @@ class _Process:
             self._failure = error
         finally:
             self._settled.set()
-            if _running.get(key) is self:
-                del _running[key]
+            if _running.get(self._key) is self:
+                del _running[self._key]
 
 
 def _parameters(server: Mcp) -> StdioServerParameters:

@@ -69,9 +69,11 @@ def run(
 
 
 def _value_of(data: str) -> Any:
+    from fanflow.state.plain import is_no_deeper
+
     try:
         value = json.loads(data.removeprefix("\ufeff"), parse_constant=str)
-        if _depth_of(value) > DEEPEST:
+        if not is_no_deeper(value, DEEPEST):
             raise RecursionError
         return value
     except json.JSONDecodeError as error:
@@ -80,14 +82,6 @@ def _value_of(data: str) -> Any:
         problem = "it is nested too deeply, or has too long a number"
     hint = """write it as in --data '{"city": "Oslo"}'; for a file, use --file"""
     raise UsageError(f"--data is not JSON: {problem}", hint=hint)
-
-
-def _depth_of(value: object) -> int:
-    depth, level = 0, [value]
-    while nests := [each for each in level if isinstance(each, dict | list)]:
-        depth += 1
-        level = [item for n in nests for item in (n.values() if isinstance(n, dict) else n)]
-    return depth
 
 
 def _text_of(question: str, *, is_needed: bool) -> str:

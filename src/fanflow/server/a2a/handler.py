@@ -21,12 +21,20 @@ from fanflow.errors import StorageError
 from fanflow.events import Watcher
 from fanflow.log import log
 from fanflow.runs.dispatcher import Busy
-from fanflow.runs.run import FINISHED, LONGEST_ID, Message, Run, Selection, is_id, thread_of
+from fanflow.runs.run import (
+    FINISHED,
+    LONGEST_ID,
+    TRACE_KEYS,
+    Message,
+    Run,
+    Selection,
+    is_id,
+    thread_of,
+)
 from fanflow.runs.service import NoSuchRun, NotWaiting, Service
 from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, task_of
 
 VISIT = "fanflow.call"
-TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 @dataclass
@@ -128,7 +136,7 @@ class Handler(RequestHandler):
         service, message, visit = self._service, _checked(params), context.state[VISIT]
         task_id, context_id = params.message.task_id, params.message.context_id
         headers = context.state["headers"]
-        trace = {name: headers[name] for name in TRACE_HEADERS if name in headers}
+        trace = {name: headers[name] for name in TRACE_KEYS if name in headers}
         if not task_id:
             run = await service.start(
                 visit.caller, message, context_id, streams=streams, trace=trace

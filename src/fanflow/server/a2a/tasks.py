@@ -14,6 +14,7 @@ from fanflow.calls.a2a.parts import data_part, parts_of, result_of_message, text
 from fanflow.events import BranchEvent, Chunk, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
 from fanflow.state.merging import as_result
+from fanflow.state.plain import is_no_deeper
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
@@ -128,17 +129,10 @@ def _a2a_message(run: Run, message: Message) -> a2a.Message:
 def _parts(result: dict[str, Any]) -> list[a2a.Part]:
     """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
     with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
-        if _fits(result["output_data"], DEEPEST):
+        if is_no_deeper(result["output_data"], DEEPEST):
             return parts_of(result)
     rest = {key: result[key] for key in ("output_data", "files") if result[key]}
     return [text_part(result["output_text"]), data_part(json.dumps(rest))]
-
-
-def _fits(data: object, levels: int) -> bool:
-    if not isinstance(data, dict | list):
-        return True
-    inner = data.values() if isinstance(data, dict) else data
-    return levels > 0 and all(_fits(each, levels - 1) for each in inner)
 
 
 def _answer(parts: list[a2a.Part]) -> a2a.Artifact:

@@ -1,33 +1,23 @@
 """The endpoint `/mcp`. The extra takes a second to import, which waits for the first request."""
 
-from functools import cache
-from importlib import import_module
-
 from a2a.types import AgentCard
 from starlette.requests import Request
 from starlette.responses import Response
 
 from fanflow.errors import FlowError
-from fanflow.extras import needing_mcp
+from fanflow.extras import import_with_mcp
 from fanflow.runs.service import Service
 from fanflow.server.auth import is_foreign, refusal
-from fanflow.threads import in_thread
 
 
 async def answer_mcp(request: Request, service: Service, card: AgentCard, caller: str) -> Response:
     if is_foreign(request.headers.get("origin"), service.settings):
         return refusal(403, "a page of another site may not call this flow")
     try:
-        await in_thread(_import_package)
+        await import_with_mcp("fanflow.server.mcp.response", "/mcp")
     except FlowError as error:
         return refusal(404, f"{error}; {error.hint}")
     from fanflow.server.mcp.response import McpResponse
     from fanflow.server.mcp.tool import server_of
 
     return McpResponse(server_of(service, card, caller), await request.body())
-
-
-@cache
-def _import_package() -> None:
-    with needing_mcp("/mcp"):
-        import_module("fanflow.server.mcp.response")

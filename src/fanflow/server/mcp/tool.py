@@ -15,14 +15,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from fanflow.calls.characters import whole_characters
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
-from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id, new_id
+from fanflow.runs.run import LOCAL, LONGEST_ID, TRACE_KEYS, Message, Run, is_id, new_id
 from fanflow.runs.service import Service
 from fanflow.state.attachments import File, files_of, media_type_of, name_of
 from fanflow.state.merging import as_result, readable
 from fanflow.usage import as_fields, total
 
 NAME = "ask"
-TRACE_KEYS = ("traceparent", "tracestate")
 
 
 class Asked(BaseModel):
@@ -35,12 +34,15 @@ class Asked(BaseModel):
     )
 
 
+SCHEMA = Asked.model_json_schema()
+
+
 def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
     tool = types.Tool(
         name=NAME,
         title=card.name,
         description=card.description,
-        input_schema=Asked.model_json_schema(),
+        input_schema=SCHEMA,
     )
 
     async def list_tools(*_: object) -> types.ListToolsResult:
