@@ -105,7 +105,10 @@ async def test_a_budget_holds_across_branches_and_starts_afresh_each_turn(
     trip = Conversation(tmp_path, edited(TRIP, ("ions: 2", f"ions: 2, {budget}: 4")), tools=tools)
     for turn in (1, 2):
         greedy = {name: Fake(calling(SEARCH, SEARCH), IDEAS) for name in ("food", "sights")}
-        with fake_agents({**REPLIES, **greedy, "brief": Fake(calling(SEARCH), "")}) as calls:
+        # That leaves one call for the branches' four. A fake is shown only a round's last result,
+        # and so one of them sees a refusal, in whichever order the four arrive.
+        brief = Fake(calling(SEARCH, SEARCH, SEARCH), "")
+        with fake_agents({**REPLIES, **greedy, "brief": brief}) as calls:
             await trip.ask()
         assert len(used) == 4 * turn
     assert any(f"{budget} is used up" in call.text for call in calls)
