@@ -16,7 +16,8 @@ BENCHMARKS = {
     "hedging": hedging.measure,
     "limits": limits.measure,
     "evals": evals.measure,
-    "serving": serving.measure,
+    "serving": serving.measure_cpu,
+    "load": serving.measure_load,
 }
 
 

@@ -32,7 +32,7 @@ def measure_empty_branches() -> Iterator[Figure]:
     names = [f"branch_{number}" for number in range(8)]
     graphs = (_ours(dict.fromkeys(names, _nothing)).build(), _plain({n: [_nothing] for n in names}))
     ours, plain = _timed(21, graphs, time.process_time, runs=50)
-    yield Figure("8 empty branches and a join, CPU per run", "ms", ours, plain, "LangGraph", 2)
+    yield Figure("8 empty branches and a join, CPU per run", "ms", ours, plain, "LangGraph", 1.5)
 
 
 def _ours(branches: dict[str, Any]) -> GraphBuilder:

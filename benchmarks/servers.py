@@ -5,10 +5,11 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import httpx
 import uvicorn
@@ -25,7 +26,7 @@ PER_SECOND = 20
 
 @contextmanager
 def running(kind: str) -> Iterator[tuple[str, int]]:
-    """Start the `bare` agent, the `flow` or the `limited` model. Gives its URL and process id."""
+    """Start one of SERVERS. Gives its URL and process id."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -52,7 +53,8 @@ def _wait_for(url: str) -> None:
     raise TimeoutError(f"{url} did not answer")
 
 
-def _bare_agent(url: str) -> Starlette:
+def _sdk_agent(url: str, answer: Callable[[str, str], Awaitable[str]], **options: Any) -> Starlette:
+    """`answer` is given the question and its context id. Tasks are kept in memory."""
     from a2a.helpers import new_task_from_user_message
     from a2a.server.agent_execution import AgentExecutor, RequestContext
     from a2a.server.events import EventQueue
@@ -65,7 +67,8 @@ def _bare_agent(url: str) -> Starlette:
         async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
             await event_queue.enqueue_event(new_task_from_user_message(context.message))
             task = TaskUpdater(event_queue, context.task_id, context.context_id)
-            await task.add_artifact([Part(text=context.get_user_input().upper())])
+            text = await answer(context.get_user_input(), context.context_id)
+            await task.add_artifact([Part(text=text)])
             await task.complete()
 
         async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
@@ -84,10 +87,54 @@ def _bare_agent(url: str) -> Starlette:
         ],
     )
     handler = DefaultRequestHandler(Shouts(), InMemoryTaskStore(), card)
-    return Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+    routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")]
+    return Starlette(routes=routes, **options)
 
 
-def _flow() -> ASGIApp:
+def _bare_agent(url: str) -> Starlette:
+    async def shout(question: str, context_id: str) -> str:
+        return question.upper()
+
+    return _sdk_agent(url, shout)
+
+
+def _by_hand(url: str) -> Starlette:
+    """The flow below, as one would write it with LangGraph and the SDK."""
+    from langchain_core.messages import AIMessage, HumanMessage
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import END, START, MessagesState, StateGraph
+
+    class State(MessagesState):
+        output: str
+
+    def shouts(source: str) -> Any:
+        async def node(state: State) -> dict[str, Any]:
+            return {"messages": [AIMessage(state["messages"][-1].text.upper(), name=source)]}
+
+        return node
+
+    async def merge(state: State) -> dict[str, Any]:
+        sections = (f"[{each.name}]\n{each.text}" for each in state["messages"][-2:])
+        return {"output": "\n\n---\n\n".join(sections)}
+
+    builder = StateGraph(State).add_node("merge", merge)
+    for name in "ab":
+        builder.add_node(name, shouts(name)).add_edge(START, name)
+    graph = builder.add_edge(["a", "b"], "merge").add_edge("merge", END).compile()
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with AsyncSqliteSaver.from_conn_string("checkpoints.db") as graph.checkpointer:
+            yield
+
+    async def answer(question: str, context_id: str) -> str:
+        config = {"configurable": {"thread_id": context_id}}
+        return (await graph.ainvoke({"messages": [HumanMessage(question)]}, config))["output"]
+
+    return _sdk_agent(url, answer, lifespan=lifespan)
+
+
+def _flow(url: str) -> ASGIApp:
     def shouts(source: str) -> object:
         async def node(state: fanflow.FlowState) -> fanflow.Update:
             return fanflow.tagged(source, fanflow.extract_query(state).upper())
@@ -104,7 +151,7 @@ def _flow() -> ASGIApp:
     return fanflow.create_app(lambda settings: builder.build(), fanflow.Card("flow", "Shouts."))
 
 
-def _limited_model() -> Starlette:
+def _limited_model(url: str) -> Starlette:
     taken, refused = deque([0.0] * PER_SECOND, PER_SECOND), []
 
     async def chat(request: Request) -> JSONResponse:
@@ -119,8 +166,9 @@ def _limited_model() -> Starlette:
     return Starlette(routes=[Route("/chat/completions", chat, methods=["POST"]), count])
 
 
+SERVERS = {"bare": _bare_agent, "by hand": _by_hand, "flow": _flow, "limited": _limited_model}
+
 if __name__ == "__main__":
     kind, port = sys.argv[1], int(sys.argv[2])
-    apps = {"flow": _flow, "limited": _limited_model}
-    app = _bare_agent(f"http://127.0.0.1:{port}") if kind == "bare" else apps[kind]()
+    app = SERVERS[kind](f"http://127.0.0.1:{port}")
     uvicorn.run(app, port=port, log_level="warning", timeout_keep_alive=60)

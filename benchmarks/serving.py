@@ -1,24 +1,29 @@
-"""A served two-branch flow on SQLite under load, beside a bare a2a-sdk agent that stores nothing.
+"""A served two-branch flow on SQLite under load, beside the same by hand, and a bare agent.
 
 Any error or mixed-up answer stops the benchmark.
 """
 
 import asyncio
-import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
 from statistics import median, quantiles
 
 import httpx
+import psutil
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, medians
 from benchmarks.servers import running
 
 CLIENTS = 200
 EARLY, TOTAL = 1_000, 5_000
 ROUNDS = 3
-ANSWERS = {"flow": "[a]\n{0}\n\n---\n\n[b]\n{0}", "bare": "{0}"}
+MERGED = "[a]\n{0}\n\n---\n\n[b]\n{0}"
+ANSWERS = {"flow": MERGED, "bare": "{0}"}
+
+_numbers = count()  # A request that came twice would be answered from the first.
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,22 @@ class Load:
     final_megabytes: float
 
 
-def measure() -> Iterator[Figure]:
+def measure_cpu() -> Iterator[Figure]:
+    for clients in (50, 200):
+        with running("flow") as flow, running("by hand") as peer:
+            ours, theirs = medians(5, *(partial(_cpu_ms, *each, clients) for each in (flow, peer)))
+        work = f"Served flow, {clients} clients, CPU per request"
+        yield Figure(work, "ms", ours, theirs, "by hand", 0.7)
+
+
+def _cpu_ms(url: str, pid: int, clients: int, requests: int = 600) -> float:
+    server = psutil.Process(pid)
+    before = sum(server.cpu_times()[:2])
+    asyncio.run(_send_all(url, requests, MERGED, clients))
+    return (sum(server.cpu_times()[:2]) - before) * 1000 / requests
+
+
+def measure_load() -> Iterator[Figure]:
     rounds = [(_load("flow"), _load("bare")) for _ in range(ROUNDS)]
     flow, bare = (_median(loads) for loads in zip(*rounds, strict=True))
     yield Figure(
@@ -51,21 +71,21 @@ def _median(loads: tuple[Load, ...]) -> Load:
 def _load(kind: str) -> Load:
     with running(kind) as (url, pid):
         start = time.perf_counter()
-        latencies = asyncio.run(_send_all(url, range(EARLY), ANSWERS[kind]))
+        latencies = asyncio.run(_send_all(url, EARLY, ANSWERS[kind]))
         early = _resident_megabytes(pid)
-        latencies += asyncio.run(_send_all(url, range(EARLY, TOTAL), ANSWERS[kind]))
+        latencies += asyncio.run(_send_all(url, TOTAL - EARLY, ANSWERS[kind]))
         rate = TOTAL / (time.perf_counter() - start)
         return Load(rate, quantiles(latencies, n=100)[98] * 1000, early, _resident_megabytes(pid))
 
 
-async def _send_all(url: str, numbers: range, answer: str) -> list[float]:
-    queue, tls = iter(numbers), httpx.create_ssl_context()
+async def _send_all(url: str, requests: int, answer: str, clients: int = CLIENTS) -> list[float]:
+    queue, tls = islice(_numbers, requests), httpx.create_ssl_context()
 
     async def client() -> list[float]:
         async with httpx.AsyncClient(verify=tls, timeout=120) as http:
             return [await _send(http, url, f"request {number}", answer) for number in queue]
 
-    each = await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    each = await asyncio.gather(*(client() for _ in range(clients)))
     return [latency for latencies in each for latency in latencies]
 
 
@@ -80,4 +100,4 @@ async def _send(http: httpx.AsyncClient, url: str, text: str, answer: str) -> fl
 
 
 def _resident_megabytes(pid: int) -> float:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) * 1024 / 1e6
+    return psutil.Process(pid).memory_info().rss / 1e6

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.langgraph_private import routing
+from fanflow.engine.langgraph_private import route_by, routing, skip_idle_callbacks
 from fanflow.engine.new_run import NewRun
 from fanflow.engine.node import NodeWork
 from fanflow.engine.reducers import Schema
@@ -79,6 +79,7 @@ class Lowering:
         self.in_branch = in_branch
         self.gates = {fan.fork: self.gate_for(fan) for fan in find_fan_outs(model)}
         self.gate_of = {name: gate for gate in self.gates.values() for name in gate.fan.members}
+        self.gate_in = {gate.name: gate for gate in self.gates.values()}
         self.loop_heads = {target for _, target in back_edges(START, model.successors)}
         self.work = {node.name: self.work_for(node) for node in model.nodes}
         keys = {**get_type_hints(schema.state, include_extras=True), **OUR_CHANNELS}
@@ -89,11 +90,15 @@ class Lowering:
 
     def compile(self, checkpointer: Checkpointer, private: Collection[str]) -> FlowGraph:
         self._add_entry()
-        self._add_gates()
+        for gate in self.gates.values():
+            self._add_step(gate.name, gate)
         for node in self.model.nodes:
             self._add_node(node.name)
         compiled = self.graph.compile(checkpointer)
         for name, node in compiled.nodes.items():
+            if name in self.gate_in:
+                route_by(node, PROGRESS, self.gate_in[name].onward)
+            skip_idle_callbacks(node)
             if name not in self.work:
                 node.tags = [TAG_HIDDEN]
             elif subgraph := self.work[name].subgraph:
@@ -125,22 +130,13 @@ class Lowering:
         self._add_step(NEW_RUN, NewRun(self.schema, self.fresh, gate))
         self.graph.add_edge(START, NEW_RUN)
         if gate:
-            self._add_ways_out(gate, NEW_RUN)
+            self.gate_in[NEW_RUN] = gate
         elif START in self.gates or isinstance(self.model.links_from[START][0], Edge):
             self._add_way_on(START, NEW_RUN)
         else:
             self._add_step(FIRST_CHOICE, _nothing)
             self.graph.add_edge(NEW_RUN, FIRST_CHOICE)
             self._add_way_on(START, FIRST_CHOICE)
-
-    def _add_gates(self) -> None:
-        for gate in self.gates.values():
-            self._add_step(gate.name, gate)
-            self._add_ways_out(gate, gate.name)
-
-    def _add_ways_out(self, gate: Gate, source: str) -> None:
-        targets = [*gate.fan.members, gate.fan.join]
-        self.graph.add_conditional_edges(source, routing(gate.onward, trace=False), targets)
 
     def _add_node(self, name: str) -> None:
         if gate := self.gate_of.get(name):
@@ -159,7 +155,7 @@ class Lowering:
         if name in self.gates:
             self.graph.add_edge(lowered_name, self.gates[name].name)
         elif isinstance(link, Route):
-            choice = routing(Choice(link, self.schema).choose, trace=True)
+            choice = routing(Choice(link, self.schema).choose)
             self.graph.add_conditional_edges(lowered_name, choice, list(link.targets))
         else:
             self.graph.add_edge(lowered_name, link.target)

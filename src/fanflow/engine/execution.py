@@ -40,6 +40,8 @@ class Execution:
         if saver and self.thread_id:
             self.notes = StoredNotes(saver, self.thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
+        # To a watcher, a graph inside a node is that one node.
+        self.listen = None if self.outer else self.watcher.listen
         self._meter = Meter.within_current()
         self._count = None if current_meter.get() else self.watcher.count
         self._loop = asyncio.get_running_loop()
@@ -62,9 +64,8 @@ class Execution:
         return {**self.lent, **schema.view(values)}
 
     def tell(self, event: Event) -> None:
-        # To a watcher, a graph inside a node is that one node.
-        if self.watcher.listen and self.outer is None:
-            self.watcher.listen(event)
+        if self.listen:
+            self.listen(event)
 
     def meter_for(self, node: str) -> Meter:
         def count(usage: Usage) -> None:

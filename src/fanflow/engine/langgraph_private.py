@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from copy import copy
 from functools import wraps
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
 from langgraph._internal._config import ensure_config
@@ -17,21 +19,23 @@ from langgraph._internal._constants import (
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_SEND,
+    TASKS,
 )
-from langgraph._internal._runnable import RunnableCallable
+from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.constants import TAG_HIDDEN
 from langgraph.errors import GraphInterrupt
+from langgraph.pregel._read import PregelNode
 from langgraph.pregel._retry import _reset_interrupt_counter
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 __all__ = ["ensure_config"]
 
+_TRIGGER = "branch:to:"
 
-def routing(
-    function: Callable[..., Coroutine[Any, Any, Any]], *, trace: bool
-) -> Runnable[Any, Any]:
+
+def routing(function: Callable[..., Coroutine[Any, Any, Any]]) -> Runnable[Any, Any]:
     """An async routing function, with the sync twin that `update_state` calls."""
 
     @wraps(function)  # LangGraph reads the signature.
@@ -39,7 +43,41 @@ def routing(
         with ContextThreadPoolExecutor(1) as thread:  # This one may have a loop already.
             return thread.submit(asyncio.run, function(*args, **kwargs)).result()
 
-    return RunnableCallable(blocking, function, trace=trace)
+    return RunnableCallable(blocking, function)
+
+
+def route_by(node: PregelNode, key: str, onward: Callable[[Any], str | list[Send]]) -> None:
+    """As a conditional edge on one key with no reducer. That would copy every channel to read it."""
+
+    def write(update: Any, config: RunnableConfig) -> Any:
+        written = dict((update.update if isinstance(update, Command) else update) or {})
+        target = onward((written if key in written else read_state(config, [key])).get(key))
+        is_node = isinstance(target, str)
+        ways = [(f"{_TRIGGER}{target}", None)] if is_node else [(TASKS, each) for each in target]
+        config["configurable"][CONFIG_KEY_SEND](ways)
+        return update
+
+    node.writers.append(RunnableCallable(write, _awaitable(write), trace=False))
+
+
+def skip_idle_callbacks(node: PregelNode) -> None:
+    """With nobody listening, LangChain's callbacks are still a fifth of an empty node's cost."""
+    if isinstance(node.node, RunnableSeq):
+        vars(node)["node"] = _Unobserved(*node.node.steps)
+
+
+class _Unobserved(RunnableSeq):
+    async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        callbacks = config and config.get("callbacks")
+        if not isinstance(callbacks, BaseCallbackManager) or callbacks.handlers:
+            return await super().ainvoke(input, config, **options)
+        work, *writers = self.steps
+        context = copy_context()
+        context.run(var_child_runnable_config.set, config)
+        update = await asyncio.create_task(work.ainvoke(input, config), context=context)
+        for writer in writers:
+            update = await writer.ainvoke(update, config)
+        return update
 
 
 def rewind_pauses() -> None:
@@ -133,7 +171,7 @@ async def stored_run(
 
 def triggered_nodes(channels: Iterable[str]) -> list[str]:
     """The nodes that a stored run's edges lead to next."""
-    return [name.removeprefix("branch:to:") for name in channels if name.startswith("branch:to:")]
+    return [name.removeprefix(_TRIGGER) for name in channels if name.startswith(_TRIGGER)]
 
 
 def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig:

@@ -69,7 +69,8 @@ class BranchStep:
                 raise
             branch, cause = _failed(execution, branch, error), error
         branch = spending.added_to(branch)
-        self._tell_end(execution, branch, cause)
+        if execution.listen:
+            self._tell_end(execution, branch, cause)
         race.record(index, branch, cause)
         step = values[PROGRESS]["step"]
         # Later waves need the same snapshot.
@@ -108,7 +109,8 @@ class BranchStep:
         async with race.until_over():
             try:
                 async with race.started(index, may_stand_by=_may_wait(config)):
-                    self._tell_start(execution, race, index)
+                    if execution.listen:
+                        self._tell_start(execution, race, index)
                     with spending.counting(self.work.node.name):
                         outcome = await self.advance(execution, branch, values)
             except GraphInterrupt:

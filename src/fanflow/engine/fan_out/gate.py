@@ -11,7 +11,6 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
-from typing_extensions import TypedDict
 
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.race import Race, settled
@@ -38,9 +37,6 @@ from fanflow.state.reading import latest_answer
 
 MAX_ITEMS = 10_000
 WAVE_SIZE = 512  # LangGraph's cost for one step grows with the square of its tasks.
-
-# To route on the whole state, LangGraph would put the gate's writes through their reducers twice.
-OnlyProgress = TypedDict("OnlyProgress", {"__fanflow_progress__": Any})
 
 
 def wave_of(fan: FanOut, waiting: list[int]) -> list[int]:
@@ -89,10 +85,9 @@ class Gate:
         execution.race = Race(self.fan, progress["branches"], runners, execution.race)
         return [*writes, (PROGRESS, progress)]
 
-    async def onward(self, values: OnlyProgress) -> str | list[Send]:
-        progress: Any = values.get(PROGRESS)
+    def onward(self, progress: FanOutRecord | None) -> str | list[Send]:
         if not progress:
-            return self.fan.join
+            return [] if self.fan.join == END else self.fan.join
         return [
             Send(progress["branches"][index]["node"], {"branch": index})
             for index in wave_of(self.fan, progress["waiting"])

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 from fanflow.engine.fan_out.endings import CUT_SHORT, as_pending, cut_short, join_failed
 from fanflow.errors import FlowError, JoinFailed, WiringError
@@ -98,9 +98,13 @@ class Race:
     def is_over(self) -> bool:
         return isinstance(self._decide(), Close)
 
+    def until_over(self) -> AbstractAsyncContextManager[None]:
+        """Cancel the body, and raise CutOff, once the join closes. Most joins wait for all."""
+        may_cut = may_close_early(self.fan.policy) or self.fan.standbys
+        return self._until_over() if may_cut else nullcontext()
+
     @asynccontextmanager
-    async def until_over(self) -> AsyncIterator[None]:
-        """Cancel the body, and raise CutOff, once the join closes."""
+    async def _until_over(self) -> AsyncIterator[None]:
         if self.is_over:
             raise CutOff
         policy = self.fan.policy
