@@ -39,11 +39,17 @@ def find_project() -> Path:
 
 def package_of(root: Path = Path()) -> str:
     """The package that holds a project's code. By default, that of the entered project."""
+    package = recorded_answer("package", root)
+    return package if package.isidentifier() else DEFAULT_PACKAGE
+
+
+def recorded_answer(question: str, root: Path = Path()) -> str:
+    """One of those that the project was created with, or ""."""
     with suppress(OSError, ValueError):
         match json.loads((root / RECORD).read_bytes()):
-            case {"answers": {"package": str(package)}} if package.isidentifier():
-                return package
-    return DEFAULT_PACKAGE
+            case {"answers": dict(answers)} if isinstance(answers.get(question), str):
+                return str(answers[question])
+    return ""
 
 
 def enter_project() -> Settings:
@@ -68,6 +74,13 @@ def project_value(module: str, name: str) -> Any:
         path = f"{package}/{module}.py"
         raise FlowError(f"{path} has no `{name}`", code="PROJECT_ERROR", at=path, hint="define it")
     return value
+
+
+def flow_name() -> str:
+    """That on the entered project's card. A flow that is not served can do without one."""
+    with suppress(FlowError, AttributeError):
+        return str(project_value("agent_card", "CARD").name)
+    return Path.cwd().name
 
 
 async def built(build: Callable[[Settings], Graph | Awaitable[Graph]], settings: Settings) -> Graph:

@@ -42,9 +42,11 @@ class Settings(BaseSettings):
     public_url: str | None = None
     api_keys: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
     database_url: str = Field(default="sqlite:///.flow/flow.db", repr=False)
+    stored_as: str | None = None
     temporal_address: str | None = None
     max_body_bytes: PositiveInt = 10 * 1024 * 1024
     max_runs: PositiveInt = 256
+    max_nesting: PositiveInt = 3
     retention_days: float | None = Field(default=None, gt=0)
     drain_seconds: float = Field(default=8, ge=0, le=24 * 60 * 60)
 

@@ -6,6 +6,7 @@ import pytest
 from langgraph.types import interrupt
 
 from fanflow import END, START, GraphBuilder, Settings, extract_query
+from fanflow.runs.identity import Identity
 from fanflow.runs.run import Message, Run, Selection
 from fanflow.runs.service import NoSuchRun, NotWaiting, open_service
 
@@ -20,7 +21,9 @@ async def reply(state):
 async def service(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = GraphBuilder().node("reply", reply).edge(START, "reply").edge("reply", END).build()
-    async with open_service(graph, Settings(database_url="sqlite:///flow.db")) as service:
+    async with open_service(
+        graph, Identity("tea"), Settings(database_url="sqlite:///flow.db")
+    ) as service:
         yield service
 
 

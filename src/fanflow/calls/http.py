@@ -18,6 +18,7 @@ from fanflow.calls.environment import connection_fault, proxy_advice
 from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
+from fanflow.trail import onward
 from fanflow.urls import is_http_url, without_secrets
 
 MOST_BYTES = 32 * 2**20
@@ -158,6 +159,7 @@ class Server:
 
     async def _sign(self, request: httpx.Request) -> None:
         propagate.inject(request.headers)
+        request.headers.update(onward())
         if (self.headers or self.params) and origin_of(request.url) == self.origin:
             request.headers.update(self.headers)
             if self.params:

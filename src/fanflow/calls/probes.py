@@ -6,6 +6,7 @@ None of them sends a message, so they start no work and cost nothing.
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from a2a.types import GetTaskRequest
 from langchain_core.messages import HumanMessage
@@ -14,7 +15,7 @@ from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import Interface, transport_for
 from fanflow.calls.a2a.locate import KEYLESS_HINT, Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
-from fanflow.calls.a2a.remote import Remote
+from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.http import Server, origin_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.tools import find_tool
@@ -25,17 +26,20 @@ from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import send
 from fanflow.errors import AgentError, FlowError
+from fanflow.settings import Settings
 from fanflow.threads import in_thread
-from fanflow.urls import begins_as_url, without_secrets
+from fanflow.urls import WILDCARDS, begins_as_url, is_http_url, is_loopback, without_secrets
 
 _UNLESS_HEADERS = f"{KEYLESS_HINT}, unless its node passes headers="
+CALLS_ITSELF = "a flow that calls itself is a cycle"
 
 
 class Doubt(FlowError):
     """Nothing is known to be wrong, and something deserves a look."""
 
 
-async def probe_agent(reference: str | Remote) -> str:
+async def probe_agent(reference: str | Remote, flow: str | None = None) -> str:
+    """`flow` is the name on the card of the flow that calls it."""
     agent = Reference(reference)
     try:
         found = await agent.locate()
@@ -47,6 +51,8 @@ async def probe_agent(reference: str | Remote) -> str:
     server, interface, shown = found.server, found.interfaces[0], without_secrets(agent.text)
     if server.transport:
         raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
+    if interface.agent_name == flow:
+        raise Doubt(f"{shown} has this flow's name: {CALLS_ITSELF}", hint="give another agent")
     if agent.key_env:  # A card is most often open to all, and so proves nothing of a key.
         refusal = await _failure_at(server, interface)
         if isinstance(refusal, HttpFailure) and refusal.is_denial:
@@ -58,6 +64,17 @@ async def probe_agent(reference: str | Remote) -> str:
     protocol = f"A2A {interface.version}, {interface.binding}"
     protocol += f", with {agent.key_env}" if agent.key_env else ""
     return f"{shown}{server.quoted(interface.agent_name)} ({protocol})"
+
+
+def is_own_address(reference: str | Remote, settings: Settings) -> bool:
+    """Whether `flow serve` would answer there."""
+    if not is_http_url(address := reference_of(reference)):
+        return False
+    url, public = urlsplit(address), urlsplit(settings.public_url or "")
+    if url.netloc == public.netloc and url.path.rstrip("/") == public.path.rstrip("/"):
+        return True
+    host = str(url.hostname)
+    return url.port == settings.port and (is_loopback(host) or host in (settings.host, *WILDCARDS))
 
 
 async def _astray(name: str, found: Found) -> FlowError:

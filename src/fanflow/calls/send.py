@@ -9,7 +9,7 @@ from opentelemetry import trace
 
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.limits import slot_in, turn_in
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.request import Reply, Request, Transport
 from fanflow.calls.retry import may_be_accepted, resending, time_limit, usage_of_failure
 from fanflow.calls.throttle import throttle_of
@@ -106,6 +106,12 @@ class _Tries:
             raise AgentTimeout(message, hint=hint) from None
 
 
+def _provider(request: Request) -> str | None:
+    if isinstance(callee := request.callee, Agent):
+        return provider_of(callee) or getattr(callee.model, "_llm_type", None)
+    return None if request.tool or request.is_listing else "a2a"
+
+
 @contextmanager
 def _span(request: Request, meter: Meter) -> Iterator[None]:
     """It costs nothing until the user sets up an OpenTelemetry SDK."""
@@ -116,11 +122,14 @@ def _span(request: Request, meter: Meter) -> Iterator[None]:
         operation, key = "list_tools", "server.address"
     elif request.tool:
         operation, key = "execute_tool", "gen_ai.tool.name"
+    attributes = {"gen_ai.operation.name": operation, key: target}
+    if provider := _provider(request):
+        attributes["gen_ai.provider.name"] = provider
     # A recorded exception would bring its causes along, and their text may hold a secret.
     with _tracer.start_as_current_span(
         f"{operation} {target}",
         kind=trace.SpanKind.CLIENT,
-        attributes={"gen_ai.operation.name": operation, key: target},
+        attributes=attributes,
         record_exception=False,
         set_status_on_exception=False,
     ) as span:

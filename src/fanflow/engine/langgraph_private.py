@@ -19,6 +19,9 @@ from langgraph._internal._constants import (
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_SEND,
+    ERROR,
+    INTERRUPT,
+    PULL,
     TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
@@ -30,7 +33,7 @@ from langgraph.pregel._read import PregelNode
 from langgraph.pregel._retry import _reset_interrupt_counter
 from langgraph.types import Command, Send
 
-__all__ = ["ensure_config"]
+__all__ = ["ERROR", "INTERRUPT", "PULL", "ensure_config"]
 
 _TRIGGER = "branch:to:"
 
@@ -47,7 +50,7 @@ def routing(function: Callable[..., Coroutine[Any, Any, Any]]) -> Runnable[Any, 
 
 
 def route_by(node: PregelNode, key: str, onward: Callable[[Any], str | list[Send]]) -> None:
-    """As a conditional edge on one key with no reducer. That would copy every channel to read it."""
+    """As a conditional edge on one key with no reducer. That would copy every channel first."""
 
     def write(update: Any, config: RunnableConfig) -> Any:
         written = dict((update.update if isinstance(update, Command) else update) or {})

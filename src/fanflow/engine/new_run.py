@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
+from fanflow.attempt import ABOUT_KEYS, ABOUT_THE_REQUEST
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.reducers import Schema
@@ -28,6 +29,8 @@ class NewRun:
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
         execution = Execution.of(config)
         cleared = _records_cleared(values) | ({} if execution.embedded else self._cleared(values))
+        if not execution.outer and ABOUT_THE_REQUEST in config["configurable"]:
+            cleared |= _with_about({**values, **cleared}, config["configurable"][ABOUT_THE_REQUEST])
         opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
         update = {key: self.schema.replacing(key, value) for key, value in cleared.items()}
         return update | dict(opened)
@@ -48,6 +51,14 @@ def _records_cleared(values: dict[str, Any]) -> dict[str, Any]:
     """A graph inside another has some too, if it was built with `checkpointer=True`."""
     cleared = {key: None for key in (PROGRESS, RESULTS, LATEST) if values.get(key) is not None}
     return cleared | {key: _emptied(values[key]) for key in (PASSES, JOURNAL) if values[key]}
+
+
+def _with_about(values: dict[str, Any], about: Mapping[str, Any]) -> dict[str, Any]:
+    """The input cannot bring these: a reducer would leave an earlier request's beside them."""
+    if not isinstance(metadata := values.get("metadata"), dict):
+        return {}
+    rest = {key: value for key, value in metadata.items() if key not in ABOUT_KEYS}
+    return {"metadata": {**rest, **about}} if about or len(rest) < len(metadata) else {}
 
 
 def _emptied(value: object) -> Any:

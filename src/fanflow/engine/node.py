@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.engine.execution import Execution
+from fanflow.engine.exits import exit_as_failure
 from fanflow.engine.failures import NodeTimeout, is_failure
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import prepared
@@ -96,7 +97,8 @@ class NodeWork:
         token = current_attempt.set(attempt)
         try:
             async with asyncio.timeout(self.node.timeout) as limit:
-                return await self._act(state, attempt.source)
+                with exit_as_failure():
+                    return await self._act(state, attempt.source)
         except TimeoutError:
             if not limit.expired():
                 raise

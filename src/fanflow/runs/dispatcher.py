@@ -2,10 +2,12 @@
 
 import asyncio
 import contextvars
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple
 
 from fanflow.calls.a2a.lasting import lasting_work_done
 from fanflow.errors import FlowError, StorageError
@@ -17,13 +19,19 @@ from fanflow.runs.store.database import patiently
 from fanflow.runs.store.storage import Storage
 from fanflow.settings import Settings
 
-SWEEP_PAUSE = 1.0  # Seconds.
-
-Stored = TypeVar("Stored", bound=Run | None)
+# Both in seconds.
+SWEEP_PAUSE = 1.0
+REFUSAL_LOG_PAUSE = 10.0
 
 
 class Busy(FlowError):
     code = "BUSY"
+
+
+class _Leg(NamedTuple):
+    run_id: str
+    number: int
+    thread: str
 
 
 class Dispatcher:
@@ -31,8 +39,10 @@ class Dispatcher:
         self.draining = self.stopped = False
         self._storage, self._settings, self._holder = storage, settings, storage.database.holder
         self._carry: Callable[[Run], Awaitable[object]] | None = None
-        self._tasks: dict[asyncio.Task[None], tuple[str, int]] = {}
-        self._admitting = self._followers = 0
+        self._tasks: dict[asyncio.Task[None], _Leg] = {}
+        self._admitting: list[str] = []
+        self._followers = self._refusals = 0
+        self._refusal_logged = -math.inf
 
     @asynccontextmanager
     async def running(self, carry: Callable[[Run], Awaitable[object]]) -> AsyncIterator[None]:
@@ -46,22 +56,38 @@ class Dispatcher:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(lasting_work_done(), STOP_WAIT)
 
-    async def admit(self, store: Callable[[Run], Awaitable[Stored]], run: Run) -> Stored:
+    async def admit(self, store: Callable[[Run], Awaitable[Run | None]], run: Run) -> Run | None:
         """Store a new or answered run if there is room, and start it if we are `running`."""
         is_shared = self._settings.temporal_address
-        running = len(await self._storage.runs.holders() if is_shared else self._tasks)
+        under_way = await self._storage.runs.active() if is_shared else self._tasks.values()
         if self.draining:
             raise Busy("the server is shutting down")
-        if running + self._admitting >= self._settings.max_runs:
-            raise Busy("the server has as many runs as it may; try again shortly")
-        self._admitting += 1
+        self._check_room(run, [*(each.thread for each in under_way), *self._admitting])
+        self._admitting.append(run.thread)
         try:
             stored = await store(run)
         finally:
-            self._admitting -= 1
-        if isinstance(stored, Run):
+            self._admitting.remove(run.thread)
+        if stored:
             self._start(stored)
         return stored
+
+    def _check_room(self, run: Run, threads: list[str]) -> None:
+        """Runs that wait for their turn in a conversation get less than half of the places."""
+        most = self._settings.max_runs
+        if len(threads) >= most:
+            raise self._refusal("the server has as many runs as it may")
+        must_wait = run.state == "submitted" and run.thread in threads
+        if must_wait and len(threads) - len(set(threads)) >= (most - 1) // 2:
+            raise self._refusal("too many runs are waiting for their turn in a conversation")
+
+    def _refusal(self, reason: str) -> Busy:
+        self._refusals += 1
+        if time.monotonic() > self._refusal_logged + REFUSAL_LOG_PAUSE:
+            self._refusal_logged, most = time.monotonic(), self._settings.max_runs
+            line = "refused a request (%d so far): %s; FLOW_MAX_RUNS is %d"
+            log.warning(line, self._refusals, reason, most)
+        return Busy(f"{reason}; try again shortly")
 
     @contextmanager
     def keeping_open(self) -> Iterator[None]:
@@ -73,17 +99,18 @@ class Dispatcher:
             self._followers -= 1
 
     async def has_runs(self) -> bool:
-        return not self.draining and self._holder in (await self._storage.runs.holders()).values()
+        if self.draining:
+            return False
+        return any(each.holder == self._holder for each in await self._storage.runs.active())
 
     async def _sweep(self) -> None:
         """Take up the runs of processes that have died, and any of ours that nothing carries."""
-        await self._storage.database.call(self._storage.database.hold)
-        holders = await self._storage.runs.holders()
+        holders = {each.id: each.holder for each in await self._storage.runs.active()}
         others = {
             each for each in holders.values() if not each.startswith((self._holder, TEMPORAL))
         }
         dead = {holder for holder in others if not await self._storage.is_alive(holder)}
-        carried = {run_id for run_id, _ in self._tasks.values()}
+        carried = {leg.run_id for leg in self._tasks.values()}
         for run_id, holder in holders.items():
             if holder in dead or (holder == self._holder and run_id not in carried):
                 await self._take_up(run_id, holder)
@@ -101,10 +128,11 @@ class Dispatcher:
             self._start(run)
 
     def _start(self, run: Run) -> None:
-        if self._carry and (run.id, run.leg) not in self._tasks.values():
+        leg = _Leg(run.id, run.leg, run.thread)
+        if self._carry and leg not in self._tasks.values():
             # A run outlives the request that brought it, and must not keep that request's context.
             task = asyncio.create_task(_carry_out(self._carry, run), context=contextvars.Context())
-            self._tasks[task] = (run.id, run.leg)
+            self._tasks[task] = leg
             task.add_done_callback(self._tasks.pop)
 
     async def drain(self) -> None:

@@ -41,10 +41,16 @@ class Follower:
 
     async def _read(self) -> list[Run | Timed]:
         # The run comes first: by the time it has ended, all its events are stored.
-        latest = await self._storage.runs.latest(self.run) if self._has_changed() else self.run
+        latest = await self._latest() if self._has_changed() else self.run
         events = await self._new_events() if self._wants_events else []
         before, self.run = self.run, latest
         return [*events, latest] if latest.state != before.state else [*events]
+
+    async def _latest(self) -> Run:
+        saved = self._watch.saved
+        if saved and saved.revision == self._watch.revision:
+            return saved
+        return await self._storage.runs.latest(self.run)
 
     async def _new_events(self) -> list[Timed]:
         known = self._watch.events  # Which may be those of an earlier leg.

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
 
-from fanflow.attempt import WITH_THE_ANSWER
+from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import FlowError, Problem, StorageError
@@ -81,7 +81,7 @@ class Invoker:
         if not run.leg:
             return input_of(keys, message.text, message.data, message.files)
         question = run.messages[-2]
-        attached = {"data": message.data, "files": message.files or None}
+        attached = {"data": message.data, "files": message.files or None, **message.about}
         brought = {key: value for key, value in attached.items() if value is not None}
         update = {"metadata": brought} if brought and "metadata" in keys else None
         return Command(resume={question.interrupt: _reply(question, message)}, update=update)
@@ -99,6 +99,7 @@ class Invoker:
 
 def _config(run: Run) -> RunnableConfig:
     options: dict[str, Any] = {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()}
+    options[ABOUT_THE_REQUEST] = run.messages[0].about
     if run.leg:
         options[WITH_THE_ANSWER] = {"data": run.messages[-1].data, "files": run.messages[-1].files}
     return {"configurable": options, "metadata": {STARTED_BY: run.id}}

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
+from operator import methodcaller
 
 from fanflow.runs.background import repeating
 from fanflow.runs.run import ARTIFACTS, FINISHED, now
@@ -24,10 +25,10 @@ def removing_expired(storage: Storage, days: float | None) -> AbstractAsyncConte
 
 async def remove_expired(storage: Storage, days: float) -> None:
     cutoff = int(max(now() - days * DAY * 1e6, 0))
-    sql = f"SELECT id, thread FROM flow_runs WHERE {_EXPIRED} LIMIT {BATCH}"
-    while expired := await storage.database.query(sql, cutoff):
+    while expired := await storage.runs.finished_before(cutoff, BATCH):
         for run_id, thread in expired:
             await _remove(storage, run_id, thread, cutoff)
+        await storage.runs.forget_receipts()
     await _remove_stray_artifacts(storage, cutoff)
 
 
@@ -40,7 +41,8 @@ async def _remove(storage: Storage, run_id: str, thread: str, cutoff: int) -> No
     # The runs of a conversation share their checkpoints, which go when none is left to use them.
     sql = f"SELECT 1 FROM flow_runs WHERE thread = ? AND NOT ({_EXPIRED}) LIMIT 1"
     if not await query(sql, thread, cutoff):
-        await storage.checkpoints.adelete_thread(thread)
+        delete = methodcaller("delete_thread", thread)
+        await storage.database.call(partial(storage.database.with_saver, delete))
     await query("DELETE FROM flow_runs WHERE id = ?", run_id)
 
 
@@ -48,5 +50,5 @@ async def _remove_stray_artifacts(storage: Storage, cutoff: int) -> None:
     """Those on this machine's disk, of runs that another machine removed."""
     for folder in ARTIFACTS.glob("????????-????-????-????-????????????"):
         with suppress(OSError):
-            if folder.stat().st_mtime * 1e6 < cutoff and not await storage.runs.get(folder.name):
+            if folder.stat().st_mtime * 1e6 < cutoff and not await storage.runs.exists(folder.name):
                 await asyncio.to_thread(shutil.rmtree, folder)

@@ -4,10 +4,12 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 from fanflow.errors import Problem
+from fanflow.trail import TRAIL
 from fanflow.usage import Usage
 
 LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors in full.
@@ -15,7 +17,8 @@ ANYONE = "anyone"  # Every caller of a server that has no keys.
 TEMPORAL = "temporal"  # How the holder of a run starts, once Temporal has it.
 ARTIFACTS = Path(".flow/artifacts")
 LONGEST_ID = 256
-TRACE_KEYS = ("traceparent", "tracestate")  # Those of a request that its run keeps.
+TRACE_KEYS = ("traceparent", "tracestate", TRAIL)  # Those of a request that its run keeps.
+FRESH_FOR = 60 * 10**6  # For so long after a run, the same request is a retry. In microseconds.
 
 State = Literal["submitted", "working", "cancelling", "paused", "completed", "failed", "cancelled"]
 ACTIVE: tuple[State, ...] = ("submitted", "working", "cancelling")
@@ -45,6 +48,8 @@ class Message:
     """Set on a question from the flow: LangGraph's id for the pause."""
     schema: dict[str, Any] | None = None
     """What the answer to that question must fit."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """What else the caller sent, by its key in the state's `metadata`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +62,8 @@ class Run:
     """The request, and then each of the flow's questions with its answer."""
     holder: str
     """The process that is to carry it out, while it is active."""
+    flow: str = ""
+    """Which of the database's flows it belongs to."""
     id: str = field(default_factory=new_id)
     state: State = "submitted"
     output: dict[str, Any] | None = None
@@ -76,7 +83,7 @@ class Run:
 
     @property
     def thread(self) -> str:
-        return thread_of(self.caller, self.context_id)
+        return thread_of(self.caller + self.flow, self.context_id)
 
     @property
     def leg(self) -> int:
@@ -103,11 +110,12 @@ class Selection:
     """Some of one caller's runs."""
 
     caller: str
-    thread: str | None = None
+    conversation: str | None = None
     states: Sequence[State] = (*ACTIVE, "paused", *FINISHED)
     since: int = 0
 
 
+@lru_cache(maxsize=1024)
 def thread_of(caller: str, context_id: str) -> str:
     """LangGraph's id for a conversation. Two callers who use one context id have one each."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{caller}/{context_id}"))

@@ -1,20 +1,25 @@
 """Carrying out a stored run. `flow run`, the server and the worker all do it this way."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 from opentelemetry import context, propagate
 
+from fanflow.engine.exits import contain_exits
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
-from fanflow.events import Event, Watcher
+from fanflow.events import Chunk, Event, Watcher
+from fanflow.log import log
 from fanflow.runs.background import stop
 from fanflow.runs.invoke import Invoker
 from fanflow.runs.logs import RunLog
 from fanflow.runs.run import ACTIVE, LOCAL, Run
+from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.storage import Storage
+from fanflow.trail import TRAIL, current_trail
 
 MOST_TRIES = 3
 # Both in seconds.
@@ -26,7 +31,7 @@ SUPERSEDED = "a later message in the conversation took its place"
 KEEPS_CRASHING = Problem(
     "TOO_MANY_TRIES",
     f"gave up after {MOST_TRIES} tries, each of which ended with the death of the process",
-    "look for a node that runs out of memory, or that exits",
+    "look for a node that runs out of memory, or that ends its process",
 )
 
 
@@ -38,16 +43,20 @@ class Runner:
     ) -> None:
         self._storage = storage
         self._runs = storage.runs
-        self._invoker = Invoker(graph, storage.checkpoints)
+        self._invoker = Invoker(graph, Checkpoints(storage.database, graph))
         self._listen = listen
         self._last_try = asyncio.Lock()
 
     async def finish(self, run: Run) -> Run:
         """Wait for the run's turn in its conversation, and take it to its end or to a pause."""
+        awaited = None
         while True:
             run, ahead = await self.advance(run)
             if ahead is None:
                 return run
+            if ahead.id != awaited:
+                awaited, level = ahead.id, logging.WARNING if run.caller == LOCAL else logging.INFO
+                log.log(level, "waiting for run %s, which is earlier in the conversation", awaited)
             await self._storage.changes.watch(ahead.id).past(ahead.revision, timeout=1)
             run = await self._runs.latest(run)
 
@@ -59,10 +68,12 @@ class Runner:
                 saved = await self._try(run)
             elif run.state == "cancelling":
                 saved = await self._runs.save(run.cancelled())
+            elif started := await self._runs.save_if_next(replace(run, state="working", tries=1)):
+                saved = await self._to_its_end(started, resumes=False)
             elif ahead := await self._in_the_way_of(run):
                 return run, ahead
             else:
-                saved = await self._runs.save(replace(run, state="working"), durable=False)
+                saved = None
             run = saved or await self._runs.latest(run)
         return run, None
 
@@ -103,13 +114,19 @@ class Runner:
         """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
         run = replace(run, usage=dict(run.usage))  # The leg adds to it, however it ends.
         run_log = RunLog(run)
-        leg = asyncio.create_task(self._leg(run, resumes, run_log))
+        goes_on = asyncio.Event()  # In another process, or later.
+        leg = asyncio.create_task(self._leg(run, resumes, run_log, goes_on))
         changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
         try:
             await asyncio.wait([leg, changed], return_when=asyncio.FIRST_COMPLETED)
+            with suppress(StorageError):
+                if not leg.done() and (await self._runs.latest(run)).state == "working":
+                    goes_on.set()
         except asyncio.CancelledError:
-            # A node's `sys.exit` has every task cancelled at once. That is a crash, and it counts.
+            # A loop that is stopped by force cancels every task at once. That counts as a try.
             is_crash = changed.cancelling()
+            if run.caller != LOCAL:
+                goes_on.set()
             await stop(leg, changed)
             run_log.stop()
             if not is_crash:
@@ -122,14 +139,23 @@ class Runner:
         run_log.end(leg.result())
         return await self._runs.save(leg.result())
 
-    async def _leg(self, run: Run, resumes: bool, run_log: RunLog) -> Run:
-        context.attach(propagate.extract(run.trace))  # For this task alone.
+    async def _leg(self, run: Run, resumes: bool, run_log: RunLog, goes_on: asyncio.Event) -> Run:
+        # All three are for this task, and those that it starts.
+        context.attach(propagate.extract(run.trace))
+        current_trail.set(run.trace.get(TRAIL, ""))
+        contain_exits()
         async with (
             self._storage.events.recording(run) as record,
             self._storage.usages.recording(run.id, run.usage) as count,
         ):
 
             def listen(event: Event) -> None:
+                if (
+                    goes_on.is_set()
+                    and not isinstance(event, Chunk)
+                    and event.status == "cancelled"
+                ):
+                    return
                 for listener in filter(None, (record, run_log.note, self._listen)):
                     listener(event)
 

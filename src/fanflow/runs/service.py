@@ -1,22 +1,27 @@
 """The one way in: the command line, the server, the page and the worker all use a Service."""
 
+import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.errors import FlowError, StorageError
+from fanflow.errors import FlowError, Problem
 from fanflow.events import Event, Timed
 from fanflow.extras import needing_extra
-from fanflow.runs.dispatcher import Dispatcher
-from fanflow.runs.following import Follower
+from fanflow.runs.dispatcher import Busy, Dispatcher
+from fanflow.runs.following import GLANCE, Follower
+from fanflow.runs.identity import Identity
+from fanflow.runs.receipts import has_just_had, is_fresh, receipt_of
 from fanflow.runs.retention import remove_expired, removing_expired
-from fanflow.runs.run import ACTIVE, FINISHED, TEMPORAL, Message, Run, Selection, new_id, thread_of
+from fanflow.runs.run import ACTIVE, FINISHED, LOCAL, TEMPORAL, Message, Run, Selection, new_id
 from fanflow.runs.runner import STOP_WAIT, Runner
 from fanflow.runs.store.database import patiently
 from fanflow.runs.store.storage import Storage, check_database, open_storage
 from fanflow.settings import Settings
+from fanflow.trail import TRAIL, extended, refuse_cycle
 
 if TYPE_CHECKING:
     from fanflow.runs.temporal.queue import Queue
@@ -34,13 +39,16 @@ class NotWaiting(FlowError):
 
 @asynccontextmanager
 async def open_service(
-    graph: FlowGraph, settings: Settings, listen: Callable[[Event], None] | None = None
+    graph: FlowGraph,
+    flow: Identity,
+    settings: Settings,
+    listen: Callable[[Event], None] | None = None,
 ) -> AsyncIterator["Service"]:
     """`listen` is told the events of the runs that this process carries out."""
     if settings.temporal_address:
         with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
             import temporalio  # noqa: F401
-    async with open_storage(settings) as storage:
+    async with open_storage(settings, flow) as storage:
         yield Service(Runner(graph, storage, listen), storage, settings)
 
 
@@ -56,22 +64,42 @@ class Service:
     async def start(
         self, caller: str, message: Message, conversation: str | None = None, **fields: Any
     ) -> Run:
-        """`fields` are the run's `streams` and `trace`."""
+        """`fields` are the run's `streams` and `trace`. A retry gets the run that it began."""
         context_id = conversation or new_id()
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
-        return await self.dispatcher.admit(self._runs.add, replace(run, **fields))
+        run = self._marked(replace(run, flow=self._runs.flow, **fields))
+        receipt = receipt_of(run, conversation)
+        add = partial(self._runs.add, receipt=receipt)
+        try:
+            stored = await self.dispatcher.admit(add, run) or await self._runs.with_receipt(receipt)
+        except Busy:
+            if not ((stored := await self._runs.with_receipt(receipt)) and is_fresh(stored)):
+                raise
+        return stored or await self.start(caller, message, conversation, **fields)
 
     async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
         run = await self.get(caller, run_id)
-        answered = replace(run.answered(message, holder=self._holder), **fields)
-        stored = run.state == "paused" and await self.dispatcher.admit(self._runs.save, answered)
-        if not stored:
+        if run.state == "paused" and not has_just_had(run, message):
+            answered = replace(run.answered(message, holder=self._holder), trace={})
+            answered = self._marked(replace(answered, **fields))
+            if stored := await self.dispatcher.admit(self._runs.save, answered):
+                return stored
+            run = await self.get(caller, run_id)
+        if not has_just_had(run, message):
             raise NotWaiting("the run is not waiting for an answer")
-        return stored
+        return run
+
+    def _marked(self, run: Run) -> Run:
+        """With its own mark at the end of its trail."""
+        said = run.messages[-1]
+        request = json.dumps([said.text, said.data, said.files, said.about], sort_keys=True)
+        trail = extended(run.trace.get(TRAIL, ""), self._storage.id, request)
+        refuse_cycle(trail, self.settings.max_nesting)
+        return replace(run, trace={**run.trace, TRAIL: trail})
 
     async def say(self, caller: str, message: Message, conversation: str, **fields: Any) -> Run:
         """Answer the conversation's open question if it has one, or else start a run."""
-        paused = Selection(caller, thread_of(caller, conversation), ["paused"])
+        paused = Selection(caller, conversation, ["paused"])
         for run in await self.list(paused, 1):
             with suppress(NotWaiting):
                 return await self.answer(caller, run.id, message, **fields)
@@ -88,6 +116,25 @@ class Service:
             while follower.run.state in ("submitted", "working") and not self.dispatcher.stopped:
                 for news in await follower.news():
                     yield news
+            if follower.run.state in ("submitted", "working"):
+                yield replace(follower.run, problem=self._why_unfinished(run))
+
+    def _why_unfinished(self, run: Run) -> Problem:
+        fate = f"A2A task {run.id} goes on when it is back"
+        if self.settings.temporal_address:
+            fate = f"A2A task {run.id} goes on in a worker"
+        elif run.caller == LOCAL or self.settings.database_url == "memory":
+            fate = "this run ends with it"
+        return Problem("SHUTTING_DOWN", f"the server is shutting down; {fate}")
+
+    async def after_pause(self, run: Run) -> Run:
+        """The run once it is answered or cancelled, or as it was if we have to stop first."""
+        watch = self._storage.changes.watch(run.id)
+        while watch.revision <= run.revision:
+            if self.dispatcher.draining:
+                return run
+            await watch.past(run.revision, GLANCE)
+        return await self._runs.latest(run)
 
     async def cancel(self, caller: str, run_id: str) -> Run:
         """The run as it then stands, which is not cancelled if it ended first."""
@@ -121,11 +168,7 @@ class Service:
         """Why no run could be taken now, if there is a reason."""
         if self.dispatcher.draining:
             return "the server is shutting down"
-        try:
-            await self._storage.database.query("SELECT version FROM flow_format")
-        except StorageError as error:
-            return str(error)
-        return "the database is unavailable" if self._storage.database.stalled else None
+        return None if await self._storage.takes_writes() else "the database is unavailable"
 
     async def remove_expired(self) -> None:
         if self.settings.retention_days:
@@ -135,10 +178,13 @@ class Service:
     async def serving(self) -> AsyncIterator[None]:
         """Meanwhile each run is carried out, or handed to Temporal, as soon as it is stored."""
         carry: Callable[[Run], Any] = self.finish
-        if self.settings.temporal_address:
-            carry = (await self._queue()).hand_over
-        async with self.dispatcher.running(carry), self._removing_expired():
-            yield
+        async with AsyncExitStack() as jobs:
+            if self.settings.temporal_address:
+                queue = await self._queue()
+                await jobs.enter_async_context(queue.looking_after_runs())
+                carry = queue.hand_over
+            async with self.dispatcher.running(carry), self._removing_expired():
+                yield
 
     async def work(self) -> None:
         """Carry out runs from Temporal, until this process is told to stop."""

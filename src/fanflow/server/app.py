@@ -1,9 +1,11 @@
 """A flow as an ASGI app."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
@@ -13,6 +15,7 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
 from fanflow.runs.background import on_signals
+from fanflow.runs.identity import identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.service import Service, open_service
 from fanflow.server.a2a.agent_card import agent_card
@@ -103,12 +106,21 @@ class FlowApp:
         show_logs()
         for warning in misspelt_settings():
             log.warning("%s", warning)
-        async with open_service(graph, settings) as service, service.serving():
+        flow = identity_of(card.name, self._build_graph, graph, settings)
+        async with open_service(graph, flow, settings) as service, service.serving():
             routes = [
                 *(self._local_routes(graph, service) if self._local_routes else ()),
                 *routes_of(service, card, local=bool(self._local_routes)),
             ]
+            _spare_the_collector()
             self._ready.set_result(Starlette(routes=routes, max_body_size=settings.max_body_bytes))
             await self._ending.wait()
             await service.dispatcher.drain()
             await self._ended.wait()
+
+
+@cache
+def _spare_the_collector() -> None:
+    """What is loaded by now stays, and need not be searched for garbage again and again."""
+    gc.collect()
+    gc.freeze()

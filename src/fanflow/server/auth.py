@@ -4,12 +4,15 @@ import hashlib
 from functools import cache
 from urllib.parse import urlsplit
 
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fanflow.log import log
 from fanflow.runs.run import ANYONE
 from fanflow.settings import Settings
 from fanflow.urls import is_http_url, is_loopback
+
+FOREIGN = "a page of another site may not call this flow; if it is yours, set FLOW_PUBLIC_URL"
 
 
 def caller_of(authorization: str, settings: Settings) -> str | None:
@@ -22,14 +25,20 @@ def caller_of(authorization: str, settings: Settings) -> str | None:
     return caller if scheme.lower() == "bearer" and caller in _digests(settings.api_keys) else None
 
 
-def is_foreign(origin: str | None, settings: Settings) -> bool:
+def is_foreign(request: Request, settings: Settings) -> bool:
     """Whether a web page sent the request that is neither this machine's nor the flow's own."""
-    if origin is None:
+    if (origin := request.headers.get("origin")) is None:
         return False
     if not is_http_url(origin):
         return True
     site, own = urlsplit(origin), urlsplit(settings.public_url or "")
-    return not (is_loopback(str(site.hostname)) or site[:2] == own[:2])
+    if is_loopback(str(site.hostname)) or site[:2] == own[:2]:
+        return False
+    host, port = request.scope.get("server") or ("", None)
+    if site.scheme == "http" and (site.port or 80) == port and is_loopback(host):
+        return True  # No proxy is in front, so a site has made its name lead to this machine.
+    hosts = (request.headers.get("host"), request.headers.get("x-forwarded-host"))
+    return site.netloc not in hosts and request.headers.get("sec-fetch-site") != "same-origin"
 
 
 def refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> Response:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from hashlib import sha256
 from typing import Any
 
 from a2a.server.context import ServerCallContext
@@ -14,23 +15,27 @@ from a2a.types import AgentCard
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Message
 
 from fanflow.runs.run import LOCAL
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
+from fanflow.server.a2a.bodies import MOST_VALUES, has_more_values, with_integers_tagged
 from fanflow.server.a2a.handler import VISIT, Handler, Visit
-from fanflow.server.auth import caller_of, refusal, warn_if_open
+from fanflow.server.auth import FOREIGN, caller_of, is_foreign, refusal, warn_if_open
 from fanflow.server.mcp.route import answer_mcp
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 RETRY_SOON = {"Retry-After": "1"}
+CARD_SECONDS = 300
 
 
 def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
     async def show_card(request: Request) -> Response:
-        return JSONResponse(card_at(service.settings.public_url or address_of(request), card))
+        address = service.settings.public_url or address_of(request)
+        return _cacheable(JSONResponse(card_at(address, card)), request)
 
     async def health(request: Request) -> Response:
         trouble = await service.trouble()
@@ -44,10 +49,22 @@ def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
         Route("/healthz", health),
         Route("/mcp", _guarded(mcp, service, local), methods=["GET", "POST", "DELETE"]),
         *(
-            Route(each.path, _guarded(each.endpoint, service, local), methods=each.methods)
+            Route(
+                each.path,
+                _guarded(_for_protobuf(each.endpoint), service, local),
+                methods=each.methods,
+            )
             for each in _sdk_routes(service)
         ),
     ]
+
+
+def _cacheable(response: Response, request: Request) -> Response:
+    tag = f'"{sha256(response.body).hexdigest()[:32]}"'
+    known = request.headers.get("if-none-match", "")
+    response = Response(status_code=304) if tag in known or known == "*" else response
+    response.headers.update({"ETag": tag, "Cache-Control": f"max-age={CARD_SECONDS}"})
+    return response
 
 
 def _sdk_routes(service: Service) -> list[Route]:
@@ -78,6 +95,8 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
         if caller is None:
             reason = "send a key as `Authorization: Bearer KEY`"
             return refusal(401, reason, {"WWW-Authenticate": "Bearer"})
+        if not settings.api_keys and is_foreign(request, settings):
+            return refusal(403, FOREIGN)
         visit = request.scope[VISIT] = Visit(caller)
         try:
             await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
@@ -85,6 +104,21 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
             return Response(status_code=400)
         response = await _begun(await endpoint(request))
         return refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
+
+    return answer
+
+
+def _for_protobuf(endpoint: Endpoint) -> Endpoint:
+    async def answer(request: Request) -> Response:
+        body = await request.body()
+        if has_more_values(body, MOST_VALUES):
+            reason = f"the request has more than {MOST_VALUES:,} JSON values; send them as a file"
+            return refusal(413, reason)
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": with_integers_tagged(body)}
+
+        return await endpoint(Request(request.scope, receive))
 
     return answer
 

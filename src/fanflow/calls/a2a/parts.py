@@ -10,9 +10,11 @@ from typing import Any
 
 from a2a.types import Part
 from google.protobuf.json_format import ParseDict
-from google.protobuf.struct_pb2 import Value
+from google.protobuf.struct_pb2 import Struct, Value
 
 from fanflow.state.plain import plain
+
+LARGEST_EXACT = 2**53  # Of the integers, in a float.
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
@@ -39,7 +41,16 @@ def text_part(text: str) -> Part:
 
 
 def data_part(data: object) -> Part:
-    return Part(data=ParseDict(plain(data), Value()))
+    return Part(data=ParseDict(_unrounded(plain(data)), Value()))
+
+
+def _unrounded(data: Any) -> Any:
+    """An integer that a float would round goes as its digits, as protobuf's own int64 does."""
+    if isinstance(data, dict):
+        return {key: _unrounded(each) for key, each in data.items()}
+    if isinstance(data, list):
+        return [_unrounded(each) for each in data]
+    return str(data) if isinstance(data, int) and abs(data) > LARGEST_EXACT else data
 
 
 def result_of(text: str, parts: Sequence[Part]) -> dict[str, Any]:
@@ -51,16 +62,20 @@ def result_of(text: str, parts: Sequence[Part]) -> dict[str, Any]:
     return result
 
 
+def plain_fields(struct: Struct) -> dict[str, Any]:
+    # Protobuf's maps have no order, and this one is at least the same in every run.
+    return {key: _plain(each) for key, each in sorted(struct.fields.items())}
+
+
 def _plain(value: Value) -> Any:
     match value.WhichOneof("kind"):
         case "struct_value":
-            # Protobuf's maps have no order, and this one is at least the same in every run.
-            return {key: _plain(each) for key, each in sorted(value.struct_value.fields.items())}
+            return plain_fields(value.struct_value)
         case "list_value":
             return [_plain(each) for each in value.list_value.values]
         case "number_value":
             number = value.number_value  # Always a float, so 3 arrives as 3.0.
-            return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+            return int(number) if number.is_integer() and abs(number) <= LARGEST_EXACT else number
         case "string_value":
             return value.string_value
         case "bool_value":

@@ -13,6 +13,7 @@ from fanflow.calls.mcp.tools import IS_ERROR, ListedTool, find_tool, text_argume
 from fanflow.calls.request import Reply, Request
 from fanflow.errors import AgentError
 from fanflow.state.attachments import File
+from fanflow.trail import onward
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL
 
 MOST_PAGES = 100
@@ -39,7 +40,8 @@ async def exchange(request: Request) -> Reply:
             if arguments is None:
                 arguments = {text_argument_of(tool): request.messages[-1].text}
             connection.has_called = True
-            result = await client.call_tool(request.tool, arguments)
+            meta: Any = onward() or None
+            result = await client.call_tool(request.tool, arguments, meta=meta)
         reply = replace(_reply_of(result), usage=usage)
         if result.is_error and not request.is_for_a_model:
             problem = f'the tool "{request.tool}" of {connection.name} failed'

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fanflow.cli.console import out
 from fanflow.errors import FlowError
-from fanflow.project import enter_project, package_of
+from fanflow.project import enter_project, flow_name, package_of
 
 if TYPE_CHECKING:
     from fanflow.settings import Settings
@@ -29,19 +29,36 @@ def doctor() -> None:
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.calls.models.agent import Agent
-    from fanflow.calls.probes import probe_agent, probe_mcp, probe_model, probe_registry
+    from fanflow.calls.probes import (
+        is_own_address,
+        probe_agent,
+        probe_mcp,
+        probe_model,
+        probe_registry,
+    )
     from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
     from fanflow.runs.service import check_database
 
-    probes: list[tuple[str, Awaitable[str]]] = [
-        (name, probe_model(agent) if isinstance(agent, Agent) else probe_agent(agent))
-        for name, agent in agents_in_use()
-    ]
+    probes: list[tuple[str, Awaitable[str]]] = []
+    for name, agent in agents_in_use():
+        if isinstance(agent, Agent):
+            probes.append((name, probe_model(agent)))
+        elif is_own_address(agent, settings):
+            probes += [(name, _own_address()), (name, probe_agent(agent))]
+        else:
+            probes.append((name, probe_agent(agent, flow_name())))
     probes += [(name, probe_mcp(mcp, tools)) for name, mcp, tools in mcp_servers_in_use()]
     probes += [(at, _out_of_reach()) for at in unnamed_callees()]
     if settings.registry_host:
         probes.append(("registry", probe_registry(settings.registry_host)))
     return [*probes, ("database", check_database(settings))]
+
+
+async def _own_address() -> str:
+    from fanflow.calls.probes import CALLS_ITSELF, Doubt
+
+    hint = "move that agent to another port, or this flow with FLOW_PORT"
+    raise Doubt(f"`flow serve` listens at this address, and {CALLS_ITSELF}", hint=hint)
 
 
 async def _out_of_reach() -> str:

@@ -42,7 +42,7 @@ def run(
     paths = [each.absolute() for each in file or ()]
     folder = folder and writable(folder.absolute(), "--out")
     settings = enter_project()
-    text = _text_of(question or "", is_needed=not paths and data is None)
+    text = _text_of(question or "", settings.max_body_bytes, is_needed=not paths and data is None)
     value = None if data is None else _value_of(data)
 
     import asyncio
@@ -84,9 +84,16 @@ def _value_of(data: str) -> Any:
     raise UsageError(f"--data is not JSON: {problem}", hint=hint)
 
 
-def _text_of(question: str, *, is_needed: bool) -> str:
+def _standard_input(most_bytes: int) -> bytes:
+    if len(given := sys.stdin.buffer.read(most_bytes + 1)) > most_bytes:
+        problem = f"standard input has more than {most_bytes:,} bytes"
+        raise UsageError(problem, hint="send less, or raise FLOW_MAX_BODY_BYTES")
+    return given
+
+
+def _text_of(question: str, most_bytes: int, *, is_needed: bool) -> str:
     try:
-        given = sys.stdin.buffer.read() if question == "-" else question.encode()
+        given = _standard_input(most_bytes) if question == "-" else question.encode()
         text = given.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
     except UnicodeError:
         raise UsageError("the question is not UTF-8 text", hint="save it as UTF-8") from None

@@ -2,7 +2,7 @@
 
 from fanflow.errors import FlowError
 from fanflow.log import show_logs
-from fanflow.project import enter_project, project_value
+from fanflow.project import enter_project, flow_name, project_value
 
 
 def worker() -> None:
@@ -18,13 +18,15 @@ def worker() -> None:
 
     import asyncio
 
+    from fanflow.runs.identity import identity_of
     from fanflow.runs.invoke import load_flow
     from fanflow.runs.service import open_service
 
     async def work() -> None:
         graph = await load_flow(build_graph, settings)
         show_logs()
-        async with open_service(graph, settings) as service:
+        flow = identity_of(flow_name(), build_graph, graph, settings)
+        async with open_service(graph, flow, settings) as service:
             await service.work()
 
     build_graph = project_value("graph", "build_graph")

@@ -1,11 +1,13 @@
 """What runs and checkpoints need of a database, and how an outage is met."""
 
 import asyncio
+import json
+import math
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,9 +21,12 @@ from fanflow.log import log
 CALL_LIMIT = 30.0
 RETRY_PAUSE = 0.5
 LONG_OUTAGE = 10.0
+JUST_NOW = 5.0
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Tables = Mapping[str, Sequence[str]]
+"""The statements that create each."""
 
 _patient = ContextVar("patient", default=False)
 
@@ -36,19 +41,26 @@ def patiently() -> Iterator[None]:
         _patient.reset(token)
 
 
+def stored_json(value: object) -> str:
+    """As ASCII, most scripts would take twice the room or more. Only lone surrogates need that."""
+    text = json.dumps(value, default=vars, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Database(ABC):
-    """The drivers block, so the abstract methods are only ever run through `call`."""
+    """The drivers block, so the abstract methods are only ever run through `call` or `submit`."""
 
     description: str
     """Holds no secret."""
     serial_key: str
     """The type of a primary key that counts up."""
+    is_networked: bool
 
-    def __init__(self, *, threads: int) -> None:
+    def __init__(self) -> None:
         self.holder = secrets.token_hex(7)
         """This process, as named in the runs that it holds."""
         self.closing = False
-        self.threads = ThreadPoolExecutor(threads, "fanflow-database")
+        self._refused_at = -math.inf
         self._waiting_since: dict[object, float] = {}
 
     @property
@@ -57,15 +69,20 @@ class Database(ABC):
         now = time.monotonic()
         return now - min(self._waiting_since.values(), default=now) > LONG_OUTAGE
 
-    async def query(self, sql: str, *values: object, durable: bool = False) -> list[Row]:
-        """Run one statement. A `durable` one is on the disk when this returns."""
-        return await self.call(lambda: self.execute(sql, values, durable=durable))
+    @property
+    def has_just_refused(self) -> bool:
+        """Whether its last durable write failed. A disk that is nearly full takes a smaller one."""
+        return time.monotonic() < self._refused_at + JUST_NOW
 
-    async def call(self, work: Callable[[], T]) -> T:
+    async def query(self, sql: str, *values: object, durable: bool = False) -> list[Row]:
+        return await self.call(lambda: self.execute(sql, values), durable=durable)
+
+    async def call(self, work: Callable[[], T], *, durable: bool = False) -> T:
+        """`work` may be run more than once. If `durable`, it is on the disk when this returns."""
         try:
             while True:
                 try:
-                    return await self._call_once(work)
+                    return await self._call_once(work, durable)
                 except StorageError as error:
                     if self.closing or not _patient.get():
                         raise
@@ -76,15 +93,23 @@ class Database(ABC):
         finally:
             self._waiting_since.pop(work, None)
 
-    async def _call_once(self, work: Callable[[], T]) -> T:
+    async def _call_once(self, work: Callable[[], T], durable: bool) -> T:
         try:
             async with asyncio.timeout(CALL_LIMIT):
-                return await asyncio.wrap_future(self.threads.submit(work))
+                result = await self._queued(work, durable)
         except Exception as error:
             reason = "no answer" if isinstance(error, TimeoutError) else self.outage_in(error)
             if reason is None:
                 raise
+            if durable:
+                self._refused_at = time.monotonic()
             raise self.unavailable(reason) from None
+        if durable:
+            self._refused_at = -math.inf
+        return result
+
+    def _queued(self, work: Callable[[], T], durable: bool) -> Awaitable[T]:
+        return asyncio.wrap_future(self.submit(work))
 
     def unavailable(self, reason: str) -> StorageError:
         hint = f"{self.description}: {reason}. Mend that, or change FLOW_DATABASE_URL"
@@ -92,27 +117,38 @@ class Database(ABC):
 
     async def aclose(self) -> None:
         self.closing = True
-        await asyncio.wait([asyncio.wrap_future(self.threads.submit(self.close))], timeout=2)
-        self.threads.shutdown(wait=False, cancel_futures=True)
+        await asyncio.wait([asyncio.wrap_future(self.submit(self.close))], timeout=2)
 
     @abstractmethod
-    def exists(self) -> bool:
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        """For a caller that cannot await."""
+
+    @abstractmethod
+    def exists(self, tables: Tables) -> bool:
         """Whether it holds our tables. Fails if it could not be used, and creates nothing."""
 
     @abstractmethod
-    def create(self, statements: Sequence[str]) -> None:
-        """Run these, and set up the checkpoint tables, even as other processes do the same."""
+    def create(self, tables: Tables) -> None:
+        """Set up these and the checkpoint tables, even as other processes do the same."""
 
     @abstractmethod
-    def execute(self, sql: str, values: Sequence[object], *, durable: bool) -> list[Row]:
+    def execute(self, sql: str, values: Sequence[object]) -> list[Row]:
         """Values go where the `?`s are. A write that a unique index refuses gives no rows."""
 
     @abstractmethod
     def with_saver(self, work: Callable[[BaseCheckpointSaver[str]], T]) -> T: ...
 
     @abstractmethod
+    def prune(self, scope: str, values: Mapping[str, str]) -> None:
+        """Delete the checkpoints before `:checkpoint_id` that meet the condition `scope`."""
+
+    @abstractmethod
+    def site(self) -> str:
+        """It differs in a copy of the database, where that matters."""
+
+    @abstractmethod
     def hold(self) -> None:
-        """Make sure of the lock that shows `holder` to be alive. It goes when the process does."""
+        """Take the lock that shows `holder` to be alive. It goes when the process does."""
 
     @abstractmethod
     def is_alive(self, holder: str) -> bool: ...

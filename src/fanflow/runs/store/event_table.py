@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, Timed
-from fanflow.runs.run import Run
-from fanflow.runs.store.database import Database
+from fanflow.runs.run import LOCAL, Run
+from fanflow.runs.store.database import Database, stored_json
 from fanflow.runs.store.notifier import Changes
 
 BATCH_SECONDS = 0.03
@@ -51,6 +51,8 @@ class Events:
         arrived, ended = asyncio.Event(), asyncio.get_running_loop().create_future()
 
         def record(event: Event) -> None:
+            if isinstance(event, NodeEvent) and run.caller != LOCAL:
+                event = NodeEvent(event.node, event.name, event.status)  # No other is shown more.
             _add(pending, event)
             arrived.set()
 
@@ -77,7 +79,7 @@ class Events:
         if events:
             batch = [(each.time, _KINDS[type(each.event)], vars(each.event)) for each in events]
             sql = "INSERT INTO flow_events (run, leg, batch) VALUES (?, ?, ?) RETURNING number"
-            [(number,)] = await self._query(sql, run.id, run.leg, json.dumps(batch))
+            [(number,)] = await self._query(sql, run.id, run.leg, stored_json(batch))
             self._changes.tell(run.id, events=number)
 
 

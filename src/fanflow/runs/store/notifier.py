@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
+from fanflow.runs.run import Run
 from fanflow.runs.store.database import Database, patiently
 
 POLL_SECONDS = 0.2
@@ -17,6 +18,8 @@ class Watch:
     def __init__(self) -> None:
         self.revision: float = 0
         self.events = 0
+        self.saved: Run | None = None
+        """As this process last saved it, which spares its followers a read."""
         self._moved = asyncio.Event()
 
     def move(self, revision: float, events: int) -> None:
@@ -48,6 +51,11 @@ class Changes:
     def tell(self, run_id: str, *, revision: float = 0, events: int = 0) -> None:
         if watch := self._watches.get(run_id):
             watch.move(revision, events)
+
+    def tell_saved(self, run: Run) -> None:
+        if watch := self._watches.get(run.id):
+            watch.saved = run
+            watch.move(run.revision, 0)
 
     async def poll(self) -> None:
         if ids := list(self._watches):

@@ -1,32 +1,36 @@
 """PostgreSQL, which processes on several machines may share."""
 
+import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import psycopg
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 
 from fanflow.errors import FlowError
-from fanflow.runs.store.database import Database, Row, T
+from fanflow.runs.store.database import Database, Row, T, Tables
+from fanflow.runs.store.postgres_saver import PRUNE, Connection, WholeSaver
+from fanflow.runs.store.postgres_set_up import lacking_right, set_up
 
 CONNECTIONS = 6
-SET_UP_LOCK = 0x66616E666C6F7721  # Longer than any holder's.
+# Both in seconds. A process whose connection was dropped has the grace to take its lock again.
+HOLD_PAUSE = 0.5
+GRACE = 5.0
 # Each side soon notices that the other's machine has gone, and the server then frees its locks.
 DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 5, "tcp_user_timeout": 15_000}
 KEEP_ALIVE = (
     "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4"
 )
 
-Connection = psycopg.Connection[Any]
-
 
 class Postgres(Database):
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    is_networked = True
 
     def __init__(self, url: str) -> None:
         try:
@@ -41,45 +45,76 @@ class Postgres(Database):
                 hint="write postgresql://USER:PASSWORD@HOST/NAME, with @, / and % in a password "
                 "as %40, %2F and %25",
             )
-        super().__init__(threads=CONNECTIONS)
+        super().__init__()
         self._options: dict[str, Any] = DEFAULTS | given
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.description = f"PostgreSQL at {place or 'localhost'}/{given.get('dbname', '')}"
+        self._threads = ThreadPoolExecutor(CONNECTIONS, "fanflow-database")
         self._connections: dict[object, Connection] = {}
+        self._closed = threading.Event()
+        self._absences: dict[str, tuple[float, float]] = {}
 
-    def exists(self) -> bool:
-        return bool(self.execute("SELECT to_regclass('flow_format')", (), durable=False)[0][0])
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        return self._threads.submit(work)
 
-    def create(self, statements: Sequence[str]) -> None:
+    def exists(self, tables: Tables) -> bool:
+        if right := self._on_this_thread(lambda connection: lacking_right(connection, tables)):
+            raise self.unavailable(f"the role lacks {right}")
+        return bool(self.execute("SELECT to_regclass('flow_format')", ())[0][0])
+
+    def create(self, tables: Tables) -> None:
         with self._connect() as connection:
-            # Waiting inside the server would block the saver's CREATE INDEX CONCURRENTLY.
-            while not _answer(connection, "SELECT pg_try_advisory_lock(%s)", SET_UP_LOCK):
-                time.sleep(0.05)
-            PostgresSaver(connection).setup()
-            connection.execute(";".join(statements))
+            set_up(connection, tables)
 
-    def execute(self, sql: str, values: Sequence[object], *, durable: bool) -> list[Row]:
+    def execute(self, sql: str, values: Sequence[object]) -> list[Row]:
         def run(connection: Connection) -> list[Row]:
             with suppress(psycopg.errors.UniqueViolation):
                 cursor = connection.execute(sql.replace("?", "%s"), values)
                 return cursor.fetchall() if cursor.description else []
             return []
 
-        return self._using(threading.get_ident(), run)
+        return self._on_this_thread(run)
 
     def with_saver(self, work: Callable[[BaseCheckpointSaver[str]], T]) -> T:
-        return self._using(threading.get_ident(), lambda each: work(PostgresSaver(each)))
+        return self._on_this_thread(lambda connection: work(WholeSaver(connection)))
+
+    def prune(self, scope: str, values: Mapping[str, str]) -> None:
+        sql = re.sub(r":(\w+)", r"%(\1)s", PRUNE.format(scope=scope))
+        self._on_this_thread(lambda connection: connection.execute(sql, values))
+
+    def site(self) -> str:
+        # A copy is another database, and a restored dump has its row from another transaction.
+        sql = """SELECT concat_ws('.', oid, flow_format.tableoid, flow_format.xmin)
+                 FROM flow_format, pg_database WHERE datname = current_database()"""
+        return str(self.execute(sql, ())[0][0])
 
     def hold(self) -> None:
+        """A thread of its own keeps the lock, as a node may block the loop."""
+        self._lock()
+        threading.Thread(target=self._keep_lock, name="fanflow-lock", daemon=True).start()
+
+    def _keep_lock(self) -> None:
+        while not self._closed.wait(HOLD_PAUSE):
+            with suppress(psycopg.Error):
+                self._lock()
+        self._connections[self.holder].close()
+
+    def _lock(self) -> None:
         # Shared, so that a connection of ours that is yet to be found dead cannot keep us out.
         sql = "SELECT pg_advisory_lock_shared(%s)"
-        self._using(self.holder, lambda each: _answer(each, sql, int(self.holder, 16)))
+        self._using(self.holder, lambda each: each.execute(sql, [int(self.holder, 16)]))
 
     def is_alive(self, holder: str) -> bool:
-        # After a restart of the server, the living need a moment to take their locks again.
-        sql = """SELECT NOT pg_try_advisory_xact_lock(?)
-                 OR now() < pg_postmaster_start_time() + interval '5 seconds'"""
-        return bool(self.execute(sql, [int(holder, 16)], durable=False)[0][0])
+        """Until its lock has been seen free, again and again, for the whole of the grace."""
+        [(is_free,)] = self.execute("SELECT pg_try_advisory_xact_lock(?)", [int(holder, 16)])
+        now = time.monotonic()
+        first, last = self._absences.pop(holder, (now, now))
+        if not is_free:
+            return True
+        if now - last > GRACE / 2:  # We were cut off too, or had no reason to look.
+            first = now
+        self._absences[holder] = (first, now)
+        return now - first < GRACE
 
     def outage_in(self, error: Exception) -> str | None:
         refusals = (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction)
@@ -88,8 +123,14 @@ class Postgres(Database):
         return None
 
     def close(self) -> None:
-        for connection in list(self._connections.values()):
-            connection.close()
+        self._closed.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for owner, connection in list(self._connections.items()):
+            if owner != self.holder:
+                connection.close()
+
+    def _on_this_thread(self, work: Callable[[Connection], T]) -> T:
+        return self._using(threading.get_ident(), work)
 
     def _using(self, owner: object, work: Callable[[Connection], T]) -> T:
         """Each owner keeps a connection. One that died while it was idle is replaced."""
@@ -106,7 +147,3 @@ class Postgres(Database):
         connection = psycopg.connect(**self._options, autocommit=True)
         connection.execute(KEEP_ALIVE)
         return connection
-
-
-def _answer(connection: Connection, sql: str, key: int) -> object:
-    return connection.execute(sql, [key]).fetchall()[0][0]

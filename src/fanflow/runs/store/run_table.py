@@ -2,14 +2,16 @@
 
 import json
 from dataclasses import replace
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from fanflow.runs.run import ACTIVE, Run, Selection, is_id, now
-from fanflow.runs.store.database import Database
+from fanflow.runs.run import ACTIVE, FINISHED, FRESH_FOR, Run, Selection, is_id, now, thread_of
+from fanflow.runs.store.database import Database, Row, stored_json
 from fanflow.runs.store.notifier import Changes
 
 _HOLDS_THREAD = "state IN ('working', 'cancelling', 'paused')"
+_AHEAD = f"thread = ? AND id != ? AND ({_HOLDS_THREAD} OR (state = 'submitted' AND created < ?))"
 
 RUN_TABLE = (
     """CREATE TABLE IF NOT EXISTS flow_runs (
@@ -29,66 +31,121 @@ RUN_TABLE = (
     # This is what keeps a conversation to one run at a time, across processes and machines.
     f"CREATE UNIQUE INDEX IF NOT EXISTS flow_one_turn ON flow_runs (thread) WHERE {_HOLDS_THREAD}",
 )
+RECEIPT_TABLE = (
+    "CREATE TABLE IF NOT EXISTS flow_receipts (receipt TEXT PRIMARY KEY, run TEXT NOT NULL)",
+)
 
 _RUN = TypeAdapter(Run)
 
 
+class ActiveRun(NamedTuple):
+    id: str
+    holder: str
+    thread: str
+    updated: int
+
+
 class Runs:
-    def __init__(self, database: Database, changes: Changes) -> None:
-        self._query = database.query
+    """Those of one flow. In the column `caller`, each name is followed by the id of its `flow`."""
+
+    def __init__(self, database: Database, changes: Changes, flow: str) -> None:
+        self.flow = flow
+        self._ours = ("caller LIKE ?", f"%{flow}") if flow else ("caller NOT LIKE ?", "%@%")
+        self._database, self._query = database, database.query
         self._changes = changes
 
-    async def add(self, run: Run) -> Run:
-        sql = "INSERT INTO flow_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        fixed = (run.id, run.caller, run.thread, run.created)
-        await self._query(sql, *fixed, *_changing(run), durable=True)
-        return run
+    async def add(self, run: Run, receipt: str) -> Run | None:
+        """Unless a fresh run has that receipt. Of two that come at once, both get one id."""
+        claim = f"""INSERT INTO flow_receipts VALUES (?, ?) ON CONFLICT (receipt) DO UPDATE
+                    SET run = CASE WHEN EXISTS (
+                        SELECT 1 FROM flow_runs
+                        WHERE id = flow_receipts.run AND state NOT IN {ACTIVE} AND updated < ?
+                    ) THEN excluded.run ELSE flow_receipts.run END RETURNING run"""
+        insert = "INSERT INTO flow_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
+
+        def store() -> Run | None:
+            [(run_id,)] = self._database.execute(claim, (receipt, run.id, now() - FRESH_FOR))
+            new = run if run_id == run.id else replace(run, id=run_id)
+            fixed = (new.id, new.caller + new.flow, new.thread, new.created)
+            return new if self._database.execute(insert, (*fixed, *_changing(new))) else None
+
+        return await self._database.call(store, durable=True)
+
+    async def with_receipt(self, receipt: str) -> Run | None:
+        return await self._first("id = (SELECT run FROM flow_receipts WHERE receipt = ?)", receipt)
+
+    async def forget_receipts(self) -> None:
+        """Those of runs that have been removed."""
+        sql = "DELETE FROM flow_receipts WHERE NOT EXISTS (SELECT 1 FROM flow_runs WHERE id = run)"
+        await self._query(sql)
 
     async def save(self, run: Run, *, durable: bool = True) -> Run | None:
         """Store a changed run, unless someone else has changed it since it was read."""
+        return await self._save_if(run, "TRUE", durable=durable)
+
+    async def save_if_next(self, run: Run) -> Run | None:
+        """And unless it has to wait for another."""
+        condition = f"NOT EXISTS (SELECT 1 FROM flow_runs WHERE {_AHEAD})"
+        return await self._save_if(run, condition, run.thread, run.id, run.created, durable=False)
+
+    async def _save_if(
+        self, run: Run, condition: str, *values: object, durable: bool
+    ) -> Run | None:
         saved = replace(run, revision=run.revision + 1, updated=now())
-        sql = """UPDATE flow_runs SET state = ?, holder = ?, revision = ?, updated = ?, body = ?
-                 WHERE id = ? AND revision = ? RETURNING id"""
-        if not await self._query(sql, *_changing(saved), run.id, run.revision, durable=durable):
+        sql = f"""UPDATE flow_runs SET state = ?, holder = ?, revision = ?, updated = ?, body = ?
+                  WHERE id = ? AND revision = ? AND {condition} RETURNING id"""
+        values = (*_changing(saved), run.id, run.revision, *values)
+        if not await self._query(sql, *values, durable=durable):
             return None
-        self._changes.tell(run.id, revision=saved.revision)
+        self._changes.tell_saved(saved)
         return saved
 
     async def get(self, run_id: str) -> Run | None:
-        return await self._first("id = ?", run_id) if is_id(run_id) else None
+        condition, pattern = self._ours
+        return (
+            await self._first(f"id = ? AND {condition}", run_id, pattern) if is_id(run_id) else None
+        )
+
+    async def exists(self, run_id: str) -> bool:
+        """In any flow."""
+        return bool(await self._query("SELECT 1 FROM flow_runs WHERE id = ?", run_id))
 
     async def latest(self, run: Run) -> Run:
         """One that retention has removed meanwhile is given as cancelled."""
         return await self.get(run.id) or run.cancelled()
 
     async def ahead_of(self, run: Run) -> Run | None:
-        """The run that has to end before this one can have its run in the conversation."""
-        return await self._first(
-            f"""thread = ? AND id != ?
-                AND ({_HOLDS_THREAD} OR (state = 'submitted' AND created < ?))
-                ORDER BY created DESC""",
-            *(run.thread, run.id, run.created),
-        )
+        """The run that has to end before this one can have its turn in the conversation."""
+        return await self._first(f"{_AHEAD} ORDER BY created DESC", run.thread, run.id, run.created)
 
     async def newest(
         self, selection: Selection, limit: int, before: tuple[int, str] | None = None
     ) -> list[Run]:
         """The last to have changed come first. `before` is the `updated` and `id` to go on from."""
-        sql, *values = _condition(selection)
+        sql, *values = self._condition(selection)
         sql += " AND (updated, id) < (?, ?)" if before else ""
         sql += " ORDER BY updated DESC, id DESC"
         return await self._where(sql, *values, *(before or ()), limit=limit)
 
     async def count(self, selection: Selection) -> int:
-        sql, *values = _condition(selection)
+        sql, *values = self._condition(selection)
         return int(
             (await self._query(f"SELECT count(*) FROM flow_runs WHERE {sql}", *values))[0][0]
         )
 
-    async def holders(self) -> dict[str, str]:
-        """Who holds each active run, by its id, newest first."""
-        sql = f"SELECT id, holder FROM flow_runs WHERE state IN {ACTIVE} ORDER BY created DESC"
-        return dict(await self._query(sql))
+    async def active(self) -> list[ActiveRun]:
+        """Newest first."""
+        condition, pattern = self._ours
+        sql = f"""SELECT id, holder, thread, updated FROM flow_runs
+                  WHERE state IN {ACTIVE} AND {condition} ORDER BY created DESC"""
+        return [ActiveRun(*row) for row in await self._query(sql, pattern)]
+
+    async def finished_before(self, moment: int, limit: int) -> list[Row]:
+        """The id and the thread of each."""
+        condition, pattern = self._ours
+        sql = f"""SELECT id, thread FROM flow_runs
+                  WHERE state IN {FINISHED} AND updated < ? AND {condition} LIMIT {limit}"""
+        return await self._query(sql, moment, pattern)
 
     async def _first(self, condition: str, *values: object) -> Run | None:
         return next(iter(await self._where(condition, *values, limit=1)), None)
@@ -97,19 +154,22 @@ class Runs:
         sql = f"""SELECT body, (SELECT nodes FROM flow_usage WHERE run = id)
                   FROM flow_runs WHERE {condition} LIMIT {limit}"""
         return [
-            _RUN.validate_python(json.loads(body) | {"usage": json.loads(usage or "{}")})
+            _RUN.validate_python(
+                json.loads(body) | {"usage": json.loads(usage or "{}"), "flow": self.flow}
+            )
             for body, usage in await self._query(sql, *values)
         ]
 
-
-def _condition(selection: Selection) -> tuple[str, *tuple[object, ...]]:
-    states = ", ".join(map(repr, selection.states)) or "NULL"
-    sql = f"state IN ({states}) AND caller = ? AND updated >= ?"
-    if selection.thread:
-        return f"{sql} AND thread = ?", selection.caller, selection.since, selection.thread
-    return sql, selection.caller, selection.since
+    def _condition(self, selection: Selection) -> tuple[str, *tuple[object, ...]]:
+        states = ", ".join(map(repr, selection.states)) or "NULL"
+        caller = selection.caller + self.flow
+        if selection.conversation is None:
+            return f"state IN ({states}) AND caller = ? AND updated >= ?", caller, selection.since
+        # A thread is one caller's. With any other index to choose, a planner may read every run.
+        sql = f"thread = ? AND state || '' IN ({states}) AND updated >= ?"
+        return sql, thread_of(caller, selection.conversation), selection.since
 
 
 def _changing(run: Run) -> tuple[object, ...]:
-    body = {name: value for name, value in vars(run).items() if name != "usage"}
-    return run.state, run.holder, run.revision, run.updated, json.dumps(body, default=vars)
+    body = {name: value for name, value in vars(run).items() if name not in ("usage", "flow")}
+    return run.state, run.holder, run.revision, run.updated, stored_json(body)

@@ -1,40 +1,65 @@
 """SQLite: one file that several processes may share, or memory."""
 
+import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from fanflow.runs.store.database import Database, Row, T
+from fanflow.runs.store.commits import Commits, Job
+from fanflow.runs.store.database import Database, Row, T, Tables
 
 LOCK_WAIT = 5.0  # Seconds.
+MOST_IDLE_LOG_BYTES = 4 * 2**20
+
+
+class _UncommittedSaver(SqliteSaver):
+    """LangGraph's commits each write by itself."""
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        with closing(self.conn.cursor()) as cursor:
+            yield cursor
 
 
 class Sqlite(Database):
     """`path` is None for a database in memory."""
 
     serial_key = "INTEGER PRIMARY KEY"
+    is_networked = False
 
     def __init__(self, path: Path | None) -> None:
-        super().__init__(threads=1)
+        super().__init__()
         self.description = f"SQLite at {path}" if path else "SQLite in memory"
         self._path = path and path.expanduser().absolute()
         self._holders = Path(f"{self._path}-holders")
         self._lock: sqlite3.Connection | None = None
+        self._commits = Commits(lambda: self._saver.conn if "_saver" in vars(self) else None)
 
     @cached_property
     def _saver(self) -> SqliteSaver:
         connection = sqlite3.connect(self._path or ":memory:", timeout=LOCK_WAIT)
-        connection.execute("PRAGMA synchronous = NORMAL")  # Enough to outlast a killed process.
-        return SqliteSaver(connection)
+        connection.execute(f"PRAGMA journal_size_limit = {MOST_IDLE_LOG_BYTES}")
+        return _UncommittedSaver(connection)
 
-    def exists(self) -> bool:
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._commits.put(Job(work, False, future))
+        return future
+
+    def _queued(self, work: Callable[[], T], durable: bool) -> Awaitable[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._commits.put(Job(work, durable, future))
+        return future
+
+    def exists(self, tables: Tables) -> bool:
         if self._path is None:
             return False
         nearest = next(each for each in (self._path, *self._path.parents) if each.exists())
@@ -43,42 +68,45 @@ class Sqlite(Database):
         if not os.access(nearest, os.W_OK):
             raise self.unavailable(f"{nearest} cannot be written to")
         sql = "SELECT 1 FROM sqlite_master WHERE name = 'flow_format'"
-        return nearest == self._path and bool(self.execute(sql, (), durable=False))
+        return nearest == self._path and bool(self.execute(sql, ()))
 
-    def create(self, statements: Sequence[str]) -> None:
+    def create(self, tables: Tables) -> None:
         if self._path:
             self._holders.mkdir(parents=True, exist_ok=True)
             self._forget_the_dead()
         deadline = time.monotonic() + LOCK_WAIT
         while not self._saver.is_setup:
             try:
+                # So that the file shrinks. This does nothing to one that has tables already.
+                self._saver.conn.execute("PRAGMA auto_vacuum = FULL")
                 self._saver.setup()
             except sqlite3.OperationalError as error:  # The switch to WAL does not wait for a lock.
                 if not _is_busy(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+        statements = [each for table in tables.values() for each in table]
         self._saver.conn.executescript(";".join(["BEGIN IMMEDIATE", *statements, "COMMIT"]))
 
-    def execute(self, sql: str, values: Sequence[object], *, durable: bool) -> list[Row]:
-        connection = self._saver.conn
-        if durable:
-            connection.execute("PRAGMA synchronous = FULL")
+    def execute(self, sql: str, values: Sequence[object]) -> list[Row]:
         try:
-            with connection:
-                return connection.execute(sql, values).fetchall()
+            return self._saver.conn.execute(sql, values).fetchall()
         except sqlite3.IntegrityError:
             return []
-        finally:
-            if durable:
-                connection.execute("PRAGMA synchronous = NORMAL")
 
     def with_saver(self, work: Callable[[BaseCheckpointSaver[str]], T]) -> T:
-        with self._saver.conn:  # The saver does not roll back a write that failed.
-            return work(self._saver)
+        return work(self._saver)
+
+    def prune(self, scope: str, values: Mapping[str, str]) -> None:
+        for table in ("checkpoints", "writes"):
+            sql = f"DELETE FROM {table} WHERE {scope} AND checkpoint_id < :checkpoint_id"
+            self._saver.conn.execute(sql, values)
+
+    def site(self) -> str:
+        return ""
 
     def hold(self) -> None:
         # An empty database of its own, as SQLite knows how to lock a file on every platform.
-        if self._path and not self._lock:
+        if self._path:
             self._lock = sqlite3.connect(self._holders / self.holder)
             self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
 
@@ -103,8 +131,10 @@ class Sqlite(Database):
         return str(error) if is_theirs else None
 
     def close(self) -> None:
-        if "_saver" in vars(self):
-            self._saver.conn.close()
+        self._commits.stop()
+        if saver := vars(self).pop("_saver", None):
+            saver.conn.commit()
+            saver.conn.close()
         if self._lock:
             self._lock.close()
             (self._holders / self.holder).unlink(missing_ok=True)

@@ -5,15 +5,16 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from fanflow.errors import FlowError
+from fanflow.errors import FlowError, StorageError
 from fanflow.extras import needing_extra
 from fanflow.runs.background import repeating
-from fanflow.runs.run import new_id
-from fanflow.runs.store.checkpoints import Checkpoints
-from fanflow.runs.store.database import Database
+from fanflow.runs.identity import Identity
+from fanflow.runs.run import new_id, now
+from fanflow.runs.store.database import Database, Tables
 from fanflow.runs.store.event_table import EVENT_TABLE, Events
+from fanflow.runs.store.flow_table import FLOW_TABLE, Tenancy, enrol
 from fanflow.runs.store.notifier import POLL_SECONDS, Changes
-from fanflow.runs.store.run_table import RUN_TABLE, Runs
+from fanflow.runs.store.run_table import RECEIPT_TABLE, RUN_TABLE, Runs
 from fanflow.runs.store.usage_table import USAGE_TABLE, Usages
 from fanflow.settings import Settings
 
@@ -21,29 +22,43 @@ FORMAT = 1
 
 
 class Storage:
-    """`id` names this database among all others."""
+    """One flow's part of a database. `id` names it among all others, but a copy has the same."""
 
-    def __init__(self, database: Database, id: str) -> None:
-        self.id = id
+    def __init__(self, database: Database, database_id: str, tenancy: Tenancy) -> None:
+        self.id = database_id + tenancy.id
         self.database = database
         self.changes = Changes(database)
-        self.runs = Runs(database, self.changes)
+        self.runs = Runs(database, self.changes, tenancy.id)
         self.events = Events(database, self.changes)
         self.usages = Usages(database)
-        self.checkpoints = Checkpoints(database)
+        self._tenancy = tenancy
 
     async def is_alive(self, holder: str) -> bool:
         return await self.database.call(partial(self.database.is_alive, holder))
 
+    async def copy_id(self) -> str | None:
+        """None in the original."""
+        site = await self.database.call(self.database.site)
+        return None if site == self._tenancy.site else site
+
+    async def takes_writes(self) -> bool:
+        """A full disk can still be read."""
+        sql = "UPDATE flow_flows SET seen = ? WHERE id = ?"
+        try:
+            await self.database.query(sql, now(), self._tenancy.id)
+        except StorageError:
+            return False
+        return not (self.database.stalled or self.database.has_just_refused)
+
 
 @asynccontextmanager
-async def open_storage(settings: Settings) -> AsyncIterator[Storage]:
+async def open_storage(settings: Settings, flow: Identity) -> AsyncIterator[Storage]:
     async with aclosing(_database(settings)) as database:
         await _has_our_format(database)
         await database.call(partial(database.create, _tables(database)))
         await database.call(database.hold)
-        [(storage_id,)] = await database.query("SELECT id FROM flow_format")
-        storage = Storage(database, storage_id)
+        [(database_id,)] = await database.query("SELECT id FROM flow_format")
+        storage = Storage(database, database_id, await enrol(database, flow))
         async with repeating(storage.changes.poll, POLL_SECONDS):
             yield storage
 
@@ -72,7 +87,7 @@ def _database(settings: Settings) -> Database:
 
 async def _has_our_format(database: Database) -> bool:
     """False for a database that is yet to be set up."""
-    if not await database.call(database.exists):
+    if not await database.call(partial(database.exists, _tables(database))):
         return False
     [(version,)] = await database.query("SELECT version FROM flow_format")
     if version > FORMAT:
@@ -85,12 +100,16 @@ async def _has_our_format(database: Database) -> bool:
     return True
 
 
-def _tables(database: Database) -> list[str]:
-    return [
-        "CREATE TABLE IF NOT EXISTS flow_format (version INTEGER NOT NULL, id TEXT NOT NULL)",
-        f"""INSERT INTO flow_format SELECT {FORMAT}, '{new_id()}'
-            WHERE NOT EXISTS (SELECT 1 FROM flow_format)""",
-        *RUN_TABLE,
-        *USAGE_TABLE,
-        *(each.format(serial_key=database.serial_key) for each in EVENT_TABLE),
-    ]
+def _tables(database: Database) -> Tables:
+    return {
+        "flow_format": (
+            "CREATE TABLE IF NOT EXISTS flow_format (version INTEGER NOT NULL, id TEXT NOT NULL)",
+            f"""INSERT INTO flow_format SELECT {FORMAT}, '{new_id()}'
+                WHERE NOT EXISTS (SELECT 1 FROM flow_format)""",
+        ),
+        "flow_flows": FLOW_TABLE,
+        "flow_runs": RUN_TABLE,
+        "flow_receipts": RECEIPT_TABLE,
+        "flow_usage": USAGE_TABLE,
+        "flow_events": [each.format(serial_key=database.serial_key) for each in EVENT_TABLE],
+    }

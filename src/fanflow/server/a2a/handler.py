@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
-from a2a.server.request_handlers import RequestHandler, validate_request_params
+from a2a.server.request_handlers import RequestHandler
 from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
-from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from a2a.utils.task import validate_history_length, validate_page_size
+from google.protobuf.message import Message as ProtoMessage
 
 from fanflow.errors import StorageError
 from fanflow.events import Watcher
@@ -29,10 +30,11 @@ from fanflow.runs.run import (
     Run,
     Selection,
     is_id,
-    thread_of,
 )
 from fanflow.runs.service import NoSuchRun, NotWaiting, Service
-from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, task_of
+from fanflow.server.a2a.bodies import check_required_fields
+from fanflow.server.a2a.tasks import TASK_STATES, Updates, listed_task_of, message_of, task_of
+from fanflow.trail import Cycle
 
 VISIT = "fanflow.call"
 
@@ -51,75 +53,72 @@ class Handler(RequestHandler):
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    @validate_request_params
     async def on_message_send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(context):
+        with _answering(params, context):
             run = await self._send(params, context, streams=False)
             if not params.configuration.return_immediately:
                 async for news in self._service.follow(run, events=False):
                     run = news if isinstance(news, Run) else run
-            return apply_history_length(task_of(run), params.configuration)
+            return task_of(run, params.configuration)
 
-    @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(context):
+        with _answering(params, context):
             run = await self._send(params, context, streams=True)
-            async with aclosing(self._stream(run, params.configuration)) as events:
+            yield task_of(run, params.configuration)
+            async with aclosing(self._updates(run)) as events:
                 async for event in events:
                     yield event
 
-    @validate_request_params
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(context) as visit:
+        with _answering(params, context) as visit:
             run = await self._service.get(visit.caller, params.id)
             if run.state in FINISHED:
                 raise errors.UnsupportedOperationError("the task has ended; get it instead")
-            async with aclosing(self._stream(run, None)) as events:
+            yield task_of(run)
+            if run.state == "paused":
+                run = await self._service.after_pause(run)
+                for update in Updates(run).of(run):
+                    yield update
+            async with aclosing(self._updates(run)) as events:
                 async for event in events:
                     yield event
 
-    @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
-        with _answering(context) as visit:
+        with _answering(params, context) as visit:
             run = await self._service.get(visit.caller, params.id)
-            return apply_history_length(task_of(run), params)
+            return task_of(run, params)
 
-    @validate_request_params
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(context) as visit:
+        with _answering(params, context) as visit:
             task = task_of(await self._service.cancel(visit.caller, params.id))
         if task.status.state != a2a.TaskState.TASK_STATE_CANCELED:
             raise errors.TaskNotCancelableError("the task has ended")
         return task
 
-    @validate_request_params
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
     ) -> a2a.ListTasksResponse:
         size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
         validate_page_size(size)
         validate_history_length(params)
-        with _answering(context) as visit:
+        with _answering(params, context) as visit:
             selection = _selection(params, visit.caller)
             runs = await self._service.list(selection, size + 1, _page_start(params.page_token))
-            page = a2a.ListTasksResponse(
-                tasks=[apply_history_length(task_of(run), params) for run in runs[:size]],
+            return a2a.ListTasksResponse(
+                tasks=[listed_task_of(run, params) for run in runs[:size]],
                 next_page_token=_page_token(runs[size - 1]) if runs[size:] else "",
                 page_size=size,
                 total_size=await self._service.count(selection),
             )
-        for task in () if params.include_artifacts else page.tasks:
-            task.ClearField("artifacts")
-        return page
 
     async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
         raise errors.UnsupportedOperationError("there is no extended card")
@@ -148,10 +147,7 @@ class Handler(RequestHandler):
         visit.accepted = True
         return run
 
-    async def _stream(
-        self, run: Run, configuration: a2a.SendMessageConfiguration | None
-    ) -> AsyncGenerator[Event]:
-        yield apply_history_length(task_of(run), configuration)
+    async def _updates(self, run: Run) -> AsyncGenerator[Event]:
         updates = Updates(run)
         async with aclosing(self._service.follow(run)) as following:
             async for news in following:
@@ -160,8 +156,9 @@ class Handler(RequestHandler):
 
 
 @contextmanager
-def _answering(context: ServerCallContext) -> Iterator[Visit]:
+def _answering(params: ProtoMessage, context: ServerCallContext) -> Iterator[Visit]:
     """The SDK would send the caller the text of any exception."""
+    check_required_fields(params)
     visit: Visit = context.state[VISIT]
     try:
         yield visit
@@ -172,6 +169,9 @@ def _answering(context: ServerCallContext) -> Iterator[Visit]:
     except NotWaiting:
         reason = "the task is not waiting for input; for a new turn, send its context id alone"
         raise errors.UnsupportedOperationError(reason) from None
+    except Cycle as cycle:
+        log.warning("refused %s; %s", cycle, cycle.hint)
+        raise errors.UnsupportedOperationError(f"{cycle}; {cycle.hint}") from None
     except Exception as error:
         reason = Watcher(hides_errors=True).describe(error)
         if isinstance(error, StorageError) and error.hint:
@@ -189,7 +189,7 @@ def _checked(params: a2a.SendMessageRequest) -> Message:
         raise errors.InvalidParamsError(
             f"a context id is at most {LONGEST_ID} printable characters"
         )
-    message = message_of(params.message)
+    message = message_of(params)
     if not (message.text.strip() or message.files) and message.data is None:
         raise errors.InvalidParamsError("the message is empty: send text, data or a file")
     return message
@@ -198,7 +198,7 @@ def _checked(params: a2a.SendMessageRequest) -> Message:
 def _selection(params: a2a.ListTasksRequest, caller: str) -> Selection:
     return Selection(
         caller,
-        thread_of(caller, params.context_id) if params.context_id else None,
+        params.context_id or None,
         [state for state, shown in TASK_STATES.items() if params.status in (0, shown)],
         params.status_timestamp_after.ToMicroseconds(),
     )

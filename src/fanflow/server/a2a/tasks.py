@@ -3,22 +3,32 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from a2a import types as a2a
 from a2a.types import TaskState
+from a2a.utils.task import HistoryLengthConfig
 from google.protobuf.json_format import ParseError
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from fanflow.calls.a2a.parts import data_part, parts_of, result_of_message, text_part
+from fanflow.calls.a2a.parts import (
+    data_part,
+    message_parts,
+    plain_fields,
+    result_of_message,
+    text_part,
+)
 from fanflow.events import BranchEvent, Chunk, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
+from fanflow.server.a2a.bodies import has_more_values, untagged
 from fanflow.state.merging import as_result
 from fanflow.state.plain import is_no_deeper
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
+LONGEST_LISTED_DATA = 1000  # In values. A page has up to 100 tasks, and protobuf is slow.
 TASK_STATES: dict[State, TaskState] = {
     "submitted": TaskState.TASK_STATE_SUBMITTED,
     "working": TaskState.TASK_STATE_WORKING,
@@ -32,21 +42,59 @@ TASK_STATES: dict[State, TaskState] = {
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 
-def message_of(message: a2a.Message) -> Message:
+def message_of(request: a2a.SendMessageRequest) -> Message:
+    message = request.message
     result = result_of_message(message.parts)
-    files = result.get("files", [])
-    return Message(result["output_text"], result.get("output_data"), files, message.message_id)
+    about = {
+        "request_metadata": untagged(
+            plain_fields(request.metadata) | plain_fields(message.metadata)
+        ),
+        "reference_task_ids": list(message.reference_task_ids),
+    }
+    return Message(
+        result["output_text"],
+        untagged(result.get("output_data")),
+        result.get("files", []),
+        message.message_id,
+        about={key: value for key, value in about.items() if value},
+    )
 
 
-def task_of(run: Run) -> a2a.Task:
+def task_of(run: Run, asked: HistoryLengthConfig | None = None) -> a2a.Task:
     return a2a.Task(
         id=run.id,
         context_id=run.context_id,
         status=_status(run),
-        history=[_a2a_message(run, message) for message in run.messages],
-        artifacts=[] if run.output is None else [_answer(_parts(as_result(run.output)))],
+        history=[_a2a_message(run, message) for message in _history(run, asked)],
+        artifacts=_artifacts(run),
         metadata=_metadata(run),
     )
+
+
+def listed_task_of(run: Run, asked: a2a.ListTasksRequest) -> a2a.Task:
+    messages = [replace(each, data=_as_listed(each.data)) for each in run.messages]
+    output = None
+    if asked.include_artifacts and run.output is not None:
+        output = as_result(run.output)
+        output["output_data"] = _as_listed(output["output_data"])
+    return task_of(replace(run, messages=messages, output=output), asked)
+
+
+def _as_listed(data: Any) -> Any:
+    if not isinstance(data, dict | list):
+        return data
+    text = json.dumps(data)
+    return text if has_more_values(text.encode(), LONGEST_LISTED_DATA) else data
+
+
+def _history(run: Run, asked: HistoryLengthConfig | None) -> list[Message]:
+    if asked is None or not asked.HasField("history_length"):
+        return run.messages
+    return run.messages[-asked.history_length :] if asked.history_length else []
+
+
+def _artifacts(run: Run) -> list[a2a.Artifact]:
+    return [] if run.output is None else [_answer(_parts(as_result(run.output)))]
 
 
 class Updates:
@@ -71,7 +119,7 @@ class Updates:
 
     def _of_state(self, run: Run) -> Iterator[Update]:
         # The whole answer replaces the chunks, as the exit node may have changed what they said.
-        for artifact in task_of(run).artifacts:
+        for artifact in _artifacts(run):
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run), metadata=_metadata(run))
 
@@ -114,25 +162,24 @@ def _status(run: Run) -> a2a.TaskStatus:
 
 
 def _a2a_message(run: Run, message: Message) -> a2a.Message:
-    text, *rest = _parts(
-        {"output_text": message.text, "output_data": message.data, "files": message.files}
-    )
+    result = {"output_text": message.text, "output_data": message.data, "files": message.files}
     return a2a.Message(
         message_id=message.id,
         task_id=run.id,
         context_id=run.context_id,
         role=a2a.Role.ROLE_AGENT if message.interrupt else a2a.Role.ROLE_USER,
-        parts=[text, *rest] if message.text or not rest else rest,
+        parts=_parts(result),
     )
 
 
 def _parts(result: dict[str, Any]) -> list[a2a.Part]:
     """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
+    text, data = result["output_text"], result["output_data"]
     with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
-        if is_no_deeper(result["output_data"], DEEPEST):
-            return parts_of(result)
+        if is_no_deeper(data, DEEPEST):
+            return message_parts(text, data, result["files"])
     rest = {key: result[key] for key in ("output_data", "files") if result[key]}
-    return [text_part(result["output_text"]), data_part(json.dumps(rest))]
+    return message_parts(text, json.dumps(rest), ())
 
 
 def _answer(parts: list[a2a.Part]) -> a2a.Artifact:

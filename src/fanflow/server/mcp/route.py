@@ -7,12 +7,12 @@ from starlette.responses import Response
 from fanflow.errors import FlowError
 from fanflow.extras import import_with_mcp
 from fanflow.runs.service import Service
-from fanflow.server.auth import is_foreign, refusal
+from fanflow.server.auth import FOREIGN, is_foreign, refusal
 
 
 async def answer_mcp(request: Request, service: Service, card: AgentCard, caller: str) -> Response:
-    if is_foreign(request.headers.get("origin"), service.settings):
-        return refusal(403, "a page of another site may not call this flow")
+    if is_foreign(request, service.settings):  # MCP asks for this even where there are keys.
+        return refusal(403, FOREIGN)
     try:
         await import_with_mcp("fanflow.server.mcp.response", "/mcp")
     except FlowError as error:

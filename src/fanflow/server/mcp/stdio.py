@@ -8,6 +8,7 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from fanflow.log import show_logs
+from fanflow.runs.identity import identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.run import LOCAL
 from fanflow.runs.service import open_service
@@ -32,7 +33,8 @@ async def serve_stdio(
     described, graph = agent_card(card, settings), await load_flow(build_graph, settings)
     show_logs()
     here = settings.model_copy(update={"temporal_address": None})
-    async with open_service(graph, here) as service, service.serving():
+    flow = identity_of(described.name, build_graph, graph, settings)
+    async with open_service(graph, flow, here) as service, service.serving():
         server = server_of(service, described, LOCAL)
         async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())

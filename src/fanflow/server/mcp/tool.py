@@ -126,8 +126,6 @@ def _why_no_answer(run: Run) -> str:
         )
     if run.problem:
         return str(run.problem) if run.caller == LOCAL else run.problem.message
-    if run.state in ("submitted", "working"):
-        return f"the server is shutting down; A2A task {run.id} goes on when it is back"
     return "the run was cancelled"
 
 

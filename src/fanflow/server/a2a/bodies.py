@@ -1,0 +1,82 @@
+"""What protobuf would take too long over, or get wrong, in the body of a request."""
+
+import json
+import re
+import secrets
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from a2a.utils.errors import InvalidParamsError
+from a2a.utils.proto_utils import validate_proto_required_fields
+from google.protobuf.message import Message
+
+from fanflow.calls.a2a.parts import LARGEST_EXACT
+
+MOST_VALUES = 50_000  # The SDK converts each in Python, and nothing else is served meanwhile.
+
+_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_LONG_NUMBER = re.compile(rb"[\s:,\[-]\d{16}")
+_TAG = f"{secrets.token_hex(8)}:"
+
+
+def has_more_values(body: bytes, most: int) -> bool:
+    """Without parsing it. A value has at most two texts: its key, and itself."""
+    return _marks_in(body) > most and _marks_in(_TEXT.sub(b"", body, count=2 * most + 2)) > most
+
+
+def _marks_in(body: bytes) -> int:
+    """One comes before each value of a list or an object."""
+    return sum(map(body.count, (b",", b"[", b"{")))
+
+
+def with_integers_tagged(body: bytes) -> bytes:
+    """Protobuf holds every number as a float, so large integers pass through it as texts."""
+    if _LONG_NUMBER.search(body):
+        with suppress(ValueError, RecursionError):  # The SDK says what is wrong with it.
+            return json.dumps(_tagged(json.loads(body), is_free_form=False)).encode()
+    return body
+
+
+def _tagged(value: Any, *, is_free_form: bool) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _tagged(each, is_free_form=is_free_form or key in ("data", "metadata"))
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_tagged(each, is_free_form=is_free_form) for each in value]
+    is_large = isinstance(value, int) and abs(value) > LARGEST_EXACT
+    return f"{_TAG}{value}" if is_large and is_free_form else value
+
+
+def untagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: untagged(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [untagged(each) for each in value]
+    if not (isinstance(value, str) and value.startswith(_TAG)):
+        return value
+    digits = value.removeprefix(_TAG)
+    if -(2**63) <= int(digits) < 2**64:  # What a checkpoint holds.
+        return int(digits)
+    if int(digits) in (float(digits), Decimal(repr(float(digits)))):  # As JavaScript writes floats.
+        return float(digits)
+    raise InvalidParamsError("an integer has more than 64 bits; send it as a string")
+
+
+def check_required_fields(params: Message) -> None:
+    """The SDK's check would look for them in every value of the data too."""
+    outline = type(params)()
+    outline.CopyFrom(params)
+    _clear_free_form(outline)
+    validate_proto_required_fields(outline)
+
+
+def _clear_free_form(message: Message) -> None:
+    for field, value in message.ListFields():
+        if field.name in ("data", "metadata"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for each in [value] if isinstance(value, Message) else value:
+                _clear_free_form(each)
