@@ -23,6 +23,8 @@ from fanflow.server.card import Card
 from fanflow.server.routes import routes_of
 from fanflow.settings import Settings, load_settings, misspelt_settings
 
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
     """The ASGI app that serves a flow over A2A. It puts `.env` in force, and reads the settings."""
@@ -121,6 +123,8 @@ class FlowApp:
 
 @cache
 def _spare_the_collector() -> None:
-    """What is loaded by now stays, and need not be searched for garbage again and again."""
+    """Neither what is loaded by now, nor a run under way, is worth searching again and again."""
     gc.collect()
     gc.freeze()
+    if youngest := gc.get_threshold()[0]:  # At 0, the user has turned it off.
+        gc.set_threshold(max(youngest, OBJECTS_BETWEEN_COLLECTIONS))

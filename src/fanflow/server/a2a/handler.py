@@ -83,8 +83,9 @@ class Handler(RequestHandler):
             yield task_of(run)
             if run.state == "paused":
                 run = await self._service.after_pause(run)
-                for update in Updates(run).of(run):
-                    yield update
+                if run.state == "working":
+                    for update in Updates(run).of(run):
+                        yield update
             async with aclosing(self._updates(run)) as events:
                 async for event in events:
                     yield event
@@ -149,6 +150,9 @@ class Handler(RequestHandler):
 
     async def _updates(self, run: Run) -> AsyncGenerator[Event]:
         updates = Updates(run)
+        if run.state not in ("submitted", "working"):  # As for a retry. Clients wait for an update.
+            for update in updates.of(run):
+                yield update
         async with aclosing(self._service.follow(run)) as following:
             async for news in following:
                 for update in updates.of(news):
