@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, create, evals, graphs, hedging, items, limits, serving
+from benchmarks import calls, create, evals, graphs, hedging, items, limits, serving, storage
 
 BENCHMARKS = {
     "create": create.measure,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "evals": evals.measure,
     "serving": serving.measure_cpu,
     "load": serving.measure_load,
+    "storage": storage.measure,
 }
 
 
