@@ -26,6 +26,7 @@ async def test_a_call_has_a_span_that_the_agent_is_told_of(agent, finished):
     (span,) = finished()
     assert span.name == f"invoke_agent {agent.url}"
     assert span.status.description.endswith("failed: no maps")
+    assert span.attributes["gen_ai.provider.name"] == "a2a"
     assert "secret" not in span.to_json()
     ids = f"00-{span.context.trace_id:032x}-{span.context.span_id:016x}-"
     assert agent.seen[STREAM][0].headers["traceparent"].startswith(ids)
@@ -34,7 +35,9 @@ async def test_a_call_has_a_span_that_the_agent_is_told_of(agent, finished):
 async def test_a_model_call_has_a_span(finished):
     with fake_agents(default="hello"):
         await call_llm(Agent("tiny"), "?")
-    assert [span.name for span in finished()] == ["chat tiny"]
+        await call_llm(Agent("big", provider="anthropic"), "?")
+    providers = {span.name: span.attributes["gen_ai.provider.name"] for span in finished()}
+    assert providers == {"chat tiny": "ollama", "chat big": "anthropic"}
 
 
 async def test_without_an_sdk_no_trace_is_sent(agent):

@@ -2,6 +2,7 @@ import asyncio
 import os
 import re
 import sys
+from contextlib import closing
 
 import pytest
 import typer
@@ -11,6 +12,7 @@ from tests.support.agents import nobody_listening
 from tests.support.commands import flow
 from tests.support.mcp_server import over_http
 from tests.support.scripted import Response, ScriptedServer, Stream
+from tests.support.servers import Project
 from tests.support.wire import CARD, GET, card, error
 
 NODES = """
@@ -169,6 +171,19 @@ async def test_a_card_that_names_another_address_is_a_warning_that_says_where_ca
         f"warn .* names {other.url}; calls go to {server.url}/mapped/,", lines["MAPPED_ID"]
     )
     assert re.match(f"warn .* calls go to {server.url}, as no agent answers", lines["APART_ID"])
+
+
+async def test_a_branch_that_leads_back_to_the_flow_is_a_warning(doctor, server):
+    named = f"from fanflow import Card\nCARD = Card({card(server.url)['name']!r}, 'Does.')"
+    _, lines = await doctor(f'TWIN_ID = "{server.url}"', "", {"app/agent_card.py": named})
+    assert re.match("warn .* has this flow's name: a flow that calls itself", lines["TWIN_ID"])
+
+
+def test_a_branch_at_the_address_of_flow_serve_is_a_warning(tmp_path):
+    with nobody_listening() as url, closing(Project(tmp_path)) as project:
+        project.write("app/config.py", f'OWN_ID = "{url}"')
+        said = project.flow("doctor", FLOW_PORT=url.rpartition(":")[2]).out
+    assert re.search("warn +OWN_ID +`flow serve` listens at this address, and a flow that", said)
 
 
 async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor, server):

@@ -65,6 +65,22 @@ def test_wrong_usage_is_exit_2(project, args, stdin, reason):
     assert reason in done.err
 
 
+def test_standard_input_past_the_limit_is_refused(project):
+    assert project.flow("run", "-", stdin=b"x" * 100, FLOW_MAX_BODY_BYTES="100").status == 0
+    done = project.flow("run", "-", stdin=b"x" * 101, FLOW_MAX_BODY_BYTES="100")
+    assert done.status == 2
+    assert "standard input has more than 100 bytes" in done.err
+
+
+def test_a_run_that_waits_for_its_turn_says_so(project):
+    project.start("run", "--thread", "t", "hold:a")
+    project.stage.reached("hold:a", "a")
+    second = project.start("run", "--thread", "t", "recall")
+    second.says(r"waiting for run \S+, which is earlier in the conversation")
+    project.stage.release("hold:a")
+    assert (second.status, second.out) == (0, "hold:a | recall\n")
+
+
 def test_a_missing_branch_is_a_warning_with_its_hint(project):
     done = project.flow("run", "down:a")
     assert done.status == 0

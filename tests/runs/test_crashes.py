@@ -1,7 +1,6 @@
 """Real servers that are killed, stopped, doubled, or left without their database."""
 
 import asyncio
-import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from tests.support.callers import (
     RpcError,
     answer_of,
     message,
+    progress_in,
     state_of,
     wait_for_branches,
     words_of,
@@ -106,13 +106,15 @@ def test_a_task_that_keeps_killing_the_server_fails_alone_after_three_tries(proj
     assert answer_of(caller.settled(bystander)) == answer_to("hold:b2")
 
 
-def test_a_node_that_exits_uses_up_a_try_as_a_crash_does(project, database):
-    server = project.serve()
-    server.caller().start("hold:end exit:end")
-    project.stage.release("hold:end exit:end")
-    assert server.status == 3
-    [(body,)] = database.query("SELECT body FROM flow_runs")
-    assert json.loads(body)["tries"] == 1
+def test_a_node_that_exits_fails_its_run_and_not_the_server(project):
+    caller = project.serve().caller()
+    bystander = held_in_b2(caller, project.stage, "hold:b2")
+    for question in ("exit:end", "exit:a", "leave:end", "quit:end"):
+        task = caller.send(question)
+        assert state_of(task) == "failed"
+        assert "a node tried to end the process with sys.exit()" in words_of(task)
+    project.stage.release("hold:b2")
+    assert answer_of(caller.settled(bystander)) == answer_to("hold:b2")
 
 
 def test_sigterm_lets_a_run_end_and_its_caller_hear(project):
@@ -139,9 +141,27 @@ def test_sigterm_sets_down_a_slow_run_which_no_number_of_deploys_can_fail(projec
             assert "Traceback" not in server.err
             server = project.serve(FLOW_DRAIN_SECONDS="0")
     assert state_of(reply.result()) == "working"
+    assert words_of(reply.result()) == (
+        f"the server is shutting down; A2A task {reply.result()['id']} goes on when it is back"
+    )
     stage.release("hold:end")
     assert answer_of(server.caller().settled(reply.result())) == answer_to("hold:end")
     assert stage.record("hold:end").count("a") == 1
+
+
+def test_a_stream_that_sigterm_cuts_off_says_why_and_calls_no_branch_cancelled(project):
+    server = project.serve(FLOW_DRAIN_SECONDS="0")
+    with server.caller().stream("hold:b2") as events:
+        task = next(events)["task"]
+        wait_for_branches(events, "a", "c")
+        server.signal(signal.SIGTERM)
+        heard = list(events)
+    assert words_of(heard[-1]["statusUpdate"]).startswith("the server is shutting down")
+    assert server.status == -signal.SIGTERM
+    with project.serve().caller().subscribe(task) as events:
+        project.stage.release("hold:b2")
+        heard += events
+    assert {progress_in(each).get("status") for each in heard} == {None, "running", "ok"}
 
 
 @pytest.mark.slow
@@ -198,11 +218,13 @@ def test_an_outage_refuses_new_requests_and_loses_nothing_under_way(project, dat
         refused = caller.post("SendMessage", {"message": message("refused")})
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
         assert refused.json()["error"]["message"] == "the database is unavailable"
+        assert caller.http.get("/healthz").status_code == 503
         stage.release("hold:b2")
         server.says("waiting for the database")
     assert answer_of(caller.settled(task)) == answer_to("hold:b2")
     assert sorted(stage.record("hold:b2")) == ["a", "b1", "b2", "c", "end"]
     assert answer_of(caller.send("back")) == answer_to("back")
+    assert caller.http.get("/healthz").status_code == 200
     assert stage.record("refused") == []
     assert caller.call("ListTasks")["totalSize"] == 2
 

@@ -27,7 +27,7 @@ def test_a_database_of_every_format_so_far_can_be_used(version, tmp_path, own_st
         assert answer_of(finished) == answer_to("hello")
         assert words_of(paused) == "What should b2 say?"
         with caller.subscribe(paused) as events:
-            assert list(events) == [{"task": caller.get(paused)}]
+            assert next(events) == {"task": caller.get(paused)}
         assert answer_of(caller.send("at last", task=paused)).endswith("b: at last")
         assert own_stage.record("ask:b2") == ["b2", "end"]
         assert answer_of(caller.send("recall", context=finished["contextId"])) == "hello | recall"
@@ -67,9 +67,9 @@ def test_retention_removes_finished_tasks_with_their_checkpoints_and_artifacts(p
         with pytest.raises(RpcError, match="-32001"):
             caller.get(task)
     for table in database.checkpoint_tables:
-        threads = {each for (each,) in database.query(f"SELECT thread_id FROM {table}")}
-        assert len(threads) == 2
-        assert thread not in threads
+        assert (thread,) not in database.query(f"SELECT thread_id FROM {table}")
+    assert len(database.query("SELECT DISTINCT thread_id FROM checkpoints")) == 2
+    until(lambda: len(database.query("SELECT * FROM flow_receipts")) == 2)
     with_events = {each for (each,) in database.query("SELECT run FROM flow_events")}
     assert with_events == {paused["id"], recent["id"]}
     assert [each.name for each in project.folder.glob(".flow/artifacts/*")] == [recent["id"]]

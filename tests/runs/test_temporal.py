@@ -1,11 +1,15 @@
 """Replicas and workers, as real processes, on a real PostgreSQL and a real Temporal."""
 
+import asyncio
 import signal
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import Client
 
 from tests.support.callers import answer_of, message, state_of, wait_for_branches, words_of
 from tests.support.databases import PostgresDatabase
@@ -127,6 +131,71 @@ def test_a_run_that_its_replica_stored_but_never_handed_over_is_not_lost(project
     start_worker(project)
     [task] = caller.call("ListTasks")["tasks"]
     assert answer_of(caller.settled(task)) == answer_to("stored")
+
+
+def done_to_workflow(project, task, action):
+    async def act():
+        client = await Client.connect(project.env["FLOW_TEMPORAL_ADDRESS"])
+        workflow_id = f"{task['id']}/0"
+        if action == "delete":
+            execution = WorkflowExecution(workflow_id=workflow_id)
+            request = DeleteWorkflowExecutionRequest(
+                namespace=client.namespace, workflow_execution=execution
+            )
+            await client.workflow_service.delete_workflow_execution(request)
+        else:
+            await getattr(client.get_workflow_handle(workflow_id), action)()
+
+    asyncio.run(act())
+
+
+def test_a_run_whose_workflow_is_stopped_by_hand_is_cancelled(project):
+    caller, reasons = project.serve().caller(), {"cancel": "cancelled", "terminate": "terminated"}
+    start_worker(project)
+    tasks = {action: caller.start(f"{action} hold:a", context=action) for action in reasons}
+    for action, task in tasks.items():
+        project.stage.reached(f"{action} hold:a", "a")
+        done_to_workflow(project, task, action)
+    for action, task in tasks.items():
+        assert words_of(caller.settled(task)) == f"its Temporal workflow was {reasons[action]}"
+        assert answer_of(caller.send("recall", context=action)) == f"{action} hold:a | recall"
+
+
+def test_a_run_whose_workflow_is_lost_gets_another_or_can_be_cancelled(project):
+    caller, stage, worker = project.serve().caller(), project.stage, start_worker(project)
+    kept, dropped = (caller.start(f"{name} hold:a", context=name) for name in ("kept", "dropped"))
+    stage.reached("kept hold:a", "a")
+    stage.reached("dropped hold:a", "a")
+    worker.kill()
+    done_to_workflow(project, dropped, "delete")
+    caller.cancel(dropped)
+    done_to_workflow(project, kept, "delete")
+    stage.release("kept hold:a")
+    start_worker(project)
+    assert answer_of(caller.send("recall", context="dropped")) == "dropped hold:a | recall"
+    assert state_of(caller.settled(kept)) == "completed"
+
+
+@pytest.mark.parametrize("kind", ["another flow", "a copy of the database"])
+def test_a_worker_takes_only_the_runs_of_its_own_flow_and_database(
+    project, database, service, tmp_path, kind
+):
+    project.flow("run", "to set it up")
+    (tmp_path / "other").mkdir()
+    with closing(Project(tmp_path / "other", **project.env)) as other:
+        if kind == "another flow":
+            other.rename("support")
+        else:
+            other.env["FLOW_DATABASE_URL"] = PostgresDatabase(
+                service("postgres"), copy_of=database
+            ).url
+        start_worker(other)
+        caller = project.serve().caller()
+        tasks = [caller.start("ours") for _ in range(5)]
+        assert answer_of(other.serve().caller().send("theirs")) == answer_to("theirs")
+        start_worker(project)
+        assert {answer_of(caller.settled(task)) for task in tasks} == {answer_to("ours")}
+        assert (other.stage.record("ours"), project.stage.record("theirs")) == ([], [])
 
 
 @pytest.mark.timeout(400)

@@ -6,6 +6,7 @@ import logging
 import operator
 import os
 import re
+from functools import partial
 from typing import Annotated, TypedDict
 from unittest.mock import patch
 
@@ -72,6 +73,16 @@ def test_the_card_has_the_users_words_and_the_address_that_was_reached(own_stage
     assert {each["url"] for each in shown["supportedInterfaces"]} == {caller.url}
     assert by_host == ["http://flows.example", caller.url, caller.url]
     assert "securitySchemes" not in shown
+
+
+def test_the_card_can_be_cached(own_stage):
+    with served(own_stage.build_graph) as caller:
+        get = partial(caller.http.get, "/.well-known/agent-card.json")
+        headers = get().headers
+        assert headers["Cache-Control"] == "max-age=300"
+        assert get(headers={"If-None-Match": headers["ETag"]}).status_code == 304
+        changed = get(headers={"If-None-Match": headers["ETag"], "Host": "flow.example"})
+        assert changed.status_code == 200
 
 
 def test_the_public_url_is_the_one_on_the_card(own_stage):

@@ -97,6 +97,46 @@ def test_runs_past_the_limit_get_503_and_are_not_stored(own_stage):
         assert answer_of(caller.send("now")) == answer_to("now")
 
 
+def test_one_conversations_queue_leaves_room_for_others_and_refusals_are_logged(own_stage, caplog):
+    with served(own_stage.build_graph, max_runs=5) as caller:
+        queued = [caller.start(text, context="talk") for text in ("hold:a", "x", "recall")]
+        for _ in range(3):
+            over = caller.post("SendMessage", {"message": message("over", context="talk")})
+            assert over.status_code == 503
+        assert answer_of(caller.send("beside")) == answer_to("beside")
+        own_stage.release("hold:a")
+        assert answer_of(caller.settled(queued[-1])) == "hold:a | x | recall"
+    [line] = [each for each in caplog.messages if each.startswith("refused")]
+    assert line.endswith("waiting for their turn in a conversation; FLOW_MAX_RUNS is 5")
+
+
+def test_without_keys_a_page_of_another_site_starts_nothing(own_stage):
+    with served(own_stage.build_graph) as caller:
+        rebound = caller.url.replace("127.0.0.1", "other.example")
+        for origin in ("https://other.example", "null"):
+            caller.http.headers["Origin"] = origin
+            assert {reply.status_code for reply in each_way(caller)} == {403}
+        caller.http.headers.update({"Origin": rebound, "Host": rebound.removeprefix("http://")})
+        assert {reply.status_code for reply in each_way(caller)} == {403}
+    assert own_stage.record("hi") == []
+
+
+@pytest.mark.parametrize(
+    ("headers", "settings"),
+    [
+        ({"Host": "flow.example"}, {}),
+        ({"X-Forwarded-Host": "flow.example"}, {}),
+        ({"Sec-Fetch-Site": "same-origin"}, {}),
+        ({}, {"public_url": "https://flow.example/a"}),
+        ({"Authorization": "Bearer key"}, {"api_keys": "key"}),
+    ],
+)
+def test_a_page_behind_the_same_proxy_may_call(own_stage, headers, settings):
+    with served(own_stage.build_graph, **settings) as caller:
+        caller.http.headers.update({"Origin": "https://flow.example", **headers})
+        assert answer_of(caller.send("hi")) == answer_to("hi")
+
+
 @pytest.mark.parametrize(
     ("host", "keys", "warnings"),
     [("192.0.2.1", (), 1), ("192.0.2.1", ("key",), 0), ("127.0.0.1", (), 0), ("[::1]", (), 0)],

@@ -113,6 +113,50 @@ def test_data_and_files_reach_the_nodes_for_their_own_turn_only(caller):
     assert json.loads(answer_of(second)) == {"data": {}, "files": []}
 
 
+def test_metadata_and_references_reach_the_nodes_for_their_own_turn_only(caller):
+    sent = message("attached") | {"metadata": {"tier": "gold"}, "referenceTaskIds": ["t1"]}
+    first = caller.call("SendMessage", message=sent, metadata={"user": 2**60 + 1})["task"]
+    assert json.loads(answer_of(first)) == {
+        "data": {},
+        "files": [],
+        "request_metadata": {"tier": "gold", "user": 2**60 + 1},
+        "reference_task_ids": ["t1"],
+    }
+    second = caller.send("attached", context=first["contextId"])
+    assert json.loads(answer_of(second)) == {"data": {}, "files": []}
+
+
+def test_subscribing_to_a_paused_task_waits_for_what_follows_its_answer(caller):
+    paused = caller.send("subscribed ask:a")
+    with caller.subscribe(paused) as events:
+        assert next(events) == {"task": paused}
+        caller.start("yes", task=paused)
+        *_, answer, last = events
+    assert "a: yes" in answer["artifactUpdate"]["artifact"]["parts"][0]["text"]
+    assert state_of(last["statusUpdate"]) == "completed"
+
+
+def test_a_subscriber_hears_that_a_paused_task_is_cancelled(caller):
+    paused = caller.send("dropped ask:a")
+    with caller.subscribe(paused) as events:
+        next(events)
+        caller.cancel(paused)
+        assert [state_of(each["statusUpdate"]) for each in events] == ["canceled"]
+
+
+@pytest.mark.parametrize(
+    ("output", "parts"),
+    [
+        ({"output_data": 1}, [{"text": "1"}, {"data": 1}]),
+        ({"files": [{"url": "http://files.invalid/a"}]}, [{"url": "http://files.invalid/a"}]),
+    ],
+)
+def test_an_answer_with_no_text_has_no_empty_part(output, parts):
+    builder = GraphBuilder().node("n", lambda state: {"output": output}).edge(START, "n")
+    with served(lambda settings: builder.edge("n", END).build()) as caller:
+        assert caller.send("go")["artifacts"][0]["parts"] == parts
+
+
 @pytest.mark.parametrize("levels", [30, 31, 40])
 def test_data_too_deep_for_protobuf_comes_back_as_json_text(caller, levels):
     data = json.loads('{"k": ' * levels + "true" + "}" * levels)

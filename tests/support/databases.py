@@ -31,20 +31,24 @@ class SqliteFile:
 class PostgresDatabase:
     checkpoint_tables = ("checkpoints", "checkpoint_writes", "checkpoint_blobs")
 
-    def __init__(self, server_url):
+    def __init__(self, server_url, *, copy_of=None):
         self._name = f"test_{uuid.uuid4().hex}"
         self._admin = f"{server_url}/postgres"
         self.url = f"{server_url}/{self._name}"
-        _execute(self._admin, f"CREATE DATABASE {self._name}")
+        template = copy_of._name if copy_of else "DEFAULT"
+        _execute(self._admin, f"CREATE DATABASE {self._name} TEMPLATE {template}")
 
     def query(self, sql):
         return _execute(self.url, sql)
 
+    def drop_connections(self):
+        sessions = f"pg_stat_activity WHERE datname = '{self._name}'"
+        _execute(self._admin, f"SELECT pg_terminate_backend(pid, 30000) FROM {sessions}")
+
     @contextmanager
     def outage(self, server):
         _execute(self._admin, f"ALTER DATABASE {self._name} ALLOW_CONNECTIONS false")
-        sessions = f"pg_stat_activity WHERE datname = '{self._name}'"
-        _execute(self._admin, f"SELECT pg_terminate_backend(pid, 30000) FROM {sessions}")
+        self.drop_connections()
         yield
         _execute(self._admin, f"ALTER DATABASE {self._name} ALLOW_CONNECTIONS true")
 

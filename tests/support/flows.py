@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -131,7 +132,11 @@ class Stage:
         if "die" in orders:
             os.kill(os.getpid(), signal.SIGKILL)
         if "exit" in orders:
-            raise SystemExit(3)
+            sys.exit(3)
+        if "leave" in orders:
+            await asyncio.to_thread(sys.exit)
+        if "quit" in orders:
+            await asyncio.gather(asyncio.to_thread(sys.exit))  # In a task of its own.
         if "fail" in orders:
             raise ValueError(SECRET)
         if "down" in orders:

@@ -100,6 +100,9 @@ class Project:
     def write(self, name, text):
         (self.folder / name).write_text(text, "utf-8")
 
+    def rename(self, name):
+        self.write("app/agent_card.py", f"from fanflow import Card\nCARD = Card({name!r}, 'Does.')")
+
     def start(self, *args, stdin=b"", without=(), **env):
         """Start `flow ARGS`, as if the packages in `without` were not installed."""
         files = self.folder / f"command-{uuid.uuid4()}"

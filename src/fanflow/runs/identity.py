@@ -25,6 +25,10 @@ class Identity:
     machine: str = ""
     path: str = ""
 
+    @property
+    def is_a_project(self) -> bool:
+        return self.origin.startswith(_CREATED)
+
 
 def identity_of(
     name: str, build_graph: Callable[..., Any], graph: FlowGraph, settings: Settings
@@ -35,10 +39,9 @@ def identity_of(
     created = recorded_answer("name")
     origin = f"{_CREATED}{created}" if created else " ".join(sorted(model_of(graph).by_name))
     origin += f" by {getattr(build_graph, '__qualname__', '')}"
-    file = getattr(inspect.getmodule(build_graph), "__file__", None) or "."
-    return Identity(
-        *map(_storable, (name, origin, socket.gethostname(), str(Path(file).resolve())))
-    )
+    file = getattr(inspect.getmodule(build_graph), "__file__", None)
+    path = Path(file if file and not created else ".").resolve()
+    return Identity(*map(_storable, (name, origin, socket.gethostname(), str(path))))
 
 
 def recognised(flow: Identity, known: Collection[Identity]) -> Identity | None:
@@ -48,7 +51,7 @@ def recognised(flow: Identity, known: Collection[Identity]) -> Identity | None:
     kin = [each for each in known if flow.origin and each.origin == flow.origin]
     near = [each for each in kin if each.machine == flow.machine]
     found = [each for each in near if each.path == flow.path]
-    if not found and flow.origin.startswith(_CREATED):
+    if not found and flow.is_a_project:
         found = [each for each in near if not Path(each.path).exists()]  # Or this is a copy.
         if kin and not near:
             raise _renamed_or_copied(flow.name, kin[0].name)

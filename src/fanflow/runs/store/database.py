@@ -115,6 +115,10 @@ class Database(ABC):
         hint = f"{self.description}: {reason}. Mend that, or change FLOW_DATABASE_URL"
         return StorageError("the database is unavailable", hint=hint)
 
+    def is_alive(self, holder: str) -> bool:
+        """It blocks, as the abstract methods do."""
+        return self.has_lock(holder)
+
     async def aclose(self) -> None:
         self.closing = True
         await asyncio.wait([asyncio.wrap_future(self.submit(self.close))], timeout=2)
@@ -151,7 +155,7 @@ class Database(ABC):
         """Take the lock that shows `holder` to be alive. It goes when the process does."""
 
     @abstractmethod
-    def is_alive(self, holder: str) -> bool: ...
+    def has_lock(self, holder: str) -> bool: ...
 
     @abstractmethod
     def outage_in(self, error: Exception) -> str | None:

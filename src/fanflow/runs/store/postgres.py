@@ -104,12 +104,14 @@ class Postgres(Database):
         sql = "SELECT pg_advisory_lock_shared(%s)"
         self._using(self.holder, lambda each: each.execute(sql, [int(self.holder, 16)]))
 
+    def has_lock(self, holder: str) -> bool:
+        return not self.execute("SELECT pg_try_advisory_xact_lock(?)", [int(holder, 16)])[0][0]
+
     def is_alive(self, holder: str) -> bool:
         """Until its lock has been seen free, again and again, for the whole of the grace."""
-        [(is_free,)] = self.execute("SELECT pg_try_advisory_xact_lock(?)", [int(holder, 16)])
-        now = time.monotonic()
+        has_lock, now = self.has_lock(holder), time.monotonic()
         first, last = self._absences.pop(holder, (now, now))
-        if not is_free:
+        if has_lock:
             return True
         if now - last > GRACE / 2:  # We were cut off too, or had no reason to look.
             first = now

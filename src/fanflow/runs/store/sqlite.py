@@ -110,7 +110,7 @@ class Sqlite(Database):
             self._lock = sqlite3.connect(self._holders / self.holder)
             self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
 
-    def is_alive(self, holder: str) -> bool:
+    def has_lock(self, holder: str) -> bool:
         try:
             address = f"{(self._holders / holder).absolute().as_uri()}?mode=ro"
             with closing(sqlite3.connect(address, timeout=0, uri=True)) as probe:
@@ -122,7 +122,7 @@ class Sqlite(Database):
     def _forget_the_dead(self) -> None:
         for file in self._holders.iterdir():
             with suppress(OSError):  # A new file may be about to be locked.
-                if file.stat().st_mtime < time.time() - 60 and not self.is_alive(file.name):
+                if file.stat().st_mtime < time.time() - 60 and not self.has_lock(file.name):
                     file.unlink()
 
     def outage_in(self, error: Exception) -> str | None:

@@ -1,0 +1,75 @@
+"""What only PostgreSQL can get wrong."""
+
+import math
+import uuid
+from contextlib import closing
+
+import pytest
+
+from fanflow import END, START, FlowError, FlowState, GraphBuilder, Settings
+from fanflow.runs.store.storage import check_database
+from tests.support.callers import answer_of
+from tests.support.databases import PostgresDatabase
+from tests.support.flows import answer_to, until
+from tests.support.servers import Project, served
+
+pytestmark = pytest.mark.services
+
+LOCKS = """SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock'
+           AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+@pytest.fixture
+def database(service):
+    return PostgresDatabase(service("postgres"))
+
+
+def test_live_servers_whose_connections_are_dropped_keep_their_runs(tmp_path, database):
+    with closing(Project(tmp_path, FLOW_DATABASE_URL=database.url)) as project:
+        stage, questions = project.stage, ["one hold:a", "two hold:a"]
+        callers = [project.serve().caller() for _ in questions]
+        tasks = [caller.start(text) for caller, text in zip(callers, questions, strict=True)]
+        for question in questions:
+            stage.reached(question, "a")
+        for _ in range(8):
+            database.drop_connections()
+            until(lambda: len(database.query(LOCKS)) == 2)
+        for question, task in zip(questions, tasks, strict=True):
+            stage.release(question)
+            assert answer_of(callers[0].settled(task)) == answer_to(question)
+            assert sorted(stage.record(question)) == ["a", "b1", "b2", "c", "end"]
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"), [("a\0b", "a\0b"), ("a\ud800b", "a?b"), (math.inf, math.inf)], ids=ascii
+)
+def test_a_value_that_jsonb_refuses_is_kept_in_the_state(database, value, kept):
+    class Scanned(FlowState, total=False):
+        page: str | float
+
+    def read(state):
+        return {"page": value, "output": {"output_text": ascii(state.get("page"))}}
+
+    graph = GraphBuilder(Scanned).node("read", read).edge(START, "read").edge("read", END).build()
+    with served(lambda settings: graph, database_url=database.url) as caller:
+        answers = [answer_of(caller.send("go", context="talk")) for _ in range(2)]
+    assert answers == ["None", ascii(kept)]
+
+
+async def test_a_role_needs_create_only_until_the_tables_exist(database, own_stage):
+    async def lack():
+        with pytest.raises(FlowError) as error:
+            await check_database(Settings(database_url=url))
+        return error.value.hint
+
+    role = f"app_{uuid.uuid4().hex}"
+    url = database.url.replace("//flow@", f"//{role}@")
+    database.query(f"CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    assert "the role lacks CREATE in its schema" in await lack()
+    with served(own_stage.build_graph, database_url=database.url):
+        pass
+    assert "the role lacks SELECT on the table flow_format" in await lack()
+    database.query(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+    await check_database(Settings(database_url=url))
+    with served(own_stage.build_graph, database_url=url) as caller:
+        assert answer_of(caller.send("hello")) == answer_to("hello")
