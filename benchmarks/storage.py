@@ -11,7 +11,6 @@ import string
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -38,8 +37,6 @@ def measure() -> Iterator[Figure]:
     yield from _figures("SQLite", _sqlite)
     if "FANFLOW_TEST_POSTGRES" in os.environ:
         yield from _figures("PostgreSQL", _postgres)
-        sizes = _after_turns(partial(_postgres, vacuums=False), 200)
-        yield Figure("PostgreSQL, 200 turns, before any vacuum", "MB", *sizes, "the text")
 
 
 def _figures(name: str, database: Database) -> Iterator[Figure]:
@@ -107,13 +104,11 @@ def _sqlite() -> Iterator[tuple[str, Callable[[], int]]]:
 
 
 @contextmanager
-def _postgres(*, vacuums: bool = True) -> Iterator[tuple[str, Callable[[], int]]]:
+def _postgres() -> Iterator[tuple[str, Callable[[], int]]]:
     server, name = os.environ["FANFLOW_TEST_POSTGRES"], f"benchmark_{uuid.uuid4().hex}"
 
     def size() -> int:
         with psycopg.connect(f"{server}/{name}", autocommit=True) as connection:
-            if vacuums:
-                connection.execute("VACUUM FULL")
             sql = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
             return int(connection.execute(sql).fetchall()[0][0])
 

@@ -1,12 +1,13 @@
 """What only PostgreSQL can get wrong."""
 
 import math
+import random
 import uuid
 from contextlib import closing
 
 import pytest
 
-from fanflow import END, START, FlowError, FlowState, GraphBuilder, Settings
+from fanflow import END, START, FlowError, FlowState, GraphBuilder, Settings, tagged
 from fanflow.runs.store.storage import check_database
 from tests.support.callers import answer_of
 from tests.support.databases import PostgresDatabase
@@ -54,6 +55,19 @@ def test_a_value_that_jsonb_refuses_is_kept_in_the_state(database, value, kept):
     with served(lambda settings: graph, database_url=database.url) as caller:
         answers = [answer_of(caller.send("go", context="talk")) for _ in range(2)]
     assert answers == ["None", ascii(kept)]
+
+
+def test_the_room_of_pruned_checkpoints_is_used_again(database):
+    def talk(state):
+        return tagged("talk", letters.randbytes(10_000).hex())
+
+    letters = random.Random(0)
+    graph = GraphBuilder().node("talk", talk).edge(START, "talk").edge("talk", END).build()
+    with served(lambda settings: graph, database_url=database.url) as caller:
+        for _ in range(60):
+            caller.send("go on", context="talk")
+    [(size,)] = database.query("SELECT pg_total_relation_size('checkpoint_blobs')")
+    assert size < 12 * 60 * 20_000
 
 
 async def test_a_role_needs_create_only_until_the_tables_exist(database, own_stage):

@@ -85,6 +85,17 @@ def test_a_renamed_flow_keeps_its_tasks_and_conversations(named):
     assert answer_of(caller.send("recall", context="talk")) == "ask:a | recall"
 
 
+@pytest.mark.slow
+def test_a_copy_that_ran_under_the_first_name_is_warned_and_then_another_flow(named):
+    billing, copy = named("billing"), named("support", created_as="billing")
+    task = billing.serve().caller().send("hello")
+    copy.rename("billing")
+    assert "'billing' is also running in" in copy.flow("run", "hello").err
+    copy.rename("support")
+    assert copy.serve().caller().call("ListTasks")["totalSize"] == 0
+    assert billing.serve().caller().get(task) == task
+
+
 def test_one_script_that_serves_two_names_at_once_has_two_flows(as_flow):
     with as_flow("billing") as billing, as_flow("support") as support:
         task = billing.send("hello")

@@ -1,11 +1,13 @@
 """Flows whose branches lead back to themselves."""
 
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from fanflow import END, START, GraphBuilder, Mcp, call_agent, call_tool, extract_query
 from tests.support.callers import answer_of, state_of, words_of
+from tests.support.flows import answer_to
 from tests.support.servers import served
 
 
@@ -54,6 +56,22 @@ def test_a_cycle_through_mcp_ends_too(ring):
     callers = ring(1, lambda url, text: call_tool(Mcp(f"{url}/mcp"), "ask", text))
     assert "a cycle" in words_of(callers[0].send("go"))
     assert runs_in(callers) == [1]
+
+
+def test_a_flow_and_its_copy_are_no_cycle(own_stage, tmp_path):
+    async def onward(state):
+        return {"output": await call_agent(copy.url, extract_query(state))}
+
+    graph = GraphBuilder().node("onward", onward).edge(START, "onward").edge("onward", END).build()
+    first, second = (f"sqlite:///{tmp_path}/{name}.db" for name in ("first", "second"))
+    with served(lambda _: graph, database_url=first):
+        pass
+    shutil.copy(tmp_path / "first.db", tmp_path / "second.db")
+    with (
+        served(lambda _: graph, database_url=first) as original,
+        served(own_stage.build_graph, database_url=second) as copy,
+    ):
+        assert answer_of(original.send("go")) == answer_to("go")
 
 
 def test_a_flow_may_call_itself_on_purpose(ring):

@@ -125,6 +125,7 @@ def test_without_keys_a_page_of_another_site_starts_nothing(own_stage):
     ("headers", "settings"),
     [
         ({"Host": "flow.example"}, {}),
+        ({"Host": "flow.example", "Origin": "https://flow.example:8443"}, {}),
         ({"X-Forwarded-Host": "flow.example"}, {}),
         ({"Sec-Fetch-Site": "same-origin"}, {}),
         ({}, {"public_url": "https://flow.example/a"}),

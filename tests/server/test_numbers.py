@@ -19,19 +19,23 @@ def test_values_are_counted_and_marks_in_texts_are_not(value, count):
 
 def test_too_many_values_get_413_and_a_text_of_as_many_commas_does_not(caller):
     sent = {"message": message([{"data": {"numbers": [1] * MOST_VALUES}}])}
-    for path, body in (("/", rpc("SendMessage", sent)), ("/message:stream", sent)):
+    for path, body in (("/", rpc("SendMessage", sent)), ("/message:stream", sent), ("/mcp", sent)):
         reply = caller.http.post(path, json=body)
         assert reply.status_code == 413
         assert "more than 50,000 JSON values" in reply.json()["error"]["message"]
     assert answer_of(caller.send("1," * MOST_VALUES)).count("1,") == 3 * MOST_VALUES
 
 
-def test_long_data_is_listed_as_json_text_and_got_as_data(caller):
-    data = {"numbers": list(range(1001))}
-    task = caller.send([{"data": data}])
-    [listed] = caller.call("ListTasks", contextId=task["contextId"])["tasks"]
-    assert listed["history"][0]["parts"] == [{"data": json.dumps(data)}]
-    assert caller.get(task)["history"][0]["parts"] == [{"data": data}]
+def test_long_data_is_json_text_only_on_a_page_that_is_too_long(caller):
+    def listed(**options):
+        tasks = caller.call("ListTasks", contextId="long", **options)["tasks"]
+        return [task["history"][0]["parts"][0]["data"] for task in tasks]
+
+    long, short = list(range(11_000)), [1, 2]
+    for data in (long, long, short):
+        caller.send([{"data": data}], context="long")
+    assert listed(pageSize=2) == [short, long]
+    assert listed() == [short, json.dumps(long), json.dumps(long)]
 
 
 def test_a_large_integer_reaches_the_nodes_whole_and_leaves_as_its_digits(caller):

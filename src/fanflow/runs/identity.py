@@ -29,6 +29,11 @@ class Identity:
     def is_a_project(self) -> bool:
         return self.origin.startswith(_CREATED)
 
+    def is_beside(self, other: "Identity") -> bool:
+        """Whether it still exists, in another place on the other's machine."""
+        is_elsewhere = self.machine == other.machine and self.path not in ("", other.path)
+        return is_elsewhere and bool(other.path) and Path(self.path).exists()
+
 
 def identity_of(
     name: str, build_graph: Callable[..., Any], graph: FlowGraph, settings: Settings
@@ -52,7 +57,7 @@ def recognised(flow: Identity, known: Collection[Identity]) -> Identity | None:
     near = [each for each in kin if each.machine == flow.machine]
     found = [each for each in near if each.path == flow.path]
     if not found and flow.is_a_project:
-        found = [each for each in near if not Path(each.path).exists()]  # Or this is a copy.
+        found = [each for each in near if not each.is_beside(flow)]  # Or this is a copy.
         if kin and not near:
             raise _renamed_or_copied(flow.name, kin[0].name)
     return found[0] if len(found) == 1 else None

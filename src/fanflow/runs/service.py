@@ -93,7 +93,7 @@ class Service:
         """With its own mark at the end of its trail."""
         said = run.messages[-1]
         request = json.dumps([said.text, said.data, said.files, said.about], sort_keys=True)
-        trail = extended(run.trace.get(TRAIL, ""), self._storage.id, request)
+        trail = extended(run.trace.get(TRAIL, ""), self._storage.id + self._storage.copy, request)
         refuse_cycle(trail, self.settings.max_nesting)
         return replace(run, trace={**run.trace, TRAIL: trail})
 

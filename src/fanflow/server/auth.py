@@ -38,7 +38,8 @@ def is_foreign(request: Request, settings: Settings) -> bool:
     if site.scheme == "http" and (site.port or 80) == port and is_loopback(host):
         return True  # No proxy is in front, so a site has made its name lead to this machine.
     hosts = (request.headers.get("host"), request.headers.get("x-forwarded-host"))
-    return site.netloc not in hosts and request.headers.get("sec-fetch-site") != "same-origin"
+    is_ours = site.netloc in hosts or site.hostname in hosts  # Some proxies drop the port.
+    return not is_ours and request.headers.get("sec-fetch-site") != "same-origin"
 
 
 def refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> Response:

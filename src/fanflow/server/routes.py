@@ -99,9 +99,12 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
             return refusal(403, FOREIGN)
         visit = request.scope[VISIT] = Visit(caller)
         try:
-            await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
+            body = await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
         except ClientDisconnect:
             return Response(status_code=400)
+        if has_more_values(body, MOST_VALUES):
+            reason = f"the request has more than {MOST_VALUES:,} JSON values; send them as a file"
+            return refusal(413, reason)
         response = await _begun(await endpoint(request))
         return refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
 
@@ -110,13 +113,8 @@ def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
 
 def _for_protobuf(endpoint: Endpoint) -> Endpoint:
     async def answer(request: Request) -> Response:
-        body = await request.body()
-        if has_more_values(body, MOST_VALUES):
-            reason = f"the request has more than {MOST_VALUES:,} JSON values; send them as a file"
-            return refusal(413, reason)
-
         async def receive() -> Message:
-            return {"type": "http.request", "body": with_integers_tagged(body)}
+            return {"type": "http.request", "body": with_integers_tagged(await request.body())}
 
         return await endpoint(Request(request.scope, receive))
 

@@ -148,7 +148,7 @@ class Database(ABC):
 
     @abstractmethod
     def site(self) -> str:
-        """It differs in a copy of the database, where that matters."""
+        """It differs in a copy of the database."""
 
     @abstractmethod
     def hold(self) -> None:

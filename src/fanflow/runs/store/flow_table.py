@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from fanflow.log import log
 from fanflow.runs.identity import Identity, recognised
@@ -28,6 +29,10 @@ SHARED = (
     "%r shares its database with %s, whose tasks it will not see. If it is one of those under a "
     "new name, set FLOW_STORED_AS to the old one"
 )
+NAMESAKE = (
+    "%r is also running in %s, and each may carry out the other's tasks. If that is another flow, "
+    "give one of them another name, or its own FLOW_STORED_AS"
+)
 
 
 @dataclass(frozen=True)
@@ -36,40 +41,70 @@ class Tenancy:
 
     id: str
     """It follows each caller's name. The first flow's is empty, as in a database with no table."""
-    site: str
-    """Which copy of the database the flow first used."""
+    copy: str = ""
+    """Empty in the database that the flow first used, and another text in each copy of that."""
+
+
+class _Row(NamedTuple):
+    flow: Identity
+    tenancy: Tenancy
+    holder: str
+    """The last process to start there."""
 
 
 async def enrol(database: Database, flow: Identity) -> Tenancy:
     """Find the flow's row, or add one, even as other processes do the same."""
     flow = flow if database.is_networked else replace(flow, machine="")
-    while True:
-        sql = "SELECT name, origin, machine, path, id, site, holder FROM flow_flows"
-        rows = await database.query(sql)
-        known = {Identity(*row[:4]): Tenancy(*row[4:6]) for row in rows}
-        earlier = recognised(flow, known)
-        if earlier and earlier.name != flow.name and not flow.is_a_project:
-            holder = next(row[6] for row in rows if row[0] == earlier.name)
-            if await database.call(partial(database.has_lock, holder)):
-                earlier = None  # One script is serving two flows.
-        if earlier and await _update(database, known[earlier], flow):
-            if earlier.name != flow.name:
-                log.warning(RENAMED, earlier.name, flow.name)
-            return known[earlier]
-        if not earlier and (tenancy := await _add(database, flow, is_first=not known)):
-            if known:
-                log.warning(SHARED, flow.name, ", ".join(sorted(repr(each.name) for each in known)))
-            return tenancy
+    site, tenancy = await database.call(database.site), None
+    while not tenancy:
+        sql = "SELECT id, site, holder, name, origin, machine, path FROM flow_flows"
+        rows = [
+            _Row(Identity(*identity), Tenancy(key, "" if first == site else f"~{site}"), holder)
+            for key, first, holder, *identity in await database.query(sql)
+        ]
+        if row := await _own_row(database, flow, rows):
+            tenancy = await _rejoin(database, flow, row)
+        else:
+            tenancy = await _add(database, flow, site, rows)
+    return tenancy
 
 
-async def _update(database: Database, tenancy: Tenancy, flow: Identity) -> bool:
+async def _own_row(database: Database, flow: Identity, rows: list[_Row]) -> _Row | None:
+    known = {row.flow: row for row in rows}
+    if not (earlier := recognised(flow, known)):
+        return None
+    may_serve_both = earlier.name != flow.name and not flow.is_a_project  # One script can.
+    return (
+        None if may_serve_both and await _is_running(database, known[earlier]) else known[earlier]
+    )
+
+
+async def _rejoin(database: Database, flow: Identity, row: _Row) -> Tenancy | None:
+    if row.flow.is_beside(flow) and not row.tenancy.copy:
+        # The row stays with the first, or a new name for this one would be taken for a rename.
+        if await _is_running(database, row):
+            log.warning(NAMESAKE, flow.name, row.flow.path)
+        return row.tenancy
     sql = """UPDATE flow_flows SET name = ?, origin = ?, machine = ?, path = ?, holder = ?
              WHERE id = ? RETURNING id"""
-    return bool(await database.query(sql, *astuple(flow), database.holder, tenancy.id))
+    if not await database.query(sql, *astuple(flow), database.holder, row.tenancy.id):
+        return None
+    if row.flow.name != flow.name:
+        log.warning(RENAMED, row.flow.name, flow.name)
+    return row.tenancy
 
 
-async def _add(database: Database, flow: Identity, *, is_first: bool) -> Tenancy | None:
-    tenancy = Tenancy("" if is_first else f"@{new_id()[:8]}", await database.call(database.site))
+async def _add(database: Database, flow: Identity, site: str, others: list[_Row]) -> Tenancy | None:
+    key = f"@{new_id()[:8]}" if others else ""
     sql = "INSERT INTO flow_flows VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
-    row = (*astuple(tenancy), *astuple(flow), database.holder, now())
-    return tenancy if await database.query(sql, *row, durable=True) else None
+    if not await database.query(
+        sql, key, site, *astuple(flow), database.holder, now(), durable=True
+    ):
+        return None
+    if others:
+        log.warning(SHARED, flow.name, ", ".join(sorted(repr(row.flow.name) for row in others)))
+    return Tenancy(key)
+
+
+async def _is_running(database: Database, row: _Row) -> bool:
+    return await database.call(partial(database.has_lock, row.holder))

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from fanflow.errors import FlowError
 from fanflow.runs.store.database import Database, Row, T, Tables
-from fanflow.runs.store.postgres_saver import PRUNE, Connection, WholeSaver
+from fanflow.runs.store.postgres_saver import PRUNE, Connection, Waste, WholeSaver
 from fanflow.runs.store.postgres_set_up import lacking_right, set_up
 
 CONNECTIONS = 6
@@ -52,6 +52,7 @@ class Postgres(Database):
         self._threads = ThreadPoolExecutor(CONNECTIONS, "fanflow-database")
         self._connections: dict[object, Connection] = {}
         self._closed = threading.Event()
+        self._waste = Waste()
         self._absences: dict[str, tuple[float, float]] = {}
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
@@ -80,7 +81,8 @@ class Postgres(Database):
 
     def prune(self, scope: str, values: Mapping[str, str]) -> None:
         sql = re.sub(r":(\w+)", r"%(\1)s", PRUNE.format(scope=scope))
-        self._on_this_thread(lambda connection: connection.execute(sql, values))
+        [(freed,)] = self._on_this_thread(lambda connection: connection.execute(sql, values))
+        self._on_this_thread(lambda connection: self._waste.add(freed, connection))
 
     def site(self) -> str:
         # A copy is another database, and a restored dump has its row from another transaction.

@@ -12,13 +12,40 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 Connection = psycopg.Connection[Any]
 
 PRUNE = """
-    WITH steps AS (DELETE FROM checkpoints WHERE {scope} AND checkpoint_id < :checkpoint_id),
-    writes AS (DELETE FROM checkpoint_writes WHERE {scope} AND checkpoint_id < :checkpoint_id)
-    DELETE FROM checkpoint_blobs WHERE {scope} AND (checkpoint_ns, channel, version) NOT IN (
-        SELECT checkpoint_ns, key, value
-        FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions')
-        WHERE {scope} AND checkpoint_id >= :checkpoint_id
-    )"""
+    WITH steps AS (
+        DELETE FROM checkpoints WHERE {scope} AND checkpoint_id < :checkpoint_id
+    ), writes AS (
+        DELETE FROM checkpoint_writes WHERE {scope} AND checkpoint_id < :checkpoint_id
+        RETURNING pg_column_size(blob) AS size
+    ), blobs AS (
+        DELETE FROM checkpoint_blobs WHERE {scope} AND (checkpoint_ns, channel, version) NOT IN (
+            SELECT checkpoint_ns, key, value
+            FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions')
+            WHERE {scope} AND checkpoint_id >= :checkpoint_id
+        ) RETURNING pg_column_size(blob) AS size
+    )
+    SELECT coalesce(sum(size), 0) FROM (TABLE writes UNION ALL TABLE blobs) AS freed"""
+VACUUM = "VACUUM (SKIP_LOCKED) checkpoints, checkpoint_writes, checkpoint_blobs"
+# Both in bytes. A run waits for its vacuum, so a larger table is left to autovacuum.
+LEAST_TO_VACUUM = 2**19
+LARGEST_TO_VACUUM = 2**28
+
+
+class Waste:
+    """What pruning has freed. A long conversation would outrun autovacuum, and bloat the files."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, freed: int, connection: Connection) -> None:
+        """For a role that does not own the tables, VACUUM does nothing."""
+        self._bytes += freed
+        if freed and self._bytes > LEAST_TO_VACUUM:
+            [(size,)] = connection.execute("SELECT pg_total_relation_size('checkpoint_blobs')")
+            if self._bytes > size / 4:
+                self._bytes = 0
+                if size < LARGEST_TO_VACUUM:
+                    connection.execute(VACUUM)
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Sqlite(Database):
             self._saver.conn.execute(sql, values)
 
     def site(self) -> str:
-        return ""
+        return str(self._path.stat().st_ino) if self._path else ""
 
     def hold(self) -> None:
         # An empty database of its own, as SQLite knows how to lock a file on every platform.

@@ -22,30 +22,25 @@ FORMAT = 1
 
 
 class Storage:
-    """One flow's part of a database. `id` names it among all others, but a copy has the same."""
+    """One flow's part of a database. `id` and `copy` together name it among all others."""
 
     def __init__(self, database: Database, database_id: str, tenancy: Tenancy) -> None:
         self.id = database_id + tenancy.id
+        self.copy = tenancy.copy
         self.database = database
         self.changes = Changes(database)
         self.runs = Runs(database, self.changes, tenancy.id)
         self.events = Events(database, self.changes)
         self.usages = Usages(database)
-        self._tenancy = tenancy
 
     async def is_alive(self, holder: str) -> bool:
         return await self.database.call(partial(self.database.is_alive, holder))
-
-    async def copy_id(self) -> str | None:
-        """None in the original."""
-        site = await self.database.call(self.database.site)
-        return None if site == self._tenancy.site else site
 
     async def takes_writes(self) -> bool:
         """A full disk can still be read."""
         sql = "UPDATE flow_flows SET seen = ? WHERE id = ?"
         try:
-            await self.database.query(sql, now(), self._tenancy.id)
+            await self.database.query(sql, now(), self.runs.flow)
         except StorageError:
             return False
         return not (self.database.stalled or self.database.has_just_refused)

@@ -41,20 +41,17 @@ async def connect_queue(address: str, storage: Storage) -> "Queue":
             code="TEMPORAL_UNAVAILABLE",
             hint="start it, or change FLOW_TEMPORAL_ADDRESS or the TEMPORAL_* variables",
         ) from None
-    copy_id = await storage.copy_id()
-    return Queue(client, storage, f"~{copy_id}" if copy_id else "")
+    return Queue(client, storage)
 
 
 @dataclass(frozen=True)
 class Queue:
     client: Client
     storage: Storage
-    suffix: str
-    """It keeps a copy of the database from the original's queue and workflows."""
 
     @property
     def name(self) -> str:
-        return f"fanflow-{self.storage.id}{self.suffix}"
+        return f"fanflow-{self.storage.id}{self.storage.copy}"
 
     def close(self) -> None:
         """From now on, a run that finds the database down is set down instead of waiting."""
@@ -111,4 +108,4 @@ class Queue:
         return None
 
     def _workflow_id(self, run: Run) -> str:
-        return f"{run.id}/{run.leg}{self.suffix}"
+        return f"{run.id}/{run.leg}{self.storage.copy}"

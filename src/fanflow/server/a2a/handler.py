@@ -33,7 +33,7 @@ from fanflow.runs.run import (
 )
 from fanflow.runs.service import NoSuchRun, NotWaiting, Service
 from fanflow.server.a2a.bodies import check_required_fields
-from fanflow.server.a2a.tasks import TASK_STATES, Updates, listed_task_of, message_of, task_of
+from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, page_of, task_of
 from fanflow.trail import Cycle
 
 VISIT = "fanflow.call"
@@ -115,7 +115,7 @@ class Handler(RequestHandler):
             selection = _selection(params, visit.caller)
             runs = await self._service.list(selection, size + 1, _page_start(params.page_token))
             return a2a.ListTasksResponse(
-                tasks=[listed_task_of(run, params) for run in runs[:size]],
+                tasks=page_of(runs[:size], params),
                 next_page_token=_page_token(runs[size - 1]) if runs[size:] else "",
                 page_size=size,
                 total_size=await self._service.count(selection),

@@ -1,7 +1,7 @@
 """A stored run as an A2A task, and its progress as that task's updates."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -28,7 +28,9 @@ from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
-LONGEST_LISTED_DATA = 1000  # In values. A page has up to 100 tasks, and protobuf is slow.
+# Both in values, as protobuf is slow. On a page that is too long, the longer data goes as text.
+LONGEST_PAGE = 20_000
+LONGEST_LISTED_DATA = 1000
 TASK_STATES: dict[State, TaskState] = {
     "submitted": TaskState.TASK_STATE_SUBMITTED,
     "working": TaskState.TASK_STATE_WORKING,
@@ -71,13 +73,18 @@ def task_of(run: Run, asked: HistoryLengthConfig | None = None) -> a2a.Task:
     )
 
 
-def listed_task_of(run: Run, asked: a2a.ListTasksRequest) -> a2a.Task:
+def page_of(runs: Sequence[Run], asked: a2a.ListTasksRequest) -> list[a2a.Task]:
+    runs = runs if asked.include_artifacts else [replace(run, output=None) for run in runs]
+    data = [[run.output, *(each.data for each in _history(run, asked))] for run in runs]
+    is_long = has_more_values(json.dumps(data).encode(), LONGEST_PAGE)
+    return [task_of(_lightened(run) if is_long else run, asked) for run in runs]
+
+
+def _lightened(run: Run) -> Run:
     messages = [replace(each, data=_as_listed(each.data)) for each in run.messages]
-    output = None
-    if asked.include_artifacts and run.output is not None:
-        output = as_result(run.output)
+    if output := run.output and as_result(run.output):
         output["output_data"] = _as_listed(output["output_data"])
-    return task_of(replace(run, messages=messages, output=output), asked)
+    return replace(run, messages=messages, output=output)
 
 
 def _as_listed(data: Any) -> Any:
