@@ -126,5 +126,5 @@ def _spare_the_collector() -> None:
     """Neither what is loaded by now, nor a run under way, is worth searching again and again."""
     gc.collect()
     gc.freeze()
-    if youngest := gc.get_threshold()[0]:  # At 0, the user has turned it off.
-        gc.set_threshold(max(youngest, OBJECTS_BETWEEN_COLLECTIONS))
+    if 0 < gc.get_threshold()[0] < OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # Or old garbage would pile up.
