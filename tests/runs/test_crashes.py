@@ -21,6 +21,8 @@ from tests.support.callers import (
 from tests.support.flows import answer_to, until
 from tests.support.servers import served
 
+pytestmark = pytest.mark.slow
+
 
 def held_in_b2(caller, stage, question):
     """Start a task, and wait until its other branches and its first chain step have ended."""
@@ -164,7 +166,6 @@ def test_a_stream_that_sigterm_cuts_off_says_why_and_calls_no_branch_cancelled(p
     assert {progress_in(each).get("status") for each in heard} == {None, "running", "ok"}
 
 
-@pytest.mark.slow
 def test_others_on_the_database_leave_a_servers_runs_alone_until_it_dies(project):
     first, stage = project.serve(), project.stage
     task = held_in_b2(first.caller(), stage, "hold:b2")

@@ -32,7 +32,7 @@ def test_live_servers_whose_connections_are_dropped_keep_their_runs(tmp_path, da
         tasks = [caller.start(text) for caller, text in zip(callers, questions, strict=True)]
         for question in questions:
             stage.reached(question, "a")
-        for _ in range(8):
+        for _ in range(12):
             database.drop_connections()
             until(lambda: len(database.query(LOCKS)) == 2)
         for question, task in zip(questions, tasks, strict=True):

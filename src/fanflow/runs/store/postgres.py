@@ -97,8 +97,11 @@ class Postgres(Database):
 
     def _keep_lock(self) -> None:
         while not self._closed.wait(HOLD_PAUSE):
+            kept = self._connections[self.holder]
             with suppress(psycopg.Error):
                 self._lock()
+            if kept.closed:  # What cut us off may have cut the others off again too.
+                self._absences.clear()
         self._connections[self.holder].close()
 
     def _lock(self) -> None:
