@@ -11,15 +11,15 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 
-from fanflow import END, START, FlowState, GraphBuilder, HumanMessage, extract_query
+from fanflow import START, FlowState, HumanMessage, extract_query
 from fanflow.runs.store.sqlite import Sqlite
 from tests.support.callers import answer_of
+from tests.support.graphs import wired
 from tests.support.servers import served
 
 
 def one_node(node, state=FlowState, **options):
-    builder = GraphBuilder(state).node("only", node).edge(START, "only").edge("only", END)
-    return builder.build(**options)
+    return wired("START only END", state=state, only=node).build(**options)
 
 
 def test_a_conversation_keeps_one_checkpoint_and_every_task(database, own_stage):

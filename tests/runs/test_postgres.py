@@ -7,11 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from fanflow import END, START, FlowError, FlowState, GraphBuilder, Settings, tagged
+from fanflow import FlowError, FlowState, Settings, tagged
 from fanflow.runs.store.storage import check_database
 from tests.support.callers import answer_of
 from tests.support.databases import PostgresDatabase
 from tests.support.flows import answer_to, until
+from tests.support.graphs import wired
 from tests.support.servers import Project, served
 
 pytestmark = pytest.mark.services
@@ -51,7 +52,7 @@ def test_a_value_that_jsonb_refuses_is_kept_in_the_state(database, value, kept):
     def read(state):
         return {"page": value, "output": {"output_text": ascii(state.get("page"))}}
 
-    graph = GraphBuilder(Scanned).node("read", read).edge(START, "read").edge("read", END).build()
+    graph = wired("START read END", state=Scanned, read=read).build()
     with served(lambda settings: graph, database_url=database.url) as caller:
         answers = [answer_of(caller.send("go", context="talk")) for _ in range(2)]
     assert answers == ["None", ascii(kept)]
@@ -62,7 +63,7 @@ def test_the_room_of_pruned_checkpoints_is_used_again(database):
         return tagged("talk", letters.randbytes(10_000).hex())
 
     letters = random.Random(0)
-    graph = GraphBuilder().node("talk", talk).edge(START, "talk").edge("talk", END).build()
+    graph = wired("START talk END", state=FlowState, talk=talk).build()
     with served(lambda settings: graph, database_url=database.url) as caller:
         for _ in range(60):
             caller.send("go on", context="talk")

@@ -5,9 +5,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from fanflow import END, START, GraphBuilder, Mcp, call_agent, call_tool, extract_query
+from fanflow import Mcp, call_agent, call_tool, extract_query
 from tests.support.callers import answer_of, state_of, words_of
 from tests.support.flows import answer_to
+from tests.support.graphs import wired
 from tests.support.servers import served
 
 
@@ -23,8 +24,7 @@ def ring():
                 url = callers[(number + 1) % size].url
                 return {"output": await ask(url, extract_query(state))}
 
-            builder = GraphBuilder().node("onward", onward).edge(START, "onward")
-            return served(lambda _: builder.edge("onward", END).build(), **settings)
+            return served(lambda _: wired("START onward END", onward=onward).build(), **settings)
 
         callers += [servers.enter_context(flow(number)) for number in range(size)]
         return callers
@@ -62,7 +62,7 @@ def test_a_flow_and_its_copy_are_no_cycle(own_stage, tmp_path):
     async def onward(state):
         return {"output": await call_agent(copy.url, extract_query(state))}
 
-    graph = GraphBuilder().node("onward", onward).edge(START, "onward").edge("onward", END).build()
+    graph = wired("START onward END", onward=onward).build()
     first, second = (f"sqlite:///{tmp_path}/{name}.db" for name in ("first", "second"))
     with served(lambda _: graph, database_url=first):
         pass

@@ -7,14 +7,13 @@ from functools import partial
 from operator import methodcaller
 
 from fanflow.runs.background import repeating
-from fanflow.runs.run import ARTIFACTS, FINISHED, now
+from fanflow.runs.run import ARTIFACTS, now
+from fanflow.runs.store.run_table import FINISHED_BEFORE
 from fanflow.runs.store.storage import Storage
 
 HOUR = 60 * 60
 DAY = 24 * HOUR
 BATCH = 500
-
-_EXPIRED = f"state IN {FINISHED} AND updated < ?"
 
 
 def removing_expired(storage: Storage, days: float | None) -> AbstractAsyncContextManager[None]:
@@ -39,7 +38,7 @@ async def _remove(storage: Storage, run_id: str, thread: str, cutoff: int) -> No
     await query("DELETE FROM flow_events WHERE run = ?", run_id)
     await query("DELETE FROM flow_usage WHERE run = ?", run_id)
     # The runs of a conversation share their checkpoints, which go when none is left to use them.
-    sql = f"SELECT 1 FROM flow_runs WHERE thread = ? AND NOT ({_EXPIRED}) LIMIT 1"
+    sql = f"SELECT 1 FROM flow_runs WHERE thread = ? AND NOT ({FINISHED_BEFORE}) LIMIT 1"
     if not await query(sql, thread, cutoff):
         delete = methodcaller("delete_thread", thread)
         await storage.database.call(partial(storage.database.with_saver, delete))

@@ -86,6 +86,11 @@ class Run:
         return thread_of(self.caller + self.flow, self.context_id)
 
     @property
+    def is_going(self) -> bool:
+        """Whether its caller has more to wait for. One that is `cancelling` is shown as ended."""
+        return self.state in ("submitted", "working")
+
+    @property
     def leg(self) -> int:
         """How many of its pauses have been answered."""
         return (len(self.messages) - 1) // 2

@@ -113,10 +113,10 @@ class Service:
         """The run at each change of state, and its events, until it pauses or ends or we stop."""
         follower = Follower(self._storage, run, events=events)
         with self.dispatcher.keeping_open():
-            while follower.run.state in ("submitted", "working") and not self.dispatcher.stopped:
+            while follower.run.is_going and not self.dispatcher.stopped:
                 for news in await follower.news():
                     yield news
-            if follower.run.state in ("submitted", "working"):
+            if follower.run.is_going:
                 yield replace(follower.run, problem=self._why_unfinished(run))
 
     def _why_unfinished(self, run: Run) -> Problem:

@@ -36,16 +36,19 @@ class Waste:
 
     def __init__(self) -> None:
         self._bytes = 0
+        self._enough: float = LEAST_TO_VACUUM
 
     def add(self, freed: int, connection: Connection) -> None:
         """For a role that does not own the tables, VACUUM does nothing."""
         self._bytes += freed
-        if freed and self._bytes > LEAST_TO_VACUUM:
-            [(size,)] = connection.execute("SELECT pg_total_relation_size('checkpoint_blobs')")
-            if self._bytes > size / 4:
-                self._bytes = 0
-                if size < LARGEST_TO_VACUUM:
-                    connection.execute(VACUUM)
+        if self._bytes <= self._enough:
+            return
+        [(size,)] = connection.execute("SELECT pg_total_relation_size('checkpoint_blobs')")
+        self._enough = max(LEAST_TO_VACUUM, size / 4)
+        if self._bytes > self._enough:
+            self._bytes = 0
+            if size < LARGEST_TO_VACUUM:
+                connection.execute(VACUUM)
 
 
 @dataclass(frozen=True)

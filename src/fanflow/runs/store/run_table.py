@@ -10,6 +10,7 @@ from fanflow.runs.run import ACTIVE, FINISHED, FRESH_FOR, Run, Selection, is_id,
 from fanflow.runs.store.database import Database, Row, stored_json
 from fanflow.runs.store.notifier import Changes
 
+FINISHED_BEFORE = f"state IN {FINISHED} AND updated < ?"
 _HOLDS_THREAD = "state IN ('working', 'cancelling', 'paused')"
 _AHEAD = f"thread = ? AND id != ? AND ({_HOLDS_THREAD} OR (state = 'submitted' AND created < ?))"
 
@@ -144,7 +145,7 @@ class Runs:
         """The id and the thread of each."""
         condition, pattern = self._ours
         sql = f"""SELECT id, thread FROM flow_runs
-                  WHERE state IN {FINISHED} AND updated < ? AND {condition} LIMIT {limit}"""
+                  WHERE {FINISHED_BEFORE} AND {condition} LIMIT {limit}"""
         return await self._query(sql, moment, pattern)
 
     async def _first(self, condition: str, *values: object) -> Run | None:

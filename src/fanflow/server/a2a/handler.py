@@ -150,7 +150,7 @@ class Handler(RequestHandler):
 
     async def _updates(self, run: Run) -> AsyncGenerator[Event]:
         updates = Updates(run)
-        if run.state not in ("submitted", "working"):  # As for a retry. Clients wait for an update.
+        if not run.is_going:  # As for a retry. Clients wait for an update.
             for update in updates.of(run):
                 yield update
         async with aclosing(self._service.follow(run)) as following:
