@@ -30,6 +30,8 @@ class Attempt:
     thread_id: str | None = None
     send_chunk: Callable[[str], None] | None = None
     """Set only in the exit node of a run whose caller wants chunks. Safe from any thread."""
+    new_draft: Callable[[], Callable[[str], None]] | None = None
+    """Set where someone watches every node. It gives where the pieces of one reply go."""
     sends: int = 0
     """The calls that an agent may have accepted. After any, the node is not retried."""
     outer_sources: tuple[str, ...] = ()

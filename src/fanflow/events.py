@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from fanflow.errors import FlowError
 from fanflow.log import log
@@ -19,6 +19,19 @@ WATCHER = "__fanflow_watcher"  # LangGraph keeps keys that start with __ out of 
 Status = Literal["running", "paused", "ok", "failed", "timeout", "cancelled"]
 
 
+class Details(TypedDict, total=False):
+    """What the page shows of a node, as JSON holds it. The first three come as the node starts."""
+
+    kind: str
+    branch: str
+    item: Any
+    data: Any
+    """That of its answer, or with no answer, what it wrote to the state."""
+    files: list[dict[str, str]]
+    usage: dict[str, Any]
+    """In a branch, that of all its nodes so far."""
+
+
 @dataclass(frozen=True)
 class NodeEvent:
     """A node started or stopped. `name` is `node`, or `worker[3]` for one item of a fan_out."""
@@ -28,6 +41,7 @@ class NodeEvent:
     status: Status
     text: str = ""
     error: str | None = None
+    details: Details | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,17 @@ class Chunk:
     text: str
 
 
-Event = NodeEvent | BranchEvent | Chunk
+@dataclass(frozen=True)
+class DraftChunk:
+    """A piece of a reply to any other node. Unlike a chunk, it may yet be thrown away."""
+
+    name: str
+    reply: str
+    """The same for all the pieces of one reply."""
+    text: str
+
+
+Event = NodeEvent | BranchEvent | Chunk | DraftChunk
 
 
 @dataclass(frozen=True)
@@ -69,6 +93,8 @@ class Watcher:
     hides_errors: bool = False
     count: Callable[[str, Usage], None] | None = None
     """It is given each call's usage, after the name of its node."""
+    wants_drafts: bool = False
+    wants_details: bool = False
 
     def describe(self, error: BaseException) -> str:
         """An error's text for this watcher. A hidden one is logged under a reference."""

@@ -5,21 +5,25 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanflow.errors import FlowError, Problem
+from fanflow.errors import FlowError, Problem, nearest
 
 if TYPE_CHECKING:
     from fanflow.settings import Settings
 
 RECORD = ".fanflow.json"
 DEFAULT_PACKAGE = "app"
+SLIP = 0.8  # How alike two names are when one letter of them is wrong.
 
 Graph = TypeVar("Graph")
 
@@ -28,13 +32,17 @@ def find_project() -> Path:
     """The project that holds the current folder."""
     here = Path.cwd()
     for folder in (here, *here.parents):
-        if (folder / RECORD).is_file() or (folder / DEFAULT_PACKAGE / "graph.py").is_file():
+        if is_project(folder):
             return folder
     raise FlowError(
         f"{here} is not inside a fanflow project",
         code="NO_PROJECT",
         hint="change to the project's folder, or create one with `flow new`",
     )
+
+
+def is_project(folder: Path) -> bool:
+    return (folder / RECORD).is_file() or (folder / DEFAULT_PACKAGE / "graph.py").is_file()
 
 
 def package_of(root: Path = Path()) -> str:
@@ -76,6 +84,22 @@ def project_value(module: str, name: str) -> Any:
     return value
 
 
+def place_of_value(module: str, name: str) -> str:
+    """The line that sets it, for a `project_value` that is wrong."""
+    path = Path(package_of(), f"{module}.py")
+    lines = path.read_bytes().splitlines() if path.is_file() else []
+    setting = re.compile(rf"\s*{name}\s*[:=]".encode())
+    numbers = [number for number, line in enumerate(lines, 1) if setting.match(line)]
+    return place(str(path), max(numbers, default=1))
+
+
+def end_of(function: Callable[..., object]) -> str | None:
+    """Its last line, which is where most functions return."""
+    if code := getattr(inspect.unwrap(function), "__code__", None):
+        return place(code.co_filename, max(end or 0 for _, end, _, _ in code.co_positions()))
+    return None
+
+
 def flow_name() -> str:
     """That on the entered project's card. A flow that is not served can do without one."""
     with suppress(FlowError, AttributeError):
@@ -110,9 +134,26 @@ def problem_of(error: Exception) -> Problem:
     reason = error.msg if isinstance(error, SyntaxError) else error
     hint = "correct the code there"
     if isinstance(error, ModuleNotFoundError):
-        hint = "add the package with `uv add`, and run commands as `uv run flow …`"
+        hint = _cure_for_import(error.name or "")
     message = f"{type(error).__name__}: {reason}".removesuffix(": ")
     return Problem("PROJECT_ERROR", message, hint, place_of(error))
+
+
+def _cure_for_import(missing: str) -> str:
+    """Only a module that is neither the project's, nor a slip for one that is, can be installed."""
+    package, (*outer, last) = package_of(), missing.split(".")
+    if not outer and last in _modules_in(Path(package)):
+        return f'did you mean "{package}.{last}"?'
+    if outer and Path(outer[0]).is_dir():
+        near = nearest(last, _modules_in(Path(*outer)))
+        return f'did you mean "{".".join([*outer, near])}"?' if near else "correct the import"
+    if near_ones := get_close_matches(missing, [*_modules_in(Path()), package, "fanflow"], 1, SLIP):
+        return f'did you mean "{near_ones[0]}"?'
+    return "add the package with `uv add`, and run commands as `uv run flow …`"
+
+
+def _modules_in(folder: Path) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules([str(folder.absolute())])]
 
 
 def is_from_an_import(error: Exception) -> bool:

@@ -1,12 +1,13 @@
 import pytest
 
 from fanflow import END, START, GraphBuilder
-from fanflow.dev.description import describe_graph, describe_problem
+from fanflow.dev.description import describe_graph
+from fanflow.dev.problems import describe_problem
 from fanflow.engine.flow_graph import model_of
 from fanflow.errors import Problem
-from tests.support.callers import answer_of, message, progress_in, rpc
+from tests.support.callers import answer_of, message, rpc
 from tests.support.dev import served_locally
-from tests.support.flows import Stage, answer_to
+from tests.support.flows import Stage, answer_to, until
 from tests.support.servers import served
 
 
@@ -54,8 +55,9 @@ def test_another_site_is_refused_on_every_route(caller, stage, headers):
     request = rpc("SendMessage", {"message": message("from elsewhere")})
 
     assert caller.http.post("/", json=request, headers=headers).status_code == 403
-    for path in ("/dev", "/dev/flow", "/tasks", "/.well-known/agent-card.json"):
+    for path in ("/dev", "/dev/flow", "/dev/runs", "/tasks", "/.well-known/agent-card.json"):
         assert caller.http.get(path, headers=headers).status_code == 403
+        assert caller.child.http.get(path, headers=headers).status_code == 403
     assert stage.record("from elsewhere") == []
 
 
@@ -64,13 +66,45 @@ def test_any_name_for_this_machine_will_do(caller, host):
     assert caller.http.get("/dev", headers={"Host": host, "Origin": f"http://{host}"}).is_success
 
 
-def test_an_ended_runs_events_are_those_of_its_stream(caller):
-    with caller.stream("chunks down:a") as events:
-        task = next(events)["task"]
-        streamed = list(filter(None, map(progress_in, events)))
+def test_the_page_is_sent_only_what_is_new(caller, stage):
+    task = caller.start("hold:end")
+    stage.reached("hold:end", "end")
 
-    assert {"a", "merge"} <= {each.get("node") for each in streamed}
-    assert caller.http.get(f"/dev/runs/{task['id']}/events").json() == streamed
+    def news(**known):
+        return caller.http.get(f"/dev/runs/{task['id']}", params=known).json()
+
+    first = until(lambda: (each := news())["events"][-1].get("node") == "end" and each)
+    known = {"after": first["after"], "revision": first["run"]["revision"]}
+    assert news(**known) == {"events": [], "after": first["after"], "usage": None}
+
+    stage.release("hold:end")
+    caller.settled(task)
+    rest = news(**known)
+    assert [(each["node"], each["status"]) for each in rest["events"]] == [("end", "ok")]
+    assert rest["run"]["answer"]["text"] == answer_to("hold:end")
+
+
+def test_no_file_is_served_as_a_page_or_from_outside_its_run(caller, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outside.txt").write_text("private")
+    kinds = ["text/html", "text/javascript", "image/svg+xml", "application/xhtml+xml", "image/png"]
+    files = [{"raw": "aGk=", "filename": "../a b#.x", "mediaType": kind} for kind in kinds]
+    task = caller.send([{"text": "write:end"}, *files, {"url": "javascript:alert(1)"}])
+    (tmp_path / ".flow/artifacts" / task["id"] / "link.txt").symlink_to(tmp_path / "outside.txt")
+    run = caller.http.get(f"/dev/runs/{task['id']}").json()["run"]
+
+    *sent, link = run["request"]["files"]
+    replies = [caller.http.get(file["href"]) for file in sent]
+    assert {reply.text for reply in replies} == {"hi"}
+    assert [reply.headers["content-type"].partition(";")[0] for reply in replies] == [
+        *["text/plain"] * 3,
+        "application/octet-stream",
+        "image/png",
+    ]
+    assert link["href"] is None
+    names = ("notes.md", "link.txt", "..%2F..%2F..%2Foutside.txt", "%00")
+    replies = [caller.http.get(f"/dev/runs/{task['id']}/artifacts/{name}") for name in names]
+    assert [reply.status_code for reply in replies] == [200, 404, 404, 404]
 
 
 def test_a_served_flow_has_no_page_and_its_runs_stay_private(stage, tmp_path):
@@ -79,7 +113,8 @@ def test_a_served_flow_has_no_page_and_its_runs_stay_private(stage, tmp_path):
         task = public.send("private")
         assert public.http.get("/dev").status_code == 404
     with served_locally(stage.build_graph, **database) as local:
-        assert local.http.get(f"/dev/runs/{task['id']}/events").status_code == 404
+        assert local.http.get(f"/dev/runs/{task['id']}").status_code == 404
+        assert local.http.get("/dev/runs?count=9").json()["runs"] == []
 
 
 def test_edges_say_how_they_are_taken():
@@ -102,7 +137,7 @@ def test_edges_say_how_they_are_taken():
         ("check", "plain", ""),
         (END, "routed", "good or fair"),
     ]
-    assert [node.get("join") for node in described["nodes"]] == [None, "check", None, None]
+    assert [node.get("branch") for node in described["nodes"]] == [None, "work", None, None]
 
 
 @pytest.mark.parametrize(

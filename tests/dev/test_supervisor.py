@@ -1,5 +1,6 @@
 """A real `flow dev`, shared by the tests down to the one that presses Ctrl-C."""
 
+import shutil
 import uuid
 
 import pytest
@@ -19,6 +20,20 @@ import os
 from fanflow import Card
 
 CARD = Card("scripted", os.environ["MOTTO"])
+"""
+SAYING = """\
+from fanflow import END, START, GraphBuilder
+
+
+def build_graph(settings):
+    builder = GraphBuilder().node("WORD", lambda state: {"output": {"output_text": "WORD"}})
+    return builder.edge(START, "WORD").edge("WORD", END).build()
+"""
+WRITING = """\
+import os, pathlib, time
+pathlib.Path("app/cache.json").write_text(str(time.time()))
+pathlib.Path("app/made.tmp").write_text("")
+os.replace("app/made.tmp", "app/made.py")
 """
 YAML = """\
 id: graph.small
@@ -41,7 +56,7 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def dev(project):
     with flow_dev(project.folder / "app") as dev:
-        dev.first_flow = dev.flow()
+        dev.first_flow = dev.flow_once()
         yield dev
 
 
@@ -111,6 +126,76 @@ def test_code_that_hangs_as_it_is_imported_gives_way_to_the_next_edit(project, d
     load_with_first_branch(project, dev)
     # Itself, one server, and multiprocessing's fork server and resource tracker.
     until(lambda: len(dev.living()) == 4)
+
+
+def test_a_request_just_after_a_save_gets_the_new_code(project, dev):
+    for word in ("one", "two", "six"):
+        project.write("app/graph.py", SAYING.replace("WORD", word))
+        assert answer_of(dev.caller.send("?")) == word
+
+
+def test_a_folder_that_is_moved_into_place_reloads(project, dev):
+    load_with_first_branch(project, dev)
+    new = shutil.copytree(project.folder / "app", project.folder / ".new")
+    (new / "graph.py").write_text(SAYING.replace("WORD", "moved"))
+
+    (project.folder / "app").rename(project.folder / ".old")
+    new.rename(project.folder / "app")
+    dev.flow_once(lambda flow: "moved" in names_in(flow))
+
+    project.write("app/graph.py", SAYING.replace("WORD", "edited"))
+    dev.flow_once(lambda flow: "edited" in names_in(flow))
+
+
+def test_what_the_project_writes_as_it_loads_is_no_edit(project, dev):
+    project.write("app/graph.py", WRITING + SAYING.replace("WORD", "cached"))
+    version = dev.flow_once(lambda flow: "cached" in names_in(flow))["version"]
+
+    assert answer_of(dev.caller.send("?")) == "cached"
+    assert dev.flow()["version"] == version
+    assert "cache.json" not in dev.output
+
+    project.write("app/cache.json", "[]")
+    dev.flow_once(lambda flow: flow["version"] != version)
+
+
+@pytest.mark.parametrize(
+    ("source", "state"), [("def (", "broken"), ("import time; time.sleep(999)", "loading")]
+)
+def test_runs_are_listed_and_cancelled_while_the_flow_is_not_ready(project, dev, source, state):
+    load_with_first_branch(project, dev)
+    task = dev.caller.start(question := f"{state} hold:a")
+    project.stage.reached(question, "a")
+    project.write("app/graph.py", source)
+    until(lambda: dev.flow()["state"] == state)
+
+    [run] = dev.caller.http.get("/dev/runs?count=1").json()["runs"]
+    assert (run["title"], run["status"]) == (question, "running")
+    assert state_of(dev.caller.cancel(task)) == "canceled"
+    project.stage.reached(question, "cut:a")
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "at", "hint"),
+    [
+        ("graph", "\nfrom app.agent_crad import CARD", 2, 'did you mean "app.agent_card"?'),
+        ("graph", "import agent_card", 1, 'did you mean "app.agent_card"?'),
+        ("graph", "import ap.agent_card", 1, 'did you mean "app"?'),
+        ("graph", "import fanflw", 1, 'did you mean "fanflow"?'),
+        ("graph", "import app.zzz", 1, "correct the import"),
+        ("graph", "import not_installed", 1, "add the package with `uv add`"),
+        ("graph", SAYING.replace(".build()", ""), 6, "return `GraphBuilder()….build()`"),
+        ("agent_card", "import fanflow\n\nCARD = fanflow.Card(7)", 3, "give a Card"),
+    ],
+)
+def test_a_mistake_is_placed_and_its_help_fits(project, dev, name, source, at, hint):
+    load_with_first_branch(project, dev)
+    project.write(f"app/{name}.py", source)
+    [problem] = dev.flow_once(lambda flow: flow["problems"])["problems"]
+    project.write("app/agent_card.py", CARD)
+
+    assert problem["at"] == f"app/{name}.py:{at}"
+    assert problem["hint"].startswith(hint)
 
 
 def test_ctrl_c_cancels_the_runs_and_leaves_no_process(project, dev):

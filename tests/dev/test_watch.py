@@ -1,10 +1,10 @@
 import py_compile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from fanflow.dev.watch import edits_in, is_part_of_flow
+from fanflow.dev.watch import Snapshot
+from fanflow.sources import is_part_of_flow
 
 RELOAD = "app/nodes.py app/graph.yaml app/prompts/plan.md lib/x.py agents.yml .env pyproject.toml"
 DO_NOT = """
@@ -24,10 +24,23 @@ def test_a_save_by_renaming_is_seen_and_its_old_bytecode_dropped(tmp_path):
     root.mkdir(parents=True)
     (root / "nodes.py").write_text("x = 1")
     bytecode = Path(py_compile.compile(root / "nodes.py"))
+    snapshot = Snapshot(root)
 
-    with closing(edits_in(root)) as edits:
-        next(edits)
-        (root / "nodes.tmp").write_text("x = 2")
-        (root / "nodes.tmp").replace(root / "nodes.py")
-        assert next(filter(None, edits)) == ["nodes.py"]
+    (root / "nodes.tmp").write_text("x = 2")
+    (root / "nodes.tmp").replace(root / "nodes.py")
+
+    assert snapshot.update() == {Path("nodes.py")}
+    assert snapshot.update() == set()
     assert not bytecode.exists()
+
+
+def test_linked_folders_are_followed_even_in_a_circle(tmp_path):
+    for name in ("project/app", "shared"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "project/app/shared").symlink_to(tmp_path / "shared")
+    (tmp_path / "shared/back").symlink_to(tmp_path / "project")
+    snapshot = Snapshot(tmp_path / "project")
+
+    (tmp_path / "shared/prompt.md").write_text("Be brief.")
+
+    assert snapshot.update() == {Path("app/shared/prompt.md")}

@@ -37,7 +37,7 @@ async def test_a_run_is_started_followed_and_answered(service):
         assert (paused.state, paused.messages[-1].text) == ("paused", "Sure?")
         done = await followed(service, await service.answer("first", paused.id, Message("yes")))
     assert (done.state, done.output) == ("completed", {"output_text": "tea, yes"})
-    statuses = [each.event.status for each in await service.events("first", done.id)]
+    statuses = [each.event.status for each in (await service.events(done))[0]]
     assert statuses == ["running", "paused", "running", "ok"]
     with pytest.raises(NotWaiting):
         await service.answer("first", done.id, Message("again"))
@@ -63,7 +63,7 @@ async def test_a_run_under_way_is_cancelled(service):
 
 async def test_a_caller_reaches_only_their_own_runs(service):
     run = await service.finish(await service.start("first", Message("tea")))
-    for reach in (service.get, service.cancel, service.events):
+    for reach in (service.get, service.cancel):
         with pytest.raises(NoSuchRun):
             await reach("second", run.id)
     with pytest.raises(NoSuchRun):

@@ -14,8 +14,7 @@ import httpx
 import pytest
 from langgraph.graph import StateGraph
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
-from starlette.routing import Mount, Route
+from starlette.routing import Mount
 
 from fanflow import (
     END,
@@ -31,7 +30,6 @@ from fanflow import (
     create_app,
     tagged,
 )
-from fanflow.runs.run import LOCAL, Selection
 from fanflow.server.app import FlowApp
 from tests.support.agents import SdkAgent, listening, serving, url_of
 from tests.support.callers import answer_of, message, progress_in, rpc, words_of
@@ -206,21 +204,13 @@ def test_an_incoming_traceparent_is_passed_on_to_agents():
             assert trace not in seen[-1]
 
 
-def test_the_local_user_sees_errors_every_node_and_earlier_runs(own_stage):
-    def local_routes(graph, service):
-        async def last_run(request):
-            [run] = await service.list(Selection(LOCAL), 1)
-            events = await service.events(LOCAL, run.id)
-            return JSONResponse([{**vars(each.event), "time": each.time} for each in events])
-
-        return [Route("/last", last_run)]
-
-    with served(own_stage.build_graph, local_routes=local_routes, api_keys="unused") as caller:
-        with caller.stream("fail:end") as stream:
-            events = list(stream)
-        stored = caller.http.get("/last").json()
-    assert [each for each in map(progress_in, events) if each] == stored
-    assert [(each["node"], each["status"]) for each in stored[-3:]] == [
+def test_the_local_user_sees_errors_and_every_node(own_stage):
+    local = {"local_routes": lambda *_: [], "api_keys": "unused"}
+    with served(own_stage.build_graph, **local) as caller, caller.stream("fail:end") as stream:
+        events = list(stream)
+    told = [each for each in map(progress_in, events) if each]
+    assert told[-1].keys() == {"node", "name", "status", "text", "error", "time"}
+    assert [(each["node"], each["status"]) for each in told[-3:]] == [
         ("merge", "ok"),
         ("end", "running"),
         ("end", "failed"),

@@ -5,13 +5,15 @@ import re
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
 
 from fanflow import Settings
 from fanflow.dev.app import DevApp
+from fanflow.dev.front import front_of
 from fanflow.dev.guard import LocalOnly
 from tests.support.callers import Caller
 from tests.support.commands import FLOW
@@ -21,10 +23,31 @@ from tests.support.servers import running
 ROOT = Path(__file__).parents[2]
 
 
+@contextmanager
 def served_locally(build_graph, card=CARD, **settings):
-    app = DevApp(report=print)
-    app.load(build_graph, card, Settings(**{"database_url": "memory", **settings}))
-    return running(LocalOnly(app))
+    app = DevApp(build_graph, card, Settings(**{"database_url": "memory", **settings}))
+    with running(LocalOnly(app)) as child:
+        outcome = replace(app.outcome, port=httpx.URL(child.url).port)
+        with running(front_of(_NeverEdited(outcome))) as caller:
+            caller.child = child
+            yield caller
+
+
+class _NeverEdited:
+    """A supervisor, and its only child."""
+
+    in_use = staticmethod(nullcontext)
+
+    def __init__(self, outcome):
+        self.outcome = outcome
+
+    def describe(self):
+        return {**self.outcome.description, "state": "ready", "version": "1", "problems": []}
+
+    async def child_for_code(self):
+        return self
+
+    child_for_runs = child_for_code
 
 
 class Dev:
@@ -42,15 +65,11 @@ class Dev:
     def flow(self):
         return self.caller.http.get("/dev/flow").json()
 
-    def flow_once(self, condition):
-        """The flow as the page is told of it, as soon as that meets the condition."""
-
-        def meeting_it():
-            # On a stalled machine a retiring server may hang up, but the port never refuses.
-            with suppress(httpx.RemoteProtocolError, httpx.ReadError):
-                return condition(flow := self.flow()) and flow
-
-        return until(meeting_it)
+    def flow_once(self, condition=lambda flow: True):
+        """The flow as the page is told of it, as soon as it has loaded and meets the condition."""
+        return until(
+            lambda: (flow := self.flow())["state"] != "loading" and condition(flow) and flow
+        )
 
     def living(self):
         """The ids of all that it started, and its own."""

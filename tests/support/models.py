@@ -1,12 +1,14 @@
 """Models as they are on the wire: scripted in OpenAI's API, or real and listened in on."""
 
+import asyncio
 import json
+import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from tests.support.agents import listening, serving, url_of
 from tests.support.scripted import Stream
@@ -81,6 +83,37 @@ def relay_to(server):
     with listening() as listener, serving(app, listener):
         relay = SimpleNamespace(url=url_of(listener), said=[])
         yield relay
+
+
+@contextmanager
+def watched_ollama(server):
+    """It passes on a real reply as that comes, but holds it after some words until `let_go`."""
+    events = {name: threading.Event() for name in ("is_held", "let_go", "was_hung_up_on")}
+    watched = SimpleNamespace(said="", **events)
+
+    async def lines(path, body):
+        try:
+            async with (
+                httpx.AsyncClient(timeout=120) as http,
+                http.stream("POST", server + path, json=body) as reply,
+            ):
+                async for line in reply.aiter_lines():
+                    watched.said += _text_in(json.loads(line))
+                    yield f"{line}\n"
+                    while len(watched.said.split()) > 2 and not watched.let_go.is_set():
+                        watched.is_held.set()
+                        await asyncio.sleep(0.02)
+        except asyncio.CancelledError:
+            watched.was_hung_up_on.set()
+            raise
+
+    async def app(scope, receive, send):
+        request = Request(scope, receive)
+        await StreamingResponse(lines(request.url.path, await request.json()))(scope, receive, send)
+
+    with listening() as listener, serving(app, listener):
+        watched.url = url_of(listener)
+        yield watched
 
 
 def _text_in(event):

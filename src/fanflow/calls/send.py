@@ -10,8 +10,14 @@ from opentelemetry import trace
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.limits import slot_in, turn_in
 from fanflow.calls.models.agent import Agent, provider_of
-from fanflow.calls.request import Reply, Request, Transport
-from fanflow.calls.retry import may_be_accepted, resending, time_limit, usage_of_failure
+from fanflow.calls.request import OnChunk, Reply, Request, Transport
+from fanflow.calls.retry import (
+    HttpFailure,
+    may_be_accepted,
+    resending,
+    time_limit,
+    usage_of_failure,
+)
 from fanflow.calls.throttle import throttle_of
 from fanflow.errors import AgentTimeout, FlowError
 from fanflow.usage import Meter, span_attributes
@@ -64,7 +70,9 @@ class _Tries:
         self.transport, self.meter = transport, Meter.within_current()
         self.is_accepted, self._waits_for = False, ""
         self._request = request
-        self._on_chunk = attempt.send_chunk if request.streams else None
+        self._send_chunk = attempt.send_chunk if request.streams else None
+        self._new_draft = None if request.output_type else attempt.new_draft
+        self._has_streamed = False
 
     async def once(self) -> Reply:
         if self.transport.is_replay:
@@ -84,8 +92,10 @@ class _Tries:
 
     async def _counted(self) -> Reply:
         try:
-            reply = await self.transport.send(self._request, self._on_chunk)
+            reply = await self.transport.send(self._request, self._chunk_taker())
         except BaseException as failure:
+            if self._has_streamed and isinstance(failure, HttpFailure):
+                failure.worth_resending = False  # A chunk cannot be taken back.
             self.is_accepted = may_be_accepted(failure)
             if (usage := usage_of_failure(failure)).calls:
                 self.meter.add(usage)
@@ -93,6 +103,16 @@ class _Tries:
         self.is_accepted = True
         self.meter.add(reply.usage)
         return reply
+
+    def _chunk_taker(self) -> OnChunk | None:
+        if not (send_chunk := self._send_chunk):
+            return self._new_draft() if self._new_draft else None
+
+        def pass_on(text: str) -> None:
+            self._has_streamed = True
+            send_chunk(text)
+
+        return pass_on
 
     @contextmanager
     def explaining_a_wait(self) -> Iterator[None]:

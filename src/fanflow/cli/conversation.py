@@ -42,9 +42,9 @@ async def converse(
     flow = identity_of(flow_name(), build_graph, graph, settings)
     async with open_service(graph, flow, here, progress.note) as service:
         await service.remove_expired()
+        run = await service.say(LOCAL, message, thread, streams=streams)
         while True:
             with progress.showing():
-                run = await service.say(LOCAL, message, thread, streams=streams)
                 run = await service.finish(run)
             if run.output is None:
                 answer.break_off()
@@ -54,10 +54,11 @@ async def converse(
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
                 break
-            message = Message(text)
+            message = Message(text, in_reply_to=run.messages[-1].id)
+            run = await service.answer(LOCAL, run.id, message, streams=streams)
         if run.output is None:
             return run, []
-        events = await service.events(LOCAL, run.id)
+        events, _ = await service.events(run)
         return run, list(verdicts(find_fan_outs(model_of(graph)), events, run.output))
 
 

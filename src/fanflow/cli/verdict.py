@@ -8,6 +8,7 @@ from fanflow.calls.quoting import harmless
 from fanflow.events import BranchEvent, Timed
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import arbiter_of
+from fanflow.state.vote import winning_key
 
 MOST_NAMES = 6
 LONGEST_BALLOT = 40
@@ -38,7 +39,7 @@ def verdicts(
 
 def _by_vote(data: object, branches: Mapping[str, str], arbiter: str | None) -> str:
     match data:
-        case {"answer": answer, "votes": dict(votes)} if _are_of(votes, branches):
+        case {"answer": answer, "votes": votes} if _is_vote_of(data, branches):
             piles = "; ".join(
                 f"{_ballot(key)} by {_names(votes[key])}" for key in [*votes][:MOST_NAMES]
             )
@@ -48,12 +49,9 @@ def _by_vote(data: object, branches: Mapping[str, str], arbiter: str | None) -> 
     return ""
 
 
-def _are_of(votes: dict[str, Any], branches: Mapping[str, str]) -> bool:
-    """A flow's own data may have keys of these names."""
-    return bool(votes) and all(
-        isinstance(names, list) and all(isinstance(n, str) and n in branches for n in names)
-        for names in votes.values()
-    )
+def _is_vote_of(data: Any, branches: Mapping[str, str]) -> bool:
+    is_vote = winning_key(data) is not None
+    return is_vote and all(name in branches for names in data["votes"].values() for name in names)
 
 
 def _ballot(ballot: object) -> str:

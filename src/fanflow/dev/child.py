@@ -1,84 +1,102 @@
-"""The process that serves one version of the project."""
+"""A process that serves one version of the project, or only its stored runs, to the supervisor."""
 
 import asyncio
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
-import socket
+import sys
 import threading
 import time
-from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
-from fanflow.dev.app import DevApp
+from fanflow.dev.app import flow_app, stored_runs_app
 from fanflow.dev.guard import LocalOnly
-from fanflow.errors import FlowError, Problem
+from fanflow.dev.loading import LoadOutcome
+from fanflow.errors import FlowError
 from fanflow.log import show_logs
 from fanflow.project import enter_project, project_value
+from fanflow.server.a2a.agent_card import project_card
+from fanflow.server.sockets import bound
+from fanflow.settings import load_settings
 
-# Both in seconds.
-LAST_CALL = 0.2
-ORPHAN_WAIT = 5.0
+ORPHAN_WAIT = 5.0  # Seconds.
 
-Report = Callable[[Problem], None]
+Loading = AbstractAsyncContextManager[tuple[ASGIApp, LoadOutcome]]
 
 
-def serve_project(
-    listener: socket.socket, tenure: Connection, report: Report, problem: Problem | None
-) -> None:
-    """Take requests until `tenure` is closed at its other end."""
+def serve(line: Connection, storage: bytes | None) -> None:
+    """Say on `line` how loading went, and take requests until it is closed at its other end."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
-    app = DevApp(report)
-    server = _RetiringServer(app)
-    threading.Thread(target=server.retire_after, args=(tenure,), daemon=True).start()
-    if problem:
-        app.break_with([problem])
-    else:
-        _load(app)
-    show_logs()
-    server.run([listener])
-
-
-def _load(app: DevApp) -> None:
+    server = _ChildServer(line)
+    threading.Thread(target=server.retire_at_hang_up, daemon=True).start()
+    sys.addaudithook(server.tell_of_writes)
     try:
-        settings = enter_project()
-        build_graph = project_value("graph", "build_graph")
-        app.load(build_graph, project_value("agent_card", "CARD"), settings)
+        loading = _stored_runs(storage) if storage else _project()
+        show_logs()
+        with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+            runner.run(server.serve_once_loaded(loading))
     except FlowError as error:
-        app.break_with(error.problems)
+        server.tell(LoadOutcome(error.problems))
 
 
-class _RetiringServer(uvicorn.Server):
-    def __init__(self, app: DevApp) -> None:
+def _project() -> Loading:
+    settings = enter_project()
+    return flow_app(project_value("graph", "build_graph"), project_card(settings), settings)
+
+
+def _stored_runs(storage: bytes) -> Loading:
+    with suppress(FlowError):
+        load_settings()  # `.env` may hold the database's password.
+    return stored_runs_app(*pickle.loads(storage))
+
+
+class _ChildServer(uvicorn.Server):
+    def __init__(self, line: Connection) -> None:
         super().__init__(
-            uvicorn.Config(
-                LocalOnly(app), lifespan="on", ws="none", log_config=None, log_level=logging.WARNING
-            )
+            uvicorn.Config("", lifespan="on", ws="none", log_config=None, log_level=logging.WARNING)
         )
-        self._retired = False
+        self._line, self._lock = line, threading.Lock()
+        self._root, self._has_loaded = Path.cwd(), False
 
-    async def on_tick(self, counter: int) -> bool:
-        """Whether to stop listening. Setting `should_exit` would also cut the open streams."""
-        return self._retired or await super().on_tick(counter)
+    async def serve_once_loaded(self, loading: Loading) -> None:
+        async with loading as (app, outcome):
+            self.config.app = LocalOnly(app)
+            with bound("127.0.0.1", 0) as listener:
+                self._has_loaded = True
+                self.tell(replace(outcome, port=listener.getsockname()[1]))
+                await self.serve([listener])
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Uvicorn would drop a caller that has connected, and is about to send its request."""
-        for server in self.servers:
-            server.close()
-        await asyncio.sleep(LAST_CALL)
-        await super().shutdown(sockets)
+    def tell(self, news: LoadOutcome | Path) -> None:
+        with self._lock, suppress(OSError):
+            self._line.send(news)
 
-    def retire_after(self, tenure: Connection) -> None:
+    def tell_of_writes(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """An audit hook. A file that the project writes as it loads would reload it for ever."""
+        for name in () if self._has_loaded else _written_by(event, arguments):
+            with suppress(TypeError, ValueError):  # A descriptor, or a file somewhere else.
+                self.tell(Path(os.fsdecode(name)).resolve().relative_to(self._root))
+
+    def retire_at_hang_up(self) -> None:
         """In a thread, since the project's code may be stuck."""
-        wait([tenure])
-        self._retired = True
-        if self.started and (supervisor := multiprocessing.parent_process()):
-            for server in self.servers:  # By the next tick, the new code may be answering too.
-                server.get_loop().call_soon_threadsafe(server.close)
+        wait([self._line])
+        if self._has_loaded and (supervisor := multiprocessing.parent_process()):
+            self.should_exit = True
             supervisor.join()  # This returns only if it was killed, and so could not stop us.
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(ORPHAN_WAIT)
         os._exit(0)
+
+
+def _written_by(event: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    if event == "os.remove" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        return arguments[:1]
+    return arguments[:2] if event == "os.rename" else ()

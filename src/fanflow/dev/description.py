@@ -1,18 +1,13 @@
-"""The project as the page sees it."""
+"""The flow as the page sees it."""
 
-from pathlib import Path
 from typing import Any
 
-from fanflow.dev.watch import CODE
-from fanflow.errors import Problem
 from fanflow.graph.drawing.layout import Place, lay_out
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import GraphModel, Route, label
 from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
 from fanflow.settings import Settings
-
-LINES_AROUND = 2
 
 
 def describe_card(card: Card, settings: Settings) -> dict[str, Any]:
@@ -24,7 +19,7 @@ def describe_card(card: Card, settings: Settings) -> dict[str, Any]:
 def describe_graph(model: GraphModel) -> dict[str, Any]:
     layout = lay_out(model)
     branches = {
-        name: {"branch": head, "join": label(fan.join)}
+        name: {"branch": head}
         for fan in find_fan_outs(model)
         for head, names in fan.branches.items()
         for name in names
@@ -53,17 +48,3 @@ def _edge(model: GraphModel, source: str, target: str, path: list[Place]) -> dic
     if model.is_standby(target):
         kind, words = "routed", "standby"
     return {"source": source, "target": target, "kind": kind, "label": words, "path": path}
-
-
-def describe_problem(problem: Problem) -> dict[str, Any]:
-    return {**vars(problem), "excerpt": _excerpt(problem.at or "")}
-
-
-def _excerpt(at: str) -> list[tuple[int, str]]:
-    """The numbered lines around a place. Only code is shown, and so never the keys in `.env`."""
-    name, _, line = at.rpartition(":")
-    path = Path(name)
-    if not (line.isdecimal() and path.suffix in CODE and path.is_file()):
-        return []
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").removesuffix("\n").split("\n")
-    return [each for each in enumerate(lines, 1) if abs(each[0] - int(line)) <= LINES_AROUND]

@@ -1,73 +1,89 @@
-"""What the page needs that A2A does not give: its files, the graph, and an ended run's events."""
+"""The routes through which the page reads runs. A2A would round numbers, and leave much out."""
 
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, RedirectResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
 
-from fanflow.errors import Problem, StorageError
-from fanflow.events import Chunk
-from fanflow.runs.run import LOCAL
+from fanflow.dev.files import artifact_reply, file_reply
+from fanflow.dev.replies import Json, error_reply
+from fanflow.dev.runs import caveats_of, describe_event, describe_run, describe_usage, summarise
+from fanflow.errors import StorageError
+from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
 from fanflow.runs.service import NoSuchRun, Service
 
-FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
-# Not guessed: some Windows machines call a script text/plain, and the browser then refuses it.
-MEDIA_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+ALL = Selection(LOCAL)
+UNFINISHED = Selection(LOCAL, states=(*ACTIVE, "paused"))
 
 
-def page_routes(description: Mapping[str, object]) -> list[Route]:
-    return [
-        Route("/", RedirectResponse("/dev"), methods=["GET"]),
-        Route("/dev", _file),
-        Route("/dev/page/{name}", _file),
-        Route("/dev/flow", _Json(description), methods=["GET"]),
-    ]
+class RunRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._caveats: dict[str, Sequence[str]] = {}  # Those of a run take all its events to find.
+        self.routes: list[BaseRoute] = [
+            Route("/dev/runs", _explained(self._list)),
+            Route("/dev/runs/{id}", _explained(self._news)),
+            Route("/dev/runs/{id}/files/{key}/{name:path}", _explained(self._file)),
+            Route("/dev/runs/{id}/artifacts/{name:path}", _explained(self._artifact)),
+        ]
+
+    async def _list(self, request: Request) -> Response:
+        """The latest `count` and all that are unfinished, unless they are as at `stamp`."""
+        service, count = self._service, _number(request, "count")
+        total = await service.count(ALL)
+        stamp = f"{count} {total} {[run.updated for run in await service.list(ALL, 1)]}"
+        if stamp == request.query_params.get("stamp"):
+            return Json(None)
+        listed = [*await service.list(ALL, count), *await service.list(UNFINISHED, total)]
+        runs = {run.id: summarise(run, await self._caveats_of(run)) for run in listed}
+        return Json({"stamp": stamp, "total": total, "runs": list(runs.values())})
+
+    async def _news(self, request: Request) -> Response:
+        """Its events from `after` on, and the run itself unless the page has this `revision`."""
+        run = await self._run(request)  # First: by the time it has ended, its events are stored.
+        events, after = await self._service.events(run, _number(request, "after"))
+        news: dict[str, Any] = {
+            "events": [describe_event(each, run) for each in events],
+            "after": after,
+            "usage": describe_usage(run),
+        }
+        if str(run.revision) != request.query_params.get("revision"):
+            news["run"] = describe_run(run, await self._caveats_of(run))
+        return Json(news)
+
+    async def _file(self, request: Request) -> Response:
+        run = await self._run(request)
+        events, _ = await self._service.events(run)
+        return file_reply(run, events, request.path_params["key"])
+
+    async def _artifact(self, request: Request) -> Response:
+        return artifact_reply(await self._run(request), request.path_params["name"])
+
+    async def _run(self, request: Request) -> Run:
+        return await self._service.get(LOCAL, request.path_params["id"])
+
+    async def _caveats_of(self, run: Run) -> Sequence[str]:
+        if run.state == "completed" and run.id not in self._caveats:
+            self._caveats[run.id] = caveats_of(run, (await self._service.events(run))[0])
+        return self._caveats.get(run.id, ())
 
 
-async def _file(request: Request) -> Response:
-    if file := FILES.get(request.path_params.get("name", "index.html")):
-        return FileResponse(file, media_type=MEDIA_TYPES.get(file.suffix))
-    raise HTTPException(404)
+def _number(request: Request, name: str) -> int:
+    given = request.query_params.get(name, "")
+    return int(given[:15]) if given.isdecimal() else 0
 
 
-def events_route(service: Service) -> Route:
-    """In the same shape as the data parts of the run's stream."""
-
-    async def events(request: Request) -> Response:
+def _explained(endpoint: Endpoint) -> Endpoint:
+    async def answer(request: Request) -> Response:
         try:
-            stored = await service.events(LOCAL, request.path_params["id"])
+            return await endpoint(request)
         except NoSuchRun as error:
-            return _error(404, str(error))
+            return error_reply(404, str(error))
         except StorageError as error:
-            return _error(503, str(error))
-        progress = [each for each in stored if not isinstance(each.event, Chunk)]
-        return _Json([{**vars(each.event), "time": each.time} for each in progress])
+            return error_reply(503, str(error))
 
-    return Route("/dev/runs/{id}/events", events)
-
-
-def unavailable_route(problems: Sequence[Problem]) -> Route:
-    """For the callers of a flow that cannot be loaded."""
-    return Route("/{path:path}", _error(503, "\n".join(map(str, problems))))
-
-
-def _error(status: int, message: str) -> Response:
-    return _Json({"error": {"code": status, "message": message}}, status)
-
-
-class _Json(Response):
-    """In ASCII, as an agent's text may hold half a surrogate pair, which UTF-8 cannot."""
-
-    media_type = "application/json"
-
-    def render(self, content: object) -> bytes:
-        return json.dumps(content).encode()
+    return answer

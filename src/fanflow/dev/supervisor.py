@@ -1,113 +1,105 @@
-"""The process that holds the port, and starts a new server on it after each edit."""
+"""Keeping a child process on the project as it is now, and saying which one takes a request."""
 
-from __future__ import annotations
-
-import multiprocessing
-import signal
-import socket
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import closing
-from multiprocessing.connection import Connection
+import asyncio
+import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from fanflow.dev.watch import edits_in
-from fanflow.errors import FlowError, Problem
-from fanflow.log import log, show_logs
-from fanflow.server.sockets import bound
+from fanflow.dev.loading import LoadOutcome
+from fanflow.dev.problems import describe_problem
+from fanflow.dev.processes import Child
+from fanflow.dev.watch import Snapshot, stirrings_in
+from fanflow.errors import Problem
+from fanflow.log import log
 
-if TYPE_CHECKING:
-    from fanflow.dev.child import Report
+GLANCE = 0.03  # Seconds.
+MOST_NAMES = 5
 
-QUIT_WAIT = 5.0  # Seconds.
-
-if sys.platform == "win32":
-    PROCESSES = multiprocessing.get_context("spawn")
-else:
-    PROCESSES = multiprocessing.get_context("forkserver")
+Report = Callable[[Problem], None]
 
 
-def supervise(host: str, port: int, report: Report) -> None:
-    """Until stopped. Between two servers, callers wait in the port's backlog."""
-    show_logs()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with bound(host, port) as listener:
-        _start_fork_server()
-        host, port = listener.getsockname()[:2]
-        log.info("open http://%s:%d/dev", f"[{host}]" if ":" in host else host, port)
-        try:
-            with closing(edits_in(Path.cwd())) as edits:
-                _keep_serving(listener, edits, report)
-        finally:
-            _stop_servers()
+class Supervisor:
+    """`report` is told of each problem that keeps the flow from loading."""
 
+    def __init__(self, root: Path, report: Report) -> None:
+        self._root, self._report = root, report
+        self._snapshot = Snapshot(root)
+        self._child = Child()
+        self._stand_in: Child | None = None
+        self._outcome: LoadOutcome | None = None  # The child's, once no edit has overtaken it.
+        self._last_good = LoadOutcome()
+        self._version = ""
+        self._is_stopping = False
 
-def _start_fork_server() -> None:
-    if sys.platform != "win32":
-        from multiprocessing import forkserver
+    @property
+    def _is_ready(self) -> bool:
+        return bool(self._outcome and self._outcome.port)
 
-        forkserver.set_forkserver_preload(["fanflow.dev.preloaded"])
-        # Inherited, so that Ctrl-C during the imports prints no traceback.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        forkserver.ensure_running()
-        signal.signal(signal.SIGINT, handler)
+    def describe(self) -> Mapping[str, Any]:
+        """The page knows by `version` that there has been a reload."""
+        outcome = self._outcome
+        return {
+            **self._last_good.description,
+            "state": "loading" if outcome is None else "ready" if outcome.port else "broken",
+            "version": self._version,
+            "problems": [*map(describe_problem, outcome.problems if outcome else ())],
+        }
 
+    async def child_for_code(self) -> Child:
+        """The one that has every edit made so far, once it has loaded or failed to."""
+        self._notice_edits()
+        while not (self._outcome or self._is_stopping):  # noqa: ASYNC110
+            await asyncio.sleep(GLANCE)
+        return self._child
 
-def _keep_serving(listener: socket.socket, edits: Iterator[list[str]], report: Report) -> None:
-    next(edits)  # Watching has begun, so no edit is missed from here on.
-    server = _Child(listener, report)
-    for paths in edits:
-        if paths:
-            log.info("reloading, as %s changed", ", ".join(paths))
-            server.retire()
-            server = _Child(listener, report)
-        elif crash := server.crash():
-            server = _Child(listener, report, crash)
+    async def child_for_runs(self) -> Child:
+        """One that can read and cancel runs, even while the project cannot be loaded."""
+        while self._last_good.storage and not (self._is_ready or self._is_stopping):
+            self._stand_in = self._stand_in or Child(self._last_good.storage)
+            self._stand_in.hear()
+            if self._stand_in.outcome:
+                return self._stand_in
+            await asyncio.sleep(GLANCE)
+        return self._child if self._outcome else await self.child_for_code()
 
+    async def keep_up(self, should_stop: Callable[[], bool]) -> None:
+        """Ctrl-C reaches the children too, whose end is then no problem to report."""
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(self._watch())
+            while not should_stop():
+                self._child.hear()
+                if self._child.outcome is not self._outcome:
+                    self._take_outcome()
+                await asyncio.sleep(GLANCE)
+            watching.cancel()
+        self._is_stopping = True
 
-class _Child:
-    """A process that serves the project as it is now, or else shows `problem`."""
+    async def _watch(self) -> None:
+        async for _ in stirrings_in(self._root):
+            self._notice_edits()
 
-    def __init__(
-        self, listener: socket.socket, report: Report, problem: Problem | None = None
-    ) -> None:
-        self._problem = problem
-        tenure, self._tenure = PROCESSES.Pipe(duplex=False)
-        with tenure:
-            arguments = (listener, tenure, report, problem)
-            self._process = PROCESSES.Process(target=_serve, args=arguments)
-            self._process.start()
+    def _notice_edits(self) -> None:
+        changed = self._snapshot.update()
+        self._child.hear()  # Second, as it tells of a file before it writes there.
+        edited = sorted(path.as_posix() for path in changed - self._child.written)
+        if edited and not self._is_stopping:
+            more = f" and {len(edited) - MOST_NAMES} more" if edited[MOST_NAMES:] else ""
+            log.info("reloading, as %s%s changed", ", ".join(edited[:MOST_NAMES]), more)
+            self._child.retire()
+            self._child, self._outcome = Child(), None
 
-    def retire(self) -> None:
-        """It takes no more requests, and exits once its runs have ended."""
-        self._tenure.close()
-
-    def crash(self) -> Problem | None:
-        if self._process.is_alive():
-            return None
-        message = f"the flow's process ended, with status {self._process.exitcode}"
-        if self._problem:
-            raise FlowError(message, code="PROJECT_ERROR", hint="look at its output, above")
-        hint = "look at the terminal, and for code that exits or runs out of memory"
-        return Problem("PROJECT_ERROR", message, hint)
-
-
-def _serve(
-    listener: socket.socket, tenure: Connection, report: Report, problem: Problem | None
-) -> None:
-    from fanflow.dev.child import serve_project  # The runtime, which the supervisor does without.
-
-    serve_project(listener, tenure, report, problem)
-
-
-def _stop_servers() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would leave them behind.
-    servers, deadline = multiprocessing.active_children(), time.monotonic() + QUIT_WAIT
-    for server in servers:
-        server.terminate()
-    for server in servers:
-        server.join(deadline - time.monotonic())
-        server.kill()
-        server.join()
+    def _take_outcome(self) -> None:
+        self._notice_edits()
+        if not (outcome := self._child.outcome):
+            return
+        self._child.written.clear()  # From here on, a change to one of them is an edit.
+        self._outcome, self._version = outcome, uuid.uuid4().hex
+        if not outcome.port:
+            for problem in outcome.problems:
+                self._report(problem)
+            return
+        if self._stand_in:
+            self._stand_in.retire()
+        self._stand_in, self._last_good = None, outcome
+        log.info("the flow is ready")

@@ -1,43 +1,50 @@
 """Noticing edits to the files that make up a flow."""
 
-from collections.abc import Generator
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from watchfiles import watch
+from watchfiles import awatch
 
-from fanflow.project import DEFAULT_PACKAGE, package_of
-
-CODE = {".py", ".yaml", ".yml"}
-TEXT = {".json", ".toml", ".md", ".txt", ".jinja", ".j2"}  # Such as prompts, in the package only.
-AT_THE_ROOT = {".env", "pyproject.toml"}
-NOT_THE_FLOW = {"tests", "node_modules", "site-packages"}
+from fanflow.project import package_of
+from fanflow.sources import flow_files, is_left_out, is_part_of_flow
 
 
-def edits_in(root: Path) -> Generator[list[str]]:
-    """The paths of each batch of edits. While there are none, an empty list now and then."""
+class Snapshot:
+    """The flow's files as they were last seen. File events only say when to look again."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._stamps = self._look()
+
+    def update(self) -> set[Path]:
+        """Those that have changed, come or gone."""
+        before, self._stamps = self._stamps, self._look()
+        changed = {path for path, _ in before.items() ^ self._stamps.items()}
+        for path in changed:
+            _forget_bytecode(self._root / path)
+        return changed
+
+    def _look(self) -> dict[Path, tuple[int, ...]]:
+        stamps: dict[Path, tuple[int, ...]] = {}
+        for path in flow_files(self._root):
+            with suppress(OSError):
+                status = (self._root / path).stat()
+                stamps[path] = (status.st_mtime_ns, status.st_size, status.st_ino)
+        return stamps
+
+
+def stirrings_in(root: Path) -> AsyncIterator[object]:
+    """One after each batch of file events that may be an edit."""
     package = package_of(root)
-    batches = watch(
-        root,
-        watch_filter=lambda _, path: is_part_of_flow(Path(path).relative_to(root), package),
-        debounce=400,
-        rust_timeout=200,
-        yield_on_timeout=True,
-        ignore_permission_denied=True,
-    )
-    for changes in batches:
-        paths = {Path(path) for _, path in changes}
-        for path in paths:
-            _forget_bytecode(path)
-        yield sorted(path.relative_to(root).as_posix() for path in paths)
 
+    def may_matter(_: object, name: str) -> bool:
+        path = Path(name).relative_to(root)
+        may_be_folder = not (any(map(is_left_out, path.parts)) or Path(name).is_file())
+        return may_be_folder or is_part_of_flow(path, package)  # A folder moves in one event.
 
-def is_part_of_flow(path: Path, package: str = DEFAULT_PACKAGE) -> bool:
-    if str(path) in AT_THE_ROOT:
-        return True
-    if any(part.startswith(".") or part in NOT_THE_FLOW for part in path.parts):
-        return False
-    return path.suffix in CODE or (path.suffix in TEXT and path.parts[0] == package)
+    return awatch(root, watch_filter=may_matter, debounce=400, ignore_permission_denied=True)
 
 
 def _forget_bytecode(path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from fanflow.attempt import Attempt, Notes, current_attempt
 from fanflow.engine.notes import StoredNotes
 from fanflow.engine.reducers import Schema
 from fanflow.engine.tracing import end_span, start_execution_span
-from fanflow.events import WATCHER, Chunk, Event, Watcher
+from fanflow.events import WATCHER, Chunk, DraftChunk, Event, Watcher
 from fanflow.usage import Meter, Usage, current_meter
 
 if TYPE_CHECKING:
@@ -86,3 +87,21 @@ class Execution:
             self._loop.call_soon_threadsafe(self.tell, Chunk(text))
 
         return send
+
+    def drafts_of(self, name: str) -> Callable[[], Callable[[str], None]] | None:
+        if self.outer:
+            return self.outer.new_draft
+
+        def new_draft() -> Callable[[str], None]:
+            reply = secrets.token_hex(4)
+
+            def send(text: str) -> None:
+                self._loop.call_soon_threadsafe(self.tell, DraftChunk(name, reply, text))
+
+            return send
+
+        return new_draft if self.watcher.wants_drafts else None
+
+    @property
+    def wants_details(self) -> bool:
+        return bool(self.listen) and self.watcher.wants_details

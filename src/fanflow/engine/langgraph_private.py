@@ -22,6 +22,7 @@ from langgraph._internal._constants import (
     ERROR,
     INTERRUPT,
     PULL,
+    RESUME,
     TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
@@ -33,7 +34,7 @@ from langgraph.pregel._read import PregelNode
 from langgraph.pregel._retry import _reset_interrupt_counter
 from langgraph.types import Command, Send
 
-__all__ = ["ERROR", "INTERRUPT", "PULL", "ensure_config"]
+__all__ = ["ERROR", "INTERRUPT", "PULL", "RESUME", "ensure_config"]
 
 _TRIGGER = "branch:to:"
 

@@ -52,6 +52,11 @@ class NodeWork:
     def _function(self) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
         return prepared(self.node.action)
 
+    def name_in(self, source: str | None) -> str:
+        """`node`, or `node[3]` in the branch of an item."""
+        _, bracket, number = (source or "").partition("[")
+        return self.node.name + bracket + number
+
     async def do(
         self, execution: Execution, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
@@ -85,6 +90,7 @@ class NodeWork:
             outer_sources=sources[:-1],
             thread_id=execution.thread_id,
             send_chunk=execution.chunk_sender() if self.is_exit else None,
+            new_draft=execution.drafts_of(self.name_in(source)),
             is_timed=bool(self.node.timeout or (execution.outer and execution.outer.is_timed)),
             notes=execution.notes,
             task=asyncio.current_task(),

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from fanflow.engine.details import at_end, at_start
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.functions import choose_one
@@ -26,15 +27,17 @@ class LoneStep:
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
         execution, name = Execution.of(config), self.work.node.name
         passes = self.work.count_pass(values, name)
-        execution.tell(NodeEvent(name, name, "running"))
+        details = at_start(self.work.node) if execution.wants_details else None
+        execution.tell(NodeEvent(name, name, "running", details=details))
         state = execution.view(self.work.schema, values)
         try:
-            with execution.meter_for(name):
+            with execution.meter_for(name) as meter:
                 writes = await self.work.do(execution, state, None)
         except (Exception, asyncio.CancelledError) as error:
             execution.tell(stop_event(execution, name, name, error))
             raise
-        execution.tell(NodeEvent(name, name, "ok", _answer_text(writes)))
+        details = at_end(writes, meter.total) if execution.wants_details else None
+        execution.tell(NodeEvent(name, name, "ok", _answer_text(writes), details=details))
         finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
         return as_update([*journalled(execution, writes), *passes, *latest_note(writes), *finished])
 

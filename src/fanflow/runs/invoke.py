@@ -1,8 +1,6 @@
 """One leg of a run: invoking the graph, from the caller's message to its answer or question."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,10 +11,11 @@ from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
-from fanflow.project import built, place_of, problem_of
+from fanflow.project import built, end_of, place_of, problem_of
+from fanflow.runs.questions import Dialogue, asked_again, reply_to
 from fanflow.runs.run import Message, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
@@ -34,14 +33,16 @@ async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
             f"build_graph returned a {type(graph).__name__}, not a built flow",
             code="PROJECT_ERROR",
             hint="return `GraphBuilder()….build()`; a plain LangGraph graph can be a node in it",
+            at=end_of(build_graph),
         )
     return graph
 
 
 class Invoker:
-    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
+    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints, version: str) -> None:
         self._graph = graph.copy({"checkpointer": checkpoints})
         self._checkpoints = checkpoints
+        self._version = version
 
     async def checkpoint_of(self, run: Run) -> str | None:
         """Where a run would go on from, if it has got anywhere."""
@@ -55,6 +56,7 @@ class Invoker:
 
         It `resumes` if an earlier try may have stored its latest message. That is then sent only
         if it is asked for, as LangGraph would take an answer for the node's next question too.
+        So are all its answers after an edit, which may have changed what they would mean.
         """
         invoke: Callable[[Any], Awaitable[Any]] = partial(
             self._graph.ainvoke,
@@ -62,29 +64,35 @@ class Invoker:
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
             durability="sync",
         )
+        dialogue = Dialogue(run, self._version)
+        asked, answer = run.messages[-2] if run.leg else None, run.messages[-1]
         try:
-            state = await invoke(None if resumes else self._input(run))
-            if resumes and _still_asks(run, state):
-                state = await invoke(self._input(run))
-            if pauses := state.get("__interrupt__"):
-                return _paused(run, _question(await self._first_declared(run, pauses)))
+            if dialogue.is_edited:
+                await self._checkpoints.forget_answers(run.thread)
+            listens = resumes or dialogue.is_edited
+            state = await invoke(None if listens else self._input(run, asked, answer))
+            while listens and (exchange := dialogue.take_answer(_pauses_in(state))):
+                asked, answer = exchange
+                state = await invoke(self._input(run, asked, answer))
+            if pauses := _pauses_in(state):
+                return _paused(run, dialogue.question(await self._first_declared(run, pauses)))
             return replace(run, state="completed", output=plain(answer_in(state)))
         except StorageError:
             raise
         except Exception as error:
-            if is_invalid_resume(error):
-                return _paused(run, _asked_again(run.messages[-2]))
+            if asked and is_invalid_resume(error):
+                return _paused(run, asked_again(asked))
             return replace(run, state="failed", problem=_problem(error, watcher))
 
-    def _input(self, run: Run) -> Any:
-        message, keys = run.messages[-1], schema_of(self._graph).channels
-        if not run.leg:
+    def _input(self, run: Run, question: Message | None, message: Message) -> Any:
+        keys = schema_of(self._graph).channels
+        if not question:
             return input_of(keys, message.text, message.data, message.files)
-        question = run.messages[-2]
         attached = {"data": message.data, "files": message.files or None, **message.about}
         brought = {key: value for key, value in attached.items() if value is not None}
-        update = {"metadata": brought} if brought and "metadata" in keys else None
-        return Command(resume={question.interrupt: _reply(question, message)}, update=update)
+        is_news = brought and message is run.messages[-1]
+        update = {"metadata": brought} if is_news and "metadata" in keys else None
+        return Command(resume={question.interrupt: reply_to(question, message)}, update=update)
 
     async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
         order = model_of(self._graph).order
@@ -105,36 +113,13 @@ def _config(run: Run) -> RunnableConfig:
     return {"configurable": options, "metadata": {STARTED_BY: run.id}}
 
 
-def _still_asks(run: Run, state: Mapping[str, Any]) -> bool:
-    """Whether the graph is waiting for the answer that the run already has."""
-    asked = [pause.id for pause in state.get("__interrupt__", ())]
-    return run.leg > 0 and run.messages[-2].interrupt in asked
+def _pauses_in(state: Mapping[str, Any]) -> Sequence[Interrupt]:
+    pauses: Sequence[Interrupt] = state.get("__interrupt__", ())
+    return pauses
 
 
 def _paused(run: Run, question: Message) -> Run:
     return replace(run, state="paused", messages=[*run.messages, question])
-
-
-def _question(pause: Interrupt) -> Message:
-    schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
-    data = None if isinstance(pause.value, str) else plain(pause.value)
-    return Message(question_in(pause), data, interrupt=pause.id, schema=schema)
-
-
-def _asked_again(question: Message) -> Message:
-    rule = f"\nThe answer must fit this JSON schema: {json.dumps(question.schema)}"
-    text = question.text.removesuffix(rule) + rule
-    return Message(text, question.data, interrupt=question.interrupt, schema=question.schema)
-
-
-def _reply(question: Message, answer: Message) -> Any:
-    """What `interrupt()` returns: the text, unless only data came or a schema asks for more."""
-    if answer.data is not None and (question.schema or not answer.text):
-        return answer.data
-    if question.schema and question.schema.get("type") != "string":
-        with suppress(ValueError):
-            return json.loads(answer.text)
-    return answer.text
 
 
 def _problem(error: Exception, watcher: Watcher) -> Problem:

@@ -11,7 +11,7 @@ from opentelemetry import context, propagate
 from fanflow.engine.exits import contain_exits
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
-from fanflow.events import Chunk, Event, Watcher
+from fanflow.events import Event, Watcher
 from fanflow.log import log
 from fanflow.runs.background import stop
 from fanflow.runs.invoke import Invoker
@@ -39,12 +39,18 @@ class Runner:
     """Each step is saved only if the run is as it was read, so no two processes both succeed."""
 
     def __init__(
-        self, graph: FlowGraph, storage: Storage, listen: Callable[[Event], None] | None = None
+        self,
+        graph: FlowGraph,
+        version: str,
+        storage: Storage,
+        listen: Callable[[Event], None] | None = None,
+        *,
+        wants_drafts: bool = False,
     ) -> None:
         self._storage = storage
         self._runs = storage.runs
-        self._invoker = Invoker(graph, Checkpoints(storage.database, graph))
-        self._listen = listen
+        self._invoker = Invoker(graph, Checkpoints(storage.database, graph), version)
+        self._listen, self._wants_drafts = listen, wants_drafts
         self._last_try = asyncio.Lock()
 
     async def finish(self, run: Run) -> Run:
@@ -150,16 +156,19 @@ class Runner:
         ):
 
             def listen(event: Event) -> None:
-                if (
-                    goes_on.is_set()
-                    and not isinstance(event, Chunk)
-                    and event.status == "cancelled"
-                ):
+                if goes_on.is_set() and getattr(event, "status", None) == "cancelled":
                     return
                 for listener in filter(None, (record, run_log.note, self._listen)):
                     listener(event)
 
-            watcher = Watcher(listen, run.streams, hides_errors=run.caller != LOCAL, count=count)
+            watcher = Watcher(
+                listen,
+                wants_chunks=run.streams,
+                wants_drafts=run.streams and self._wants_drafts,
+                wants_details=run.caller == LOCAL,
+                hides_errors=run.caller != LOCAL,
+                count=count,
+            )
             return await self._invoker.take(run, watcher, resumes=resumes)
 
     async def _set_down(self, run: Run) -> None:

@@ -26,7 +26,7 @@ from fanflow.trail import TRAIL, extended, refuse_cycle
 if TYPE_CHECKING:
     from fanflow.runs.temporal.queue import Queue
 
-__all__ = ["NoSuchRun", "NotWaiting", "Service", "check_database", "open_service"]
+__all__ = ["NoSuchRun", "NotWaiting", "OtherQuestion", "Service", "check_database", "open_service"]
 
 
 class NoSuchRun(FlowError):
@@ -37,19 +37,26 @@ class NotWaiting(FlowError):
     """A run was given an answer, and has no open question."""
 
 
+class OtherQuestion(NotWaiting):
+    """A run was given an answer to a question that is no longer the open one."""
+
+
 @asynccontextmanager
 async def open_service(
     graph: FlowGraph,
     flow: Identity,
     settings: Settings,
     listen: Callable[[Event], None] | None = None,
+    *,
+    wants_drafts: bool = False,
 ) -> AsyncIterator["Service"]:
     """`listen` is told the events of the runs that this process carries out."""
     if settings.temporal_address:
         with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
             import temporalio  # noqa: F401
     async with open_storage(settings, flow) as storage:
-        yield Service(Runner(graph, storage, listen), storage, settings)
+        runner = Runner(graph, flow.version, storage, listen, wants_drafts=wants_drafts)
+        yield Service(runner, storage, settings)
 
 
 class Service:
@@ -80,6 +87,8 @@ class Service:
     async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
         run = await self.get(caller, run_id)
         if run.state == "paused" and not has_just_had(run, message):
+            if message.in_reply_to not in (None, run.messages[-1].id):
+                raise OtherQuestion("the answer was not used, as the run now asks something else")
             answered = replace(run.answered(message, holder=self._holder), trace={})
             answered = self._marked(replace(answered, **fields))
             if stored := await self.dispatcher.admit(self._runs.save, answered):
@@ -161,8 +170,9 @@ class Service:
     async def count(self, selection: Selection) -> int:
         return await self._runs.count(selection)
 
-    async def events(self, caller: str, run_id: str) -> Sequence[Timed]:
-        return (await self._storage.events.read((await self.get(caller, run_id)).id))[0]
+    async def events(self, run: Run, after: int = 0) -> tuple[Sequence[Timed], int]:
+        """And the `after` with which to ask for later ones."""
+        return await self._storage.events.read(run.id, after=after)
 
     async def trouble(self) -> str | None:
         """Why no run could be taken now, if there is a reason."""

@@ -15,7 +15,7 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
 from fanflow.runs.background import on_signals
-from fanflow.runs.identity import identity_of
+from fanflow.runs.identity import Identity, identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.service import Service, open_service
 from fanflow.server.a2a.agent_card import agent_card
@@ -47,7 +47,7 @@ class FlowApp:
         card: Card,
         settings: Settings | None,
         *,
-        local_routes: Callable[[FlowGraph, Service], Sequence[BaseRoute]] | None = None,
+        local_routes: Callable[[FlowGraph, Identity, Service], Sequence[BaseRoute]] | None = None,
     ) -> None:
         self._build_graph = build_graph
         self._card = card
@@ -101,7 +101,7 @@ class FlowApp:
 
     async def _serve(self) -> None:
         settings = self._settings or load_settings()
-        if self._local_routes:
+        if is_local := bool(self._local_routes):
             settings = settings.model_copy(update={"api_keys": (), "temporal_address": None})
         card = agent_card(self._card, settings)
         graph = await load_flow(self._build_graph, settings)
@@ -109,10 +109,11 @@ class FlowApp:
         for warning in misspelt_settings():
             log.warning("%s", warning)
         flow = identity_of(card.name, self._build_graph, graph, settings)
-        async with open_service(graph, flow, settings) as service, service.serving():
+        opened = open_service(graph, flow, settings, wants_drafts=is_local)
+        async with opened as service, service.serving():
             routes = [
-                *(self._local_routes(graph, service) if self._local_routes else ()),
-                *routes_of(service, card, local=bool(self._local_routes)),
+                *(self._local_routes(graph, flow, service) if self._local_routes else ()),
+                *routes_of(service, card, local=is_local),
             ]
             _spare_the_collector()
             self._ready.set_result(Starlette(routes=routes, max_body_size=settings.max_body_bytes))

@@ -71,12 +71,16 @@ def readable(output: object) -> str:
 
 def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
     """An output as text, data and files. Its own keys are data, and lone data is text too."""
-    text, data, files = map(output.get, RESULT_KEYS)
-    if data is None:
-        data = {key: output[key] for key in output if key not in RESULT_KEYS} or None
+    text, data, files = output.get("output_text"), data_of(output), output.get("files")
     if text in (None, ""):
         text = "" if data is None else as_json(data)
     return {"output_text": str(text), "output_data": data, "files": files}
+
+
+def data_of(output: Mapping[str, Any]) -> Any:
+    if (data := output.get("output_data")) is not None:
+        return data
+    return {key: output[key] for key in output if key not in RESULT_KEYS} or None
 
 
 def as_output(reply: object) -> dict[str, Any]:

@@ -101,6 +101,18 @@ def first_winner(vote: Vote, results: Iterable[BranchResult]) -> BranchResult:
     return vote._counted(results).winner(vote.arbiter).voters[0]
 
 
+def winning_key(data: object) -> str | None:
+    """Which of its `votes` won, if this is the data of a Vote. A flow's own may have such keys."""
+    match data:
+        case {"answer": answer, "votes": dict(votes)} if all(map(_is_names, votes.values())):
+            return next((key for key in (_json_of(answer), str(answer)) if key in votes), None)
+    return None
+
+
+def _is_names(voters: object) -> bool:
+    return isinstance(voters, list) and all(isinstance(each, str) for each in voters)
+
+
 def comparable(text: str) -> str:
     """Without case, outer space or a closing full stop."""
     text = unicodedata.normalize("NFC", text.casefold()).translate(_NO_BREAK_SPACES).strip()

@@ -34,11 +34,11 @@ class AnswerChunks:
         self._send_chunk = send_chunk
         self._held = ""
         self._closer: str | None = None
-        self._has_thought = self.has_begun = False
+        self._has_thought = self._has_begun = False
 
     def add(self, text: str) -> None:
         self._held += text
-        while not self.has_begun:
+        while not self._has_begun:
             if self._closer:
                 _, closed, rest = self._held.partition(self._closer)
                 self._held = rest if closed else self._held[-len(self._closer) :]
@@ -50,7 +50,7 @@ class AnswerChunks:
             if not self._closer and any(opener.startswith(start) for opener in _CLOSERS):
                 return
             self._held = start if self._has_thought else self._held
-            self.has_begun = not self._closer
+            self._has_begun = not self._closer
         ready, self._held = finished_characters(self._held)
         if ready:
             self._send_chunk(ready)

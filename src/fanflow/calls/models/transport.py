@@ -37,10 +37,8 @@ class ModelTransport(Transport):
             raise
         except Exception as error:
             failure = endings.raised_as(error, request) or model.explain(error)
-            # A chunk cannot be taken back, and with `max_retries` the provider's package resends.
-            is_final = (chunks and chunks.has_begun) or "max_retries" in agent.options
-            if isinstance(failure, HttpFailure) and is_final:
-                failure.worth_resending = False
+            if isinstance(failure, HttpFailure) and "max_retries" in agent.options:
+                failure.worth_resending = False  # The provider's package has done that.
             raise failure from None  # A provider's own text may repeat the key.
         # LangChain holds the others to this. Ollama always streams, and says when it is done.
         if is_ollama and not message.response_metadata.get("done"):

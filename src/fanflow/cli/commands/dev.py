@@ -18,7 +18,7 @@ Host = Annotated[
 
 def dev(host: Host = None, port: Port = None) -> None:
     """Serve the flow, reload it on each edit, and show it on a local page."""
-    from fanflow.dev.supervisor import supervise
+    from fanflow.dev.front import serve_front
     from fanflow.settings import Settings
     from fanflow.urls import is_loopback
 
@@ -30,4 +30,4 @@ def dev(host: Host = None, port: Port = None) -> None:
     os.chdir(find_project())
     settings = Settings()  # `.env` is not put in force here, or its first values would stick.
     host = host or (settings.host if is_loopback(settings.host) else "127.0.0.1")
-    supervise(host, settings.port if port is None else port, show_problem)
+    serve_front(host, settings.port if port is None else port, show_problem)

@@ -117,7 +117,7 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
     from contextlib import redirect_stdout
 
     from fanflow.log import log
-    from fanflow.project import built, enter_project, package_of, project_value
+    from fanflow.project import built, end_of, enter_project, project_value
 
     try:
         settings = enter_project()
@@ -127,7 +127,8 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
         raise
     log.setLevel(logging.ERROR)  # Warnings are this command's to show.
     with redirect_stdout(sys.stderr):  # What the project prints is no part of the result.
-        flow: object = asyncio.run(built(project_value("graph", "build_graph"), settings))
+        build_graph = project_value("graph", "build_graph")
+        flow: object = asyncio.run(built(build_graph, settings))
 
     from fanflow.engine.flow_graph import FlowGraph, model_of
     from fanflow.graphfile.file_graph import reading_of
@@ -135,5 +136,5 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
     if not isinstance(flow, FlowGraph):
         message = f"build_graph returned a {type(flow).__name__}, not a fanflow graph"
         hint = "return what GraphBuilder's build() or load_graph() gives"
-        raise FlowError(message, code="PROJECT_ERROR", hint=hint, at=f"{package_of()}/graph.py")
+        raise FlowError(message, code="PROJECT_ERROR", hint=hint, at=end_of(build_graph))
     return model_of(flow), reading_of(flow)

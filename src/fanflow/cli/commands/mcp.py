@@ -14,8 +14,10 @@ def mcp() -> None:
 
     import asyncio
 
+    from fanflow.server.a2a.agent_card import project_card
+
     wire = taken_stdout()  # Before the project is imported, which may print.
-    build_graph, card = project_value("graph", "build_graph"), project_value("agent_card", "CARD")
+    build_graph, card = project_value("graph", "build_graph"), project_card(settings)
     # Handled, it would wait for the thread that reads the input, and so for another line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(serve_stdio(build_graph, card, settings, wire))

@@ -20,10 +20,11 @@ def serve(host: Host = None, port: Port = None) -> None:
     """Serve the flow as an A2A agent."""
     settings = enter_project()
 
+    from fanflow.server.a2a.agent_card import project_card
     from fanflow.server.app import FlowApp
     from fanflow.server.listen import listen
 
     place = {"host": host or settings.host, "port": settings.port if port is None else port}
     settings = settings.model_copy(update=place)
     build_graph = project_value("graph", "build_graph")
-    listen(FlowApp(build_graph, project_value("agent_card", "CARD"), settings), settings)
+    listen(FlowApp(build_graph, project_card(settings), settings), settings)

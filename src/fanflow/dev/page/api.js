@@ -1,64 +1,48 @@
-// The server. Runs are started, followed, answered and cancelled over A2A, as by any caller.
-
-const LISTED_RUNS = 50;
+// The server. Runs are started, answered and cancelled over A2A, as by any caller.
 
 /** The server was reached, and said no. */
 export class Refusal extends Error {}
 
 export const getFlow = () => get("/dev/flow");
-export const getEvents = (id) => get(`/dev/runs/${encodeURIComponent(id)}/events`);
-export const getTask = (id) => call("GetTask", { id });
-export const cancelTask = (id) => call("CancelTask", { id });
-export const subscribe = (id, signal) => stream("SubscribeToTask", { id }, signal);
-export const listTasks = (pageSize = LISTED_RUNS) => call("ListTasks", { pageSize });
+export const getRuns = (count, stamp = "") => get("/dev/runs", { count, stamp });
+export const getNews = (id, known) => get(`/dev/runs/${encodeURIComponent(id)}`, known);
+export const getMarkdown = async (texts) => read(await post("/dev/markdown", texts));
+export const cancel = async (id) => read(await call("CancelTask", { id }));
 
-/** `ids` has a `contextId` to follow up, or a `taskId` to answer a question. */
-export function send(text, ids, signal) {
-  const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }], ...ids };
-  return stream("SendStreamingMessage", { message }, signal);
+/** Gives the run's id. `fields` have a `contextId` to follow up, or a `taskId` to answer. */
+export async function send(parts, fields) {
+  const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts, ...fields };
+  // Only the run of a stream passes on text as it is written. It goes on without its stream.
+  const response = await call("SendStreamingMessage", { message });
+  if (response.status === 413) throw new Refusal("the request is over FLOW_MAX_BODY_BYTES");
+  const isStream = response.headers.get("content-type").includes("event-stream");
+  const reply = isStream ? checked(await firstEventOf(response)) : await read(response);
+  return reply.result.task.id;
 }
 
-async function get(path) {
-  return checked(await (await fetch(path)).json());
-}
-
-async function call(method, params) {
-  return checked(await (await post(method, params)).json()).result;
-}
-
-async function* stream(method, params, signal) {
-  const response = await post(method, params, signal);
-  if (!response.headers.get("content-type").includes("event-stream")) {
-    checked(await response.json());
-  }
-  for await (const line of linesOf(response)) {
-    if (line.startsWith("data:")) yield checked(JSON.parse(line.slice("data:".length))).result;
-  }
-}
-
-async function* linesOf(response) {
+async function firstEventOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    const lines = read.value.split("\n");
-    lines[0] = unfinished + lines[0];
-    unfinished = lines.pop();
-    yield* lines;
+  let [text, event] = ["", null];
+  while (!event) {
+    const { done, value } = await reader.read();
+    if (done) throw new Refusal("the flow's process has ended");
+    text += value;
+    event = value.includes("\n") && text.match(/(?:^|\n)data:([^\n]*)\n/);
   }
+  reader.cancel();
+  return JSON.parse(event[1]);
 }
 
-async function post(method, params, signal) {
-  const response = await fetch("/", {
-    method: "POST",
-    headers: { "Content-Type": "application/json", "A2A-Version": "1.0" },
-    body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
-    signal,
-  });
-  if (response.status === 413) throw new Refusal("the text is over FLOW_MAX_BODY_BYTES");
-  return response;
+const get = async (path, query) => read(await fetch(`${path}?${new URLSearchParams(query)}`));
+const call = (method, params) => post("/", { jsonrpc: "2.0", id: 1, method, params });
+const read = async (response) => checked(await response.json());
+
+function post(path, body) {
+  const headers = { "Content-Type": "application/json", "A2A-Version": "1.0" };
+  return fetch(path, { method: "POST", headers, body: JSON.stringify(body) });
 }
 
 function checked(reply) {
-  if (reply.error) throw new Refusal(reply.error.message);
-  return reply;
+  if (!reply?.error) return reply;
+  throw Object.assign(new Refusal(reply.error.message), { code: reply.error.code });
 }

@@ -8,29 +8,26 @@ export function h(selector, attributes, ...children) {
   return { tag, attributes: { class: classes.join(" ") || null, ...attributes }, children };
 }
 
+export const byId = (id) => document.getElementById(id);
+
 /** Elements are changed in place, so that focus, scrolling and selected text survive. */
 export function render(parent, ...children) {
   const views = children.flat(Infinity).filter(Boolean);
-  let node = parent.firstChild;
-  for (const view of views) {
-    if (!node || !fits(node, view)) {
-      const fresh = create(view, parent);
-      node ? node.replaceWith(fresh) : parent.append(fresh);
-      node = fresh;
-    }
-    update(node, view);
-    node = node.nextSibling;
-  }
-  while (parent.childNodes.length > views.length) parent.lastChild.remove();
+  const spares = Map.groupBy([...parent.childNodes].reverse(), (node) => node.identity);
+  const nodes = views.map((view) => spares.get(identityOf(view))?.pop() ?? create(view, parent));
+  for (const node of [...spares.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  nodes.forEach((node, index) => {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+    update(node, views[index]);
+  });
 }
 
 const isText = (view) => typeof view !== "object";
 
-/** An element with another `key` is another element, and starts afresh. */
-function fits(node, view) {
-  if (isText(view)) return node instanceof Text;
-  return node.localName === view.tag && node.given.key === view.attributes.key;
-}
+/** An element follows its `key` when its list changes, and one with another key starts afresh. */
+const identityOf = (view) => (isText(view) ? "" : `${view.tag} ${view.attributes.key}`);
 
 function create(view, parent) {
   if (isText(view)) return new Text();
@@ -39,6 +36,7 @@ function create(view, parent) {
 }
 
 function update(node, view) {
+  node.identity = identityOf(view);
   if (isText(view)) {
     if (node.data !== String(view)) node.data = view;
     return;
@@ -51,8 +49,9 @@ function update(node, view) {
 }
 
 function set(node, name, value) {
-  if (name === "key" || name.startsWith("on")) node[name] = value;
-  else if (name === "style") node.style.cssText = value ?? ""; // The policy bars the attribute.
+  if (["key", "selected"].includes(name) || name.startsWith("on")) node[name] = value;
+  else if (name === "style")
+    node.style.cssText = value ?? ""; // The policy bars the attribute.
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value);
 }

@@ -3,16 +3,18 @@
 import { h } from "./dom.js";
 import { ARROW, SMALLEST_SCALE, gridFor, widthOf } from "./grid.js";
 import { icon } from "./parts.js";
-import { overallStatus } from "./run.js";
+import { hasFailed, isDone, overallStatus } from "./run.js";
+import { Stack } from "./stack.js";
 
 const LONGEST_LABEL = 26;
 
 /** `room` is the width that it may take, in pixels. */
 export function graphView(graph, run, room) {
   const spans = Map.groupBy(run?.visits ?? [], (span) => span.node);
-  const nodes = graph.nodes.map((node) => lit(node, spans.get(node.name) ?? []));
+  const texts = textsFor(graph.nodes.map((node) => node.label));
+  const nodes = graph.nodes.map((node, index) => lit(node, texts[index], spans.get(node.name)));
   const edges = graph.edges.map((edge) => ({ ...edge, label: shortened(edge.label) }));
-  const grid = gridFor(nodes, edges, room);
+  const grid = gridFor(nodes, edges, room) ?? new Stack(nodes, edges);
   const taken = edgesTaken({ nodes, edges }, run, spans);
   const takenLast = edges.toSorted((one, other) => taken.has(one) - taken.has(other));
   return h(
@@ -27,25 +29,38 @@ export function graphView(graph, run, room) {
 }
 
 /** A node with its status, and a count of its items or of its passes through a loop. */
-function lit(node, spans) {
+function lit(node, text, spans = []) {
   const last = spans.at(-1);
   const hasItems = last && last.name !== last.node;
   const latest = hasItems ? spans.filter((span) => span.stage === last.stage) : spans.slice(-1);
-  const done = latest.filter((span) => span.status === "ok").length;
   const passes = spans.length > 1 ? `×${spans.length}` : "";
-  const text = shortened(node.label);
   return {
     ...node,
     text,
     status: overallStatus(latest),
-    count: hasItems ? `${done}/${latest.length}` : passes,
+    count: hasItems ? tally(latest) : passes,
     width: widthOf(text) + (node.kind === "terminal" ? 18 : 44),
   };
 }
 
+function tally(items) {
+  const failures = items.filter(hasFailed).length;
+  if (failures) return `${failures} of ${items.length} failed`;
+  return `${items.filter(isDone).length}/${items.length}`;
+}
+
+/** A label is left whole where its short form would also be another's. */
+function textsFor(labels) {
+  const namesakes = Map.groupBy(labels, shortened);
+  return labels.map((label) =>
+    namesakes.get(shortened(label)).length > 1 ? label : shortened(label),
+  );
+}
+
 function shortened(text) {
-  const letters = [...text];
-  return letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL).join("")}…` : text;
+  const [letters, half] = [[...text], LONGEST_LABEL / 2];
+  if (letters.length <= LONGEST_LABEL + 1) return text;
+  return [...letters.slice(0, half), "…", ...letters.slice(-half)].join("");
 }
 
 function nodeView(node, grid) {
@@ -63,15 +78,16 @@ function nodeView(node, grid) {
 }
 
 function edgeView(edge, grid, isTaken) {
-  const { line, tip, direction, middle } = grid.course(edge);
+  const { line, tip, heading, middle } = grid.course(edge);
   const at = (along, aside) => grid.way.point(along, aside).join();
-  const barb = (side) => at(tip[0] - ARROW * direction, tip[1] + (ARROW / 2) * side);
+  const [ahead, across] = heading.map((share) => share * ARROW);
+  const barb = (side) => at(tip[0] - ahead + across * side, tip[1] - across + ahead * side);
   const [x, y] = grid.way.point(...middle);
   return h(
     "g.edge",
     { "data-kind": edge.kind, "data-taken": isTaken, "data-edge": `${edge.source} ${edge.target}` },
     h("path.line", { d: line.map((part) => (part.map ? at(...part) : part)).join(" ") }),
-    h("path.head", { d: `M${barb(1)} L${at(...tip)} L${barb(-1)} Z` }),
+    h("path.head", { d: `M${barb(0.5)} L${at(...tip)} L${barb(-0.5)} Z` }),
     edge.label && h("text", { x, y }, edge.label),
   );
 }
@@ -81,7 +97,7 @@ function edgesTaken(graph, run, spans) {
   const [start, end] = [graph.nodes.at(0).name, graph.nodes.at(-1).name];
   const visits = new Map(spans);
   if (run) visits.set(start, [{ status: "ok", end: 0 }]);
-  if (run?.status === "ok") visits.set(end, [{ start: Infinity }]);
+  if (run && isDone(run)) visits.set(end, [{ start: Infinity }]);
   const leftAt = (name, before) =>
     visits.get(name)?.findLast((span) => span.status === "ok" && span.end <= before)?.end ?? -1;
   const edgesTo = Map.groupBy(graph.edges, (edge) => edge.target);

@@ -1,10 +1,10 @@
 // The graph in pixels. The server says in which column and row each node stands.
 
-export const SMALLEST_SCALE = 0.66;
+export const SMALLEST_SCALE = 0.75;
 export const ARROW = 6;
-const NODE_HEIGHT = 32;
+export const NODE_HEIGHT = 32;
 const LETTER = 7.3; // The width of one, in the drawing's monospaced font.
-const MARGIN = 20;
+export const MARGIN = 20;
 const LOOP_OFFSET = 9; // Keeps an edge that goes back clear of the one that came.
 
 // The ways to draw. `along` is the direction of the flow, and `aside` is across it.
@@ -22,11 +22,10 @@ const DOWN = {
 };
 const CRAMPED = { ...ACROSS, gap: (label) => widthOf(label) * 0.85 + 24 };
 
-/** The first way that fits in `room`, or else the narrowest. */
+/** In the first way that fits in `room`, if any does. */
 export function gridFor(nodes, edges, room) {
   const grids = [ACROSS, DOWN, CRAMPED].map((way) => new Grid(nodes, edges, way));
-  const fitting = grids.find((grid) => grid.width * SMALLEST_SCALE <= room);
-  return fitting ?? grids.sort((one, other) => one.width - other.width)[0];
+  return grids.find((grid) => grid.width * SMALLEST_SCALE <= room);
 }
 
 export function widthOf(text) {
@@ -73,7 +72,7 @@ class Grid {
     return { x, y, width, height };
   }
 
-  /** An edge's `line`, the `tip` and `direction` of its arrow, and the `middle`, for its label. */
+  /** An edge's `line`, the `tip` and `heading` of its arrow, and the `middle`, for its label. */
   course(edge) {
     return edge.source === edge.target ? loop(edge, this) : curve(edge, this);
   }
@@ -102,7 +101,7 @@ function curve({ path }, grid) {
   });
   const [first, second] = stops;
   const middle = [(first.leave + second.enter) / 2, (first.aside + second.aside) / 2];
-  return { line, tip, direction, middle };
+  return { line, tip, heading: [direction, 0], middle };
 }
 
 /** From a node, round its side, and back to itself. */
@@ -113,5 +112,5 @@ function loop({ path: [[column, row]] }, grid) {
   const out = ["M", [end, near], ...turn(end + 14, near, far), [end, far]];
   const back = ["L", [start, far], ...turn(start - 18, far, near), [start - ARROW, near]];
   const middle = [(start + end) / 2, far + 2];
-  return { line: [...out, ...back], tip: [start - 1, near], direction: 1, middle };
+  return { line: [...out, ...back], tip: [start - 1, near], heading: [1, 0], middle };
 }

@@ -2,32 +2,52 @@
 
 import { h } from "./dom.js";
 import { icon } from "./parts.js";
-import { questionOf, statusOf } from "./tasks.js";
+import { isRunning } from "./run.js";
 
-const LONGEST_QUESTION = 200;
-
-export function historyView({ tasks = [], totalSize = 0 }, openId) {
-  const conversations = [...Map.groupBy(tasks, (task) => task.contextId).values()];
+/** `filter` says whether it `isOn`, when only the runs that wait are listed, and can `flip`. */
+export function historyView(session, filter) {
+  const { runs, total, trouble } = session.history;
+  const waiting = runs.filter((run) => run.status === "paused");
+  const toggle = { onclick: filter.flip, "aria-pressed": String(filter.isOn) };
+  const more = { key: "more", onclick: () => session.listMore() };
   return [
-    h("h2", {}, "Runs"),
-    conversations.map((turns) => h("ol", {}, turns.toReversed().map((t) => link(t, openId)))),
-    totalSize === 0 && h("p.quiet", {}, "None yet."),
-    totalSize > tasks.length && h("p.quiet", {}, `The latest ${tasks.length} of ${totalSize}.`),
+    h(
+      "header",
+      {},
+      h("h2", {}, "Runs"),
+      (waiting.length > 0 || filter.isOn) && h("button.plain", toggle, `${waiting.length} waiting`),
+    ),
+    trouble && h("p.quiet", {}, `${runs.length ? "Not up to date" : "Not known"}: ${trouble}.`),
+    conversationsOf(filter.isOn ? waiting : runs).map((turns) =>
+      h(
+        "ol",
+        { key: turns[0].conversation },
+        turns.map((run) => link(run, session)),
+      ),
+    ),
+    total === 0 && h("p.quiet", {}, "None yet."),
+    total > runs.length && !filter.isOn && h("button", more, `Show older (${total - runs.length})`),
   ];
 }
 
-function link(task, openId) {
-  const question = questionOf(task).slice(0, LONGEST_QUESTION);
-  const { timestamp } = task.status;
+/** By when each began, so that nothing moves when a run ends or is answered. */
+function conversationsOf(runs) {
+  const oldestFirst = runs.toSorted((one, other) => one.created - other.created);
+  return [...Map.groupBy(oldestFirst, (run) => run.conversation).values()].reverse();
+}
+
+function link(run, session) {
+  const began = new Date(run.created);
+  const status = session.history.trouble && isRunning(run) ? "lost" : run.status;
   return h(
     "li",
-    {},
+    { key: run.id },
     h(
       "a",
-      { href: `#${task.id}`, title: question, "aria-current": task.id === openId },
-      icon(statusOf(task)),
-      h("span", {}, question),
-      h("time", { datetime: timestamp }, when(new Date(timestamp))),
+      { href: `#${run.id}`, title: run.title, "aria-current": run.id === session.run?.id },
+      icon(status),
+      h("span", {}, run.title),
+      h("time", { datetime: began.toISOString() }, when(began)),
     ),
   );
 }

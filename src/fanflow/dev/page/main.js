@@ -1,72 +1,88 @@
 // Puts the page together: draws the session, and passes on what the user does.
 
-import { h, render } from "./dom.js";
+import { groupsOf } from "./cards.js";
+import { Composer } from "./composer.js";
+import { Desk } from "./desk.js";
+import { byId, h, render } from "./dom.js";
+import { keepingFocus } from "./focus.js";
 import { graphView } from "./graph.js";
 import { historyView } from "./history.js";
-import { problemView, sendOnEnter } from "./parts.js";
-import { runView } from "./results.js";
-import { hasEnded } from "./run.js";
+import { problemView } from "./parts.js";
+import { readerView } from "./reader.js";
+import { answerOf, runView } from "./results.js";
 import { Session } from "./session.js";
 
-// In milliseconds.
-const POLL_PAUSE = 600;
-const CLOCK_TICK = 100;
-
 const SERVER_STATES = {
-  loading: ["running", "Loading"],
+  loading: ["running", "Loading the flow…"],
   ready: ["ok", "Watching for edits"],
   broken: ["failed", "Waiting for a fix"],
   offline: ["cancelled", "flow dev is not running"],
 };
 
-const byId = (id) => document.getElementById(id);
-const form = byId("ask");
 const session = new Session(drawSoon);
-let unfolded = null; // The run whose every card is shown.
-let frame;
-
-const actions = {
-  cancel: () => session.cancel(),
-  answer: (text) => text.trim() && session.send(text, { taskId: session.run.task.id }),
-  showAll() {
-    unfolded = session.run;
+const composer = new Composer(session);
+const waitingFilter = {
+  isOn: false,
+  flip() {
+    waitingFilter.isOn = !waitingFilter.isOn;
     drawSoon();
   },
 };
+let desk = new Desk(null, drawSoon);
+let frame;
+let shownNotice;
 
 function drawSoon() {
-  frame ??= requestAnimationFrame(() => {
-    frame = null;
-    keepingFocus(draw);
-  });
+  frame ??= requestAnimationFrame(drawNow);
+}
+
+function drawNow() {
+  frame = null;
+  keepingFocus(draw, composer);
 }
 
 function draw() {
-  const { flow, run, server } = session;
+  const { flow, run } = session;
   const panel = byId("graph");
   document.title = flow.card ? `${flow.card.name} · flow dev` : "flow dev";
-  document.body.dataset.server = server;
-  form.elements.run.disabled = form.elements.followUp.disabled = server !== "ready";
-  form.elements.followUp.hidden = !run || !hasEnded(run);
+  document.body.dataset.server = flow.state;
+  composer.draw();
   render(byId("masthead"), masthead(session));
-  render(byId("problems"), problems(session));
-  render(panel, flow.graph && graphView(flow.graph, run, panel.parentNode.clientWidth));
-  render(byId("run"), run ? runView(run, flow.graph, run === unfolded, actions) : welcome(session));
-  render(byId("history"), historyView(session.history, run?.task.id));
+  render(byId("problems"), problems(flow));
+  render(panel, flow.graph && graphView(flow.graph, run, panel.clientWidth || innerWidth));
+  render(byId("history"), historyView(session, waitingFilter));
+  if (run) drawRun(run);
+  else render(byId("run"), welcome(flow));
+  drawNotice(session);
 }
 
-/** Focus goes to a new question from the flow, and back to the box when its control is gone. */
-function keepingFocus(change) {
-  const [focused, earlierReply] = [document.activeElement, byId("reply")];
-  change();
-  const reply = byId("reply");
-  if (reply && reply !== earlierReply) reply.focus();
-  else if (!focused.isConnected) form.elements.text.focus({ preventScroll: true });
+function drawRun(run) {
+  if (desk.runId !== run.id) desk = new Desk(run.id, drawSoon);
+  const nodes = new Map(session.flow.graph?.nodes.map((node) => [node.name, node]));
+  const [groups, reader] = [groupsOf(run, nodes), byId("reader")];
+  render(byId("run"), runView(session, groups, nodes, desk));
+  if (!desk.reading.length) return reader.close();
+  const answers = [...groups.flatMap((group) => group.cards), answerOf(run)].filter(Boolean);
+  render(reader, readerView(answers, run, desk));
+  if (!reader.open) reader.showModal();
 }
 
-function masthead({ flow: { card }, server, reloadedAt }) {
-  const [status, words] = SERVER_STATES[server];
-  const reloaded = server === "ready" && reloadedAt?.toLocaleTimeString();
+function drawNotice({ notice, isSending, flow }) {
+  const isHeld = isSending && flow.state === "loading";
+  const { words, choices = {} } = notice ?? {
+    words: isHeld && "It goes once the flow has loaded.",
+  };
+  const buttons = Object.entries(choices).map(([label, onclick]) =>
+    h("button", { onclick }, label),
+  );
+  render(byId("notice"), words && h("p.text", {}, words), buttons);
+  if (notice && notice !== shownNotice) byId("notice").scrollIntoView({ block: "nearest" });
+  shownNotice = notice;
+}
+
+function masthead({ flow: { card, state }, reloadedAt }) {
+  const [status, words] = SERVER_STATES[state];
+  const reloaded = state === "ready" && reloadedAt?.toLocaleTimeString();
   return [
     h("img", { src: "/dev/page/logo.svg", alt: "", width: 24, height: 24 }),
     h("h1", {}, card?.name ?? "flow dev"),
@@ -75,59 +91,34 @@ function masthead({ flow: { card }, server, reloadedAt }) {
   ];
 }
 
-function problems({ flow, server, trouble }) {
+function problems(flow) {
   return [
-    server === "broken" && h("h2", {}, "The flow cannot be loaded. Save a fix, and it reloads."),
+    flow.state === "broken" &&
+      h("h2", {}, "The flow cannot be loaded. Save a fix, and it reloads."),
     flow.problems.map(problemView),
-    server === "ready" && trouble && problemView({ message: trouble }),
   ];
 }
 
-function welcome({ flow, server }) {
-  if (server !== "ready") return null;
-  const example = (text) => h("button", { onclick: () => ask(text) }, text);
-  return h(
-    "div.welcome",
-    {},
-    h("p.quiet", {}, "Ask a question, and watch the flow answer it."),
-    flow.card.examples.map(example),
+function welcome(flow) {
+  const example = (text) => h("button", { onclick: () => composer.ask(text) }, text);
+  const invitation = h("p.quiet", {}, "Ask a question, and watch the flow answer it.");
+  return (
+    flow.state === "ready" && h("div.welcome", {}, invitation, flow.card.examples.map(example))
   );
 }
 
-/** The question stays in the box, so that Enter runs it again after an edit. */
-function ask(text, ids = {}) {
-  if (!text.trim()) return;
-  form.elements.text.value = text;
-  form.elements.text.select();
-  session.send(text, ids);
-}
-
-form.onsubmit = (event) => {
-  event.preventDefault();
-  const followsUp = event.submitter === form.elements.followUp;
-  ask(form.elements.text.value, followsUp ? { contextId: session.run.task.contextId } : {});
-};
-
-form.elements.text.onkeydown = (event) => {
-  const { run, followUp } = form.elements;
-  sendOnEnter(event, (event.ctrlKey || event.metaKey) && !followUp.hidden ? followUp : run);
-};
-
 /** The address names the open run, so that it is still open after the page is refreshed. */
-function openLinkedRun() {
+async function openLinkedRun() {
   const id = location.hash.slice(1);
-  if (id && id !== session.run?.task.id) session.open(id);
+  if (!id) return;
+  session.tell(null);
+  await session.open(id);
+  drawNow();
+  byId("question")?.scrollIntoView({ block: "nearest" });
 }
 
-async function keepPolling() {
-  const wasReady = session.server === "ready";
-  await session.poll();
-  if (!wasReady && session.server === "ready") openLinkedRun();
-  setTimeout(keepPolling, POLL_PAUSE);
-}
-
+byId("reader").onclose = () => desk.read([]);
 addEventListener("hashchange", openLinkedRun);
 addEventListener("resize", drawSoon);
-setInterval(() => session.run?.status === "running" && drawSoon(), CLOCK_TICK);
 draw();
-keepPolling();
+openLinkedRun();

@@ -5,16 +5,22 @@ import { h } from "./dom.js";
 export const WORDS = {
   running: "Running",
   paused: "Waiting for an answer",
+  stopping: "Stopping",
   ok: "Done",
+  warning: "Done, but not cleanly",
   failed: "Failed",
   timeout: "Timed out",
   cancelled: "Cancelled",
   skipped: "Skipped",
+  lost: "Contact lost",
 };
 
 const GLYPHS = {
   running: "M8 2.5a5.5 5.5 0 0 1 5.5 5.5",
   paused: "M6.3 5.5v5M9.7 5.5v5",
+  stopping: "M5.2 8h5.6",
+  warning: "M8 4.6v4M8 11.3v.1",
+  lost: "M6.2 6.2a1.8 1.8 0 1 1 1.8 2v.6M8 11.5v.1",
   ok: "M5 8.2l2.1 2.1L11 6",
   failed: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6",
   timeout: "M8 4.7V8l2.2 1.6",
@@ -40,15 +46,9 @@ export function duration(seconds) {
 }
 
 export const lengthOf = (span, run) => (span.end ?? run.elapsed) - span.start;
+export const timeOf = (span, run) => (span.isUntimed ? "" : duration(lengthOf(span, run)));
 
-/** What a node or a branch said, or why it did not. */
-export function saidView({ status, text, error, at, hint }) {
-  const silence = h("p.quiet", {}, status === "ok" ? "No text." : WORDS[status]);
-  const words = error ? h("p.text.error", {}, error) : text && h("p.text", {}, text);
-  return h("div.said", { "data-status": status }, words || silence, advice({ at, hint }));
-}
-
-function advice({ at, hint }) {
+export function advice({ at, hint }) {
   return [at && h("p.place", {}, at), hint && h("p.hint", {}, h("b", {}, "Help: "), hint)];
 }
 
@@ -66,9 +66,14 @@ export function problemView({ severity, code, message, at, hint, excerpt = [] })
   );
 }
 
-/** Enter sends the form, and Shift+Enter starts a new line. */
-export function sendOnEnter(event, button) {
+/** Korean has spaces between its words, and browsers break inside them unless told that. */
+export const langOf = (text) => (/\p{Script=Hangul}/u.test(text) ? "ko" : null);
+
+export const textView = (text, selector = "p.text") => h(selector, { lang: langOf(text) }, text);
+
+/** A handler for a box. Shift+Enter starts a new line, and a key that is held counts once. */
+export const onEnter = (send) => (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  if (!button?.disabled) event.target.form.requestSubmit(button);
-}
+  if (!event.repeat) send(event);
+};

@@ -1,144 +1,126 @@
 // What a run has said so far: each branch, any question to the user, and the answer.
 
+import { groupView, toolsView } from "./cards.js";
 import { h } from "./dom.js";
-import { WORDS, duration, icon, lengthOf, problemView, saidView, sendOnEnter } from "./parts.js";
-import { branchesOf, hasEnded, hasFailed, isRunning, sourceOf } from "./run.js";
-import { dataOf, filesOf, questionOf, spentBy, textOf } from "./tasks.js";
+import { WORDS, duration, icon, langOf, onEnter, problemView, textView } from "./parts.js";
+import { hasEnded, isRunning } from "./run.js";
+import { dataView, filesView, saidView } from "./said.js";
 import { timelineView } from "./timeline.js";
 
-const MOST_CARDS = 12;
-const SPEAKERS = new Set(["registry_node", "llm"]); // Kinds with answers of their own.
-
-/** `actions` has `cancel()`, `answer(text)` and `showAll()`. */
-export function runView(run, graph, showsAll, actions) {
-  const nodes = new Map(graph?.nodes.map((node) => [node.name, node]));
+/** `groups` are its cards, and `nodes` those of the graph, by name. */
+export function runView(session, groups, nodes, desk) {
+  const { run } = session;
+  const warning = (message) => problemView({ severity: "warning", message });
   return h(
     "div.run",
-    { key: run.task.id, "data-status": run.status },
-    heading(run, actions),
-    h("div.dialogue", {}, exchanges(run.task), run.status === "paused" && pause(run.task, actions)),
-    run.stages.map((stage) => stageView(cardsOf(stage, run, nodes), run, showsAll, actions)),
-    h("div.ending", {}, reasonView(run) || answerView(run), timelineView(run, nodes)),
+    { key: run.id, "data-status": run.status },
+    heading(session),
+    requestView(run.request),
+    h(
+      "div.dialogue",
+      {},
+      run.exchanges.map((exchange) => exchangeView(exchange, session)),
+    ),
+    run.warnings.map(warning),
+    run.problem && problemView(reasonOf(run)),
+    groups.map((group) => groupView(group, run, desk)),
+    h("div.ending", {}, answerView(run, desk), timelineView(run, nodes)),
     usageView(run),
   );
 }
 
-function heading(run, { cancel }) {
-  const question = questionOf(run.task);
+/** In the form of a card. Text that was streamed is the answer only if the run then completes. */
+export function answerOf(run) {
+  const said = run.answer ?? (run.streamed && { draft: run.streamed });
+  const title = run.answer || !hasEnded(run) ? "Answer" : "Unfinished answer";
+  return said && { ...said, key: "answer", title, status: run.answer ? "ok" : run.status };
+}
+
+function heading(session) {
+  const { run } = session;
+  const question = run.request.text || run.title;
+  const words = run.caveats.length ? `Done: ${run.caveats.join(", ")}` : WORDS[run.status];
+  const canCancel = run.status === "running" || run.status === "paused";
   return h(
     "header",
     {},
-    h("h2", { title: question }, question),
-    h("p.status", { role: "status" }, icon(run.status), WORDS[run.status]),
-    h("span.time", {}, duration(run.elapsed)),
-    !hasEnded(run) && h("button", { onclick: cancel }, "Cancel"),
+    h("h2.text", { id: "question", tabindex: 0, lang: langOf(question) }, question),
+    h("p.status", { role: "status" }, icon(run.status), words),
+    h("span.time", {}, !run.isUntimed && run.spans.length > 0 && duration(run.elapsed)),
+    canCancel && h("button", { onclick: () => session.cancel() }, "Cancel"),
   );
 }
 
-/** The flow's earlier questions, each with the answer that it got. */
-function exchanges({ history: [, ...messages] }) {
-  const answered = messages.slice(0, messages.length - (messages.length % 2));
-  return answered.map((message) =>
-    h(
-      "p.text.exchange",
-      {},
-      h("b", {}, message.role === "ROLE_USER" ? "You " : "Flow "),
-      textOf(message),
-    ),
+function requestView({ data, files }) {
+  const folded = data && h("details", {}, h("summary", {}, "Data sent"), dataView(data));
+  return h("div.request", {}, filesView(files, "Files sent"), folded);
+}
+
+function exchangeView(exchange, session) {
+  const { id, question, answer, isOutdated } = exchange;
+  if (!answer && session.run.status === "paused") return pauseView(exchange, session);
+  const line = (who, text) => h("p.text", { lang: langOf(text) }, h("b", {}, who), text);
+  return h(
+    "div.exchange",
+    { key: id },
+    line("Flow ", question),
+    answer ? line("You ", answer.text || answer.data) : h("p", {}, "Not answered."),
+    answer && filesView(answer.files),
+    isOutdated && h("p.outdated", {}, "An edit changed this question, so the answer was not used."),
   );
 }
 
-function pause({ status: { message } }, { answer }) {
+function pauseView(exchange, session) {
   const onsubmit = (event) => {
     event.preventDefault();
-    answer(event.target.elements.text.value);
+    const { value } = event.target.elements.text;
+    if (value.trim()) session.answer(exchange, value);
   };
+  const onkeydown = onEnter((event) => event.target.form.requestSubmit());
+  const { notice, flow } = session;
   return h(
     "form.pause",
-    { key: message.messageId, onsubmit },
-    h("label.text", { for: "reply" }, textOf(message)),
+    { key: exchange.id, onsubmit },
+    h("label.text", { for: "reply", lang: langOf(exchange.question) }, exchange.question),
     h(
       "div.composer",
       {},
-      h("textarea", { id: "reply", name: "text", rows: 1, onkeydown: sendOnEnter }),
-      h("button.primary", {}, "Answer"),
+      h("textarea", { id: "reply", name: "text", rows: 1, onkeydown }),
+      h("button.primary", { "aria-disabled": String(!session.canSend) }, "Answer"),
     ),
+    flow.state === "broken" && !notice && textView("It can be answered once the flow loads."),
   );
 }
 
-function cardsOf(stage, run, nodes) {
-  const speaks = (step) => SPEAKERS.has(nodes.get(step.node)?.kind) && !step.isResumed;
-  if (stage.steps) return stage.steps.filter(speaks);
-  // A pause is told of the node, and not of its branch.
-  const paused = run.visits.filter((span) => span.status === "paused");
-  const pauses = new Map(paused.map((span) => [sourceOf(span, nodes), span]));
-  return branchesOf(stage).map((branch) => {
-    const span = isRunning(branch) && pauses.get(branch.name);
-    return span ? { ...branch, status: "paused", end: span.end } : branch;
-  });
+function reasonOf({ status, problem }) {
+  return status === "cancelled"
+    ? { message: `Cancelled, as ${problem.message}.`, severity: "warning" }
+    : problem;
 }
 
-function stageView(cards, run, showsAll, { showAll }) {
-  const shown = showsAll ? cards : mostTelling(cards);
-  return h(
-    "div.stage",
-    {},
-    shown.map((card) => cardView(card, run)),
-    shown.length < cards.length && h("button", { onclick: showAll }, `Show all ${cards.length}`),
-  );
-}
-
-/** The first few, but with room made for those that failed. */
-function mostTelling(cards) {
-  const chosen = new Set([...new Set([...cards.filter(hasFailed), ...cards])].slice(0, MOST_CARDS));
-  return cards.filter((card) => chosen.has(card));
-}
-
-function cardView(card, run) {
-  return h(
-    "article.panel.card",
-    { "data-status": card.status, "data-source": card.name },
-    h(
-      "header",
-      {},
-      icon(card.status),
-      h("h3.name", { title: card.name }, card.name),
-      h("span.time", {}, duration(lengthOf(card, run))),
-    ),
-    saidView(card),
-  );
-}
-
-function answerView({ task }) {
-  const [answer] = task.artifacts ?? [];
-  if (!answer) return null;
-  const data = dataOf(answer);
-  const files = filesOf(answer).map((file) => file.filename || file.url || "a file");
+function answerView(run, desk) {
+  const answer = answerOf(run);
+  if (!answer && !run.artifacts.length) return null;
   return h(
     "section.panel.answer",
     { "aria-label": "Answer" },
-    h("header", {}, h("h3", {}, "Answer")),
-    saidView({ status: "ok", text: textOf(answer) }),
-    files.map((name) => h("p.place", {}, name)),
-    data !== undefined &&
-      h("details.data", {}, h("summary", {}, "Data"), h("pre", {}, JSON.stringify(data, null, 2))),
+    answer && h("header", {}, h("h3", {}, answer.title), toolsView(answer, desk)),
+    answer && saidView(answer, desk.markdown),
+    run.artifacts.length > 0 && h("h3.artifacts", {}, "Artifacts"),
+    filesView(run.artifacts, "Artifacts"),
   );
 }
 
-/** It comes with each change of state, so that of a run under way would be behind. */
 function usageView(run) {
-  const spent = run.status !== "running" && spentBy(run.task);
-  if (!spent) return null;
-  const nodes = Object.entries(spent.nodes).sort(([one], [other]) => one.localeCompare(other));
+  if (!run.usage) return null;
+  const byNode = run.usage.nodes.map(([node, words]) => [
+    h("dt.name", {}, node),
+    h("dd", {}, words),
+  ]);
   return h(
     "details.panel.usage",
     {},
-    h("summary", {}, h("b", {}, "Used: "), spent.run),
-    h("dl", {}, nodes.map(([node, words]) => [h("dt.name", {}, node), h("dd", {}, words)])),
+    h("summary", {}, h("b", {}, isRunning(run) ? "Used so far: " : "Used: "), run.usage.run),
+    h("dl", {}, byNode),
   );
-}
-
-function reasonView(run) {
-  const problem = hasEnded(run) && dataOf(run.task.status.message);
-  return problem && problemView(problem);
 }

@@ -1,26 +1,21 @@
-// One run: its task, and what its events say of each node and branch.
-
-import { dataOf, statusOf } from "./tasks.js";
+// One run: how it stands, and what its events say of each node and branch.
 
 export class Run {
-  /** Each time that a node ran: `{ node, name, status, text, error, start, end, stage }`. */
+  /** Each time that a node ran: `{ node, name, status, start, end, stage }`, and what it said. */
   spans = [];
   /** In order: a fan-out has `branches`, by source, and nodes that ran alone have `steps`. */
   stages = [];
+  /** The answer, while it is being written. */
+  streamed = "";
+  /** Whether something was running when its process was last heard of. */
+  isUntimed = false;
+  /** With which the server need send only what is new. */
+  known = {};
 
   #latest = new Map(); // Each name's latest span.
-  #seen = new Set();
   #origin; // When the run began, moved on by each wait for a person's answer.
   #lastTime = 0;
   #isPaused = false;
-
-  constructor(task, events = []) {
-    this.catchUp(task, events);
-  }
-
-  get status() {
-    return statusOf(this.task);
-  }
 
   /** The spans, less each that paused and was then started again. */
   get visits() {
@@ -29,62 +24,64 @@ export class Run {
 
   /** Like the spans' times, in seconds from the start, less any wait for an answer. */
   get elapsed() {
-    const isTicking = this.status === "running" && this.spans.length && !this.#isWaiting();
+    const isTicking = isRunning(this) && this.spans.length && !this.#isWaiting();
     return Math.max(this.#lastTime, isTicking ? Date.now() / 1000 - this.#origin : 0);
   }
 
-  /** With the task and its events as they are stored. */
-  catchUp(task, events) {
+  /** The server's `run` has the `id`, `status`, `request`, `exchanges`, `answer` and the like. */
+  take({ run, events, after, usage }) {
+    Object.assign(this, run, { usage });
+    this.known = { after, revision: this.revision };
     events.forEach((event) => this.#note(event));
-    this.task = task;
-    this.#settle();
+    if (hasEnded(this)) this.#settle("cancelled");
   }
 
-  /** With one item of the task's stream. */
-  apply({ task, statusUpdate, artifactUpdate }) {
-    if (task) this.task = task;
-    if (artifactUpdate) this.#addToAnswer(artifactUpdate);
-    if (statusUpdate) this.#takeStatus(statusUpdate);
+  /** Nothing more can be learnt of it, so it is neither running nor over. */
+  loseContact() {
+    this.status = "lost";
+    this.#settle("lost");
   }
 
-  #addToAnswer({ artifact, append }) {
-    if (append) this.task.artifacts[0].parts.push(...artifact.parts);
-    else this.task.artifacts = [artifact];
+  #note({ type, time, ...event }) {
+    if (type === "Chunk") this.streamed += event.text;
+    else if (type === "DraftChunk") this.#noteDraft(event);
+    else {
+      this.#moveClock(time, event);
+      if (type === "BranchEvent") this.#noteBranch(event);
+      else this.#noteNode(event);
+    }
   }
 
-  #takeStatus({ status, metadata }) {
-    this.task.status = status;
-    this.task.metadata = metadata ?? this.task.metadata;
-    if (this.status === "running" && status.message) this.#note(dataOf(status.message));
-    this.#settle();
-  }
-
-  #note(event) {
-    const identity = [event.time, event.name, event.source, event.status].join();
-    if (this.#seen.has(identity)) return; // A new stream repeats what has happened so far.
-    this.#seen.add(identity);
-    this.#origin ??= event.time;
-    if (event.status === "running" && this.#isWaiting()) {
-      this.#origin = event.time - this.#lastTime;
+  #moveClock(time, event) {
+    this.#origin ??= time;
+    if (isRunning(event) && this.#isWaiting()) {
+      this.#origin = time - this.#lastTime;
       this.#isPaused = false;
     }
-    this.#lastTime = event.time - this.#origin;
-    if ("source" in event) this.#noteBranch(event);
-    else this.#noteNode(event);
+    this.#lastTime = time - this.#origin;
   }
 
   #isWaiting() {
     return this.#isPaused && !this.spans.some(isRunning);
   }
 
-  #noteBranch({ source, time, ...outcome }) {
+  /** Of several replies to one node, that which began last is shown. */
+  #noteDraft({ name, reply, text }) {
+    const span = this.#latest.get(name);
+    if (!span) return;
+    span.replies ??= new Map();
+    span.replies.set(reply, (span.replies.get(reply) ?? "") + text);
+    span.draft = [...span.replies.values()].at(-1);
+  }
+
+  #noteBranch({ source, ...outcome }) {
     if (!this.stages.at(-1)?.branches) this.stages.push({ branches: new Map() });
     const { branches } = this.stages.at(-1);
     const branch = branches.get(source) ?? { name: source, start: this.#lastTime };
     branches.set(source, Object.assign(branch, outcome, { end: this.#endOf(outcome) }));
   }
 
-  #noteNode({ time, ...outcome }) {
+  #noteNode(outcome) {
     const span = isRunning(outcome) ? this.#begin(outcome.name) : this.#latest.get(outcome.name);
     // A branch that is cut off while it waits for its turn ends without having begun.
     if (span && !hasEnded(span)) Object.assign(span, outcome, { end: this.#endOf(outcome) });
@@ -94,10 +91,12 @@ export class Run {
   #begin(name) {
     const earlier = this.#latest.get(name);
     if (earlier?.status === "paused") earlier.isResumed = true;
-    const span = { status: "running", start: this.#lastTime, stage: this.#currentStage() };
+    const pass = earlier ? earlier.pass + !earlier.isResumed : 1;
+    const span = { status: "running", start: this.#lastTime, stage: this.#currentStage(), pass };
     span.stage.steps?.push(span);
     this.spans.push(span);
     this.#latest.set(name, span);
+    this.streamed = "";
     return span;
   }
 
@@ -112,28 +111,34 @@ export class Run {
     return isRunning(outcome) ? undefined : this.#lastTime;
   }
 
-  /** Nothing reports the end of what was paused, or whose process died, when the run ends. */
-  #settle() {
-    if (!hasEnded(this)) return;
+  /** Nothing reports the end of what was paused, or whose process died. */
+  #settle(status) {
+    this.isUntimed ||= this.visits.some(isRunning);
     const all = [...this.visits, ...this.stages.flatMap(branchesOf)];
     for (const each of all.filter((each) => !hasEnded(each))) {
-      Object.assign(each, { status: "cancelled", end: each.end ?? this.#lastTime });
+      const isUntimed = this.isUntimed && isRunning(each);
+      Object.assign(each, { status, end: each.end ?? this.#lastTime, isUntimed });
     }
   }
 }
 
 export const branchesOf = (stage) => [...(stage?.branches?.values() ?? [])];
-export const isRunning = ({ status }) => status === "running";
-export const hasEnded = ({ status }) => status !== "running" && status !== "paused";
+export const isRunning = ({ status }) => status === "running" || status === "stopping";
+export const hasEnded = (each) => !isRunning(each) && each.status !== "paused";
 export const hasFailed = ({ status }) => status === "failed" || status === "timeout";
+export const isDone = ({ status }) => status === "ok" || status === "warning";
 
-/** The source of the branch that a span was part of. `nodes` has the graph's nodes by name. */
-export function sourceOf({ node, name }, nodes) {
-  return (nodes.get(node)?.branch ?? node) + name.slice(node.length);
+/** A fan-out's spans, by source. Only the graph's `nodes` can place those of an earlier release. */
+export function spansByBranch(run, stage, nodes) {
+  const sourceOf = ({ branch, node, name }) =>
+    branch ?? (nodes.get(node)?.branch ?? node) + name.slice(node.length);
+  const spans = run.spans.filter((span) => span.stage === stage);
+  return Map.groupBy(spans, sourceOf);
 }
 
 /** One status for several items: the one that most needs saying. */
 export function overallStatus(spans) {
-  const order = ["running", "paused", "failed", "timeout", "ok", "cancelled"];
-  return order.find((status) => spans.some((span) => span.status === status));
+  const order = ["running", "paused", "lost", "failed", "timeout", "ok", "cancelled"];
+  const status = order.find((status) => spans.some((span) => span.status === status));
+  return hasFailed({ status }) && spans.some(isDone) ? "warning" : status;
 }

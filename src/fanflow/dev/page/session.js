@@ -1,118 +1,151 @@
 // What the page knows, kept up to date with the server.
 
 import * as api from "./api.js";
-import { Run, hasEnded } from "./run.js";
+import { Run, hasEnded, isRunning } from "./run.js";
+
+const RUNS_A_PAGE = 50;
+// In milliseconds.
+const PAUSE = 400;
+const SHORT_PAUSE = 100;
+
+const sleep = (pause) => new Promise((wake) => setTimeout(wake, pause));
 
 export class Session {
-  /** The project's `card` and `graph` as they last loaded, and its `problems` now. */
-  flow = { problems: [] };
-  /** One of "loading", "ready", "broken" and "offline". */
-  server = "loading";
+  /** Its `state` is "loading", "ready", "broken" or "offline". The rest is as it last loaded. */
+  flow = { state: "loading", problems: [] };
   reloadedAt = null;
-  history = {};
+  /** Its `trouble` is why it may be out of date. */
+  history = { runs: [] };
   run = null;
-  /** Why the user's last action came to nothing. */
-  trouble = null;
+  /** Why the user's last action came to nothing: `words`, and any `choices` that are left. */
+  notice = null;
+  isSending = false;
 
   #changed;
-  #stream = null; // The AbortController of the stream that is being read.
-  #newest; // The task that changed last, as it was when the history was fetched.
+  #listed = RUNS_A_PAGE;
+  #following; // Told apart by identity from any earlier one, which then stops.
 
   constructor(changed) {
     this.#changed = changed;
+    this.#repeat(() => this.#loadFlow());
+    this.#repeat(() => this.#loadHistory());
   }
 
-  /** Notice reloads, and runs that others start, answer or cancel. */
-  async poll() {
-    try {
-      await this.#loadFlow();
-      if (this.server === "ready") {
-        await this.#loadHistory();
-        this.#rejoin();
-      }
-    } catch (error) {
-      if (!(error instanceof api.Refusal)) this.server = "offline";
+  async #repeat(job) {
+    for (;;) {
+      await job();
+      this.#changed();
+      await sleep(PAUSE);
     }
-    this.#changed();
   }
 
   async #loadFlow() {
-    const flow = await api.getFlow();
-    if (this.flow.version && flow.version !== this.flow.version) {
+    const flow = await api.getFlow().catch(() => ({ state: "offline", problems: [] }));
+    if (this.flow.version && flow.version && flow.version !== this.flow.version) {
       this.reloadedAt = new Date();
-      this.trouble = null;
     }
+    if (flow.state === "ready" && this.notice?.isUntilReady) this.notice = null;
     this.flow = { ...this.flow, ...flow };
-    this.server = flow.graph ? "ready" : "broken";
   }
 
   async #loadHistory() {
-    const newest = JSON.stringify((await api.listTasks(1)).tasks?.[0]?.status);
-    if (newest !== this.#newest) this.history = await api.listTasks();
-    this.#newest = newest;
-  }
-
-  /** A run that goes on may have lost its stream, or have been answered or cancelled elsewhere. */
-  #rejoin() {
-    if (!this.run || hasEnded(this.run) || this.#stream) return;
-    this.#follow((signal) => this.#catchUp(this.run.task.id, signal)).catch(() => {});
-  }
-
-  open(id) {
-    return this.#act(() => this.#follow((signal) => this.#catchUp(id, signal)));
-  }
-
-  /** `ids` has a `contextId` to follow up, or a `taskId` to answer a question. */
-  send(text, ids) {
-    return this.#act(() => this.#follow((signal) => api.send(text, ids, signal)));
-  }
-
-  cancel() {
-    return this.#act(async () => {
-      await api.cancelTask(this.run.task.id);
-      this.#rejoin();
-    });
-  }
-
-  /** Only a refusal is shown here: that the server is gone, the next poll will say. */
-  async #act(action) {
-    this.trouble = null;
     try {
-      await action();
+      const changes = await api.getRuns(this.#listed, this.history.stamp);
+      this.history = { ...this.history, ...changes, trouble: null };
     } catch (error) {
-      if (error instanceof api.Refusal) this.trouble = error.message;
+      this.history = { ...this.history, trouble: this.#reasonFor(error) };
+    }
+  }
+
+  listMore() {
+    this.#listed += RUNS_A_PAGE;
+    this.#loadHistory().then(this.#changed);
+  }
+
+  /** Show a run, and follow it until it ends or another is opened. */
+  async open(id) {
+    const following = (this.#following = { id });
+    await this.#catchUp(following);
+    this.#follow(following);
+  }
+
+  async #follow(following) {
+    while (following === this.#following && !following.isOver) {
+      await sleep(this.run && isRunning(this.run) ? SHORT_PAUSE : PAUSE);
+      if (following === this.#following) await this.#catchUp(following);
+    }
+  }
+
+  async #catchUp(following) {
+    const isOpen = this.run?.id === following.id;
+    const run = isOpen && this.run.status !== "lost" ? this.run : new Run();
+    const news = await api.getNews(following.id, run.known).catch((error) => ({ error }));
+    if (following !== this.#following) return;
+    if (news.error) {
+      following.isOver = news.error.code === 404;
+      if (isOpen && isRunning(this.run)) this.run.loseContact();
+      if (!isOpen || following.isOver) this.#refuse("The run cannot be shown", news.error);
+    } else {
+      run.take(news);
+      this.run = run;
+      following.isOver = hasEnded(run);
+      if (!isOpen) window.history.replaceState(null, "", `#${run.id}`);
+      if (news.run) this.#loadHistory().then(this.#changed);
     }
     this.#changed();
   }
 
-  /** Read the stream that `begin` gives, in place of any other. */
-  async #follow(begin) {
-    this.#stream?.abort();
-    const stream = (this.#stream = new AbortController());
+  /** One message at a time, so that a second Enter sends nothing. */
+  async send(parts, fields = {}) {
+    if (this.isSending) return;
+    this.isSending = true;
+    this.tell(null);
     try {
-      for await (const news of await begin(stream.signal)) {
-        if (news.task && news.task.id !== this.run?.task.id) this.#show(new Run(news.task));
-        else this.run.apply(news);
-        this.#changed();
-      }
+      await this.open(await api.send(parts, fields));
+    } catch (error) {
+      this.#refuse("Nothing was sent", error);
     } finally {
-      if (this.#stream === stream) this.#stream = null;
+      this.isSending = false;
+      this.#changed();
     }
   }
 
-  /** Show a run as it is stored, and give the stream of what is still to come. */
-  async #catchUp(id, signal) {
-    const task = await api.getTask(id); // First: by the time it has ended, its events are stored.
-    const events = await api.getEvents(id);
-    signal.throwIfAborted();
-    if (this.run?.task.id === id) this.run.catchUp(task, events);
-    else this.#show(new Run(task, events));
-    this.#changed();
-    return this.run.status === "running" ? api.subscribe(id, signal) : [];
+  /** It names the question, so the server gives it to no other. */
+  answer(question, text) {
+    const metadata = { "fanflow.inReplyTo": question.id };
+    return this.send([{ text }], { taskId: this.run.id, metadata });
   }
 
-  #show(run) {
-    this.run = run;
-    window.history.replaceState(null, "", `#${run.task.id}`);
+  async cancel() {
+    this.tell(null);
+    await api.cancel(this.run.id).catch((error) => this.#refuse("It was not cancelled", error));
+  }
+
+  get canSend() {
+    return !this.isSending && (this.flow.state === "ready" || this.flow.state === "loading");
+  }
+
+  /** The run of the open conversation that a follow-up would wait for, or cancel. */
+  get unfinishedTurn() {
+    const { id, conversation } = this.run;
+    const turns = [this.run, ...this.history.runs.filter((run) => run.id !== id)];
+    return turns.find((run) => run.conversation === conversation && !hasEnded(run));
+  }
+
+  tell(notice) {
+    this.notice = notice;
+    this.#changed();
+  }
+
+  #refuse(outcome, error) {
+    const isUntilReady = !(error instanceof api.Refusal) || this.flow.state === "broken";
+    this.tell({ words: `${outcome}: ${this.#reasonFor(error)}.`, isUntilReady });
+  }
+
+  /** The problems of a broken flow are on the page already. */
+  #reasonFor(error) {
+    if (!(error instanceof api.Refusal)) return "flow dev is not running";
+    const isBroken = error.code === 503 && this.flow.state === "broken";
+    return isBroken ? "the flow cannot be loaded" : error.message;
   }
 }

@@ -1,11 +1,14 @@
 // One row for each node, with a bar for each time that it ran.
 
 import { h } from "./dom.js";
-import { duration, lengthOf, saidView } from "./parts.js";
-import { branchesOf, hasEnded, sourceOf } from "./run.js";
+import { duration, lengthOf, timeOf } from "./parts.js";
+import { branchesOf, hasEnded, hasFailed, isDone, spansByBranch } from "./run.js";
+import { saidView } from "./said.js";
 
 const MOST_ITEM_ROWS = 12; // More items than this share one row.
-const NOTICEABLE = 0.001; // Seconds.
+// Both in seconds.
+const NOTICEABLE = 0.001;
+const LEAST_DELAY = 0.05;
 
 export function timelineView(run, nodes) {
   if (!run.spans.length) return null;
@@ -16,7 +19,7 @@ export function timelineView(run, nodes) {
     { "aria-label": "Timeline" },
     h("header", {}, h("h3", {}, "Timeline"), saving(run)),
     [...rowsOf(run)].map(([label, spans]) => rowView(label, spans, run, waits)),
-    [...waits.values()].filter((wait) => wait.delay > NOTICEABLE).map(delayNote),
+    [...waits.values()].map(({ blame }) => blame && delayNote(blame)),
   );
 }
 
@@ -32,12 +35,13 @@ const namesOf = (spans) => [...new Set(spans.map((span) => span.name))];
 function rowView(label, spans, run, waits) {
   const lanes = new Map(namesOf(spans).map((name, index) => [name, index]));
   const hasLanes = lanes.size > 1;
+  const hasPasses = spans.some((span) => span.pass > 1);
   const total = spans.reduce((sum, span) => sum + lengthOf(span, run), 0);
   const bars = spans.map((span) => {
     const wait = waits.get(span.stage);
     const style = `${reach(span, run)}; --lane: ${lanes.get(span.name)}`;
     const idle = !hasLanes && wait?.finished.has(span) && { start: span.end, end: wait.end };
-    const isSlowest = wait?.own?.includes(span);
+    const isSlowest = wait?.blame && wait.blame.spans.includes(span);
     return [
       h(isSlowest ? "i.bar.slowest" : "i.bar", { "data-status": span.status, style }),
       idle && h("i.wait", { style: reach(idle, run) }),
@@ -49,11 +53,15 @@ function rowView(label, spans, run, waits) {
     h(
       "summary",
       {},
-      h("span.name", { title: label }, label),
+      h("span.name", {}, label),
       h(hasLanes ? "span.track.lanes" : "span.track", { style: `--lanes: ${lanes.size}` }, bars),
-      h("span.time", {}, hasLanes ? `${lanes.size} items` : duration(total)),
+      h(
+        "span.time",
+        {},
+        hasLanes ? `${lanes.size} items` : !spans.at(-1).isUntimed && duration(total),
+      ),
     ),
-    (hasLanes ? longest(spans, run) : spans).map((span) => detail(span, run)),
+    (hasLanes ? mostTelling(spans, run) : spans).map((span) => detail(span, run, hasPasses)),
   );
 }
 
@@ -62,43 +70,56 @@ function reach(span, run) {
   return `left: ${share(span.start)}; width: ${share(lengthOf(span, run))}`;
 }
 
-function longest(spans, run) {
-  const byLength = spans.toSorted((one, other) => lengthOf(other, run) - lengthOf(one, run));
-  return byLength.slice(0, MOST_ITEM_ROWS);
+/** The failures, and then the slowest. */
+function mostTelling(spans, run) {
+  const order = (one, other) =>
+    hasFailed(other) - hasFailed(one) || lengthOf(other, run) - lengthOf(one, run);
+  return spans.toSorted(order).slice(0, MOST_ITEM_ROWS);
 }
 
-function detail(span, run) {
-  const times = `from ${duration(span.start)}, for ${duration(lengthOf(span, run))}`;
-  return h("div.detail", {}, h("p.place", {}, `${span.name}: ${times}`), saidView(span));
+function detail(span, run, hasPasses) {
+  const pass = hasPasses ? `, pass ${span.pass}` : "";
+  const length = span.isUntimed ? "" : `, for ${timeOf(span, run)}`;
+  const place = h("p.place", {}, `${span.name}${pass}: from ${duration(span.start)}${length}`);
+  return h(
+    "div.detail",
+    {},
+    place,
+    saidView({ silence: span.status === "ok" ? "Done" : null, ...span }),
+  );
 }
 
-/** Who a fan-out waited for: the branch that ran longest while no other did. */
+/** Who a fan-out waited for: the branch that outlasted its company by the longest. */
 function waitAt(stage, run, nodes) {
-  const spans = run.spans.filter((span) => span.stage === stage);
-  const bySource = Map.groupBy(spans, (span) => sourceOf(span, nodes));
-  const alone = timesAlone(spans, run);
-  const delayOf = (own) => own.reduce((sum, span) => sum + (alone.get(span) ?? 0), 0);
-  const branches = [...bySource].map(([name, own]) => ({ name, own, delay: delayOf(own) }));
-  const [slowest] = branches.sort((one, other) => other.delay - one.delay);
+  const bySource = spansByBranch(run, stage, nodes);
+  const spans = [...bySource.values()].flat();
+  const [name, delay] = [...timesLeftAlone(bySource, run)].sort(([, a], [, b]) => b - a)[0] ?? [];
+  const next = run.stages[run.stages.indexOf(stage) + 1];
+  const join = next?.steps?.[0].name ?? (isDone(run) && "the answer");
+  const end = Math.max(...spans.map((span) => endOf(span, run)));
+  const isToBlame = join && delay > Math.max(LEAST_DELAY, (end - spans[0]?.start) / 20);
+  const lastSpans = [...bySource.values()].map((own) => own.at(-1));
   return {
-    ...slowest,
-    join: nodes.get(spans[0]?.node)?.join ?? "the join",
-    finished: new Set(branches.map(({ own }) => own.at(-1)).filter(hasEnded)),
-    end: Math.max(...spans.map((span) => endOf(span, run))),
+    blame: isToBlame && { name, delay, join, spans: bySource.get(name) },
+    finished: new Set(lastSpans.filter(hasEnded)),
+    end,
   };
 }
 
 const endOf = (span, run) => span.start + lengthOf(span, run);
 
-/** For how long each span was the only one running. */
-function timesAlone(spans, run) {
-  const moments = spans.flatMap((span) => [span.start, endOf(span, run)].map((at) => [at, span]));
+/** Time alone before any other branch has run beside it is a cold start, or its turn in a queue. */
+function timesLeftAlone(bySource, run) {
+  const moments = [...bySource].flatMap(([name, spans]) =>
+    spans.flatMap((span) => [span.start, endOf(span, run)].map((at) => [at, name])),
+  );
   const [running, alone] = [new Set(), new Map()];
   let before;
-  for (const [at, span] of moments.sort(([one], [other]) => one - other)) {
+  for (const [at, name] of moments.sort(([one], [other]) => one - other)) {
     const [only] = running;
-    if (running.size === 1) alone.set(only, (alone.get(only) ?? 0) + at - before);
-    if (!running.delete(span)) running.add(span);
+    if (running.size === 1 && alone.has(only)) alone.set(only, alone.get(only) + at - before);
+    if (!running.delete(name)) running.add(name);
+    if (running.size > 1) for (const each of [only, name]) alone.set(each, alone.get(each) ?? 0);
     before = at;
   }
   return alone;
@@ -116,7 +137,7 @@ function saving(run) {
     saved += Math.max(0, Math.min(end, reached) - span.start);
     reached = Math.max(reached, end);
   }
-  if (saved < NOTICEABLE || run.status !== "ok") return null;
+  if (saved < NOTICEABLE || !isDone(run)) return null;
   const inARow = ` of about ${duration(run.elapsed + saved)} in a row`;
   return h("p.saving", {}, h("b", {}, `${duration(saved)} saved`), inARow);
 }

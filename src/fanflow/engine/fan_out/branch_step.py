@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
+from fanflow.engine.details import at_branch_end, at_start
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
@@ -70,7 +71,7 @@ class BranchStep:
             branch, cause = _failed(execution, branch, error), error
         branch = spending.added_to(branch)
         if execution.listen:
-            self._tell_end(execution, branch, cause)
+            self._tell_end(execution, branch, writes, cause)
         race.record(index, branch, cause)
         step = values[PROGRESS]["step"]
         # Later waves need the same snapshot.
@@ -141,26 +142,31 @@ class BranchStep:
         return {**branch, "node": target}, writes
 
     def _name(self, branch: BranchRecord) -> str:
-        """`node`, or `node[3]` in the branch of an item."""
-        _, bracket, number = branch["source"].partition("[")
-        return self.work.node.name + bracket + number
+        return self.work.name_in(branch["source"])
 
     def _tell_start(self, execution: Execution, race: Race, index: int) -> None:
         branch = race.branches[index]
         if index not in race.announced:
             race.announced.add(index)
             execution.tell(BranchEvent(branch["source"], "running"))
-        execution.tell(NodeEvent(self.work.node.name, self._name(branch), "running"))
+        node = self.work.node
+        details = at_start(node, branch) if execution.wants_details else None
+        execution.tell(NodeEvent(node.name, self._name(branch), "running", details=details))
 
     def _tell_end(
-        self, execution: Execution, branch: BranchRecord, cause: BaseException | None
+        self,
+        execution: Execution,
+        branch: BranchRecord,
+        writes: list[Write],
+        cause: BaseException | None,
     ) -> None:
         status, error = branch["status"], branch["error"]
         text = "" if error else branch["text"]
         node_status = "ok" if status == "running" else status
         if node_status != "skipped":
-            name = self._name(branch)
-            execution.tell(NodeEvent(self.work.node.name, name, node_status, text, error))
+            node, name = self.work.node.name, self._name(branch)
+            details = at_branch_end(writes, branch) if execution.wants_details else None
+            execution.tell(NodeEvent(node, name, node_status, text, error, details))
         if status != "running":
             hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
             execution.tell(BranchEvent(branch["source"], status, text, error, hint, at))

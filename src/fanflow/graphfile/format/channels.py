@@ -21,3 +21,8 @@ class Verdict(TypedDict):
     """How many verdicts this judge has given in this run."""
     way: str
     """The choice that the run took, which is not `route` once a loop has reached its bound."""
+
+
+def in_words(verdict: Verdict) -> str:
+    ruling = f"{verdict['route']}, with a score of {verdict['score']:g}: {verdict['reason']}"
+    return "\n".join([ruling, *(f"- {each}" for each in verdict["suggestions"])])

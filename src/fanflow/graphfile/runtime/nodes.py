@@ -10,7 +10,14 @@ from fanflow.calls.call_agent import call_agent_as_node
 from fanflow.calls.output_type import Misfit
 from fanflow.engine.functions import prepared
 from fanflow.errors import WiringError, did_you_mean
-from fanflow.graphfile.format.channels import ADVICE, ARTIFACTS, UNAPPROVED, VERDICTS, Verdict
+from fanflow.graphfile.format.channels import (
+    ADVICE,
+    ARTIFACTS,
+    UNAPPROVED,
+    VERDICTS,
+    Verdict,
+    in_words,
+)
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.format.loops import Loop
 from fanflow.graphfile.runtime.approval import may_ask_after
@@ -101,8 +108,7 @@ class JudgeWork(ModelWork):
         )
         hearers = self.next_nodes.get(verdict["way"], ())
         advice = {self.node.id: None, **dict.fromkeys(hearers, suggestions)}
-        text = f"{route}, with a score of {verdict['score']:g}: {verdict['reason']}"
-        shown = Answer("\n".join([text, *(f"- {each}" for each in suggestions)]), answer.values)
+        shown = Answer(in_words(verdict), answer.values)
         return shown, {VERDICTS: {self.node.id: verdict}, ADVICE: advice}
 
     def _way(self, route: str, count: int) -> str:

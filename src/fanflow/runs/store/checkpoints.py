@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from fanflow.engine.flow_graph import FlowGraph
+from fanflow.engine.langgraph_private import RESUME
 from fanflow.engine.storing import is_passing, is_soon_checkpointed, needs_every_step, stands_alone
 from fanflow.runs.store.database import Database
 
@@ -65,6 +66,11 @@ class Checkpoints(BaseCheckpointSaver[str]):
     ) -> None:
         if not (self._skips_in(config) and is_soon_checkpointed(writes, task_path)):
             await self._aput_writes(config, writes, task_id, task_path)
+
+    async def forget_answers(self, thread: str) -> None:
+        """So that each waiting node asks its first question again."""
+        sql = f"DELETE FROM {self.database.writes_table} WHERE thread_id = ? AND channel = ?"
+        await self.database.query(sql, thread, RESUME)
 
     def _skips_in(self, config: RunnableConfig) -> bool:
         """Only in the flow's own graph, as nothing is known of one inside its nodes."""

@@ -53,6 +53,7 @@ class Database(ABC):
     description: str
     """Holds no secret."""
     serial_key: str
+    writes_table: str  # LangGraph's.
     """The type of a primary key that counts up."""
     is_networked: bool
 

@@ -5,8 +5,9 @@ import json
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
-from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, Timed
+from fanflow.events import BranchEvent, Chunk, DraftChunk, Event, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Run
 from fanflow.runs.store.database import Database, stored_json
 from fanflow.runs.store.notifier import Changes
@@ -23,7 +24,12 @@ EVENT_TABLE = (
     "CREATE INDEX IF NOT EXISTS flow_events_by_run ON flow_events (run, number)",
 )
 
-_TYPES: dict[str, type[Event]] = {"node": NodeEvent, "branch": BranchEvent, "chunk": Chunk}
+_TYPES: dict[str, type[Event]] = {
+    "node": NodeEvent,
+    "branch": BranchEvent,
+    "chunk": Chunk,
+    "draft": DraftChunk,
+}
 _KINDS = {cls: kind for kind, cls in _TYPES.items()}
 
 
@@ -77,14 +83,20 @@ class Events:
 
     async def _write(self, run: Run, events: list[Timed]) -> None:
         if events:
-            batch = [(each.time, _KINDS[type(each.event)], vars(each.event)) for each in events]
+            batch = [(each.time, _KINDS[type(each.event)], _fields(each.event)) for each in events]
             sql = "INSERT INTO flow_events (run, leg, batch) VALUES (?, ?, ?) RETURNING number"
             [(number,)] = await self._query(sql, run.id, run.leg, stored_json(batch))
             self._changes.tell(run.id, events=number)
 
 
+def _fields(event: Event) -> dict[str, object]:
+    """Without the empty ones, which an earlier release on the same database may not know."""
+    return {name: value for name, value in vars(event).items() if value is not None}
+
+
 def _add(events: list[Timed], event: Event) -> None:
-    """Chunks that follow one another become one."""
-    if events and isinstance(event, Chunk) and isinstance(events[-1].event, Chunk):
-        event = Chunk(events.pop().event.text + event.text)
+    """Pieces of one text that follow one another become one."""
+    is_piece = events and isinstance(event, Chunk | DraftChunk)
+    if is_piece and replace(events[-1].event, text=event.text) == event:
+        event = replace(event, text=events.pop().event.text + event.text)
     events.append(Timed(time.time(), event))

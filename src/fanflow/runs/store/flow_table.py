@@ -1,6 +1,6 @@
 """The table of the flows that use a database. Most databases have one."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -87,7 +87,7 @@ async def _rejoin(database: Database, flow: Identity, row: _Row) -> Tenancy | No
         return row.tenancy
     sql = """UPDATE flow_flows SET name = ?, origin = ?, machine = ?, path = ?, holder = ?
              WHERE id = ? RETURNING id"""
-    if not await database.query(sql, *astuple(flow), database.holder, row.tenancy.id):
+    if not await database.query(sql, *_columns(flow), database.holder, row.tenancy.id):
         return None
     if row.flow.name != flow.name:
         log.warning(RENAMED, row.flow.name, flow.name)
@@ -98,7 +98,7 @@ async def _add(database: Database, flow: Identity, site: str, others: list[_Row]
     key = f"@{new_id()[:8]}" if others else ""
     sql = "INSERT INTO flow_flows VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
     if not await database.query(
-        sql, key, site, *astuple(flow), database.holder, now(), durable=True
+        sql, key, site, *_columns(flow), database.holder, now(), durable=True
     ):
         return None
     if others:
@@ -108,3 +108,7 @@ async def _add(database: Database, flow: Identity, site: str, others: list[_Row]
 
 async def _is_running(database: Database, row: _Row) -> bool:
     return await database.call(partial(database.has_lock, row.holder))
+
+
+def _columns(flow: Identity) -> tuple[str, ...]:
+    return flow.name, flow.origin, flow.machine, flow.path

@@ -30,6 +30,7 @@ KEEP_ALIVE = (
 
 class Postgres(Database):
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    writes_table = "checkpoint_writes"
     is_networked = True
 
     def __init__(self, url: str) -> None:

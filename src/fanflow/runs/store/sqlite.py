@@ -33,6 +33,7 @@ class Sqlite(Database):
     """`path` is None for a database in memory."""
 
     serial_key = "INTEGER PRIMARY KEY"
+    writes_table = "writes"
     is_networked = False
 
     def __init__(self, path: Path | None) -> None:
@@ -97,7 +98,7 @@ class Sqlite(Database):
         return work(self._saver)
 
     def prune(self, scope: str, values: Mapping[str, str]) -> None:
-        for table in ("checkpoints", "writes"):
+        for table in ("checkpoints", self.writes_table):
             sql = f"DELETE FROM {table} WHERE {scope} AND checkpoint_id < :checkpoint_id"
             self._saver.conn.execute(sql, values)
 

@@ -8,12 +8,24 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from starlette.requests import Request
 
 from fanflow.errors import FlowError
+from fanflow.project import place_of_value, project_value
 from fanflow.server.card import Card, Skill
 from fanflow.settings import Settings
 from fanflow.urls import WILDCARDS
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 MEDIA_TYPES = ("text/plain", "application/json")
+
+
+def project_card(settings: Settings) -> Card:
+    """That of the entered project, checked."""
+    card: Card = project_value("agent_card", "CARD")
+    try:
+        agent_card(card, settings)
+    except FlowError as error:
+        error.at = place_of_value("agent_card", "CARD")
+        raise
+    return card
 
 
 def agent_card(card: Card, settings: Settings) -> AgentCard:

@@ -31,7 +31,7 @@ from fanflow.runs.run import (
     Selection,
     is_id,
 )
-from fanflow.runs.service import NoSuchRun, NotWaiting, Service
+from fanflow.runs.service import NoSuchRun, NotWaiting, OtherQuestion, Service
 from fanflow.server.a2a.bodies import check_required_fields
 from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, page_of, task_of
 from fanflow.trail import Cycle
@@ -170,6 +170,8 @@ def _answering(params: ProtoMessage, context: ServerCallContext) -> Iterator[Vis
         raise
     except NoSuchRun:
         raise errors.TaskNotFoundError from None
+    except OtherQuestion as refusal:
+        raise errors.UnsupportedOperationError(str(refusal)) from None
     except NotWaiting:
         reason = "the task is not waiting for input; for a new turn, send its context id alone"
         raise errors.UnsupportedOperationError(reason) from None

@@ -19,7 +19,7 @@ from fanflow.calls.a2a.parts import (
     result_of_message,
     text_part,
 )
-from fanflow.events import BranchEvent, Chunk, NodeEvent, Timed
+from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
 from fanflow.server.a2a.bodies import has_more_values, untagged
 from fanflow.state.merging import as_result
@@ -27,6 +27,9 @@ from fanflow.state.plain import is_no_deeper
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
+# Both in the metadata of a message.
+IN_REPLY_TO = "fanflow.inReplyTo"
+REPLACES = "fanflow.replaces"
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
 # Both in values, as protobuf is slow. On a page that is too long, the longer data goes as text.
 LONGEST_PAGE = 20_000
@@ -47,18 +50,16 @@ Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 def message_of(request: a2a.SendMessageRequest) -> Message:
     message = request.message
     result = result_of_message(message.parts)
-    about = {
-        "request_metadata": untagged(
-            plain_fields(request.metadata) | plain_fields(message.metadata)
-        ),
-        "reference_task_ids": list(message.reference_task_ids),
-    }
+    metadata = untagged(plain_fields(request.metadata) | plain_fields(message.metadata))
+    question = metadata.pop(IN_REPLY_TO, None)
+    about = {"request_metadata": metadata, "reference_task_ids": list(message.reference_task_ids)}
     return Message(
         result["output_text"],
         untagged(result.get("output_data")),
         result.get("files", []),
         message.message_id,
         about={key: value for key, value in about.items() if value},
+        in_reply_to=None if question is None else str(question),
     )
 
 
@@ -119,7 +120,7 @@ class Updates:
             chunk = _answer([text_part(news.event.text)])
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=chunk, append=self._appends)
             self._appends = True
-        else:
+        elif not isinstance(news.event, DraftChunk):
             if news.event.status == "running":
                 self._appends = False  # After a crash, the exit node's chunks start over.
             yield from self._of_progress(news.event, news.time)
@@ -133,6 +134,7 @@ class Updates:
     def _of_progress(self, event: NodeEvent | BranchEvent, time: float) -> Iterator[Update]:
         if self._run.caller == LOCAL:
             data = {**vars(event), "time": time}
+            data.pop("details", None)
         elif isinstance(event, BranchEvent):
             data = {key: getattr(event, key) for key in ("source", "status", "text", "error")}
         else:
@@ -148,12 +150,7 @@ class Updates:
 
 
 def _metadata(run: Run) -> dict[str, Any]:
-    """The page is given it in the words of `flow run`, and by node, which no remote caller is."""
-    usage = total(run.usage.values())
-    if not (run.caller == LOCAL and run.usage):
-        return {"usage": as_fields(usage)}
-    by_node = {node: str(each) for node, each in run.usage.items()}
-    return {"usage": as_fields(usage), "spent": {"run": str(usage), "nodes": by_node}}
+    return {"usage": as_fields(total(run.usage.values()))}
 
 
 def _status(run: Run) -> a2a.TaskStatus:
@@ -176,6 +173,7 @@ def _a2a_message(run: Run, message: Message) -> a2a.Message:
         context_id=run.context_id,
         role=a2a.Role.ROLE_AGENT if message.interrupt else a2a.Role.ROLE_USER,
         parts=_parts(result),
+        metadata={REPLACES: message.replaces} if message.replaces else None,
     )
 
 

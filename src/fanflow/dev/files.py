@@ -1,0 +1,86 @@
+"""The files that went into a run or came out of it, as links, and what is behind each link."""
+
+from base64 import b64decode
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from rich.filesize import decimal
+from starlette.responses import FileResponse, Response
+
+from fanflow.dev.replies import error_reply
+from fanflow.events import NodeEvent, Timed
+from fanflow.runs.run import Run
+from fanflow.state.attachments import File, files_of, media_type_of, name_of
+from fanflow.urls import is_http_url
+
+MOST_ARTIFACTS = 200
+PICTURES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
+TEXTS = ("text/", "application/json", "application/yaml", "application/xml", "image/svg")
+
+
+def describe_file(file: File, run: Run) -> dict[str, Any]:
+    name = name_of(file)
+    if "base64" not in file:
+        return {"name": name, "href": file["url"] if is_http_url(file["url"]) else None}
+    saved_as = quote(name.replace("/", "_"), errors="replace")
+    return {
+        "name": name,
+        "href": f"/dev/runs/{run.id}/files/{_key_of(file)}/{saved_as if name.strip('.') else '_'}",
+        "size": decimal(len(file["base64"].rstrip("=")) * 3 // 4),
+        "isPicture": media_type_of(file) in PICTURES,
+    }
+
+
+def describe_artifacts(run: Run) -> list[dict[str, Any]]:
+    paths = (path for path in run.artifacts.rglob("*") if path.is_file())
+    names = [path.relative_to(run.artifacts).as_posix() for path in islice(paths, MOST_ARTIFACTS)]
+    return [
+        {"name": name, "href": f"/dev/runs/{run.id}/artifacts/{quote(name, errors='replace')}"}
+        for name in sorted(names)
+    ]
+
+
+def file_reply(run: Run, events: Sequence[Timed], key: str) -> Response:
+    for file in _files_in(run, events):
+        if "base64" in file and _key_of(file) == key:
+            try:
+                return Response(b64decode(file["base64"]), media_type=_served_as(file))
+            except ValueError:
+                return error_reply(422, "the file's `base64` is not base64")
+    return error_reply(404, "the run has no such file")
+
+
+def artifact_reply(run: Run, name: str) -> Response:
+    folder = run.artifacts.resolve()
+    if (
+        "\0" not in name
+        and (path := (folder / name).resolve()).is_relative_to(folder)
+        and path.is_file()
+    ):
+        return FileResponse(path, media_type=_served_as({"filename": name}))
+    return error_reply(404, "the run has no such artifact")
+
+
+def _files_in(run: Run, events: Sequence[Timed]) -> Iterator[File]:
+    for message in run.messages:
+        yield from message.files
+    yield from files_of(run.output or {})
+    for timed in events:
+        if isinstance(timed.event, NodeEvent):
+            yield from files_of(timed.event.details or {})
+
+
+def _key_of(file: File) -> str:
+    content = f"{media_type_of(file)} {file['base64']}"
+    return sha256(content.encode(errors="replace")).hexdigest()[:16]
+
+
+def _served_as(file: File) -> str:
+    """Never as a page or a script, which could run the flow from the page's own origin."""
+    kind = media_type_of(file)
+    if kind in PICTURES:
+        return kind
+    return "text/plain" if kind.startswith(TEXTS) else "application/octet-stream"

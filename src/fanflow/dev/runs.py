@@ -1,0 +1,149 @@
+"""Runs and their events as the page sees them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any
+
+from fanflow.dev.files import describe_artifacts, describe_file
+from fanflow.dev.problems import describe_problem
+from fanflow.events import BranchEvent, NodeEvent, Timed
+from fanflow.graphfile.format.channels import VERDICTS, in_words
+from fanflow.runs.run import Message, Run, State
+from fanflow.state.attachments import File, files_of, name_of
+from fanflow.state.merging import data_of, runtime_output_text
+from fanflow.state.plain import as_json
+from fanflow.state.vote import winning_key
+from fanflow.usage import Usage, total
+
+LONGEST_TITLE = 200
+NOTHING_MERGED: object = {"results": {}, "errors": {}}
+# In the words that nodes and branches use.
+STATUSES: dict[State, str] = {
+    "submitted": "running",
+    "working": "running",
+    "cancelling": "stopping",
+    "paused": "paused",
+    "completed": "ok",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
+
+
+def summarise(run: Run, caveats: Sequence[str]) -> dict[str, Any]:
+    asked = run.messages[0]
+    title = asked.text or ", ".join(map(name_of, asked.files)) or "(only data)"
+    return {
+        "id": run.id,
+        "conversation": run.context_id,
+        "created": run.created / 1000,
+        "status": "warning" if caveats else STATUSES[run.state],
+        "title": title[:LONGEST_TITLE],
+    }
+
+
+def describe_run(run: Run, caveats: Sequence[str]) -> dict[str, Any]:
+    request, *dialogue = run.messages
+    unused = {message.replaces for message in dialogue}
+    return {
+        **summarise(run, caveats),
+        "revision": run.revision,
+        "caveats": caveats,
+        "warnings": _warnings_of(run),
+        "request": _message(request, run),
+        "exchanges": [
+            {
+                "id": question.id,
+                "question": question.text,
+                "answer": answer and _message(answer, run),
+                "isOutdated": question.id in unused,
+            }
+            for question, answer in zip_longest(dialogue[::2], dialogue[1::2])
+        ],
+        "answer": None if run.output is None else _answer(run.output, run),
+        "problem": run.problem and describe_problem(run.problem),
+        "artifacts": describe_artifacts(run),
+    }
+
+
+def describe_usage(run: Run) -> dict[str, Any] | None:
+    by_node = [[node, str(usage)] for node, usage in sorted(run.usage.items())]
+    return {"run": str(total(run.usage.values())), "nodes": by_node} if by_node else None
+
+
+def describe_event(timed: Timed, run: Run) -> dict[str, Any]:
+    event = timed.event
+    fields = {"type": type(event).__name__, "time": timed.time, **vars(event)}
+    details = dict(fields.pop("details", None) or {})
+    if "item" in details and not isinstance(details["item"], str):
+        details["item"] = json.dumps(details["item"], ensure_ascii=False)
+    if "usage" in details:
+        details["usage"] = str(Usage(**details["usage"]))
+    if isinstance(event, NodeEvent) and "data" in details:
+        details |= _said(*_with_verdicts(event.text, details["data"]), details["files"], run)
+    return fields | details
+
+
+def caveats_of(run: Run, events: Sequence[Timed]) -> list[str]:
+    """Why a run that completed is not simply done. A later pass of a loop can mend a branch."""
+    branches = (each.event for each in events if isinstance(each.event, BranchEvent))
+    statuses = {each.source: each.status for each in branches}
+    failures = sum(status in ("failed", "timeout") for status in statuses.values())
+    parts = "items" if all(source.endswith("]") for source in statuses) else "branches"
+    warnings = len(_warnings_of(run))
+    caveats = {
+        f"{failures} of {len(statuses)} {parts} failed": failures,
+        f"{warnings} warning{'s' * (warnings > 1)}": warnings,
+    }
+    return [words for words, count in caveats.items() if count]
+
+
+def _warnings_of(run: Run) -> list[str]:
+    match data_of(run.output or {}):
+        case {"warnings": list(warnings)}:
+            return [each for each in warnings if isinstance(each, str)]
+    return []
+
+
+def _message(message: Message, run: Run) -> dict[str, Any]:
+    return _said(message.text, message.data, message.files, run)
+
+
+def _answer(output: Mapping[str, Any], run: Run) -> dict[str, Any]:
+    text, data = runtime_output_text(output), data_of(output)
+    if not text and data == NOTHING_MERGED:
+        return {"silence": "No branch ran, so there was nothing to merge."}
+    return _said(text, data, files_of(output), run)
+
+
+def _said(text: str, data: Any, files: Sequence[File], run: Run) -> dict[str, Any]:
+    """Data goes as its JSON, as a script would round a large integer."""
+    return {
+        "text": "" if _is_json_of(text, data) else text,
+        "data": None if data is None else as_json(data),
+        "files": [describe_file(file, run) for file in files],
+        "ballots": _ballots(data),
+    }
+
+
+def _is_json_of(text: str, data: object) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(data, dict | list) and json.loads(text) == data
+    return False
+
+
+def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
+    """A judge writes its verdict to one of our own keys, none of which is the user's data."""
+    if not (isinstance(written, dict) and any(key.startswith("__fanflow") for key in written)):
+        return text, written
+    verdicts = "\n\n".join(map(in_words, written.get(VERDICTS, {}).values()))
+    own = {key: value for key, value in written.items() if not key.startswith("__fanflow")}
+    return text or verdicts, own or None
+
+
+def _ballots(data: Any) -> list[dict[str, Any]] | None:
+    if (winner := winning_key(data)) is None:
+        return None
+    piles = sorted(data["votes"].items(), key=lambda pile: (pile[0] != winner, -len(pile[1])))
+    return [{"ballot": key, "voters": voters, "hasWon": key == winner} for key, voters in piles]
