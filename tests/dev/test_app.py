@@ -73,7 +73,8 @@ def test_the_page_is_sent_only_what_is_new(caller, stage):
     def news(**known):
         return caller.http.get(f"/dev/runs/{task['id']}", params=known).json()
 
-    first = until(lambda: (each := news())["events"][-1].get("node") == "end" and each)
+    until(lambda: any(each.get("node") == "end" for each in news()["events"]))
+    first = news()
     known = {"after": first["after"], "revision": first["run"]["revision"]}
     assert news(**known) == {"events": [], "after": first["after"], "usage": None}
 

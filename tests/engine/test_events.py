@@ -1,9 +1,9 @@
 import pytest
 
-from fanflow import AgentError, Join, JoinFailed, chain
+from fanflow import END, START, AgentError, GraphBuilder, Join, JoinFailed, chain
 from fanflow.attempt import current_attempt
-from fanflow.events import BranchEvent, Chunk, NodeEvent, Watcher
-from tests.support.graphs import Hangs, answers, data, fails, fan, logs, wired
+from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, Watcher
+from tests.support.graphs import Hangs, Logged, answers, data, fails, fan, logs, merge, wired
 
 
 async def watched(builder, **options):
@@ -59,3 +59,30 @@ async def test_a_failed_join_hides_errors_from_inner_graphs_too():
     with pytest.raises(JoinFailed) as caught:
         await watched(fan(x=inner, y=logs("y")), hides_errors=True)
     assert "secret" not in str(caught.value)
+
+
+async def test_drafts_name_their_item_even_from_inside_a_chain():
+    async def speak(state):
+        current_attempt.get().new_draft()(state["item"])
+
+    builder = GraphBuilder(Logged).node("worker", chain(speak)).node("j", merge, node_kind="merge")
+    builder.fan_out(START, lambda state: ["p", "q"], "worker").edge("worker", "j").edge("j", END)
+    events, _ = await watched(builder, wants_drafts=True)
+    drafts = {(each.name, each.text) for each in events if isinstance(each, DraftChunk)}
+    assert drafts == {("worker[0]", "p"), ("worker[1]", "q")}
+
+
+async def test_details_come_only_if_wanted_and_never_fail_a_run():
+    circle = []
+    circle.append(circle)
+    builder = fan(x=lambda state: {"log": [circle]}, y=lambda state: {"log": ["y" * 300_000]})
+
+    events, _ = await watched(builder, wants_details=True)
+    ended = [each for each in events if isinstance(each, NodeEvent) and each.status == "ok"]
+    assert {each.name: each.details["data"] for each in ended if each.name != "j"} == {
+        "p": {"log": ["p"]},
+        "x": "(a dict that JSON cannot hold)",
+        "y": "(300,013 characters, too many to keep)",
+    }
+    events, _ = await watched(builder)
+    assert {each.details for each in events if isinstance(each, NodeEvent)} == {None}

@@ -12,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from fanflow import END, START, GraphBuilder, Mcp, call_tool
 from tests.support.callers import Caller, RpcError, answer_of, state_of
 from tests.support.commands import FLOW
+from tests.support.dev import served_locally
 from tests.support.flows import SECRET, answer_to
 from tests.support.mcp_server import COMMAND, is_alive
 from tests.support.projects import create, edit
@@ -104,6 +105,14 @@ async def test_a_caller_who_gives_up_cancels_the_run(caller, stage, mode):
 
     await asyncio.to_thread(stage.reached, question, "cut:a")
     assert "end" not in stage.record(question)
+
+
+async def test_giving_up_cancels_through_flow_dev_too(own_stage):
+    with served_locally(own_stage.build_graph) as caller:
+        call = asyncio.create_task(ask(caller, "hold:a"))
+        await asyncio.to_thread(own_stage.reached, "hold:a", "a")
+        call.cancel()
+        await asyncio.to_thread(own_stage.reached, "hold:a", "cut:a")
 
 
 async def test_it_has_the_keys_and_the_limits_of_a2a(own_stage):

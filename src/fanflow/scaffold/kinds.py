@@ -157,7 +157,7 @@ class _AgentKind(BranchKind):
     def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
         if any(each.agent in DEMOS for each in branches):
             yield (
-                "The `demo:` agents are stand-ins that count words, and use no model.\n"
+                "The `demo:` agents are stand-ins that follow simple rules, and use no model.\n"
                 f"Put your own agents in their place in {package}/config.py."
             )
         if ids := [each.callee for each in branches if _is_id(each.callee)]:

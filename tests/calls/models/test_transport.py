@@ -273,6 +273,24 @@ async def test_a_broken_connection_is_tried_again_unless_a_chunk_was_passed_on(s
     assert (len(server.seen[CHAT]), attempt.chunks) == (2, ["Par"])
 
 
+async def test_a_draft_is_thrown_away_for_another_try(server, attempt):
+    def breaks_off(request):
+        return Stream(*says("Lon", finish=None)(request).events, DROP)
+
+    drafts = [first, second] = [], []
+    attempt.send_chunk, attempt.new_draft = None, iter([first.append, second.append]).__next__
+    server.on(CHAT, breaks_off, says("Par", "is"))
+    reply = await call_llm(Agent("m", provider="openai", base_url=server.url), "?")
+    assert (reply, drafts) == ({"output_text": "Paris"}, (["Lon"], ["Par", "is"]))
+
+
+async def test_a_model_can_be_kept_from_streaming(server, attempt):
+    server.on(CHAT, says("Par", "is"))
+    agent = Agent("m", provider="openai", base_url=server.url, options={"disable_streaming": True})
+    assert await call_llm(agent, "?") == {"output_text": "Paris"}
+    assert not server.seen[CHAT][0].body.get("stream")
+
+
 async def test_the_timeout_covers_the_tools_too():
     async def dawdle() -> str:
         """Never end."""

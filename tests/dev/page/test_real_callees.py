@@ -49,8 +49,10 @@ def ollama(service):
 
 
 def model_and(agent, ollama, prompt):
+    writer = Agent("smollm2", base_url=ollama.url, options={"stop": [".", "<|im_end|>"]})
+
     async def model(state):
-        return tagged("model", await call_llm(Agent("smollm2", base_url=ollama.url), prompt))
+        return tagged("model", await call_llm(writer, prompt))
 
     return fan(model=model, agent=create_registry_node(agent.url, source="agent"))
 

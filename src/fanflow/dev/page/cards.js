@@ -11,7 +11,7 @@ const SPEAKERS = new Set(["registry_node", "llm"]);
 /** For each of the run's stages, its `cards`, and the `ballots` if it was put to a vote. */
 export function groupsOf(run, nodes) {
   const groups = run.stages.map((stage, index) => {
-    if (stage.steps) return { cards: speakersIn(stage, nodes) };
+    if (stage.steps) return { cards: speakersIn(stage, run, nodes) };
     const ballots = ballotsOf(stage, [...(run.stages[index + 1]?.steps ?? []), run.answer]);
     const winners = ballots?.find((pile) => pile.hasWon).voters ?? [];
     const cards = branchCards(stage, run, nodes);
@@ -30,9 +30,12 @@ export function groupsOf(run, nodes) {
   return groups;
 }
 
-function speakersIn({ steps }, nodes) {
-  const speaks = ({ kind, node, usage, draft }) =>
-    usage || draft || SPEAKERS.has(kind ?? nodes.get(node)?.kind);
+/** A merge that asks a model gets no card where that would only repeat the run's answer. */
+function speakersIn({ steps }, run, nodes) {
+  const isOwnAnswer = ({ text }) => !text || text !== run.answer?.text;
+  const speaks = (step) =>
+    SPEAKERS.has(step.kind ?? nodes.get(step.node)?.kind) ||
+    ((step.usage || step.draft) && isOwnAnswer(step));
   return steps.filter((step) => speaks(step) && !step.isResumed).map((step) => ({ ...step }));
 }
 
@@ -82,7 +85,7 @@ function cardView(card, run, desk) {
     ),
     inputView(card),
     saidView(card, desk.markdown),
-    h("footer", {}, h("p.used", {}, card.usage), toolsView(card, desk)),
+    h("footer", {}, h("p.used", {}, card.usage), h("div", {}, toolsView(card, desk))),
   );
 }
 
