@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from tests.support.agents import listening
-from tests.support.callers import answer_of, state_of
+from tests.support.callers import answer_of, message, state_of
 from tests.support.commands import flow
 from tests.support.dev import flow_dev
 from tests.support.flows import until
@@ -173,6 +173,17 @@ def test_runs_are_listed_and_cancelled_while_the_flow_is_not_ready(project, dev,
     assert (run["title"], run["status"]) == (question, "running")
     assert state_of(dev.caller.cancel(task)) == "canceled"
     project.stage.reached(question, "cut:a")
+
+
+def test_a_run_that_kills_its_process_is_not_left_running(project, dev):
+    load_with_first_branch(project, dev)
+    assert dev.caller.post("SendMessage", {"message": message("die:a")}).status_code == 503
+    problem_once(dev, "status -9")
+
+    def statuses():
+        return [run["status"] for run in dev.caller.http.get("/dev/runs?count=1").json()["runs"]]
+
+    until(lambda: statuses() == ["cancelled"])
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,10 @@ async def stored_runs_app(
     """Runs can be read and cancelled through it. It carries out none, so any graph will do."""
     graph = GraphBuilder().node("idle", lambda state: {}).edge(START, "idle").edge("idle", END)
     async with open_service(graph.build(), flow, settings) as service:
-        service.dispatcher.draining = True
+        service.dispatcher.draining = True  # So it takes up none, but still ends abandoned ones.
         routes = [*RunRoutes(service).routes, *routes_of(service, AgentCard(), local=True)]
-        yield Starlette(routes=routes), LoadOutcome()
+        async with service.serving():
+            yield Starlette(routes=routes), LoadOutcome()
 
 
 class DevApp:

@@ -53,6 +53,6 @@ def _storable(value: object) -> Any:
     """No run fails over what is only shown."""
     try:
         size = len(json.dumps(data := plain(value), ensure_ascii=False))
-    except (RuntimeError, ValueError):
+    except Exception:
         return f"(a {type(value).__name__} that JSON cannot hold)"
     return data if size <= LONGEST_DATA else f"({size:,} characters, too many to keep)"

@@ -118,12 +118,14 @@ class Dispatcher:
     async def _take_up(self, run_id: str, holder: str) -> None:
         runs = self._storage.runs
         run = await runs.get(run_id)
-        if self.draining or not (run and run.state in ACTIVE and run.holder == holder):
+        if not (run and run.state in ACTIVE and run.holder == holder):
             return
-        if holder == self._holder:
-            self._start(run)
-        elif run.caller == LOCAL:
+        if run.caller == LOCAL and holder != self._holder:
             await runs.save(run.cancelled(ABANDONED))
+        elif self.draining:
+            return
+        elif holder == self._holder:
+            self._start(run)
         elif run := await runs.save(replace(run, holder=self._holder), durable=False):
             self._start(run)
 

@@ -41,7 +41,7 @@ export function readerView(answers, run, desk) {
 function paneView(said, run, desk) {
   return h(
     "section.pane",
-    { key: said.key, "aria-label": said.title, tabindex: 0 },
+    { key: said.key, "aria-label": said.title, tabindex: 0, autofocus: true },
     h(
       "header",
       {},
