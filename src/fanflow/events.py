@@ -78,10 +78,11 @@ Event = NodeEvent | BranchEvent | Chunk | DraftChunk
 
 @dataclass(frozen=True)
 class Timed:
-    """`time` is in seconds since 1970."""
+    """`time` is in seconds since 1970, and `leg` counts the pauses that had been answered."""
 
     time: float
     event: Event
+    leg: int = 0
 
 
 @dataclass(frozen=True)

@@ -175,15 +175,24 @@ def test_runs_are_listed_and_cancelled_while_the_flow_is_not_ready(project, dev,
     project.stage.reached(question, "cut:a")
 
 
-def test_a_run_that_kills_its_process_is_not_left_running(project, dev):
+def test_a_run_that_kills_its_process_ends_and_the_next_one_works(project, dev):
     load_with_first_branch(project, dev)
     assert dev.caller.post("SendMessage", {"message": message("die:a")}).status_code == 503
-    problem_once(dev, "status -9")
 
     def statuses():
         return [run["status"] for run in dev.caller.http.get("/dev/runs?count=1").json()["runs"]]
 
+    until(lambda: "status -9" in dev.output)
     until(lambda: statuses() == ["cancelled"])
+    assert answer_of(dev.caller.send("hello")).endswith("b: hello")
+
+
+def test_what_another_program_writes_at_each_load_ends_in_a_warning(project, dev):
+    making = "import os, time\nos.system('date +%N > app/made.txt')\ntime.sleep(0.3)\n"
+    project.write("app/graph.py", making + SAYING.replace("WORD", "settled"))
+
+    assert answer_of(dev.caller.send("?")) == "settled"
+    assert "app/made.txt changes at each load" in dev.output
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.callers import RpcError, answer_of, message, state_of, words_of
 
+pytestmark = pytest.mark.slow
+
 ASKING = """\
 import uuid
 from pathlib import Path
@@ -65,7 +67,7 @@ def test_an_edited_question_is_asked_and_does_not_take_the_answer(project, node)
 
 @pytest.mark.parametrize("node", ["ask", "chain(lambda state: {}, ask)"])
 @pytest.mark.parametrize("edited", ['["Delete?", "When?"]', '["Delete?", "Send?", "When?"]'])
-def test_nor_does_it_take_an_earlier_answer_of_its_node(project, database, edited, node):
+def test_nor_does_it_take_an_earlier_answer_of_its_node(project, edited, node):
     asking(project, '["Send?", "When?"]', node)
     say(project, "go")
     say(project, "yes")
@@ -75,7 +77,7 @@ def test_nor_does_it_take_an_earlier_answer_of_its_node(project, database, edite
     assert taken(project) == {"Send? yes"}
 
 
-def test_an_edit_that_leaves_the_questions_keeps_their_answers(project, database):
+def test_an_edit_that_leaves_the_questions_keeps_their_answers(project):
     asking(project, '["Send?", "When?"]')
     say(project, "go")
     say(project, "yes")

@@ -111,7 +111,7 @@ async def test_create_app_puts_dot_env_in_force_and_takes_an_async_builder(tmp_p
     ("app", "reason"),
     [
         (lambda: in_memory(lambda settings: GraphBuilder()), "returned a GraphBuilder"),
-        (lambda: in_memory(one_node(print), Card("a", version=1)), "the card is not valid"),
+        (lambda: in_memory(one_node(print), Card("a", version=1)), "not valid: its version is 1"),
     ],
 )
 async def test_a_wrong_graph_or_card_stops_it_from_starting(app, reason):

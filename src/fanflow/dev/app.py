@@ -71,6 +71,7 @@ class DevApp:
             description={
                 "card": describe_card(self._card, service.settings),
                 "graph": describe_graph(model_of(graph)),
+                "maxBodyBytes": service.settings.max_body_bytes,
             },
             storage=pickle.dumps((flow, service.settings)),
         )

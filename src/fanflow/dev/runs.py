@@ -49,6 +49,7 @@ def describe_run(run: Run, caveats: Sequence[str]) -> dict[str, Any]:
     return {
         **summarise(run, caveats),
         "revision": run.revision,
+        "leg": run.leg,
         "caveats": caveats,
         "warnings": _warnings_of(run),
         "request": _message(request, run),
@@ -74,7 +75,7 @@ def describe_usage(run: Run) -> dict[str, Any] | None:
 
 def describe_event(timed: Timed, run: Run) -> dict[str, Any]:
     event = timed.event
-    fields = {"type": type(event).__name__, "time": timed.time, **vars(event)}
+    fields = {"type": type(event).__name__, "time": timed.time, "leg": timed.leg, **vars(event)}
     details = dict(fields.pop("details", None) or {})
     if "item" in details and not isinstance(details["item"], str):
         details["item"] = json.dumps(details["item"], ensure_ascii=False)

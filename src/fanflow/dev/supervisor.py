@@ -2,7 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from fanflow.dev.processes import Child
 from fanflow.dev.watch import Snapshot, stirrings_in
 from fanflow.errors import Problem
 from fanflow.log import log
+from fanflow.sources import TEXT
 
 GLANCE = 0.03  # Seconds.
 MOST_NAMES = 5
+MOST_OVERTAKEN = 3
 
 Report = Callable[[Problem], None]
 
@@ -30,7 +33,8 @@ class Supervisor:
         self._outcome: LoadOutcome | None = None  # The child's, once no edit has overtaken it.
         self._last_good = LoadOutcome()
         self._version = ""
-        self._is_stopping = False
+        self._is_stopping = self._has_had_work = False
+        self._overtakers = Counter[Path]()  # How many loads in a row each file's change has ended.
 
     @property
     def _is_ready(self) -> bool:
@@ -51,6 +55,7 @@ class Supervisor:
         self._notice_edits()
         while not (self._outcome or self._is_stopping):  # noqa: ASYNC110
             await asyncio.sleep(GLANCE)
+        self._has_had_work = self._is_ready
         return self._child
 
     async def child_for_runs(self) -> Child:
@@ -82,12 +87,19 @@ class Supervisor:
     def _notice_edits(self) -> None:
         changed = self._snapshot.update()
         self._child.hear()  # Second, as it tells of a file before it writes there.
-        edited = sorted(path.as_posix() for path in changed - self._child.written)
-        if edited and not self._is_stopping:
-            more = f" and {len(edited) - MOST_NAMES} more" if edited[MOST_NAMES:] else ""
-            log.info("reloading, as %s%s changed", ", ".join(edited[:MOST_NAMES]), more)
-            self._child.retire()
-            self._child, self._outcome = Child(), None
+        if (edited := changed - self._child.written) and not self._is_stopping:
+            log.info("reloading, as %s changed", _names(edited))
+            self._overtakers.update(() if self._outcome else edited)
+            self._reload()
+
+    def _reload(self) -> None:
+        self._child.retire()
+        self._child, self._outcome, self._has_had_work = Child(), None, False
+        # A child cannot tell of what a program that it starts writes.
+        restless = (path for path, count in self._overtakers.items() if count >= MOST_OVERTAKEN)
+        if taken_as_output := {path for path in restless if path.suffix in TEXT}:
+            log.warning("%s changes at each load, so is taken as output", _names(taken_as_output))
+            self._child.written |= taken_as_output
 
     def _take_outcome(self) -> None:
         self._notice_edits()
@@ -95,11 +107,20 @@ class Supervisor:
             return
         self._child.written.clear()  # From here on, a change to one of them is an edit.
         self._outcome, self._version = outcome, uuid.uuid4().hex
-        if not outcome.port:
-            for problem in outcome.problems:
-                self._report(problem)
+        self._overtakers.clear()
+        if outcome.port:
+            if self._stand_in:
+                self._stand_in.retire()
+            self._stand_in, self._last_good = None, outcome
+            log.info("the flow is ready")
             return
-        if self._stand_in:
-            self._stand_in.retire()
-        self._stand_in, self._last_good = None, outcome
-        log.info("the flow is ready")
+        for problem in outcome.problems:
+            self._report(problem)
+        if self._has_had_work:  # So a run may have ended it, and the next need not.
+            self._reload()
+
+
+def _names(paths: Collection[Path]) -> str:
+    names = sorted(path.as_posix() for path in paths)
+    more = f" and {len(names) - MOST_NAMES} more" if names[MOST_NAMES:] else ""
+    return ", ".join(names[:MOST_NAMES]) + more

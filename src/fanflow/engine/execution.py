@@ -91,6 +91,8 @@ class Execution:
     def drafts_of(self, name: str) -> Callable[[], Callable[[str], None]] | None:
         if self.outer:
             return self.outer.new_draft
+        if not self.watcher.wants_drafts:
+            return None
 
         def new_draft() -> Callable[[str], None]:
             reply = secrets.token_hex(4)
@@ -100,7 +102,7 @@ class Execution:
 
             return send
 
-        return new_draft if self.watcher.wants_drafts else None
+        return new_draft
 
     @property
     def wants_details(self) -> bool:

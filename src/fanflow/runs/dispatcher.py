@@ -124,9 +124,9 @@ class Dispatcher:
             await runs.save(run.cancelled(ABANDONED))
         elif self.draining:
             return
-        elif holder == self._holder:
-            self._start(run)
-        elif run := await runs.save(replace(run, holder=self._holder), durable=False):
+        elif holder == self._holder or (
+            run := await runs.save(replace(run, holder=self._holder), durable=False)
+        ):
             self._start(run)
 
     def _start(self, run: Run) -> None:

@@ -45,7 +45,10 @@ def test_a_refusal_is_shown(page, stage):
         visit(page, caller)
         page.get_by_label("Question").fill("long " * 300)
         button(page, "Run").click()
-        expect(page.locator("#notice")).to_contain_text("FLOW_MAX_BODY_BYTES")
+        expect(page.locator("#notice")).to_contain_text("over FLOW_MAX_BODY_BYTES")
+        large = {"name": "large", "mimeType": "text/plain", "buffer": b"x" * 800}
+        page.locator("input[type=file]").set_input_files(large)
+        expect(page.locator("#notice")).to_contain_text("raise FLOW_MAX_BODY_BYTES")
 
 
 def let_the_page_react(page):
@@ -135,6 +138,7 @@ def test_ctrl_enter_starts_no_conversation_and_cancels_no_run_unasked(page, call
     expect(notice).to_contain_text("still running")
     stage.release("hold:a ask:end")
     expect_run(page, "paused")
+    expect(notice).to_be_hidden()
     for _ in range(2):
         follow_up()
         expect(notice).to_contain_text("A follow-up would cancel that run.")

@@ -1,8 +1,11 @@
 """What the page says of a run is what happened."""
 
 import asyncio
+import re
+import threading
 
 import pytest
+from langgraph.types import interrupt
 from playwright.sync_api import expect
 
 from fanflow import (
@@ -12,6 +15,8 @@ from fanflow import (
     Join,
     Vote,
     branch_results,
+    call_agent,
+    chain,
     tagged,
 )
 from fanflow.testing import Fake, fake_agents
@@ -178,6 +183,7 @@ def show_timeline(page, caller, times):
     for time, name, status in times:
         node = {"type": "NodeEvent", "node": name, "name": name, "status": status, "time": time}
         branch = {"type": "BranchEvent", "source": name, "status": status, "time": time}
+        node["leg"] = branch["leg"] = int(time > 60)
         is_alone = name == "merge" or status == "paused"
         events += [node] if is_alone else [branch, node] if status == "running" else [node, branch]
     path = f"/dev/runs/{caller.send('from another caller')['id']}"
@@ -189,12 +195,12 @@ def show_timeline(page, caller, times):
 
 def test_the_timeline_blames_the_right_branch_and_leaves_out_a_pause(page, caller):
     """c takes 1 s and a 4 s; then, after a minute's wait for a person, b takes 1 s."""
-    times = [(0, name, "running") for name in "cab"]
-    times += [(0, "b", "paused"), (1, "c", "ok"), (4, "a", "ok")]
+    times = [(0, "c", "running"), (0, "b", "running"), (0, "b", "paused"), (0, "a", "running")]
+    times += [(1, "c", "ok"), (4, "a", "ok")]
     times += [(64, "b", "running"), (65, "b", "ok"), (65, "merge", "running"), (67, "merge", "ok")]
     show_timeline(page, caller, times)
 
-    expect(page.locator(".row .time")).to_have_text(["1.0 s", "4.0 s", "1.0 s", "2.0 s"])
+    expect(page.locator(".row .time")).to_have_text(["1.0 s", "1.0 s", "4.0 s", "2.0 s"])
     expect(page.locator(".note")).to_have_text("a held up merge by 3.0 s.")
     expect(page.locator(".saving")).to_have_text("1.0 s saved of about 8.0 s in a row")
 
@@ -205,8 +211,9 @@ def test_the_timeline_blames_the_right_branch_and_leaves_out_a_pause(page, calle
         ({"c": (0, 3), "a": (2, 3), "b": (2, 4)}, ["b held up merge by 1.0 s."]),
         ({"c": (0, 3), "a": (2, 3.01), "b": (2, 3.02)}, []),
         ({"c": (0, 3), "a": (3.1, 3.5), "b": (3.6, 4)}, []),
+        ({"c": (0, 0.001), "a": (0.002, 2.002)}, ["a held up merge by 2.0 s."]),
     ],
-    ids=["a cold start", "a close finish", "one at a time"],
+    ids=["a cold start", "a close finish", "one at a time", "one at once"],
 )
 def test_the_timeline_blames_no_branch_for_going_first(page, caller, spans, notes):
     spans = spans | {"merge": (5, 6)}
@@ -281,3 +288,33 @@ def test_with_no_branch_selected_the_answer_says_so(page, template):
     ask(page, ";")
 
     expect(answer(page)).to_have_text("No branch ran, so there was nothing to merge.")
+
+
+def test_a_node_that_blocks_its_process_is_suspected(page, show):
+    async def blocking(state):
+        freed.wait(120)
+
+    freed = threading.Event()
+    show(fan(x=answers("x"), y=blocking))
+    page.keyboard.type("hi\n")
+
+    expect(page.locator("#notice")).to_contain_text("not answering")
+    freed.set()
+    expect_run(page, "ok")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_a_card_counts_what_its_node_did_before_a_pause(page, show):
+    async def work(state):
+        await asyncio.sleep(1)
+        return tagged("x", await call_agent("demo:echo", "hi"))
+
+    node = chain(work, lambda state: interrupt("Go on?") and {})
+    show(wired("START x END", x=node, options={"x": {"node_kind": "llm"}}))
+    ask(page, "hi")
+    page.get_by_label("Go on?").fill("yes")
+    page.keyboard.press("Enter")
+
+    expect_run(page, "ok")
+    expect(card(page, "x").locator("header .time")).to_have_text(re.compile(r"\d s$"))
+    expect(card(page, "x").locator(".used")).to_contain_text("1 call")

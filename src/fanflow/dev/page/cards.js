@@ -32,11 +32,19 @@ export function groupsOf(run, nodes) {
 
 /** A merge that asks a model gets no card where that would only repeat the run's answer. */
 function speakersIn({ steps }, run, nodes) {
-  const isOwnAnswer = ({ text }) => !text || text !== run.answer?.text;
+  const isOwnAnswer = ({ text, draft }) => (text ? text !== run.answer?.text : draft);
   const speaks = (step) =>
     SPEAKERS.has(step.kind ?? nodes.get(step.node)?.kind) ||
     ((step.usage || step.draft) && isOwnAnswer(step));
-  return steps.filter((step) => speaks(step) && !step.isResumed).map((step) => ({ ...step }));
+  const visits = steps.filter((step) => !step.isResumed);
+  return visits.map((step) => withItsPauses(step, run)).filter(speaks);
+}
+
+/** What a node used before it paused or failed is known only in its total. */
+function withItsPauses(step, run) {
+  const isOnlyPass = !run.spans.some((span) => span.node === step.node && span.pass > 1);
+  const total = isOnlyPass && run.usage?.nodes.find(([node]) => node === step.node)?.[1];
+  return { ...step, start: step.start - step.beforePause, usage: step.usage ?? total };
 }
 
 /** What a branch said is what its last node did. A pause, too, is told only of the node. */

@@ -4,7 +4,6 @@ import { byId, h, render } from "./dom.js";
 import { onEnter } from "./parts.js";
 
 const DOUBLE_PRESS = 700; // Milliseconds.
-const MOST_FILE_BYTES = 20 * 2 ** 20;
 
 export class Composer {
   /** Whether the user has begun a question that is yet to be sent. */
@@ -53,33 +52,49 @@ export class Composer {
 
   #followUp() {
     const session = this.#session;
-    if (!session.run)
-      return session.tell({ words: "No run is open to follow up. Enter starts one." });
-    const [turn, fields] = [session.unfinishedTurn, { contextId: session.run.conversation }];
-    if (!turn) return this.#send(fields);
-    if (turn.status !== "paused") {
-      return session.tell({ words: "This conversation is still running. Follow up once it ends." });
+    const turn = session.run && session.unfinishedTurn;
+    const send = () => this.#send({ contextId: session.run.conversation });
+    const status = turn?.status;
+    const holds = () => session.run && session.unfinishedTurn?.status === status;
+    if (!session.run) {
+      session.tell({ words: "No run is open to follow up. Enter starts one." });
+    } else if (!turn) {
+      send();
+    } else if (status !== "paused") {
+      session.tell({ words: "This conversation is still running. Follow up once it ends.", holds });
+    } else {
+      const show = () => {
+        session.tell(null);
+        session.open(turn.id);
+      };
+      session.tell({
+        words: "This conversation is waiting for your answer. A follow-up would cancel that run.",
+        choices: { "Show its question": show, "Cancel it and follow up": send },
+        holds,
+      });
     }
-    session.tell({
-      words: "This conversation is waiting for your answer. A follow-up would cancel that run.",
-      choices: {
-        "Show its question": () => session.tell(null) || session.open(turn.id),
-        "Cancel it and follow up": () => this.#send(fields),
-      },
-    });
   }
 
   #send(fields) {
-    if (this.#session.isSending) return;
+    const session = this.#session;
+    if (session.isSending) {
+      const words = "The last question is still on its way, so this one was not sent.";
+      return this.isBegun && session.tell({ words });
+    }
     const parts = this.box.value.trim() ? [{ text: this.box.value }] : [];
     [this.isBegun, this.#askedAt] = [false, performance.now()];
     this.box.select();
-    this.#session.send([...parts, ...this.#files], fields);
+    session.send([...parts, ...this.#files], fields);
   }
 
   async #attach(files) {
-    const large = files.find((file) => file.size > MOST_FILE_BYTES);
-    if (large) return this.#session.tell({ words: `${large.name} is over 20 MiB.` });
+    const room = (this.#session.flow.maxBodyBytes * 3) / 4; // They go as base64.
+    if (files.reduce((sum, file) => sum + file.size, 0) > room) {
+      const limit = `A question's files may have ${(room / 1e6).toFixed(1)} MB in all`;
+      return this.#session.tell({
+        words: `${limit}. For more, raise FLOW_MAX_BODY_BYTES in .env.`,
+      });
+    }
     this.#files.push(...(await Promise.all(files.map(partOf))));
     this.#session.tell(null);
   }
@@ -96,12 +111,8 @@ export class Composer {
 
 async function partOf(file) {
   const reader = new FileReader();
-  await new Promise((onload, onerror) =>
-    Object.assign(reader, { onload, onerror }).readAsDataURL(file),
-  );
-  const raw = reader.result
-    .split(";base64,")
-    .at(-1)
-    .replace(/^data:$/, "");
+  reader.readAsDataURL(file);
+  await new Promise((onload, onerror) => Object.assign(reader, { onload, onerror }));
+  const raw = file.size ? reader.result.split(",").at(-1) : "";
   return { raw, filename: file.name, mediaType: file.type };
 }

@@ -18,6 +18,10 @@ const SERVER_STATES = {
   broken: ["failed", "Waiting for a fix"],
   offline: ["cancelled", "flow dev is not running"],
 };
+const HELD = "It goes once the flow has loaded.";
+const STALLED =
+  "The flow's process is not answering, so this page is behind. " +
+  "If an async node blocks, as with time.sleep, make it a plain def or have it await.";
 
 const session = new Session(drawSoon);
 const composer = new Composer(session);
@@ -67,15 +71,12 @@ function drawRun(run) {
   if (!reader.open) reader.showModal();
 }
 
-function drawNotice({ notice, isSending, flow }) {
+function drawNotice({ notice, isSending, isStalled, flow }) {
   const isHeld = isSending && flow.state === "loading";
-  const { words, choices = {} } = notice ?? {
-    words: isHeld && "It goes once the flow has loaded.",
-  };
-  const buttons = Object.entries(choices).map(([label, onclick]) =>
-    h("button", { onclick }, label),
-  );
-  render(byId("notice"), words && h("p.text", {}, words), buttons);
+  const words = notice?.words ?? (isHeld ? HELD : isStalled && STALLED);
+  const choice = ([label, onclick]) => h("button", { onclick }, label);
+  const choices = Object.entries(notice?.choices ?? {}).map(choice);
+  render(byId("notice"), words && h("p.text", {}, words), choices);
   if (notice && notice !== shownNotice) byId("notice").scrollIntoView({ block: "nearest" });
   shownNotice = notice;
 }

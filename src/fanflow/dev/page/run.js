@@ -15,7 +15,7 @@ export class Run {
   #latest = new Map(); // Each name's latest span.
   #origin; // When the run began, moved on by each wait for a person's answer.
   #lastTime = 0;
-  #isPaused = false;
+  #lastLeg; // Each answer from a person begins another.
 
   /** The spans, less each that paused and was then started again. */
   get visits() {
@@ -24,7 +24,7 @@ export class Run {
 
   /** Like the spans' times, in seconds from the start, less any wait for an answer. */
   get elapsed() {
-    const isTicking = isRunning(this) && this.spans.length && !this.#isWaiting();
+    const isTicking = isRunning(this) && this.leg === this.#lastLeg;
     return Math.max(this.#lastTime, isTicking ? Date.now() / 1000 - this.#origin : 0);
   }
 
@@ -42,27 +42,19 @@ export class Run {
     this.#settle("lost");
   }
 
-  #note({ type, time, ...event }) {
+  #note({ type, time, leg, ...event }) {
     if (type === "Chunk") this.streamed += event.text;
     else if (type === "DraftChunk") this.#noteDraft(event);
     else {
-      this.#moveClock(time, event);
+      this.#moveClock(time, leg);
       if (type === "BranchEvent") this.#noteBranch(event);
       else this.#noteNode(event);
     }
   }
 
-  #moveClock(time, event) {
-    this.#origin ??= time;
-    if (isRunning(event) && this.#isWaiting()) {
-      this.#origin = time - this.#lastTime;
-      this.#isPaused = false;
-    }
-    this.#lastTime = time - this.#origin;
-  }
-
-  #isWaiting() {
-    return this.#isPaused && !this.spans.some(isRunning);
+  #moveClock(time, leg) {
+    if (leg !== this.#lastLeg) this.#origin = time - this.#lastTime;
+    [this.#lastTime, this.#lastLeg] = [time - this.#origin, leg];
   }
 
   /** Of several replies to one node, that which began last is shown. */
@@ -85,7 +77,6 @@ export class Run {
     const span = isRunning(outcome) ? this.#begin(outcome.name) : this.#latest.get(outcome.name);
     // A branch that is cut off while it waits for its turn ends without having begun.
     if (span && !hasEnded(span)) Object.assign(span, outcome, { end: this.#endOf(outcome) });
-    this.#isPaused ||= outcome.status === "paused";
   }
 
   #begin(name) {
@@ -93,6 +84,7 @@ export class Run {
     if (earlier?.status === "paused") earlier.isResumed = true;
     const pass = earlier ? earlier.pass + !earlier.isResumed : 1;
     const span = { status: "running", start: this.#lastTime, stage: this.#currentStage(), pass };
+    span.beforePause = earlier?.isResumed ? earlier.beforePause + earlier.end - earlier.start : 0;
     span.stage.steps?.push(span);
     this.spans.push(span);
     this.#latest.set(name, span);

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { WORDS, advice, langOf, textView } from "./parts.js";
+import { hasEnded } from "./run.js";
 
 export const sourceTextOf = ({ text, data, error, draft }) => text || data || error || draft || "";
 
@@ -15,11 +16,15 @@ export function saidView(said, markdown) {
     { "data-status": status },
     error && textView(error, "p.text.error"),
     advice(said),
-    text ? prose(text, markdown) : draft && textView(draft, "p.text.draft"),
+    text ? prose(text, markdown) : draft && draftView(draft, said),
     filesView(files),
     data && (text ? h("details", {}, h("summary", {}, "Data"), dataView(data)) : dataView(data)),
     !(error || text || draft || data || files.length) && h("p.quiet", {}, silence),
   );
+}
+
+function draftView(draft, said) {
+  return [hasEnded(said) && h("p.quiet", {}, "It had written:"), textView(draft, "p.text.draft")];
 }
 
 function prose(text, markdown) {

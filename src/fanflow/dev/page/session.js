@@ -7,6 +7,7 @@ const RUNS_A_PAGE = 50;
 // In milliseconds.
 const PAUSE = 400;
 const SHORT_PAUSE = 100;
+const PATIENCE = 2000;
 
 const sleep = (pause) => new Promise((wake) => setTimeout(wake, pause));
 
@@ -17,11 +18,13 @@ export class Session {
   /** Its `trouble` is why it may be out of date. */
   history = { runs: [] };
   run = null;
-  /** Why the user's last action came to nothing: `words`, and any `choices` that are left. */
-  notice = null;
   isSending = false;
+  /** Whether the flow's process is keeping the page waiting. */
+  isStalled = false;
 
   #changed;
+  #notice = null;
+  #standing;
   #listed = RUNS_A_PAGE;
   #following; // Told apart by identity from any earlier one, which then stops.
 
@@ -31,10 +34,13 @@ export class Session {
     this.#repeat(() => this.#loadHistory());
   }
 
+  /** A large run is slow to draw, so nothing is said to have changed unless it has. */
   async #repeat(job) {
+    const standing = () => JSON.stringify([this.flow, this.history]);
     for (;;) {
       await job();
-      this.#changed();
+      if (this.#standing !== standing()) this.#changed();
+      this.#standing = standing();
       await sleep(PAUSE);
     }
   }
@@ -44,17 +50,25 @@ export class Session {
     if (this.flow.version && flow.version && flow.version !== this.flow.version) {
       this.reloadedAt = new Date();
     }
-    if (flow.state === "ready" && this.notice?.isUntilReady) this.notice = null;
     this.flow = { ...this.flow, ...flow };
   }
 
   async #loadHistory() {
+    const isReady = () => this.flow.state === "ready";
+    const alarm = isReady() && setTimeout(() => this.#stall(isReady()), PATIENCE);
     try {
       const changes = await api.getRuns(this.#listed, this.history.stamp);
       this.history = { ...this.history, ...changes, trouble: null };
     } catch (error) {
       this.history = { ...this.history, trouble: this.#reasonFor(error) };
     }
+    clearTimeout(alarm);
+    if (this.isStalled) this.#stall(false);
+  }
+
+  #stall(isStalled) {
+    this.isStalled = isStalled;
+    this.#changed();
   }
 
   listMore() {
@@ -83,7 +97,8 @@ export class Session {
     if (following !== this.#following) return;
     if (news.error) {
       following.isOver = news.error.code === 404;
-      if (isOpen && isRunning(this.run)) this.run.loseContact();
+      if (isOpen && following.isOver) this.run = null;
+      else if (isOpen && isRunning(this.run)) this.run.loseContact();
       if (!isOpen || following.isOver) this.#refuse("The run cannot be shown", news.error);
     } else {
       run.take(news);
@@ -92,7 +107,7 @@ export class Session {
       if (!isOpen) window.history.replaceState(null, "", `#${run.id}`);
       if (news.run) this.#loadHistory().then(this.#changed);
     }
-    this.#changed();
+    if (news.error || news.run || news.events.length || isRunning(run)) this.#changed();
   }
 
   /** One message at a time, so that a second Enter sends nothing. */
@@ -132,14 +147,24 @@ export class Session {
     return turns.find((run) => run.conversation === conversation && !hasEnded(run));
   }
 
+  /** Why the user's last action came to nothing: `words`, and any `choices` that are left. */
+  get notice() {
+    if (this.#notice?.holds && !this.#notice.holds()) this.#notice = null;
+    return this.#notice;
+  }
+
+  /** With a function `holds`, the notice goes once that is false. */
   tell(notice) {
-    this.notice = notice;
+    this.#notice = notice;
     this.#changed();
   }
 
   #refuse(outcome, error) {
     const isUntilReady = !(error instanceof api.Refusal) || this.flow.state === "broken";
-    this.tell({ words: `${outcome}: ${this.#reasonFor(error)}.`, isUntilReady });
+    const { version } = this.flow;
+    const holds = () =>
+      !isUntilReady || this.flow.state !== "ready" || this.flow.version === version;
+    this.tell({ words: `${outcome}: ${this.#reasonFor(error)}.`, holds });
   }
 
   /** The problems of a broken flow are on the page already. */

@@ -108,12 +108,19 @@ function waitAt(stage, run, nodes) {
 
 const endOf = (span, run) => span.start + lengthOf(span, run);
 
-/** Time alone before any other branch has run beside it is a cold start, or its turn in a queue. */
+/**
+ * A branch that has had no company is alone through a cold start, or for its turn in a queue.
+ * That counts only for the last to begin, if it then took longer than all the others had.
+ */
 function timesLeftAlone(bySource, run) {
   const moments = [...bySource].flatMap(([name, spans]) =>
     spans.flatMap((span) => [span.start, endOf(span, run)].map((at) => [at, name])),
   );
   const [running, alone] = [new Set(), new Map()];
+  const [[first], [last]] = [0, -1].map((place) => [...bySource.values()].at(place) ?? []);
+  if (first !== last && lengthOf(last, run) > last.start - first.start) {
+    alone.set([...bySource.keys()].at(-1), 0);
+  }
   let before;
   for (const [at, name] of moments.sort(([one], [other]) => one - other)) {
     const [only] = running;

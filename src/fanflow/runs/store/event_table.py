@@ -40,12 +40,12 @@ class Events:
 
     async def read(self, run_id: str, *, leg: int = 0, after: int = 0) -> tuple[list[Timed], int]:
         """A run's events from one leg on, and the `after` with which to ask for later ones."""
-        sql = """SELECT number, batch FROM flow_events
+        sql = """SELECT number, leg, batch FROM flow_events
                  WHERE run = ? AND leg >= ? AND number > ? ORDER BY number"""
         rows = await self._query(sql, run_id, leg, after)
         events = [
-            Timed(moment, _TYPES[kind](**fields))
-            for _, batch in rows
+            Timed(moment, _TYPES[kind](**fields), own_leg)
+            for _, own_leg, batch in rows
             for moment, kind, fields in json.loads(batch)
         ]
         return events, rows[-1][0] if rows else after

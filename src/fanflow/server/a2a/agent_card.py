@@ -42,7 +42,7 @@ def agent_card(card: Card, settings: Settings) -> AgentCard:
         )
     except (AttributeError, TypeError, ValueError) as error:
         raise FlowError(
-            f"the card is not valid: {error}",
+            f"the card is not valid: {_misfit_in(card) or error}",
             code="INVALID_CARD",
             hint="give a Card with a list of Skills, and write every value in them as text",
         ) from None
@@ -50,6 +50,14 @@ def agent_card(card: Card, settings: Settings) -> AgentCard:
         described.security_schemes["bearer"].http_auth_security_scheme.scheme = "bearer"
         described.security_requirements.add().schemes["bearer"].SetInParent()
     return described
+
+
+def _misfit_in(card: object) -> str | None:
+    """Protobuf names no field."""
+    for name in ("name", "description", "version") if isinstance(card, Card) else ():
+        if not isinstance(value := getattr(card, name), str | None):
+            return f"its {name} is {value!r}, which is not text"
+    return None
 
 
 def card_at(url: str, card: AgentCard) -> dict[str, Any]:
