@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from fanflow.calls.quoting import harmless
 from fanflow.cli.console import err
 from fanflow.errors import FlowError
-from fanflow.state.attachments import File, name_of
+from fanflow.state.attachments import File, name_of, size_of
 
 LONGEST_STEM, LONGEST_SUFFIX = 50, 10  # Characters, of up to four bytes each.
 
@@ -55,7 +55,7 @@ def show_files(files: list[File], folder: Path | None) -> None:
         elif folder:
             err.print(f"Saved: {_saved(file, folder)}")
         else:
-            err.print(f"File: {name}, {decimal(len(file['base64'].rstrip('=')) * 3 // 4)}")
+            err.print(f"File: {name}, {decimal(size_of(file))}")
     if not folder and any("base64" in file for file in files):
         err.print("To save files, add --out DIR.", style="dim")
 

@@ -13,7 +13,7 @@ from starlette.responses import FileResponse, Response
 from fanflow.dev.replies import error_reply
 from fanflow.events import NodeEvent, Timed
 from fanflow.runs.run import Run
-from fanflow.state.attachments import File, files_of, media_type_of, name_of
+from fanflow.state.attachments import File, files_of, media_type_of, name_of, size_of
 from fanflow.urls import is_http_url
 
 MOST_ARTIFACTS = 200
@@ -29,7 +29,7 @@ def describe_file(file: File, run: Run) -> dict[str, Any]:
     return {
         "name": name,
         "href": f"/dev/runs/{run.id}/files/{_key_of(file)}/{saved_as if name.strip('.') else '_'}",
-        "size": decimal(len(file["base64"].rstrip("=")) * 3 // 4),
+        "size": decimal(size_of(file)),
         "isPicture": media_type_of(file) in PICTURES,
     }
 

@@ -22,8 +22,9 @@ def views_of(text: str) -> list[View] | None:
     if len(text) > LONGEST:
         return None
     tree = SyntaxTreeNode(_parser.parse(text))
-    kept = "".join(_words_of(node) for node in tree.walk(include_self=False))
-    has_text = any(node.content for node in tree.walk(include_self=False))  # Unlike "1999." or "#".
+    nodes = list(tree.walk(include_self=False))
+    kept = "".join(map(_words_of, nodes))
+    has_text = any(node.content for node in nodes)  # Unlike "1999." or "#".
     return _inside(tree) if has_text and _letters(kept) >= _letters(unescape(text)) else None
 
 

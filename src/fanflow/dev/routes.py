@@ -1,6 +1,6 @@
 """The routes through which the page reads runs. A2A would round numbers, and leave much out."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from starlette.requests import Request
@@ -13,8 +13,7 @@ from fanflow.dev.runs import caveats_of, describe_event, describe_run, describe_
 from fanflow.errors import StorageError
 from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
 from fanflow.runs.service import NoSuchRun, Service
-
-Endpoint = Callable[[Request], Awaitable[Response]]
+from fanflow.server.routes import Endpoint
 
 ALL = Selection(LOCAL)
 UNFINISHED = Selection(LOCAL, states=(*ACTIVE, "paused"))

@@ -120,14 +120,13 @@ class Dispatcher:
         run = await runs.get(run_id)
         if not (run and run.state in ACTIVE and run.holder == holder):
             return
-        if run.caller == LOCAL and holder != self._holder:
+        is_ours = holder == self._holder
+        if run.caller == LOCAL and not is_ours:
             await runs.save(run.cancelled(ABANDONED))
-        elif self.draining:
-            return
-        elif holder == self._holder or (
-            run := await runs.save(replace(run, holder=self._holder), durable=False)
-        ):
-            self._start(run)
+        elif not self.draining:
+            held = replace(run, holder=self._holder)
+            if taken := run if is_ours else await runs.save(held, durable=False):
+                self._start(taken)
 
     def _start(self, run: Run) -> None:
         leg = _Leg(run.id, run.leg, run.thread)

@@ -62,6 +62,11 @@ def name_of(file: Mapping[str, str]) -> str:
     return file.get("filename") or file.get("url") or "unnamed"
 
 
+def size_of(file: File) -> int:
+    """In bytes, for one that has `base64`."""
+    return len(file["base64"].rstrip("=")) * 3 // 4
+
+
 def files_of(output: Mapping[str, Any]) -> list[File]:
     """An answer's files. Its `files` may also be a user's own key, in any form."""
     files = output.get("files")

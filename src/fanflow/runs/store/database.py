@@ -53,8 +53,9 @@ class Database(ABC):
     description: str
     """Holds no secret."""
     serial_key: str
-    writes_table: str  # LangGraph's.
     """The type of a primary key that counts up."""
+    writes_table: str
+    """Where LangGraph's saver keeps the writes of unfinished steps."""
     is_networked: bool
 
     def __init__(self) -> None:
