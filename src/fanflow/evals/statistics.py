@@ -19,7 +19,8 @@ def interval_of(scores: Scores) -> tuple[float, float]:
         test = stats.binomtest(round(scores.sum()), len(scores))
         low, high = test.proportion_ci(1 - RISK, method="wilson")
     else:
-        low, high = stats.t.interval(1 - RISK, len(scores) - 1, scores.mean(), stats.sem(scores))
+        ends = stats.t.interval(1 - RISK, len(scores) - 1, scores.mean(), stats.sem(scores))
+        low, high = map(float, ends)
     return max(float(low), 0), min(float(high), 1)
 
 
