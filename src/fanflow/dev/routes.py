@@ -1,15 +1,15 @@
 """The routes through which the page reads runs. A2A would round numbers, and leave much out."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from fanflow.dev.caveats import Caveats, caveats_of
 from fanflow.dev.files import artifact_reply, file_reply
 from fanflow.dev.replies import Json, error_reply
-from fanflow.dev.runs import caveats_of, describe_event, describe_run, describe_usage, summarise
+from fanflow.dev.runs import describe_event, describe_run, describe_usage, summarise
 from fanflow.errors import StorageError
 from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
 from fanflow.runs.service import NoSuchRun, Service
@@ -22,7 +22,7 @@ UNFINISHED = Selection(LOCAL, states=(*ACTIVE, "paused"))
 class RunRoutes:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._caveats: dict[str, Sequence[str]] = {}  # Those of a run take all its events to find.
+        self._caveats: dict[str, Caveats] = {}  # Those of a run take all its events to find.
         self.routes: list[BaseRoute] = [
             Route("/dev/runs", _explained(self._list)),
             Route("/dev/runs/{id}", _explained(self._news)),
@@ -65,10 +65,11 @@ class RunRoutes:
     async def _run(self, request: Request) -> Run:
         return await self._service.get(LOCAL, request.path_params["id"])
 
-    async def _caveats_of(self, run: Run) -> Sequence[str]:
+    async def _caveats_of(self, run: Run) -> Caveats:
         if run.state == "completed" and run.id not in self._caveats:
-            self._caveats[run.id] = caveats_of(run, (await self._service.events(run))[0])
-        return self._caveats.get(run.id, ())
+            events, _ = await self._service.events(run)
+            self._caveats[run.id] = caveats_of(run.output or {}, [each.event for each in events])
+        return self._caveats.get(run.id, Caveats())
 
 
 def _number(request: Request, name: str) -> int:

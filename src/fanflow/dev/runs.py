@@ -6,9 +6,10 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
+from fanflow.dev.caveats import Caveats
 from fanflow.dev.files import describe_artifacts, describe_file
 from fanflow.dev.problems import describe_problem
-from fanflow.events import BranchEvent, NodeEvent, Timed
+from fanflow.events import NodeEvent, Timed
 from fanflow.graphfile.format.channels import VERDICTS, in_words
 from fanflow.runs.run import Message, Run, State
 from fanflow.state.attachments import File, files_of, name_of
@@ -31,27 +32,27 @@ STATUSES: dict[State, str] = {
 }
 
 
-def summarise(run: Run, caveats: Sequence[str]) -> dict[str, Any]:
+def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
     asked = run.messages[0]
     title = asked.text or ", ".join(map(name_of, asked.files)) or "(only data)"
     return {
         "id": run.id,
         "conversation": run.context_id,
         "created": run.created / 1000,
-        "status": "warning" if caveats else STATUSES[run.state],
+        "status": "warning" if caveats.summary else STATUSES[run.state],
         "title": title[:LONGEST_TITLE],
     }
 
 
-def describe_run(run: Run, caveats: Sequence[str]) -> dict[str, Any]:
+def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
     request, *dialogue = run.messages
     unused = {message.replaces for message in dialogue}
     return {
         **summarise(run, caveats),
         "revision": run.revision,
         "leg": run.leg,
-        "caveats": caveats,
-        "warnings": _warnings_of(run),
+        "caveats": caveats.summary,
+        "warnings": caveats.warnings,
         "request": _message(request, run),
         "exchanges": [
             {
@@ -84,27 +85,6 @@ def describe_event(timed: Timed, run: Run) -> dict[str, Any]:
     if isinstance(event, NodeEvent) and "data" in details:
         details |= _said(*_with_verdicts(event.text, details["data"]), details["files"], run)
     return fields | details
-
-
-def caveats_of(run: Run, events: Sequence[Timed]) -> list[str]:
-    """Why a run that completed is not simply done. A later pass of a loop can mend a branch."""
-    branches = (each.event for each in events if isinstance(each.event, BranchEvent))
-    statuses = {each.source: each.status for each in branches}
-    failures = sum(status in ("failed", "timeout") for status in statuses.values())
-    parts = "items" if all(source.endswith("]") for source in statuses) else "branches"
-    warnings = len(_warnings_of(run))
-    caveats = {
-        f"{failures} of {len(statuses)} {parts} failed": failures,
-        f"{warnings} warning{'s' * (warnings > 1)}": warnings,
-    }
-    return [words for words, count in caveats.items() if count]
-
-
-def _warnings_of(run: Run) -> list[str]:
-    match data_of(run.output or {}):
-        case {"warnings": list(warnings)}:
-            return [each for each in warnings if isinstance(each, str)]
-    return []
 
 
 def _message(message: Message, run: Run) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from tests.support import paid
 from tests.support.agents import nobody_listening
 from tests.support.dev import served_locally
 from tests.support.flows import SECRET
-from tests.support.graphs import answers, fan, wired
+from tests.support.graphs import answers, fails, fan, wired
 from tests.support.page import (
     answer,
     ask,
@@ -128,6 +128,15 @@ def test_a_run_with_a_failed_branch_is_not_plainly_done(page, caller):
     expect_run(page, "warning")
     expect(page.locator(".status")).to_have_text("Done: 1 of 3 branches failed")
     expect_status(page.locator("#history .icon"), "warning")
+
+
+def test_a_failure_inside_a_branch_is_not_plainly_done(page, show):
+    inner = fan(x=answers("x"), y=fails(), join=Join(require=1))
+    show(fan(a=inner.build(), b=answers("b")))
+    ask(page, "hi")
+
+    expect(page.locator(".status")).to_have_text("Done: 1 warning")
+    expect(page.locator(".run .problem")).to_have_text("In a, y failed: ValueError: broken")
 
 
 @pytest.fixture

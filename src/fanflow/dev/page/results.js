@@ -39,7 +39,7 @@ export function answerOf(run) {
 function heading(session) {
   const { run } = session;
   const question = run.request.text || run.title;
-  const words = run.caveats.length ? `Done: ${run.caveats.join(", ")}` : WORDS[run.status];
+  const words = run.caveats ? `Done: ${run.caveats}` : WORDS[run.status];
   const canCancel = run.status === "running" || run.status === "paused";
   return h(
     "header",

@@ -13,6 +13,7 @@ from fanflow.state.channels import BranchRecord, results_of
 
 MOST_REASONS_SHOWN = 8
 NOT_NEEDED = "cancelled, as others had decided"  # Stored, and compared.
+OUTRUN = "cancelled, as others answered first"
 CUT_SHORT = ("cancelled", "skipped")  # These follow from a verdict, and have no part in it.
 
 
@@ -21,7 +22,7 @@ def cut_short(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
     if status == "timeout":
         reason = f"timed out after {fan.policy.timeout:g} s"
     elif status == "cancelled":
-        reason = NOT_NEEDED if fan.policy.until else "cancelled, as others answered first"
+        reason = NOT_NEEDED if fan.policy.until else OUTRUN
     return {**branch, "status": status, "error": reason}
 
 
