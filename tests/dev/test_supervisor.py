@@ -29,6 +29,23 @@ def build_graph(settings):
     builder = GraphBuilder().node("WORD", lambda state: {"output": {"output_text": "WORD"}})
     return builder.edge(START, "WORD").edge("WORD", END).build()
 """
+SLOW_TO_CANCEL = """\
+import asyncio
+from fanflow import END, START, GraphBuilder
+
+
+async def wait(state):
+    print("waiting", flush=True)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.sleep(0.5)
+        print("told the agent", flush=True)
+
+
+def build_graph(settings):
+    return GraphBuilder().node("wait", wait).edge(START, "wait").edge("wait", END).build()
+"""
 WRITING = """\
 import os, pathlib, time
 pathlib.Path("app/cache.json").write_text(str(time.time()))
@@ -231,6 +248,21 @@ def test_ctrl_c_cancels_the_runs_and_leaves_no_process(project, dev):
     assert "cut:a" in project.stage.record("old hold:a")
     assert "cut:a" in project.stage.record("new hold:a")
     assert "Traceback" not in dev.output
+
+
+def test_ctrl_c_just_after_an_edit_lets_a_run_finish_cancelling(tmp_path):
+    project = Project(tmp_path)
+    project.write("app/graph.py", SLOW_TO_CANCEL)
+    with flow_dev(tmp_path) as dev:
+        dev.caller.start("hi")
+        until(lambda: "waiting\n" in dev.output)
+        project.write("app/graph.py", SAYING)
+        until(lambda: "reloading" in dev.output)
+
+        dev.press_ctrl_c()
+
+        assert dev.process.wait(60) == 130
+        assert "told the agent" in dev.output
 
 
 def test_its_servers_do_not_outlive_a_kill(tmp_path):

@@ -65,7 +65,8 @@ class _ChildServer(uvicorn.Server):
             uvicorn.Config("", lifespan="on", ws="none", log_config=None, log_level=logging.WARNING)
         )
         self._line, self._lock = line, threading.Lock()
-        self._root, self._has_loaded = Path.cwd(), False
+        self._root = Path.cwd()
+        self._has_loaded = self._is_retired = False
 
     async def serve_once_loaded(self, loading: Loading) -> None:
         async with loading as (app, outcome):
@@ -74,6 +75,10 @@ class _ChildServer(uvicorn.Server):
                 self._has_loaded = True
                 self.tell(replace(outcome, port=listener.getsockname()[1]))
                 await self.serve([listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        """With `should_exit` set instead, uvicorn would take Ctrl-C as an order to quit at once."""
+        return await super().on_tick(counter) or self._is_retired
 
     def tell(self, news: LoadOutcome | Path) -> None:
         with self._lock, suppress(OSError):
@@ -89,7 +94,7 @@ class _ChildServer(uvicorn.Server):
         """In a thread, since the project's code may be stuck."""
         wait([self._line])
         if self._has_loaded and (supervisor := multiprocessing.parent_process()):
-            self.should_exit = True
+            self._is_retired = True
             supervisor.join()  # This returns only if it was killed, and so could not stop us.
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(ORPHAN_WAIT)
