@@ -23,6 +23,18 @@ from tests.support.servers import served
 
 pytestmark = pytest.mark.slow
 
+# Reads on several connections come back in any order.
+SLOW_TO_READ_THE_KILLER = """\
+import asyncio
+from fanflow.runs.invoke import Invoker
+
+async def checkpoint_of(self, run, read=Invoker.checkpoint_of):
+    await asyncio.sleep(0.3 if "die:" in run.messages[0].text else 0)
+    return await read(self, run)
+
+Invoker.checkpoint_of = checkpoint_of
+"""
+
 
 def held_in_b2(caller, stage, question):
     """Start a task, and wait until its other branches and its first chain step have ended."""
@@ -91,6 +103,7 @@ def test_an_answer_taken_before_a_stop_is_not_taken_for_the_next_question_too(da
 
 
 def test_a_task_that_keeps_killing_the_server_fails_alone_after_three_tries(project):
+    project.write("app/__init__.py", SLOW_TO_READ_THE_KILLER)
     server, stage = project.serve(), project.stage
     caller = server.caller()
     bystander = held_in_b2(caller, stage, "hold:b2")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from opentelemetry import context, propagate
@@ -51,7 +51,7 @@ class Runner:
         self._runs = storage.runs
         self._invoker = Invoker(graph, Checkpoints(storage.database, graph), version)
         self._listen, self._wants_drafts = listen, wants_drafts
-        self._last_try = asyncio.Lock()
+        self._in_order, self._last_try = asyncio.Lock(), asyncio.Lock()
 
     async def finish(self, run: Run) -> Run:
         """Wait for the run's turn in its conversation, and take it to its end or to a pause."""
@@ -94,7 +94,9 @@ class Runner:
         return None
 
     async def _try(self, run: Run) -> Run | None:
-        checkpoint = await self._invoker.checkpoint_of(run)
+        # After a crash the newest run, its likeliest cause, comes first and must not be overtaken.
+        async with self._in_order if run.tries else nullcontext():
+            checkpoint = await self._invoker.checkpoint_of(run)
         tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
         if tries >= MOST_TRIES:
             failed = replace(run, state="failed", problem=KEEPS_CRASHING)
