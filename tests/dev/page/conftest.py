@@ -18,11 +18,8 @@ PATIENCE = 60_000  # Milliseconds.
 @pytest.fixture
 def page(browser):
     """Whatever the test, no script fails, the policy blocks nothing, and no other host is asked."""
-    page, errors, hosts = (
-        browser.new_page(permissions=["clipboard-read", "clipboard-write"]),
-        [],
-        set(),
-    )
+    page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+    errors, hosts = [], set()
     expect.set_options(timeout=PATIENCE)
     page.set_default_timeout(PATIENCE)
     page.on("pageerror", errors.append)

@@ -108,18 +108,15 @@ def test_a_run_shows_what_it_used_then_and_later(page, monkeypatch):
         expect(page.locator(".usage dd").last).to_have_text("2 calls, cost unknown")
 
 
-def test_a_standby_that_never_started_is_shown_as_skipped(page):
-    def build_graph(settings):
-        standby = {"y": {"standby": True}}
-        return fan(x=answers("x"), y=answers("y"), join=Join(first=1), options=standby).build()
+def test_a_standby_that_never_started_is_shown_as_skipped(page, show):
+    standby = {"y": {"standby": True}}
+    show(fan(x=answers("x"), y=answers("y"), join=Join(first=1), options=standby))
+    ask(page, "hi")
 
-    with served_locally(build_graph, Card("Fallback")) as caller:
-        visit(page, caller)
-        ask(page, "hi")
-        expect_status(card(page, "y"), "skipped")
-        expect(card(page, "y")).to_contain_text("Skipped")
-        expect(page.locator('.edge[data-edge="p y"]')).to_have_text("standby")
-        expect(page.locator(".row .name")).to_have_text(["p", "x", "j"])
+    expect_status(card(page, "y"), "skipped")
+    expect(card(page, "y")).to_contain_text("Skipped")
+    expect(page.locator('.edge[data-edge="p y"]')).to_have_text("standby")
+    expect(page.locator(".row .name")).to_have_text(["p", "x", "j"])
 
 
 def test_a_run_with_a_failed_branch_is_not_plainly_done(page, caller):
