@@ -84,6 +84,11 @@ class Timed:
     event: Event
     leg: int = 0
 
+    def as_progress(self) -> dict[str, Any]:
+        """A node's or a branch's event, as a program on this machine is told of it."""
+        fields = {name: value for name, value in vars(self.event).items() if name != "details"}
+        return {**fields, "time": self.time}
+
 
 @dataclass(frozen=True)
 class Watcher:

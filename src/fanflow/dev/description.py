@@ -19,7 +19,7 @@ def describe_card(card: Card, settings: Settings) -> dict[str, Any]:
 def describe_graph(model: GraphModel) -> dict[str, Any]:
     layout = lay_out(model)
     branches = {
-        name: {"branch": head}
+        name: {"branch": head, "join": label(fan.join)}
         for fan in find_fan_outs(model)
         for head, names in fan.branches.items()
         for name in names

@@ -11,6 +11,7 @@ from fanflow.dev.files import artifact_reply, file_reply
 from fanflow.dev.replies import Json, error_reply
 from fanflow.dev.runs import describe_event, describe_run, describe_usage, summarise
 from fanflow.errors import StorageError
+from fanflow.events import BranchEvent, NodeEvent
 from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
 from fanflow.runs.service import NoSuchRun, Service
 from fanflow.server.routes import Endpoint
@@ -26,6 +27,7 @@ class RunRoutes:
         self.routes: list[BaseRoute] = [
             Route("/dev/runs", _explained(self._list)),
             Route("/dev/runs/{id}", _explained(self._news)),
+            Route("/dev/runs/{id}/events", _explained(self._events)),
             Route("/dev/runs/{id}/files/{key}/{name:path}", _explained(self._file)),
             Route("/dev/runs/{id}/artifacts/{name:path}", _explained(self._artifact)),
         ]
@@ -53,6 +55,12 @@ class RunRoutes:
         if str(run.revision) != request.query_params.get("revision"):
             news["run"] = describe_run(run, await self._caveats_of(run))
         return Json(news)
+
+    async def _events(self, request: Request) -> Response:
+        """For programs, and not the page: in the shape of the data parts of the run's stream."""
+        events, _ = await self._service.events(await self._run(request))
+        progress = (each for each in events if isinstance(each.event, NodeEvent | BranchEvent))
+        return Json([each.as_progress() for each in progress])
 
     async def _file(self, request: Request) -> Response:
         run = await self._run(request)

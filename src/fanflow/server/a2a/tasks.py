@@ -19,7 +19,7 @@ from fanflow.calls.a2a.parts import (
     result_of_message,
     text_part,
 )
-from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, Timed
+from fanflow.events import BranchEvent, Chunk, DraftChunk, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
 from fanflow.server.a2a.bodies import has_more_values, untagged
 from fanflow.state.merging import as_result
@@ -123,7 +123,7 @@ class Updates:
         elif not isinstance(news.event, DraftChunk):
             if news.event.status == "running":
                 self._appends = False  # After a crash, the exit node's chunks start over.
-            yield from self._of_progress(news.event, news.time)
+            yield from self._of_progress(news)
 
     def _of_state(self, run: Run) -> Iterator[Update]:
         # The whole answer replaces the chunks, as the exit node may have changed what they said.
@@ -131,11 +131,10 @@ class Updates:
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run), metadata=_metadata(run))
 
-    def _of_progress(self, event: NodeEvent | BranchEvent, time: float) -> Iterator[Update]:
+    def _of_progress(self, timed: Timed) -> Iterator[Update]:
         if self._run.caller == LOCAL:
-            data = {**vars(event), "time": time}
-            data.pop("details", None)
-        elif isinstance(event, BranchEvent):
+            data = timed.as_progress()
+        elif isinstance(event := timed.event, BranchEvent):
             data = {key: getattr(event, key) for key in ("source", "status", "text", "error")}
         else:
             return
