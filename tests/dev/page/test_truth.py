@@ -230,6 +230,27 @@ def test_the_timeline_blames_no_branch_for_going_first(page, caller, spans, note
     expect(page.locator(".note")).to_have_text(notes)
 
 
+@pytest.mark.parametrize("count", [4, 20], ids=["a row each", "one row for all"])
+def test_the_timeline_blames_only_the_item_that_was_still_running(page, template, count):
+    others_ended = threading.Event()
+
+    async def last_to_answer(text):
+        await asyncio.to_thread(others_ended.wait, 60)
+        await asyncio.sleep(0.5)
+        return "late"
+
+    with fake_agents({"worker[2]": last_to_answer}, default="fine"):
+        template("-t", "flow-map")
+        ask(page, ";".join(f"item {number}" for number in range(count)))
+        ended = page.locator('.row[data-node^="worker"] .bar[data-status="ok"]')
+        expect(ended).to_have_count(count - 1)
+        others_ended.set()
+        expect_run(page, "ok")
+
+    expect(page.locator(".note")).to_have_text([re.compile(r"^worker\[2\] held up merge by")])
+    expect(page.locator(".bar.slowest")).to_have_count(1)
+
+
 def test_a_merge_that_never_ran_was_not_held_up(page, show):
     async def slow_failure(state):
         await asyncio.sleep(0.3)
