@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 RECORD = ".fanflow.json"
 DEFAULT_PACKAGE = "app"
+# `flow new` starts a card's id with this, to say that no tasks were ever stored under its name.
+NEW_ID_PREFIX = "fl_"
 SLIP = 0.8  # How alike two names are when one letter of them is wrong.
 
 Graph = TypeVar("Graph")

@@ -39,10 +39,9 @@ async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
 
 
 class Invoker:
-    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints, version: str) -> None:
+    def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
         self._graph = graph.copy({"checkpointer": checkpoints})
         self._checkpoints = checkpoints
-        self._version = version
 
     async def checkpoint_of(self, run: Run) -> str | None:
         """Where a run would go on from, if it has got anywhere."""
@@ -64,7 +63,7 @@ class Invoker:
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
             durability="sync",
         )
-        dialogue = Dialogue(run, self._version)
+        dialogue = Dialogue(run, "")
         asked, answer = run.messages[-2] if run.leg else None, run.messages[-1]
         try:
             if dialogue.is_edited:

@@ -41,7 +41,6 @@ class Runner:
     def __init__(
         self,
         graph: FlowGraph,
-        version: str,
         storage: Storage,
         listen: Callable[[Event], None] | None = None,
         *,
@@ -49,7 +48,7 @@ class Runner:
     ) -> None:
         self._storage = storage
         self._runs = storage.runs
-        self._invoker = Invoker(graph, Checkpoints(storage.database, graph), version)
+        self._invoker = Invoker(graph, Checkpoints(storage.database, graph))
         self._listen, self._wants_drafts = listen, wants_drafts
         self._in_order, self._last_try = asyncio.Lock(), asyncio.Lock()
 

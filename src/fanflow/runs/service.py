@@ -55,7 +55,7 @@ async def open_service(
         with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
             import temporalio  # noqa: F401
     async with open_storage(settings, flow) as storage:
-        runner = Runner(graph, flow.version, storage, listen, wants_drafts=wants_drafts)
+        runner = Runner(graph, storage, listen, wants_drafts=wants_drafts)
         yield Service(runner, storage, settings)
 
 
