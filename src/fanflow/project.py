@@ -102,6 +102,14 @@ def end_of(function: Callable[..., object]) -> str | None:
     return None
 
 
+def flow_name_and_id() -> tuple[str, str | None]:
+    """Those on the entered project's card."""
+    with suppress(FlowError, AttributeError):
+        card = project_value("agent_card", "CARD")
+        return str(card.name), card.id
+    return Path.cwd().name, None
+
+
 def flow_name() -> str:
     """That on the entered project's card. A flow that is not served can do without one."""
     with suppress(FlowError, AttributeError):

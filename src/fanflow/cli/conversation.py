@@ -13,7 +13,7 @@ from fanflow.cli.verdict import verdicts
 from fanflow.engine.flow_graph import model_of
 from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.project import flow_name
+from fanflow.project import flow_name_and_id
 from fanflow.runs.identity import identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
 from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
@@ -39,7 +39,7 @@ async def converse(
     graph = await load_flow(build_graph, settings)
     thread, progress = thread or secrets.token_hex(6), Progress(graph, answer)
     here = settings.model_copy(update={"temporal_address": None})
-    flow = identity_of(flow_name(), build_graph, graph, settings)
+    flow = identity_of(*flow_name_and_id(), settings)
     async with open_service(graph, flow, here, progress.note) as service:
         await service.remove_expired()
         run = await service.say(LOCAL, message, thread, streams=streams)

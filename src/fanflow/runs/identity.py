@@ -1,17 +1,11 @@
 """Telling one flow from another in a database that both use, and from itself under a new name."""
 
-import inspect
-import socket
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import FlowError
-from fanflow.project import is_project, recorded_answer
 from fanflow.settings import Settings
-from fanflow.sources import flow_files, version_of
 
 _CREATED = "created as "
 
@@ -25,8 +19,6 @@ class Identity:
     """What a new name leaves as it is. A copy of the project has the same."""
     machine: str = ""
     path: str = ""
-    version: str = field(default="", compare=False)
-    """That of its code, as this process has loaded it."""
 
     @property
     def is_a_project(self) -> bool:
@@ -38,20 +30,9 @@ class Identity:
         return is_elsewhere and bool(other.path) and Path(self.path).exists()
 
 
-def identity_of(
-    name: str, build_graph: Callable[..., Any], graph: FlowGraph, settings: Settings
-) -> Identity:
-    """`name` is the card's."""
-    file = getattr(inspect.getmodule(build_graph), "__file__", None)
-    version = version_of(flow_files(Path()) if is_project(Path()) else [Path(file or "")])
-    if settings.stored_as:
-        return Identity(_storable(settings.stored_as), version=version)
-    created = recorded_answer("name")
-    origin = f"{_CREATED}{created}" if created else " ".join(sorted(model_of(graph).by_name))
-    origin += f" by {getattr(build_graph, '__qualname__', '')}"
-    path = Path(file if file and not created else ".").resolve()
-    known_by = (name, origin, socket.gethostname(), str(path))
-    return replace(Identity(*map(_storable, known_by)), version=version)
+def identity_of(name: str, id: str | None, settings: Settings) -> Identity:
+    """`name` and `id` are the card's."""
+    return Identity(_storable(settings.stored_as or id or name))
 
 
 def recognised(flow: Identity, known: Collection[Identity]) -> Identity | None:

@@ -108,7 +108,7 @@ class FlowApp:
         show_logs()
         for warning in misspelt_settings():
             log.warning("%s", warning)
-        flow = identity_of(card.name, self._build_graph, graph, settings)
+        flow = identity_of(card.name, self._card.id, settings)
         opened = open_service(graph, flow, settings, wants_drafts=is_local)
         async with opened as service, service.serving():
             routes = [

@@ -2,7 +2,7 @@
 
 from fanflow.errors import FlowError
 from fanflow.log import show_logs
-from fanflow.project import enter_project, flow_name, project_value
+from fanflow.project import enter_project, flow_name_and_id, project_value
 
 
 def worker() -> None:
@@ -25,7 +25,7 @@ def worker() -> None:
     async def work() -> None:
         graph = await load_flow(build_graph, settings)
         show_logs()
-        flow = identity_of(flow_name(), build_graph, graph, settings)
+        flow = identity_of(*flow_name_and_id(), settings)
         async with open_service(graph, flow, settings) as service:
             await service.work()
 

@@ -33,7 +33,7 @@ async def serve_stdio(
     described, graph = agent_card(card, settings), await load_flow(build_graph, settings)
     show_logs()
     here = settings.model_copy(update={"temporal_address": None})
-    flow = identity_of(described.name, build_graph, graph, settings)
+    flow = identity_of(described.name, card.id, settings)
     async with open_service(graph, flow, here) as service, service.serving():
         server = server_of(service, described, LOCAL)
         async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
