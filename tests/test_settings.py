@@ -23,6 +23,7 @@ def refusal():
 def test_the_defaults_serve_on_loopback_from_sqlite():
     settings = Settings()
     assert (settings.host, settings.port, settings.api_keys) == ("127.0.0.1", 8000, ())
+    assert settings.allow_anonymous is False
     assert settings.database_url == "sqlite:///.flow/flow.db"
     assert (settings.max_body_bytes, settings.max_runs) == (10 * 2**20, 256)
 
@@ -59,6 +60,7 @@ def test_a_file_as_people_save_it_reads_the_same(env_file):
         ("PUBLIC_URL", "http://a.example:port"),
         ("PUBLIC_URL", "http://a.example/ and more"),
         ("PUBLIC_URL", "https://me:hunter2@a.example"),
+        ("ALLOW_ANONYMOUS", "perhaps"),
         ("API_KEYS", " , "),
         ("API_KEYS", "hunter2; other"),
         ("API_KEYS", '["hunter2"]'),

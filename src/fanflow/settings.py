@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8000, ge=0, le=65535)
     public_url: str | None = None
     api_keys: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
+    allow_anonymous: bool = False
     database_url: str = Field(default="sqlite:///.flow/flow.db", repr=False)
     stored_as: str | None = None
     temporal_address: str | None = None

@@ -1,36 +1,46 @@
-"""Keys and limits."""
+"""Who gets in, and the limits."""
 
 import json
+import socket
+from contextlib import closing
 
 import httpx
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
 
 from fanflow import Settings
-from fanflow.server import auth
 from fanflow.server.app import FlowApp
-from tests.support.callers import Caller, RpcError, answer_of, message, rpc, state_of
+from tests.support.callers import (
+    Caller,
+    RpcError,
+    answer_of,
+    message,
+    rpc,
+    send_in_every_way,
+    state_of,
+)
 from tests.support.flows import CARD, Stage, answer_to
-from tests.support.servers import served
+from tests.support.servers import Project, running, served
 
-OLDER = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "hi"}]}
-WAYS_TO_SEND = [
-    ("/", "1.0", rpc("SendMessage", {"message": message("hi")})),
-    ("/", "1.0", rpc("SendStreamingMessage", {"message": message("hi")})),
-    ("/", "0.3", rpc("message/send", {"message": OLDER})),
-    ("/", "0.3", rpc("message/stream", {"message": OLDER})),
-    ("/message:send", "1.0", {"message": message("hi")}),
-    ("/message:stream", "1.0", {"message": message("hi")}),
-    (
-        "/v1/message:send",
-        "0.3",
-        {"message": {"messageId": "m", "role": "ROLE_USER", "content": [{"text": "hi"}]}},
-    ),
-    (
-        "/v1/message:stream",
-        "0.3",
-        {"message": {"messageId": "m", "role": "ROLE_USER", "content": [{"text": "hi"}]}},
-    ),
-]
+OPEN_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/healthz")
+V1 = {"A2A-Version": "1.0"}
+STEP = "set FLOW_API_KEYS, or FLOW_ALLOW_ANONYMOUS=1 behind a gateway"
+
+
+@pytest.fixture(scope="module")
+def keyless(tmp_path_factory):
+    with served(Stage(tmp_path_factory.mktemp("keyless")).build_graph) as caller:
+        yield caller
+
+
+@pytest.fixture(scope="module")
+def behind_a_gateway(tmp_path_factory):
+    stage = Stage(tmp_path_factory.mktemp("gateway"))
+    settings = {"allow_anonymous": True, "public_url": "https://Flow.example:443/a"}
+    with served(stage.build_graph, **settings) as caller:
+        yield caller
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +51,17 @@ def keyed(tmp_path_factory):
 
 
 def each_way(caller):
-    return [
-        caller.http.post(path, json=body, headers={"A2A-Version": version})
-        for path, version, body in WAYS_TO_SEND
-    ]
+    return send_in_every_way(caller.http)
+
+
+def with_headers(caller, headers):
+    other = Caller(caller.url)
+    other.http.headers.update(headers)
+    return other
+
+
+def in_memory(stage, **settings):
+    return FlowApp(stage.build_graph, CARD, Settings(database_url="memory", **settings))
 
 
 def test_without_a_known_key_every_way_in_gets_401(keyed):
@@ -110,42 +127,139 @@ def test_one_conversations_queue_leaves_room_for_others_and_refusals_are_logged(
     assert line.endswith("waiting for their turn in a conversation; FLOW_MAX_RUNS is 5")
 
 
-def test_without_keys_a_page_of_another_site_starts_nothing(own_stage):
-    with served(own_stage.build_graph) as caller:
-        rebound = caller.url.replace("127.0.0.1", "other.example")
-        for origin in ("https://other.example", "null"):
-            caller.http.headers["Origin"] = origin
-            assert {reply.status_code for reply in each_way(caller)} == {403}
-        caller.http.headers.update({"Origin": rebound, "Host": rebound.removeprefix("http://")})
-        assert {reply.status_code for reply in each_way(caller)} == {403}
-    assert own_stage.record("hi") == []
-
-
 @pytest.mark.parametrize(
-    ("headers", "settings"),
+    ("headers", "reason"),
     [
-        ({"Host": "flow.example"}, {}),
-        ({"Host": "flow.example", "Origin": "https://flow.example:8443"}, {}),
-        ({"X-Forwarded-Host": "flow.example"}, {}),
-        ({"Sec-Fetch-Site": "same-origin"}, {}),
-        ({}, {"public_url": "https://flow.example/a"}),
-        ({"Authorization": "Bearer key"}, {"api_keys": "key"}),
+        ({"Host": "other.example"}, "Host is not loopback"),
+        ({"Host": "localhost.other.example"}, "Host is not loopback"),
+        ({"Host": "0.0.0.0:8000"}, "Host is not loopback"),
+        ({"Host": "[::1"}, "Host is not loopback"),
+        ({"Host": "test"}, "Host is not loopback"),
+        ({"Host": "testserver", "User-Agent": "testclient"}, "Host is not loopback"),
+        ({"Host": "other.example", "Origin": "http://other.example"}, "Host is not loopback"),
+        ({"Origin": "https://other.example"}, "a page of another site"),
+        ({"Origin": "https://other.example", "Sec-Fetch-Site": "same-origin"}, "another site"),
+        ({"Origin": "null"}, "a page of another site"),
+        ({"X-Forwarded-For": "192.0.2.1"}, "through a proxy"),
+        ({"X-Forwarded-For": "127.0.0.1"}, "through a proxy"),
+        # Uvicorn makes this header the peer.
+        ({"X-Forwarded-For": "testclient:50000", "Host": "testserver"}, "through a proxy"),
+        ({"X-Forwarded-Host": "flow.example"}, "through a proxy"),
+        ({"X-Real-IP": "192.0.2.1"}, "through a proxy"),
+        ({"Forwarded": "for=192.0.2.1"}, "through a proxy"),
+        ({"Via": "1.1 gateway"}, "through a proxy"),
     ],
+    ids=str,
 )
-def test_a_page_behind_the_same_proxy_may_call(own_stage, headers, settings):
-    with served(own_stage.build_graph, **settings) as caller:
-        caller.http.headers.update({"Origin": "https://flow.example", **headers})
-        assert answer_of(caller.send("hi")) == answer_to("hi")
+def test_without_keys_only_this_machine_is_served(keyless, headers, reason):
+    outsider = with_headers(keyless, headers)
+    reads = [outsider.http.get(path) for path in ("/tasks", "/tasks/1", "/v1/tasks/1", "/mcp")]
+    for reply in (*reads, *each_way(outsider), outsider.http.post("/mcp", json={})):
+        assert reply.status_code == 403
+        assert reason in reply.json()["error"]["message"]
+        assert STEP in reply.json()["error"]["message"]
+    assert keyless.call("ListTasks")["totalSize"] == 0
+    assert outsider.http.get("/healthz").status_code == 200
 
 
 @pytest.mark.parametrize(
-    ("host", "keys", "warnings"),
-    [("192.0.2.1", (), 1), ("192.0.2.1", ("key",), 0), ("127.0.0.1", (), 0), ("[::1]", (), 0)],
+    "headers",
+    [{"Host": "LOCALHOST"}, {"Host": "[::1]:9"}, {"Origin": "http://localhost:3000"}],
+    ids=str,
 )
-async def test_serving_beyond_loopback_without_keys_warns(own_stage, caplog, host, keys, warnings):
-    auth._warn_once.cache_clear()
-    app = FlowApp(own_stage.build_graph, CARD, Settings(database_url="memory", api_keys=keys))
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:  # No socket.
-        for _ in range(2):
-            await client.get(f"http://{host}/tasks")
-    assert caplog.text.count("Set FLOW_API_KEYS") == warnings
+def test_any_loopback_name_or_page_is_this_machine(keyless, headers):
+    assert with_headers(keyless, headers).call("ListTasks")["tasks"] == []
+
+
+@pytest.mark.parametrize(
+    ("peer", "settings", "status"),
+    [
+        ("192.0.2.1", {}, 403),
+        ("::ffff:192.0.2.1", {}, 403),
+        ("192.0.2.1", {"public_url": "https://flow.example"}, 403),
+        ("192.0.2.1", {"allow_anonymous": True}, 200),
+        ("192.0.2.1", {"api_keys": "key"}, 200),
+        ("192.0.2.1", {"api_keys": "other", "allow_anonymous": True}, 401),
+        ("::1", {}, 200),
+        ("::ffff:127.0.0.1", {}, 200),
+    ],
+    ids=str,
+)
+def test_a_mounted_app_looks_at_each_requests_peer(own_stage, peer, settings, status):
+    outer = Starlette(routes=[Mount("/flow", in_memory(own_stage, **settings))])
+    headers = {**V1, "Authorization": "Bearer key"}
+    with TestClient(outer, "http://localhost/flow", headers=headers, client=(peer, 40000)) as http:
+        assert http.get("/tasks").status_code == status
+        assert [http.get(path).status_code for path in OPEN_PATHS] == [200, 200, 200]
+
+
+@pytest.mark.parametrize("url", ["http://test", "https://flow.example:8443", "http://192.0.2.1"])
+async def test_httpxs_in_process_client_works_with_any_base_url(own_stage, url):
+    transport = httpx.ASGITransport(in_memory(own_stage))
+    async with httpx.AsyncClient(transport=transport, base_url=url, headers=V1) as http:
+        reply = await http.post("/message:send", json={"message": message("hi")})
+        assert answer_of(reply.json()["task"]) == answer_to("hi")
+        for header in ("Host", "Origin"):
+            assert (await http.get("/tasks", headers={header: "other.example"})).status_code == 403
+
+
+def test_starlettes_test_client_works_with_its_defaults(own_stage):
+    reply = TestClient(in_memory(own_stage)).post(
+        "/message:send", json={"message": message("hi")}, headers=V1
+    )
+    assert answer_of(reply.json()["task"]) == answer_to("hi")
+
+
+@pytest.mark.parametrize(("allow_anonymous", "status"), [(False, 403), (True, 200)])
+def test_a_unix_socket_is_taken_for_a_proxy(
+    own_stage, monkeypatch, tmp_path, allow_anonymous, status
+):
+    monkeypatch.chdir(tmp_path)  # A socket's path must be short.
+    listener = socket.create_server("flow.sock", family=socket.AF_UNIX)
+    with (
+        running(in_memory(own_stage, allow_anonymous=allow_anonymous), listener),
+        httpx.Client(transport=httpx.HTTPTransport(uds="flow.sock", verify=False)) as http,
+    ):
+        assert http.get("http://localhost/tasks", headers=V1).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Origin": "https://flow.example"}, 200),
+        ({"Origin": "http://localhost:3000", "Host": "localhost:8000"}, 200),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "http://flow.example"}, 403),
+        ({"Origin": "https://flow.example:8443"}, 403),
+        ({"Origin": "https://other.example"}, 403),
+        ({"Origin": "http://other.example", "Host": "other.example"}, 403),
+        ({"Origin": "https://other.example", "X-Forwarded-Host": "other.example"}, 403),
+        ({"Origin": "https://flow.example:port"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+    ids=str,
+)
+def test_behind_a_gateway_anyone_is_served_but_a_foreign_page(behind_a_gateway, headers, status):
+    forwarded = {"Host": "flow.internal", "X-Forwarded-For": "192.0.2.1"}
+    caller = with_headers(behind_a_gateway, forwarded | headers)
+    assert caller.http.get("/tasks").status_code == status
+    assert caller.post("SendMessage", {"message": message("hi")}).status_code == status
+
+
+def test_with_a_key_a2a_serves_any_host_proxy_and_page(keyed):
+    headers = {"Host": "flow.example", "Via": "1.1 gateway", "Origin": "https://other.example"}
+    caller = with_headers(keyed[0], {**headers, "Authorization": "Bearer key-one"})
+    assert answer_of(caller.send("from afar")) == answer_to("from afar")
+
+
+@pytest.mark.slow
+def test_flow_serve_listens_beyond_loopback_only_with_keys_or_a_gateway(tmp_path):
+    with closing(Project(tmp_path)) as project:
+        refused = project.flow("serve", "--port", "0", "--host", "0.0.0.0")
+        assert (refused.status, STEP in refused.err) == (1, True)
+        assert not (tmp_path / ".flow").exists()
+        for setting in ({"FLOW_API_KEYS": "key"}, {"FLOW_ALLOW_ANONYMOUS": "1"}):
+            port = project.serve(FLOW_HOST="0.0.0.0", **setting).says(r"0\.0\.0\.0:(\d+)\n")[1]
+            caller = Caller(f"http://127.0.0.1:{port}", "key")
+            assert answer_of(caller.send("hi")) == answer_to("hi")

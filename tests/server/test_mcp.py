@@ -142,11 +142,12 @@ async def test_it_has_the_keys_and_the_limits_of_a2a(own_stage):
         ("http://localhost:6274", False),
     ],
 )
-def test_another_sites_page_is_refused_and_a_proxy_is_not(own_stage, origin, is_refused):
+def test_another_sites_page_is_refused_even_with_a_key(own_stage, origin, is_refused):
     listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-    headers = {"Origin": origin, "Host": "flow.example"}
+    headers = {"Origin": origin, "Host": "flow.example", "Authorization": "Bearer key"}
     headers["Accept"] = "application/json, text/event-stream"
-    with served(own_stage.build_graph, public_url="https://flow.example/a") as caller:
+    settings = {"public_url": "https://flow.example/a", "api_keys": "key"}
+    with served(own_stage.build_graph, **settings) as caller:
         response = httpx.post(f"{caller.url}/mcp", json=listing, headers=headers)
     assert response.status_code == (403 if is_refused else 200)
 

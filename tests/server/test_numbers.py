@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fanflow.server.a2a.bodies import MOST_VALUES, has_more_values
+from fanflow.server.guard import MAX_VALUES, has_more_values
 from tests.support.callers import RpcError, answer_of, message, rpc
 
 
@@ -18,12 +18,12 @@ def test_values_are_counted_and_marks_in_texts_are_not(value, count):
 
 
 def test_too_many_values_get_413_and_a_text_of_as_many_commas_does_not(caller):
-    sent = {"message": message([{"data": {"numbers": [1] * MOST_VALUES}}])}
+    sent = {"message": message([{"data": {"numbers": [1] * MAX_VALUES}}])}
     for path, body in (("/", rpc("SendMessage", sent)), ("/message:stream", sent), ("/mcp", sent)):
         reply = caller.http.post(path, json=body)
         assert reply.status_code == 413
         assert "more than 50,000 JSON values" in reply.json()["error"]["message"]
-    assert answer_of(caller.send("1," * MOST_VALUES)).count("1,") == 3 * MOST_VALUES
+    assert answer_of(caller.send("1," * MAX_VALUES)).count("1,") == 3 * MAX_VALUES
 
 
 def test_long_data_is_json_text_only_on_a_page_that_is_too_long(caller):

@@ -71,6 +71,32 @@ def rpc(method, params):
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
 
+def send_in_every_way(http, text="hi", data=None):
+    """The replies to one message in both A2A versions and both bindings, sent and streamed."""
+
+    def parts(text_part, data_part):
+        return [text_part] if data is None else [text_part, data_part]
+
+    current = message(parts({"text": text}, {"data": data}))
+    older = parts({"kind": "text", "text": text}, {"kind": "data", "data": data})
+    older_rpc = {"messageId": "m", "role": "user", "parts": older}
+    content = parts({"text": text}, {"data": {"data": data}})
+    older_rest = {"messageId": "m", "role": "ROLE_USER", "content": content}
+    ways = [
+        ("/", "1.0", rpc("SendMessage", {"message": current})),
+        ("/", "1.0", rpc("SendStreamingMessage", {"message": current})),
+        ("/", "0.3", rpc("message/send", {"message": older_rpc})),
+        ("/", "0.3", rpc("message/stream", {"message": older_rpc})),
+        ("/message:send", "1.0", {"message": current}),
+        ("/message:stream", "1.0", {"message": current}),
+        ("/v1/message:send", "0.3", {"message": older_rest}),
+        ("/v1/message:stream", "0.3", {"message": older_rest}),
+    ]
+    return [
+        http.post(path, json=body, headers={"A2A-Version": version}) for path, version, body in ways
+    ]
+
+
 def result_of(reply):
     if "error" in reply:
         raise RpcError(reply["error"])

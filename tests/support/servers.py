@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import signal
+import socket
 import sys
 import threading
 import uuid
@@ -38,15 +39,15 @@ def served(build_graph, *, card=CARD, local_routes=None, **settings):
 
 
 @contextmanager
-def running(app):
-    with listening() as listener:
+def running(app, listener=None):
+    with listener or listening() as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="on", ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             until(lambda: server.started or not thread.is_alive())
             assert server.started
-            yield Caller(url_of(listener))
+            yield Caller(url_of(listener)) if listener.family != socket.AF_UNIX else None
         finally:
             server.should_exit = True
             thread.join(60)

@@ -1,13 +1,12 @@
 """Keeping other sites out. Under `flow dev`, whoever gets in can run the flow with no key."""
 
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fanflow.urls import is_loopback
+from fanflow.server.guard import why_not_local
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -34,16 +33,13 @@ class LocalOnly:
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        is_allowed = scope["type"] == "lifespan" or _is_local(Headers(scope=scope))
+        is_allowed = scope["type"] == "lifespan" or _is_allowed(scope)
         app = self.app if is_allowed else PlainTextResponse(REFUSAL, 403)
         await app(scope, receive, send_with_headers)
 
 
-def _is_local(headers: Headers) -> bool:
-    """Host gives away a site whose name leads to this machine, and Origin any other site."""
+def _is_allowed(scope: Scope) -> bool:
+    """Stricter than a server with no keys: a page on another port of this machine is refused."""
+    headers = Headers(scope=scope)
     site = f"http://{headers.get('host', '')}"
-    try:
-        name = urlsplit(site).hostname or ""
-    except ValueError:
-        return False
-    return is_loopback(name) and headers.get("origin", site) == site
+    return not why_not_local(scope) and headers.get("origin", site) == site

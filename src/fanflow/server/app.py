@@ -102,7 +102,8 @@ class FlowApp:
     async def _serve(self) -> None:
         settings = self._settings or load_settings()
         if is_local := bool(self._local_routes):
-            settings = settings.model_copy(update={"api_keys": (), "temporal_address": None})
+            local = {"api_keys": (), "allow_anonymous": False, "temporal_address": None}
+            settings = settings.model_copy(update=local)
         card = agent_card(self._card, settings)
         graph = await load_flow(self._build_graph, settings)
         show_logs()
@@ -116,7 +117,7 @@ class FlowApp:
                 *routes_of(service, card, local=is_local),
             ]
             _spare_the_collector()
-            self._ready.set_result(Starlette(routes=routes, max_body_size=settings.max_body_bytes))
+            self._ready.set_result(Starlette(routes=routes))
             await self._ending.wait()
             await service.dispatcher.drain()
             await self._ended.wait()

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
 from fanflow.runs.runner import STOP_WAIT
-from fanflow.server.auth import warn_if_open
+from fanflow.server.guard import check_listen_address
 from fanflow.server.sockets import bound
 from fanflow.settings import Settings, load_settings
 
@@ -27,10 +27,10 @@ def serve(app: ASGIApp) -> None:
 
 
 def listen(app: ASGIApp, settings: Settings) -> None:
+    check_listen_address(settings)
     show_logs()
     # Bound first, so that a server that cannot listen takes up no runs.
     with bound(settings.host, settings.port) as listener:
-        warn_if_open(listener.getsockname()[0], settings)
         config = uvicorn.Config(
             app,
             lifespan="on",

@@ -1,7 +1,8 @@
-"""The HTTP routes: the card and health, and behind our keys and limits, A2A's and MCP's."""
+"""The HTTP routes: the card and health, and behind the guard, A2A's and MCP's."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -12,21 +13,19 @@ from a2a.server.routes import (
     create_rest_routes,
 )
 from a2a.types import AgentCard
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message
 
-from fanflow.runs.run import LOCAL
+from fanflow.runs.run import ANYONE, LOCAL
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
-from fanflow.server.a2a.bodies import MOST_VALUES, has_more_values, with_integers_tagged
+from fanflow.server.a2a.bodies import with_integers_tagged
 from fanflow.server.a2a.handler import VISIT, Handler, Visit
-from fanflow.server.auth import FOREIGN, caller_of, is_foreign, refusal, warn_if_open
+from fanflow.server.guard import Endpoint, Guard, GuardedEndpoint, Refusal
 from fanflow.server.mcp.route import answer_mcp
-
-Endpoint = Callable[[Request], Awaitable[Response]]
 
 RETRY_SOON = {"Retry-After": "1"}
 CARD_SECONDS = 300
@@ -38,22 +37,19 @@ def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
         return _cacheable(JSONResponse(card_at(address, card)), request)
 
     async def health(request: Request) -> Response:
-        trouble = await service.trouble()
-        return refusal(503, trouble, RETRY_SOON) if trouble else JSONResponse({"status": "ok"})
+        if trouble := await service.trouble():
+            return Refusal(503, trouble, RETRY_SOON).response()
+        return JSONResponse({"status": "ok"})
 
-    async def mcp(request: Request) -> Response:
-        return await answer_mcp(request, service, card, request.scope[VISIT].caller)
-
+    guard = Guard(service.settings, anonymous=LOCAL if local else ANYONE)
+    # The MCP specification requires the check of the origin.
+    mcp = guard.protect(partial(answer_mcp, service, card), always_check_origin=True)
     return [
         *(Route(path, show_card) for path in CARD_PATHS),
         Route("/healthz", health),
-        Route("/mcp", _guarded(mcp, service, local), methods=["GET", "POST", "DELETE"]),
+        Route("/mcp", mcp, methods=["GET", "POST", "DELETE"]),
         *(
-            Route(
-                each.path,
-                _guarded(_for_protobuf(each.endpoint), service, local),
-                methods=each.methods,
-            )
+            Route(each.path, guard.protect(_through_sdk(each.endpoint)), methods=each.methods)
             for each in _sdk_routes(service)
         ),
     ]
@@ -85,38 +81,16 @@ class _ContextBuilder(DefaultServerCallContextBuilder):
         return context
 
 
-def _guarded(endpoint: Endpoint, service: Service, local: bool) -> Endpoint:
-    """The SDK answers every JSON-RPC error with 200, so our 401, 413 and 503 are made here."""
-    settings = service.settings
-
-    async def answer(request: Request) -> Response:
-        warn_if_open((request.scope.get("server") or ["localhost"])[0], settings)
-        caller = LOCAL if local else caller_of(request.headers.get("authorization", ""), settings)
-        if caller is None:
-            reason = "send a key as `Authorization: Bearer KEY`"
-            return refusal(401, reason, {"WWW-Authenticate": "Bearer"})
-        if not settings.api_keys and is_foreign(request, settings):
-            return refusal(403, FOREIGN)
-        visit = request.scope[VISIT] = Visit(caller)
-        try:
-            body = await request.body()  # Raises Starlette's 413, where the SDK cannot catch it.
-        except ClientDisconnect:
-            return Response(status_code=400)
-        if has_more_values(body, MOST_VALUES):
-            reason = f"the request has more than {MOST_VALUES:,} JSON values; send them as a file"
-            return refusal(413, reason)
-        response = await _begun(await endpoint(request))
-        return refusal(503, visit.turned_away, RETRY_SOON) if visit.turned_away else response
-
-    return answer
-
-
-def _for_protobuf(endpoint: Endpoint) -> Endpoint:
-    async def answer(request: Request) -> Response:
+def _through_sdk(endpoint: Endpoint) -> GuardedEndpoint:
+    async def answer(request: Request, caller: str, body: bytes) -> Response:
         async def receive() -> Message:
-            return {"type": "http.request", "body": with_integers_tagged(await request.body())}
+            return {"type": "http.request", "body": with_integers_tagged(body)}
 
-        return await endpoint(Request(request.scope, receive))
+        visit = request.scope[VISIT] = Visit(caller)
+        response = await _begun(await endpoint(Request(request.scope, receive)))
+        if visit.turned_away:  # The SDK gives every JSON-RPC error the status 200.
+            raise Refusal(503, visit.turned_away, RETRY_SOON)
+        return response
 
     return answer
 

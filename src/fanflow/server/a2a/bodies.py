@@ -13,21 +13,8 @@ from google.protobuf.message import Message
 
 from fanflow.calls.a2a.parts import LARGEST_EXACT
 
-MOST_VALUES = 50_000  # The SDK converts each in Python, and nothing else is served meanwhile.
-
-_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _LONG_NUMBER = re.compile(rb"[\s:,\[-]\d{16}")
 _TAG = f"{secrets.token_hex(8)}:"
-
-
-def has_more_values(body: bytes, most: int) -> bool:
-    """Without parsing it. A value has at most two texts: its key, and itself."""
-    return _marks_in(body) > most and _marks_in(_TEXT.sub(b"", body, count=2 * most + 2)) > most
-
-
-def _marks_in(body: bytes) -> int:
-    """One comes before each value of a list or an object."""
-    return sum(map(body.count, (b",", b"[", b"{")))
 
 
 def with_integers_tagged(body: bytes) -> bytes:

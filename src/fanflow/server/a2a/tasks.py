@@ -21,7 +21,8 @@ from fanflow.calls.a2a.parts import (
 )
 from fanflow.events import BranchEvent, Chunk, DraftChunk, Timed
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
-from fanflow.server.a2a.bodies import has_more_values, untagged
+from fanflow.server.a2a.bodies import untagged
+from fanflow.server.guard import has_more_values
 from fanflow.state.merging import as_result
 from fanflow.state.plain import is_no_deeper
 from fanflow.usage import as_fields, total

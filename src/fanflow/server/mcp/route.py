@@ -7,17 +7,17 @@ from starlette.responses import Response
 from fanflow.errors import FlowError
 from fanflow.extras import import_with_mcp
 from fanflow.runs.service import Service
-from fanflow.server.auth import FOREIGN, is_foreign, refusal
+from fanflow.server.guard import Refusal
 
 
-async def answer_mcp(request: Request, service: Service, card: AgentCard, caller: str) -> Response:
-    if is_foreign(request, service.settings):  # MCP asks for this even where there are keys.
-        return refusal(403, FOREIGN)
+async def answer_mcp(
+    service: Service, card: AgentCard, request: Request, caller: str, body: bytes
+) -> Response:
     try:
         await import_with_mcp("fanflow.server.mcp.response", "/mcp")
     except FlowError as error:
-        return refusal(404, f"{error}; {error.hint}")
+        raise Refusal(404, f"{error}; {error.hint}") from None
     from fanflow.server.mcp.response import McpResponse
     from fanflow.server.mcp.tool import server_of
 
-    return McpResponse(server_of(service, card, caller), await request.body())
+    return McpResponse(server_of(service, card, caller), body)
