@@ -103,18 +103,18 @@ def end_of(function: Callable[..., object]) -> str | None:
 
 
 def flow_name_and_id() -> tuple[str, str | None]:
-    """Those on the entered project's card."""
-    with suppress(FlowError, AttributeError):
-        card = project_value("agent_card", "CARD")
-        return str(card.name), card.id
-    return Path.cwd().name, None
-
-
-def flow_name() -> str:
-    """That on the entered project's card. A flow that is not served can do without one."""
-    with suppress(FlowError, AttributeError):
-        return str(project_value("agent_card", "CARD").name)
-    return Path.cwd().name
+    """The name and id on the entered project's card. With no card, the name of its folder."""
+    if "agent_card" not in _modules_in(Path(package_of())):
+        return Path.cwd().name, None
+    card = project_value("agent_card", "CARD")
+    if not isinstance(name := getattr(card, "name", None), str):
+        raise FlowError(
+            "the card is not valid: it has no name",
+            code="INVALID_CARD",
+            hint="give a Card, with its name as text",
+            at=place_of_value("agent_card", "CARD"),
+        )
+    return name, getattr(card, "id", None)
 
 
 async def built(build: Callable[[Settings], Graph | Awaitable[Graph]], settings: Settings) -> Graph:

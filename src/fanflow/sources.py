@@ -1,9 +1,7 @@
-"""The files that make up a flow, and telling one version of them from another."""
+"""The files that make up a flow."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from hashlib import sha256
+from collections.abc import Iterator
 from pathlib import Path
 
 from fanflow.project import DEFAULT_PACKAGE, package_of
@@ -13,7 +11,6 @@ TEXT = {".json", ".toml", ".md", ".txt", ".jinja", ".j2"}  # Such as prompts, in
 AT_THE_ROOT = {".env", "pyproject.toml"}
 NOT_THE_FLOW = {"tests", "node_modules", "site-packages", "__pycache__"}
 _ENDINGS = (*CODE, *TEXT, *AT_THE_ROOT)  # A quick first test, for folders full of other files.
-MOST_BYTES_READ = 2**20  # Of each file. A longer one is data.
 
 
 def is_left_out(name: str) -> bool:
@@ -39,12 +36,3 @@ def flow_files(root: Path) -> Iterator[Path]:
         here = Path(folder).relative_to(root)
         paths = (here / name for name in names if name.endswith(_ENDINGS))
         yield from (path for path in paths if is_part_of_flow(path, package))
-
-
-def version_of(files: Iterable[Path]) -> str:
-    """The same on any machine, for as long as what they hold is."""
-    digest = sha256()
-    for path in sorted(files):
-        with suppress(OSError), path.open("rb") as file:
-            digest.update(file.read(MOST_BYTES_READ) + b"\0")
-    return digest.hexdigest()[:16]

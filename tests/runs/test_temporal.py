@@ -176,7 +176,7 @@ def test_a_run_whose_workflow_is_lost_gets_another_or_can_be_cancelled(project):
     assert state_of(caller.settled(kept)) == "completed"
 
 
-@pytest.mark.parametrize("kind", ["another flow", "a copy of the database"])
+@pytest.mark.parametrize("kind", ["another flow", "a namesake", "a copy of the database"])
 def test_a_worker_takes_only_the_runs_of_its_own_flow_and_database(
     project, database, service, tmp_path, kind
 ):
@@ -185,6 +185,10 @@ def test_a_worker_takes_only_the_runs_of_its_own_flow_and_database(
     with closing(Project(tmp_path / "other", **project.env)) as other:
         if kind == "another flow":
             other.rename("support")
+        elif kind == "a namesake":
+            card = "from fanflow import Card\nCARD = Card('scripted', id={!r})"
+            project.write("app/agent_card.py", card.format("added-id"))
+            other.write("app/agent_card.py", card.format("fl_new"))
         else:
             other.env["FLOW_DATABASE_URL"] = PostgresDatabase(
                 service("postgres"), copy_of=database
@@ -196,6 +200,14 @@ def test_a_worker_takes_only_the_runs_of_its_own_flow_and_database(
         start_worker(project)
         assert {answer_of(caller.settled(task)) for task in tasks} == {answer_to("ours")}
         assert (other.stage.record("ours"), project.stage.record("theirs")) == ([], [])
+
+
+def test_a_run_that_was_queued_before_the_card_had_an_id_reaches_a_worker_after(project):
+    caller = project.serve().caller()
+    task = caller.start("queued")
+    project.write("app/agent_card.py", "from fanflow import Card\nCARD = Card('scripted', id='x')")
+    start_worker(project)
+    assert answer_of(caller.settled(task)) == answer_to("queued")
 
 
 @pytest.mark.timeout(400)

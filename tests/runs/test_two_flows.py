@@ -1,37 +1,32 @@
-"""Flows that share a database, a flow under a new name, and two releases during a deploy."""
+"""Which stored tasks are whose: flows that share a database, and cards that change."""
 
-import json
-import os
+import asyncio
 import re
-import subprocess
-import sys
-import tarfile
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
-from io import BytesIO
+from contextlib import ExitStack, closing
 
 import pytest
 
-from fanflow import Card, FlowError
-from fanflow.runs.identity import Identity, recognised
-from tests.support.agents import ROOT
-from tests.support.callers import Caller, RpcError, answer_of, state_of
-from tests.support.flows import answer_to, until
-from tests.support.servers import Project, served
+from fanflow import Card, FlowError, Settings
+from fanflow.runs.identity import Identity, identity_of
+from fanflow.runs.store.storage import open_storage
+from tests.support.callers import RpcError, answer_of, state_of
+from tests.support.flows import answer_to
+from tests.support.servers import Project
 
-FIRST_RELEASE = "9d5814c"
-BILLING = Identity("billing", "created as billing", "here", __file__)
+SETTING = r'FLOW_STORED_AS="(.*?)"'
+
+
+def set_card(project, name, id=None):
+    card = f"from fanflow import Card\nCARD = Card({name!r}, id={id!r})"
+    project.write("app/agent_card.py", card)
 
 
 @pytest.fixture
-def named(tmp_path, database):
-    """Makes a project whose card has a name, and which was created under that name or another."""
-
-    def make(name, created_as=None):
-        (tmp_path / name).mkdir()
-        project = Project(tmp_path / name, FLOW_DATABASE_URL=database.url)
-        project.rename(name)
-        project.write(".fanflow.json", json.dumps({"answers": {"name": created_as or name}}))
+def new_project(tmp_path, database):
+    def make(folder, name, id=None):
+        (tmp_path / folder).mkdir()
+        project = Project(tmp_path / folder, FLOW_DATABASE_URL=database.url)
+        set_card(project, name, id)
         return projects.enter_context(closing(project))
 
     with ExitStack() as projects:
@@ -39,140 +34,194 @@ def named(tmp_path, database):
 
 
 @pytest.fixture
-def as_flow(database, own_stage):
-    """Serves the same code, which is in no project, under a name."""
-    serve = partial(served, own_stage.build_graph, database_url=database.url)
-    return lambda name, **settings: serve(card=Card(name, "A flow."), **settings)
+def own_project(tmp_path):
+    """On its default database."""
+    with closing(Project(tmp_path)) as project:
+        yield project
+
+
+@pytest.fixture
+def start(database):
+    """Starts a flow. Its tasks, threads and Temporal queue all follow from the id that it gets."""
+
+    async def storage_id(name, id=None, **settings):
+        settings = Settings(database_url=database.url, **settings)
+        async with open_storage(settings, identity_of(name, id, settings)) as storage:
+            return storage.id + storage.copy
+
+    return storage_id
+
+
+async def test_namesakes_with_ids_of_their_own_are_different_flows(start):
+    cards = [("my-flow", "fl_1"), ("my-flow", "fl_2"), ("my-flow", "x"), ("my-flow",), ("x",)]
+    flows = [await start(*card) for card in cards]
+    assert len(set(flows)) == len(cards)
+    assert [await start(*card) for card in cards] == flows
+
+
+@pytest.mark.parametrize("added", ["added-id", "billing"])
+async def test_only_the_first_id_that_is_added_keeps_the_tasks_of_a_name(start, added):
+    billing = await start("billing")
+    assert await start("billing", "fl_new") != billing
+    assert await start("billing", added) == billing
+    assert await start("billing", "another-id") != billing
+    assert await start("billing") != billing
+    assert await start("billing", added) == billing
+
+
+async def test_replicas_that_start_at_once_agree(start):
+    billing = await start("billing")
+    ids = ["one", "two", "fl_three"] * 3
+    flows = await asyncio.gather(*(start("billing", each) for each in ids))
+    assert flows == flows[:3] * 3
+    assert len(set(flows)) == 3
+    assert billing in flows[:2]
+
+
+async def test_stored_as_overrides_the_card_before_and_after_it_gains_an_id(start):
+    billing = await start("billing")
+    assert await start("billing", stored_as="staging") != billing
+    assert await start("invoices", stored_as="billing") == billing
+    assert await start("billing", "added-id") == billing
+    await start("billing")  # A namesake, which has the name from now on.
+    for stored_as in ("billing", "added-id"):
+        assert await start("invoices", "other-id", stored_as=stored_as) == billing
+    assert await start("billing", "added-id") == billing
+
+
+async def test_stored_as_can_become_the_id(start):
+    await start("billing")
+    staging = await start("billing", stored_as="staging")
+    assert await start("billing", "staging") == staging
+
+
+@pytest.mark.parametrize("earlier", [(), [("billing",)], [("the-id",)]], ids=str)
+async def test_a_known_id_under_a_new_name_asks_whether_it_is_a_rename_or_a_copy(start, earlier):
+    for card in earlier:
+        await start(*card)
+    billing = await start("billing", "the-id")
+    with pytest.raises(FlowError) as error:
+        await start("invoices", "the-id")
+    assert error.value.code == "UNKNOWN_FLOW"
+    [stored_as], [new_id] = (re.findall(each, error.value.hint) for each in (SETTING, 'id="(.*)"'))
+
+    assert await start("invoices", new_id) != billing
+    assert await start("billing", "the-id") == billing
+
+    assert await start("invoices", "the-id", stored_as=stored_as) == billing
+    assert await start("invoices", "the-id") == billing
+
+
+async def test_a_flow_that_starts_empty_is_told_the_setting_for_each_other_flow(start, caplog):
+    others = [await start(*card) for card in [("a",), ("a", "id"), ("a",), ("b", "fl_1")]]
+    caplog.clear()
+    await start("c")
+    [warning] = caplog.messages
+    reached = [await start("c", stored_as=each) for each in re.findall(SETTING, warning)]
+    assert sorted(reached) == sorted(set(others))
+
+
+@pytest.mark.parametrize(("origin", "is_kept"), [("created as a by build", True), ("", False)])
+async def test_a_default_database_from_0_1_follows_a_card_but_not_a_setting(
+    database, start, origin, is_kept
+):
+    billing = await start("billing")
+    database.query(f"UPDATE flow_flows SET origin = '{origin}', holder = '4a2d1e0ef9ce7d'")
+    renamed = Identity("invoices", "fl_new", owns_database=True)
+    async with open_storage(Settings(database_url=database.url), renamed) as storage:
+        assert (storage.id == billing) == is_kept
+    assert await start("invoices", "added-id", stored_as="billing") == billing
+
+
+@pytest.mark.parametrize(
+    ("id", "fault"),
+    [("", "empty"), (" ", "empty"), (7, "not text"), ("x" * 257, "too long"), ("a\0", "control")],
+    ids=["empty", "blank", "number", "long", "nul"],
+)
+def test_a_bad_id_is_refused(id, fault):
+    with pytest.raises(FlowError, match=f"its id .*{fault}") as error:
+        Card("billing", id=id)
+    assert error.value.code == "INVALID_CARD"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("created_as", ["support", "billing"], ids=["another", "a copy"])
-def test_a_flow_never_sees_or_takes_up_anothers_task(named, created_as):
-    billing, support = named("billing"), named("support", created_as)
-    server = billing.serve()
+def test_a_namesake_never_sees_or_takes_up_anothers_task(new_project):
+    payroll, marketing = new_project("a", "my-flow"), new_project("b", "my-flow", "fl_new")
+    server = payroll.serve()
     task = server.caller().start("hold:a", context="talk")
-    billing.stage.reached("hold:a", "a")
-    dying = support.serve()
-    dying.says("'support' shares its database with 'billing'")
+    payroll.stage.reached("hold:a", "a")
+    dying = marketing.serve()
+    dying.says("'my-flow' starts with no tasks")
     dying.caller().start("hold:c")
-    support.stage.reached("hold:c", "c")
+    marketing.stage.reached("hold:c", "c")
     server.kill()
     dying.kill()
 
-    caller = support.serve().caller()
-    support.stage.reached("hold:c", "c", times=2)  # So it has looked for the runs of the dead.
+    caller = marketing.serve().caller()
+    marketing.stage.reached("hold:c", "c", times=2)  # So it has looked for the runs of the dead.
     assert answer_of(caller.send("recall", context="talk")) == "recall"
     assert caller.call("ListTasks")["totalSize"] == 2
     for attempt in (caller.get, caller.cancel):
         with pytest.raises(RpcError, match="-32001"):
             attempt(task)
-    assert support.stage.record("hold:a") == []
-    billing.stage.release("hold:a")
-    assert answer_of(billing.serve().caller().settled(task)) == answer_to("hold:a")
+    assert marketing.stage.record("hold:a") == []
+    payroll.stage.release("hold:a")
+    set_card(payroll, "my-flow", "added-id")
+    assert answer_of(payroll.serve().caller().settled(task)) == answer_to("hold:a")
 
 
 @pytest.mark.slow
-def test_a_renamed_flow_keeps_its_tasks_and_conversations(named):
-    project = named("billing")
+def test_a_renamed_flow_keeps_its_tasks_and_conversations(new_project):
+    project = new_project("a", "billing", "fl_1")
     server = project.serve()
     paused = server.caller().send("ask:a", context="talk")
     server.kill()
-    project.rename("invoices")
-    renamed = project.serve()
-    renamed.says("'billing' is now 'invoices', and keeps its tasks")
-    caller = renamed.caller()
+    set_card(project, "invoices", "fl_1")
+    refused = project.flow("serve", "--port", "0")
+    assert refused.status == 1
+    project.flow("run", "hello", FLOW_STORED_AS=refused.says(SETTING)[1])
+    caller = project.serve().caller()
     assert state_of(caller.send("yes", task=paused)) == "completed"
     assert answer_of(caller.send("recall", context="talk")) == "ask:a | recall"
 
 
 @pytest.mark.slow
-def test_a_copy_that_ran_under_the_first_name_is_warned_and_then_another_flow(named):
-    billing, copy = named("billing"), named("support", created_as="billing")
-    task = billing.serve().caller().send("hello")
-    copy.rename("billing")
-    assert "'billing' is also running in" in copy.flow("run", "hello").err
-    copy.rename("support")
-    assert copy.serve().caller().call("ListTasks")["totalSize"] == 0
-    assert billing.serve().caller().get(task) == task
-
-
-def test_one_script_that_serves_two_names_at_once_has_two_flows(as_flow):
-    with as_flow("billing") as billing, as_flow("support") as support:
-        task = billing.send("hello")
-        assert support.call("ListTasks")["totalSize"] == 0
-    with as_flow("support") as support, as_flow("billing") as billing:
-        assert (support.call("ListTasks")["totalSize"], billing.get(task)) == (0, task)
-
-
-def test_stored_as_says_which_flow_it_is(as_flow):
-    with as_flow("billing") as caller:
-        task = caller.send("hello")
-    with as_flow("billing", stored_as="staging") as caller:
-        assert caller.call("ListTasks")["totalSize"] == 0
-    with as_flow("invoices", stored_as="billing") as caller:
-        assert caller.get(task) == task
+def test_a_projects_default_database_is_its_own_whatever_its_card_says(own_project):
+    cards = [("billing", None), ("invoices", None), ("invoices", "x"), ("bills", "fl_y")]
+    for number, card in enumerate(cards, 1):
+        set_card(own_project, *card)
+        done = own_project.flow("run", "--thread", "talk", "recall")
+        assert done.out == " | ".join(["recall"] * number) + "\n"
 
 
 @pytest.mark.slow
-def test_retention_removes_only_the_flows_own_tasks(named, database):
-    billing, support = named("billing"), named("support")
+def test_another_card_that_is_served_from_a_projects_folder_is_another_flow(own_project):
+    own_project.flow("run", "hello")
+    other = """
+import asyncio
+from fanflow import Card, create_app
+asyncio.run(create_app(build_graph, Card("other")).started())
+"""
+    graph = (own_project.folder / "app/graph.py").read_text()
+    own_project.write("app/graph.py", graph + other)
+    assert "'other' starts with no tasks" in own_project.flow("run", "hello").err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("card", ["import missing", "CARD = 7", "CARD = Card('a', id='')"])
+def test_flow_run_stops_at_a_broken_card(own_project, card):
+    own_project.write("app/agent_card.py", f"from fanflow import Card\n{card}")
+    done = own_project.flow("run", "hello")
+    assert done.status == 1
+    assert "app/agent_card.py:2" in done.err
+    assert not (own_project.folder / ".flow").exists()
+
+
+@pytest.mark.slow
+def test_retention_removes_only_the_flows_own_tasks(new_project, database):
+    billing, support = new_project("a", "billing"), new_project("b", "support")
     billing.flow("run", "--thread", "talk", "old")
     support.flow("run", "old")
     support.flow("run", "new", FLOW_RETENTION_DAYS="1e-12")
     assert database.query("SELECT count(*) FROM flow_runs") == [(2,)]
     assert billing.flow("run", "--thread", "talk", "recall").out == "old | recall\n"
-
-
-def test_a_flow_that_was_renamed_and_moved_is_known_only_on_its_own_machine():
-    moved_from = Identity("billing", BILLING.origin, "here", "/no/longer/there.py")
-    assert recognised(Identity("invoices", BILLING.origin, "here", "/new.py"), [moved_from])
-    assert not recognised(Identity("invoices", BILLING.origin, "here", "/copy.py"), [BILLING])
-    with pytest.raises(FlowError) as error:
-        recognised(Identity("invoices", BILLING.origin, "elsewhere", __file__), [BILLING])
-    assert error.value.code == "UNKNOWN_FLOW"
-    assert 'FLOW_STORED_AS="billing"' in error.value.hint
-
-
-@contextmanager
-def first_release_serving(project):
-    git = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
-    if git.returncode:
-        pytest.skip("this copy of the repository has no history")
-    with tarfile.open(fileobj=BytesIO(git.stdout)) as archive:
-        archive.extractall(project.folder / "release", filter="data")
-    log, root = project.folder / "release.log", project.folder / "release"
-    code = "import fanflow.cli.main as cli; assert 'release' in cli.__file__; cli.main()"
-    env = os.environ | project.env | {"PYTHONPATH": f"{root / 'src'}{os.pathsep}{root}"}
-    command = [sys.executable, "-c", code, "serve", "--port", "0"]
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(command, cwd=project.folder, env=env, stderr=errors) as server,
-    ):
-        try:
-            yield server, Caller(until(lambda: re.search(r"A2A at (\S+)\n", log.read_text()))[1])
-        finally:
-            server.kill()
-
-
-@pytest.mark.slow
-def test_the_first_release_and_this_one_share_a_database_during_a_deploy(project):
-    stage = project.stage
-    with first_release_serving(project) as (old_server, old):
-        old.send("one", context="talk")
-        new_server = project.serve()
-        new = new_server.caller()
-        for asks, answers in ((old, new), (new, old)):
-            paused = asks.send("ask:b2", context="talk")
-            assert answer_of(answers.send("yes", task=paused)).endswith("b: yes")
-        assert answer_of(old.send("recall", context="talk")) == "one | ask:b2 | ask:b2 | recall"
-
-        def hands_over(question, caller, stop, successor):
-            task = caller.start(question)
-            stage.reached(question, "end")
-            stop()
-            stage.release(question)
-            assert answer_of(successor().settled(task)) == answer_to(question)
-            assert sorted(stage.record(question)) == ["a", "b1", "b2", "c", "end", "end"]
-
-        hands_over("new hold:end", new, new_server.kill, lambda: old)
-        hands_over("old hold:end", old, old_server.kill, lambda: project.serve().caller())

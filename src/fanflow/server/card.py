@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from fanflow.errors import FlowError
+
+MAX_ID_LENGTH = 256
+
 
 @dataclass(frozen=True)
 class Skill:
@@ -28,3 +32,23 @@ class Card:
     skills: Sequence[Skill] = ()
     _: KW_ONLY
     id: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.id is not None and (fault := _fault_in_id(self.id)):
+            raise FlowError(
+                f"the card is not valid: its id {fault}",
+                code="INVALID_CARD",
+                hint=f"give it 1 to {MAX_ID_LENGTH} characters of text that no other flow has",
+            )
+
+
+def _fault_in_id(given: object) -> str | None:
+    if not isinstance(given, str):
+        return f"is {given!r}, which is not text"
+    if not given.strip():
+        return "is empty"
+    if len(given) > MAX_ID_LENGTH:
+        return "is too long"
+    if given != given.strip() or not given.isprintable():
+        return "has a control character, or a space at one end"
+    return None

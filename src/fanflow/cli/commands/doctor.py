@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fanflow.cli.console import out
 from fanflow.errors import FlowError
-from fanflow.project import enter_project, flow_name, package_of
+from fanflow.project import enter_project, flow_name_and_id, package_of
 
 if TYPE_CHECKING:
     from fanflow.settings import Settings
@@ -39,6 +39,7 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
     from fanflow.runs.service import check_database
 
+    own_name, _ = flow_name_and_id()
     probes: list[tuple[str, Awaitable[str]]] = []
     for name, agent in agents_in_use():
         if isinstance(agent, Agent):
@@ -46,7 +47,7 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
         elif is_own_address(agent, settings):
             probes += [(name, _own_address()), (name, probe_agent(agent))]
         else:
-            probes.append((name, probe_agent(agent, flow_name())))
+            probes.append((name, probe_agent(agent, own_name)))
     probes += [(name, probe_mcp(mcp, tools)) for name, mcp, tools in mcp_servers_in_use()]
     probes += [(at, _out_of_reach()) for at in unnamed_callees()]
     if settings.registry_host:

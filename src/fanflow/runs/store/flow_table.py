@@ -1,14 +1,18 @@
-"""The table of the flows that use a database. Most databases have one."""
+"""The table of the flows that use a database, and the rules for finding a flow's row in it."""
 
+import json
+import secrets
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
 
+from fanflow.errors import FlowError
 from fanflow.log import log
-from fanflow.runs.identity import Identity, recognised
-from fanflow.runs.run import new_id, now
-from fanflow.runs.store.database import Database
+from fanflow.project import NEW_ID_PREFIX
+from fanflow.runs.identity import Identity
+from fanflow.runs.run import now
+from fanflow.runs.store.database import Database, stored_json
 
+# The columns are those of 0.1, so that an upgrade needs no right to alter the table. `name` holds
+# a row's key, and `origin` its other fields as JSON. Only 0.1 filled machine, path and holder.
 FLOW_TABLE = (
     """CREATE TABLE IF NOT EXISTS flow_flows (
         id TEXT PRIMARY KEY,
@@ -21,18 +25,8 @@ FLOW_TABLE = (
         seen BIGINT NOT NULL
     )""",
 )
-RENAMED = (
-    "%r is now %r, and keeps its tasks. If it is another flow, stop it, start the first again, "
-    "and then give this one its own FLOW_STORED_AS"
-)
-SHARED = (
-    "%r shares its database with %s, whose tasks it will not see. If it is one of those under a "
-    "new name, set FLOW_STORED_AS to the old one"
-)
-NAMESAKE = (
-    "%r is also running in %s, and each may carry out the other's tasks. If that is another flow, "
-    "give one of them another name, or its own FLOW_STORED_AS"
-)
+ID_KEY = "id:"  # Starts the key of a card with an id, which may equal another flow's name.
+_JSON_FIELDS = ("stored_as", "name", "owns_database")
 
 
 @dataclass(frozen=True)
@@ -40,75 +34,156 @@ class Tenancy:
     """A flow's place in a database."""
 
     id: str
-    """It follows each caller's name. The first flow's is empty, as in a database with no table."""
+    """It follows each caller's name. Tasks from before this table existed have the empty one."""
     copy: str = ""
     """Empty in the database that the flow first used, and another text in each copy of that."""
 
 
-class _Row(NamedTuple):
-    flow: Identity
+@dataclass(frozen=True)
+class _Row:
     tenancy: Tenancy
-    holder: str
-    """The last process to start there."""
+    key: str
+    """What a card finds the row by. It changes when the card gains an id."""
+    stored_as: str
+    """The value of FLOW_STORED_AS that selects the row. It never changes."""
+    name: str
+    """The card's name at the last start. Empty if the row is known only by FLOW_STORED_AS."""
+    owns_database: bool
 
 
 async def enrol(database: Database, flow: Identity) -> Tenancy:
-    """Find the flow's row, or add one, even as other processes do the same."""
-    flow = flow if database.is_networked else replace(flow, machine="")
+    """Find the flow's row, or add one. If another process changes it first, look again."""
     site, tenancy = await database.call(database.site), None
     while not tenancy:
-        sql = "SELECT id, site, holder, name, origin, machine, path FROM flow_flows"
-        rows = [
-            _Row(Identity(*identity), Tenancy(key, "" if first == site else f"~{site}"), holder)
-            for key, first, holder, *identity in await database.query(sql)
-        ]
-        if row := await _own_row(database, flow, rows):
-            tenancy = await _rejoin(database, flow, row)
+        rows = await _read(database, site)
+        if row := _selected(flow.stored_as, rows) if flow.stored_as else _of_card(flow, rows):
+            tenancy = await _update(database, flow, row)
         else:
             tenancy = await _add(database, flow, site, rows)
     return tenancy
 
 
-async def _own_row(database: Database, flow: Identity, rows: list[_Row]) -> _Row | None:
-    known = {row.flow: row for row in rows}
-    if not (earlier := recognised(flow, known)):
-        return None
-    may_serve_both = earlier.name != flow.name and not flow.is_a_project  # One script can.
-    return (
-        None if may_serve_both and await _is_running(database, known[earlier]) else known[earlier]
-    )
+def _selected(stored_as: str, rows: list[_Row]) -> _Row | None:
+    """The row that a value of FLOW_STORED_AS selects."""
+    found = [row for row in rows if row.stored_as == stored_as]
+    found += [row for row in rows if row.key in (stored_as, ID_KEY + stored_as)]
+    return found[0] if found else None
 
 
-async def _rejoin(database: Database, flow: Identity, row: _Row) -> Tenancy | None:
-    if row.flow.is_beside(flow) and not row.tenancy.copy:
-        # The row stays with the first, or a new name for this one would be taken for a rename.
-        if await _is_running(database, row):
-            log.warning(NAMESAKE, flow.name, row.flow.path)
-        return row.tenancy
-    sql = """UPDATE flow_flows SET name = ?, origin = ?, machine = ?, path = ?, holder = ?
-             WHERE id = ? RETURNING id"""
-    if not await database.query(sql, *_columns(flow), database.holder, row.tenancy.id):
+def _of_card(flow: Identity, rows: list[_Row]) -> _Row | None:
+    """The row of a flow that has no FLOW_STORED_AS."""
+    by_key = {row.key: row for row in rows}
+    if known := by_key.get(_key(flow)):
+        if flow.id and known.name != flow.name and not flow.owns_database:
+            raise _renamed_or_copied(flow, known)
+        return known
+    if flow.id in by_key and not by_key[flow.id].name:
+        return by_key[flow.id]  # What was its FLOW_STORED_AS has become its id.
+    if flow.name in by_key and _may_inherit(flow):
+        return by_key[flow.name]  # Its card has gained an id.
+    owners = [row for row in rows if row.owns_database]
+    return owners[0] if flow.owns_database and len(owners) == 1 else None
+
+
+def _key(flow: Identity) -> str:
+    return flow.stored_as or (ID_KEY + flow.id if flow.id else flow.name)
+
+
+def _may_inherit(flow: Identity) -> bool:
+    """Whether tasks that were stored with no id can be this flow's."""
+    return flow.owns_database or not (flow.stored_as or flow.id or "").startswith(NEW_ID_PREFIX)
+
+
+async def _read(database: Database, site: str) -> list[_Row]:
+    sql = "SELECT id, site, name, origin, holder FROM flow_flows ORDER BY id"
+    stored, rows = await database.query(sql), []
+    has_one_card = sum(bool(origin) for *_, origin, _ in stored) == 1
+    for tenancy_id, first_site, key, origin, holder in stored:
+        tenancy = Tenancy(tenancy_id, "" if first_site == site else f"~{site}")
+        if holder:  # Written by 0.1, which left `origin` empty under FLOW_STORED_AS.
+            name = key if origin else ""
+            rows.append(_Row(tenancy, key, key, name, bool(name) and has_one_card))
+        else:
+            fields = json.loads(origin)
+            rows.append(_Row(tenancy, key, *(fields[each] for each in _JSON_FIELDS)))
+    return rows
+
+
+async def _update(database: Database, flow: Identity, row: _Row) -> Tenancy | None:
+    """Record the card as it is now. None if the row's key has changed since it was read."""
+    card = replace(flow, stored_as=None)
+    if flow.stored_as and not (flow.id and row.key == _key(card)):
+        return row.tenancy  # The setting chose a row that is not this card's to change.
+    new = replace(row, key=_key(card), name=flow.name, owns_database=flow.owns_database)
+    sql = """UPDATE flow_flows
+             SET name = ?, origin = ?, machine = '', path = '', holder = '', seen = ?
+             WHERE id = ? AND name = ? RETURNING id"""
+    values = (new.key, _origin(new), now(), row.tenancy.id, row.key)
+    if not await database.query(sql, *values, durable=new != row):
         return None
-    if row.flow.name != flow.name:
-        log.warning(RENAMED, row.flow.name, flow.name)
+    if row.name not in ("", new.name):
+        log.info("%r is now %r, and keeps its tasks", row.name, new.name)
+    elif row.key != new.key:
+        log.info("%r has a new id, and keeps its tasks", new.name)
     return row.tenancy
 
 
 async def _add(database: Database, flow: Identity, site: str, others: list[_Row]) -> Tenancy | None:
-    key = f"@{new_id()[:8]}" if others else ""
-    sql = "INSERT INTO flow_flows VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
-    if not await database.query(
-        sql, key, site, *_columns(flow), database.holder, now(), durable=True
-    ):
+    """Add the flow's row. None if another process has taken its key or its tenancy."""
+    has_unclaimed = await _has_unclaimed_tasks(database, others)
+    is_first = _may_inherit(flow) and (has_unclaimed or not others)
+    suffix = f"@{secrets.token_hex(4)}"
+    stored_as = flow.stored_as or flow.id or flow.name.strip()  # As a setting's value is.
+    row = _Row(
+        Tenancy("" if is_first else suffix),
+        _key(flow),
+        stored_as + suffix if _selected(stored_as, others) else stored_as,
+        "" if flow.stored_as else flow.name,
+        flow.owns_database,
+    )
+    sql = "INSERT INTO flow_flows VALUES (?, ?, ?, ?, '', '', '', ?) RETURNING id"
+    values = (row.tenancy.id, site, row.key, _origin(row), now())
+    if not await database.query(sql, *values, durable=True):
         return None
-    if others:
-        log.warning(SHARED, flow.name, ", ".join(sorted(repr(row.flow.name) for row in others)))
-    return Tenancy(key)
+    if not is_first:
+        _warn_of_others(flow, others, has_unclaimed)
+    return row.tenancy
 
 
-async def _is_running(database: Database, row: _Row) -> bool:
-    return await database.call(partial(database.has_lock, row.holder))
+async def _has_unclaimed_tasks(database: Database, rows: list[_Row]) -> bool:
+    """Whether there are tasks from before this table existed, which no row stands for yet."""
+    if any(not row.tenancy.id for row in rows):
+        return False
+    sql = "SELECT 1 FROM flow_runs WHERE caller NOT LIKE ? LIMIT 1"
+    return bool(await database.query(sql, "%@%"))
 
 
-def _columns(flow: Identity) -> tuple[str, ...]:
-    return flow.name, flow.origin, flow.machine, flow.path
+def _origin(row: _Row) -> str:
+    return stored_json({each: getattr(row, each) for each in _JSON_FIELDS})
+
+
+def _warn_of_others(flow: Identity, others: list[_Row], has_unclaimed: bool) -> None:
+    choices = sorted(f"{_setting(row.stored_as)} for {row.name or row.key!r}" for row in others)
+    if has_unclaimed:
+        choices.append(f"{_setting(flow.name)} for the flow of an earlier fanflow")
+    if choices:
+        log.warning(
+            "%r starts with no tasks, on a database that it shares. "
+            "If another flow's tasks there are its own, set %s",
+            flow.name,
+            ", or ".join(choices),
+        )
+
+
+def _renamed_or_copied(flow: Identity, known: _Row) -> FlowError:
+    return FlowError(
+        f'"{flow.name}" has the id that its database knows as "{known.name}": '
+        "was that flow renamed, or is this a copy of it?",
+        code="UNKNOWN_FLOW",
+        hint=f"if it was renamed, start it once with {_setting(known.stored_as)}; "
+        f'if it is a copy, write id="{NEW_ID_PREFIX}{secrets.token_hex(8)}" in its Card',
+    )
+
+
+def _setting(stored_as: str) -> str:
+    return f"FLOW_STORED_AS={json.dumps(stored_as, ensure_ascii=False)}"
