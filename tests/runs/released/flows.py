@@ -1,6 +1,7 @@
-"""The flows whose runs the .sql files here hold, as release 9d5814c stored them. Change neither.
+"""The flows whose runs the .sql files here hold, as releases stored them. Change neither.
 
-Each has a run that finished, one that is paused, and one whose server was killed.
+9d5814c stored in_python.sql and in_a_file.sql, and 1b372c0 stored both flows in two_flows.sql.
+Each flow has a run that finished, one that is paused, and one whose server was killed.
 """
 
 from pathlib import Path
