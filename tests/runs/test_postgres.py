@@ -2,14 +2,20 @@
 
 import math
 import random
+import select
+import socket
+import socketserver
+import threading
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
 from fanflow import FlowError, FlowState, Settings, tagged
 from fanflow.runs.store.storage import check_database
-from tests.support.callers import answer_of
+from tests.support.callers import answer_of, state_of
 from tests.support.databases import PostgresDatabase
 from tests.support.flows import answer_to, until
 from tests.support.graphs import wired
@@ -40,6 +46,67 @@ def test_live_servers_whose_connections_are_dropped_keep_their_runs(tmp_path, da
             stage.release(question)
             assert answer_of(callers[0].settled(task)) == answer_to(question)
             assert sorted(stage.record(question)) == ["a", "b1", "b2", "c", "end"]
+
+
+def health_of(caller):
+    return caller.http.get("/healthz").status_code
+
+
+def test_a_server_recovers_once_the_database_is_writable_again(database, own_stage):
+    with served(own_stage.build_graph, database_url=database.url) as caller:
+        held = caller.start("hold:a")
+        own_stage.reached("hold:a", "a")
+        database.set_read_only(True)
+        database.drop_connections()
+        own_stage.release("hold:a")
+        with ThreadPoolExecutor(12) as pool:  # So that each of its threads connects.
+            assert set(pool.map(health_of, [caller] * 24)) == {503}
+        assert state_of(caller.get(held)) == "working"
+
+        database.set_read_only(False)
+        assert answer_of(caller.settled(held)) == answer_to("hold:a")
+        assert own_stage.record("hold:a").count("a") == 1
+        assert {health_of(caller) for _ in range(12)} == {200}
+        until(lambda: len(database.query(LOCKS)) == 1)
+
+
+@contextmanager
+def second_host(url, database):
+    """A port that leads to `database` when it is asked for the one in `url`."""
+    asked, given = urlsplit(url), urlsplit(database.url)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection((given.hostname, given.port)) as server:
+                peers = {self.request: server, server: self.request}
+                while data := (ready := select.select(peers, [], [])[0][0]).recv(2**16):
+                    names = (each.path[1:].encode() for each in (asked, given))
+                    peers[ready].sendall(data.replace(*names))  # They are of one length.
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, args=[0.05], daemon=True).start()
+        yield relay.server_address[1]
+        relay.shutdown()
+
+
+def test_with_several_hosts_the_runs_and_the_lock_go_to_the_writable_one(
+    database, own_stage, service
+):
+    with served(own_stage.build_graph, database_url=database.url) as caller:
+        paused = caller.send("ask:a")
+    standby = PostgresDatabase(service("postgres"), copy_of=database)
+    standby.set_read_only(True)
+    with second_host(database.url, standby) as port:
+        url = database.url.replace("@", f"@127.0.0.1:{port},")
+        with served(own_stage.build_graph, database_url=url) as caller:
+            assert (len(database.query(LOCKS)), len(standby.query(LOCKS))) == (1, 0)
+            for each, is_read_only in ((database, True), (standby, False)):
+                each.set_read_only(is_read_only)
+            database.drop_connections()
+            assert "a: yes" in answer_of(caller.send("yes", task=paused))
+            until(lambda: (len(database.query(LOCKS)), len(standby.query(LOCKS))) == (0, 1))
+    assert standby.query("SELECT state FROM flow_runs") == [("completed",)]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,11 @@ class PostgresDatabase:
         yield
         _execute(self._admin, f"ALTER DATABASE {self._name} ALLOW_CONNECTIONS true")
 
+    def set_read_only(self, is_on):
+        """For new connections. Those that are open stay as they are."""
+        setting = f"default_transaction_read_only = {is_on}"
+        _execute(self._admin, f"ALTER DATABASE {self._name} SET {setting}")
+
 
 def _execute(url, sql):
     with psycopg.connect(url, autocommit=True) as connection:

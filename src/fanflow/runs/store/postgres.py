@@ -3,14 +3,15 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import ReadOnlySqlTransaction
 
 from fanflow.errors import FlowError
 from fanflow.runs.store.database import Database, Row, T, Tables
@@ -26,6 +27,8 @@ DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 5, "tcp_user_timeout": 15_0
 KEEP_ALIVE = (
     "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4"
 )
+# The server reports these to a client whenever they change, so checking them costs no query.
+READ_ONLY_FLAGS = ("default_transaction_read_only", "in_hot_standby")
 
 
 class Postgres(Database):
@@ -48,6 +51,9 @@ class Postgres(Database):
             )
         super().__init__()
         self._options: dict[str, Any] = DEFAULTS | given
+        if any("," in str(given.get(key)) for key in ("host", "hostaddr")):
+            # Otherwise the first host that answers is used, even if it is a standby.
+            self._options.setdefault("target_session_attrs", "read-write")
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.description = f"PostgreSQL at {place or 'localhost'}/{given.get('dbname', '')}"
         self._threads = ThreadPoolExecutor(CONNECTIONS, "fanflow-database")
@@ -125,7 +131,7 @@ class Postgres(Database):
         return now - first < GRACE
 
     def outage_in(self, error: Exception) -> str | None:
-        refusals = (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction)
+        refusals = (psycopg.errors.InsufficientPrivilege, ReadOnlySqlTransaction)
         if isinstance(error, (psycopg.OperationalError, *refusals)):
             return str(error).partition("\n")[0]
         return None
@@ -141,17 +147,34 @@ class Postgres(Database):
         return self._using(threading.get_ident(), work)
 
     def _using(self, owner: object, work: Callable[[Connection], T]) -> T:
-        """Each owner keeps a connection. One that died while it was idle is replaced."""
+        """Each owner keeps a connection. One that has died or become read-only is replaced."""
         if (kept := self._connections.get(owner)) and not kept.closed:
             try:
-                return work(kept)
-            except psycopg.OperationalError:
+                with _closing_if_read_only(kept):
+                    return work(kept)
+            except (psycopg.OperationalError, ReadOnlySqlTransaction):
                 if not kept.closed:
                     raise
-        self._connections[owner] = self._connect()
-        return work(self._connections[owner])
+        fresh = self._connections[owner] = self._connect()
+        with _closing_if_read_only(fresh):
+            return work(fresh)
 
     def _connect(self) -> Connection:
         connection = psycopg.connect(**self._options, autocommit=True)
         connection.execute(KEEP_ALIVE)
         return connection
+
+
+@contextmanager
+def _closing_if_read_only(connection: Connection) -> Iterator[None]:
+    """Close a read-only connection after use, as it may stay so when the database is writable.
+
+    That includes one that only reads or holds the lock: after a failover it is on the wrong server.
+    """
+    try:
+        yield
+    except ReadOnlySqlTransaction:  # A pooler, or a server before version 14, reports no flags.
+        connection.close()
+        raise
+    if any(connection.info.parameter_status(flag) == "on" for flag in READ_ONLY_FLAGS):
+        connection.close()
