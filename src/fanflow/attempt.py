@@ -1,6 +1,6 @@
 """What code that is called from a node can learn of that node, and tell it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -27,7 +27,8 @@ class Attempt:
     node: str
     source: str | None = None
     """The branch that the node is part of, such as `web` or `worker[3]`."""
-    thread_id: str | None = None
+    conversation: str | None = None
+    """Tells the run's conversation from all others, those of other flows included."""
     send_chunk: Callable[[str], None] | None = None
     """Set only in the exit node of a run whose caller wants chunks. Safe from any thread."""
     new_draft: Callable[[], Callable[[str], None]] | None = None
@@ -41,10 +42,6 @@ class Attempt:
     notes: Notes | None = None
     contexts_in_use: dict[str, object] = field(default_factory=dict)
     """The agents' contexts that its calls are under way in."""
-    relays: dict[str, Any] = field(default_factory=dict)
-    """Its calls with `relay=True`, by the LangGraph task that makes them."""
-    task: object = None
-    """The asyncio task that awaits the node."""
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -52,4 +49,25 @@ class Attempt:
         return (*self.outer_sources, self.source) if self.source else self.outer_sources
 
 
+class Journal(Protocol):
+    """The calls of one LangGraph task."""
+
+    async def save(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Journals:
+    """The calls of a node or a router in a stored run. They are saved if it pauses."""
+
+    notes: Notes
+    state: Mapping[str, Any]
+    is_resumed: bool
+    """Whether it may have run before, and so have saved calls."""
+    asyncio_task: object
+    """The task that awaits it. Only calls made in that one are sure to keep their order."""
+    by_task: dict[str, Journal]
+    """By LangGraph task, as a tool or a graph inside the node has tasks of its own."""
+
+
+current_journals: ContextVar[Journals | None] = ContextVar("current_journals", default=None)
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

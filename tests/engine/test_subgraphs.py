@@ -98,15 +98,19 @@ async def test_a_fan_out_inside_a_built_graph_counts_successes_across_a_resume()
     assert state["log"] == ["p", "a", "yes", "j", "y"]
 
 
-async def test_a_plain_langgraph_graph_adds_its_writes_once():
+@pytest.mark.parametrize(
+    ("reducer", "count"),
+    [(operator.add, 5), (lambda old, new: old + new, 5), (lambda old, new: max(old, new), 2)],
+)
+async def test_a_plain_langgraph_graph_adds_its_writes_once(reducer, count):
     class Counted(Logged, total=False):
-        count: Annotated[int, operator.add]
+        count: Annotated[int, reducer]
 
     plain = StateGraph(Counted).add_node("a", lambda state: {"log": ["a"], "count": 2})
     inner = plain.add_edge(START, "a").add_edge("a", END).compile()
     graph = wired("START p x END, p y END", state=Counted, x=inner, y=inner).build()
     state = await graph.ainvoke({"count": 1, "note": "kept"})
-    assert (state["log"], state["count"], state["note"]) == (["p", "a", "a"], 5, "kept")
+    assert (state["log"], state["count"], state["note"]) == (["p", "a", "a"], count, "kept")
 
 
 async def test_a_whole_flow_as_a_chains_step_answers_with_its_output(run):

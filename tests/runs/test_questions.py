@@ -88,12 +88,14 @@ def test_an_edit_that_leaves_the_questions_keeps_their_answers(project):
     assert taken(project) == {"Send? yes", "When? now", "Where? here"}
 
 
-def test_with_no_edit_a_question_that_varies_is_answered_at_one_more_start(project):
+def test_a_question_that_varies_by_itself_takes_no_answer_and_the_log_says_why(project):
     asking(project, '[f"Go on with this job, {uuid.uuid4()}?"]')
     say(project, "go")
 
-    assert say(project, "yes").status == 0
-    assert (project.folder / "log").read_text() == "start\nstart\nGo on with this job, yes\n"
+    again = say(project, "yes")
+
+    assert (again.status, "such as a clock time, out of the question" in again.err) == (1, True)
+    assert (project.folder / "log").read_text() == "start\nstart\n"
 
 
 def test_a_caller_is_told_which_question_was_replaced(project):

@@ -8,10 +8,11 @@ from langchain_core.messages import HumanMessage
 from fanflow.attempt import current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.a2a.transport import A2ATransport
+from fanflow.calls.journal import journaled
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
-from fanflow.state.attachments import GivenFiles, as_files
+from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.merging import tagged
 from fanflow.state.reading import build_agent_context
 from fanflow.urls import without_secrets
@@ -95,11 +96,16 @@ async def _call(
         files=as_files(files),
         **{"timeout_hint": "give call_agent a longer `timeout`", **fields},
     )
-    if not relay:
-        return (await send(request, A2ATransport())).as_result()
-    from fanflow.calls.a2a.relay import relayed  # It imports LangGraph.
+    if relay:
+        from fanflow.calls.a2a.relay import relayed  # It imports LangGraph.
 
-    return await relayed(request)
+        return await relayed(request)
+
+    async def ask() -> dict[str, Any]:
+        return (await send(request, A2ATransport())).as_result()
+
+    attached = Attachments(data=request.data, files=list(map(dict, request.files)))
+    return await journaled(request, (text, request.context_id, request.task_id), attached, ask)
 
 
 def _check(agent: object, text: object) -> None:

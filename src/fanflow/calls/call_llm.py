@@ -1,20 +1,23 @@
 """Calling a model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, merge_message_runs
 
+from fanflow.calls.journal import journaled
 from fanflow.calls.models.agent import Agent, output_type_of
 from fanflow.calls.models.content import content_of
 from fanflow.calls.models.endings import check_answer
 from fanflow.calls.models.fallbacks import ask_model
-from fanflow.calls.output_type import Misfit
+from fanflow.calls.output_type import Misfit, OutputType
 from fanflow.calls.quoting import quoted
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.typed import typed_value
 from fanflow.errors import AgentError
-from fanflow.state.attachments import GivenFiles, as_files
+from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.plain import as_json
 from fanflow.state.reading import earlier_runs
 
@@ -38,16 +41,30 @@ async def call_llm(
     """
     if not isinstance(agent, Agent):
         raise AgentError("call_llm needs an Agent", hint="for an A2A agent, use call_agent")
-    output = output_type_of(agent)
+    output, attached = output_type_of(agent), Attachments(data=data, files=as_files(files))
     request = Request(
         callee=agent,
-        messages=messages_for(agent, prompt, state or {}, data=data, files=files),
+        messages=messages_for(agent, prompt, state or {}, **attached),
         tools=agent.tools,
         output_type=output.schema if output else None,
         timeout=timeout,
         timeout_hint="give call_llm a longer `timeout`",
         streams=not output,
     )
+    asked = (agent.instructions, prompt, request.output_type)
+    with _tool_loop_namespace(agent):
+        return await journaled(request, asked, attached, partial(_answer, request, output))
+
+
+def _tool_loop_namespace(agent: Agent) -> AbstractContextManager[None]:
+    if not agent.tools:
+        return nullcontext()
+    from fanflow.calls.models.pauses import reserved_namespace  # It imports LangGraph.
+
+    return reserved_namespace()
+
+
+async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]:
     messages, reply = await _first_try(request)
     if not output:
         check_answer(reply, request)

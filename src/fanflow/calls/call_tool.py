@@ -7,11 +7,13 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 
 from fanflow.calls.characters import whole_characters
+from fanflow.calls.journal import journaled
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
+from fanflow.state.attachments import Attachments
 from fanflow.state.plain import plain
 
 TIMEOUT = 120.0
@@ -49,4 +51,8 @@ async def call_tool(
         timeout=timeout,
         timeout_hint="give call_tool a longer `timeout`",
     )
-    return (await send(request, McpTransport())).as_result()
+
+    async def call() -> dict[str, Any]:
+        return (await send(request, McpTransport())).as_result()
+
+    return await journaled(request, (name, text), Attachments(data=None, files=[]), call)

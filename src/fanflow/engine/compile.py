@@ -26,6 +26,7 @@ from fanflow.graph.paths import back_edges
 from fanflow.state.channels import (
     ANSWERS,
     ASKED,
+    CONVERSATION,
     JOURNAL,
     LATEST,
     PASSES,
@@ -41,6 +42,7 @@ OUR_CHANNELS = {
     RESULTS: Any,
     LATEST: Any,
     ANSWERS: Any,
+    CONVERSATION: Any,
     ASKED: Annotated[dict[str, Any], operator.or_],
     REPORTS: Annotated[list[Any], Topic(dict)],
     PASSES: Annotated[dict[str, int], operator.or_],

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 
-from fanflow.attempt import Attempt, Notes, current_attempt
+from fanflow.attempt import Attempt, Journal, Journals, Notes, current_attempt, current_journals
+from fanflow.engine.langgraph_private import is_resuming, read_state
 from fanflow.engine.notes import StoredNotes
 from fanflow.engine.reducers import Schema
 from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, DraftChunk, Event, Watcher
+from fanflow.state.channels import CONVERSATION
 from fanflow.usage import Meter, Usage, current_meter
 
 if TYPE_CHECKING:
     from fanflow.engine.fan_out.race import Race
 
 EXECUTION = "__fanflow_run"
+
+T = TypeVar("T")
 
 
 class Execution:
@@ -49,6 +56,7 @@ class Execution:
         self.span = start_execution_span()
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
+        self._journals: dict[str, dict[str, Journal]] = {}
 
     def __enter__(self) -> Execution:
         return self
@@ -60,6 +68,37 @@ class Execution:
     def of(config: RunnableConfig) -> Execution:
         execution: Execution = config["configurable"][EXECUTION]
         return execution
+
+    @cached_property
+    def conversation(self) -> str | None:
+        """Read it inside a node. A conversation that has no id of its own goes by its thread's."""
+        if self.embedded and self.outer:
+            return self.outer.conversation
+        stored = read_state(get_config(), [CONVERSATION]) if self.notes else {}
+        return stored.get(CONVERSATION) or self.thread_id
+
+    async def journaled(
+        self, work: Awaitable[T], state: Mapping[str, Any], *, is_new_try: bool = False
+    ) -> T:
+        """Await a node or a router. If it pauses, store the calls of its task that have ended.
+
+        A router runs in the task of the node before it, which starts again when the router does.
+        """
+        if self.notes is None:
+            return await work
+        config = get_config()
+        task = config["configurable"]["checkpoint_ns"]
+        by_task = self._journals[task] = {} if is_new_try else self._journals.get(task, {})
+        journals = Journals(self.notes, state, is_resuming(config), asyncio.current_task(), by_task)
+        token = current_journals.set(journals)
+        try:
+            return await work
+        except GraphInterrupt:
+            for journal in list(by_task.values()):
+                await journal.save()
+            raise
+        finally:
+            current_journals.reset(token)
 
     def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
         return {**self.lent, **schema.view(values)}

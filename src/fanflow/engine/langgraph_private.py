@@ -1,10 +1,13 @@
 """All that we use of LangGraph beyond its public interface, and why its version is bounded."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+import inspect
+import traceback
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from copy import copy
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
@@ -26,17 +29,20 @@ from langgraph._internal._constants import (
     TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.constants import TAG_HIDDEN
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._retry import _reset_interrupt_counter
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, _interrupt_id, interrupt
+from pydantic import TypeAdapter
 
 __all__ = ["ERROR", "INTERRUPT", "PULL", "RESUME", "ensure_config"]
 
 _TRIGGER = "branch:to:"
+_ANSWERS_ON_DEMAND = "__fanflow_answers_on_demand"
 
 
 def routing(function: Callable[..., Coroutine[Any, Any, Any]]) -> Runnable[Any, Any]:
@@ -84,9 +90,63 @@ class _Unobserved(RunnableSeq):
         return update
 
 
+@dataclass(frozen=True)
+class InterruptCall:
+    """A call of LangGraph's `interrupt` that has no answer yet."""
+
+    id: str
+    earlier_ids: list[str]
+    """Those of the calls that its task made before it."""
+    value: Any
+    adapter: TypeAdapter[Any] | None
+    """Validates the answer, if the call has a type as its `response_schema`."""
+
+
+def answering_on_demand(
+    answer_for: Callable[[InterruptCall], Any], answered_ids: Collection[str]
+) -> dict[str, Any]:
+    """Config entries that make each `interrupt` call return `answer_for(call)`, or pause on None.
+
+    `Command(resume=…)` would answer by position, whatever the question has become. A task with no
+    answer asks its parent task for one, at any depth, so this poses as the outermost parent.
+    """
+
+    def get_null_resume(consume: bool) -> Any:
+        options = get_config()["configurable"]
+        answers = len(options[CONFIG_KEY_SCRATCHPAD].resume)
+        *earlier, own = (_interrupt_id(options["checkpoint_ns"], n) for n in range(answers + 1))
+        if own not in answered_ids:
+            return None
+        if not consume:  # `has_answers` only looks.
+            return True
+        # LangGraph passes the question to no hook, so it is read from the call under way.
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        call = next(frame for frame in frames if frame.f_code is interrupt.__code__).f_locals
+        return answer_for(InterruptCall(own, earlier, call["value"], call["adapter"]))
+
+    parent = PregelScratchpad(
+        step=0,
+        stop=0,
+        call_counter=int,
+        interrupt_counter=int,
+        subgraph_counter=int,
+        resume=[],
+        get_null_resume=get_null_resume,
+    )
+    return {CONFIG_KEY_SCRATCHPAD: parent, _ANSWERS_ON_DEMAND: True}
+
+
 def rewind_pauses() -> None:
     """Before a retry, so that this task's `interrupt` calls get the answers they have had."""
-    var_child_runnable_config.set(_reset_interrupt_counter(get_config()))
+    config = get_config()
+    if _ANSWERS_ON_DEMAND in config["configurable"]:  # So that each question is compared again.
+        config["configurable"][CONFIG_KEY_SCRATCHPAD].resume.clear()
+    var_child_runnable_config.set(_reset_interrupt_counter(config))
+
+
+def is_resuming(config: RunnableConfig) -> bool:
+    """Whether this task is in the step at which a stored run has gone on."""
+    return bool(config["configurable"].get(CONFIG_KEY_RESUMING))
 
 
 def has_answers(config: RunnableConfig) -> bool:

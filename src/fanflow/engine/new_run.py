@@ -1,5 +1,6 @@
 """The hidden node that starts each run."""
 
+import uuid
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,7 +13,16 @@ from fanflow.attempt import ABOUT_KEYS, ABOUT_THE_REQUEST
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.reducers import Schema
-from fanflow.state.channels import ANSWERS, ASKED, JOURNAL, LATEST, PASSES, PROGRESS, RESULTS
+from fanflow.state.channels import (
+    ANSWERS,
+    ASKED,
+    CONVERSATION,
+    JOURNAL,
+    LATEST,
+    PASSES,
+    PROGRESS,
+    RESULTS,
+)
 from fanflow.state.merging import is_tagged, readable, this_run
 from fanflow.state.reading import latest_answer
 
@@ -31,6 +41,8 @@ class NewRun:
         cleared = _records_cleared(values) | ({} if execution.embedded else self._cleared(values))
         if not execution.outer and ABOUT_THE_REQUEST in config["configurable"]:
             cleared |= _with_about({**values, **cleared}, config["configurable"][ABOUT_THE_REQUEST])
+        if execution.notes and not execution.embedded and _is_first_turn(config):
+            cleared[CONVERSATION] = str(uuid.uuid4())
         opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
         update = {key: self.schema.replacing(key, value) for key, value in cleared.items()}
         return update | dict(opened)
@@ -45,6 +57,11 @@ class NewRun:
             if any(map(is_tagged, messages)):
                 cleared["messages"] = [message for message in messages if not is_tagged(message)]
         return cleared
+
+
+def _is_first_turn(config: RunnableConfig) -> bool:
+    """LangGraph counts a thread's steps across its turns, and START takes step 0."""
+    return bool(config["metadata"]["langgraph_step"] == 1)
 
 
 def _records_cleared(values: dict[str, Any]) -> dict[str, Any]:

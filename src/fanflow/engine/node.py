@@ -28,7 +28,7 @@ from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes
 from fanflow.engine.tracing import node_span
 from fanflow.errors import WiringError
 from fanflow.graph.model import Node
-from fanflow.state.channels import JOURNAL, LATEST, PASSES, Write
+from fanflow.state.channels import ITEM, JOURNAL, LATEST, PASSES, Write
 
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 8.0
@@ -88,12 +88,11 @@ class NodeWork:
             node=execution.outer.node if execution.outer and self.is_chain_step else self.node.name,
             source=sources[-1] if sources else None,
             outer_sources=sources[:-1],
-            thread_id=execution.thread_id,
+            conversation=execution.conversation,
             send_chunk=execution.chunk_sender() if self.is_exit else None,
             new_draft=execution.drafts_of(self.name_in(source)),
             is_timed=bool(self.node.timeout or (execution.outer and execution.outer.is_timed)),
             notes=execution.notes,
-            task=asyncio.current_task(),
             contexts_in_use=execution.outer.contexts_in_use if execution.outer else {},
         )
 
@@ -104,7 +103,8 @@ class NodeWork:
         try:
             async with asyncio.timeout(self.node.timeout) as limit:
                 with exit_as_failure():
-                    return await self._act(state, attempt.source)
+                    work = self._act(state, attempt.source)
+                    return await execution.journaled(work, state, is_new_try=True)
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -126,8 +126,7 @@ class NodeWork:
             return self.schema.writes_of(self.node, await self._function(state))
         if self.steps and not has_checkpointer():
             return await self._steps_unstored(state)
-        is_for_item = source and source.endswith("]") and "item" in state and not self.steps
-        embed = item_writes if is_for_item else embedded_writes
+        embed = item_writes if ITEM in state and not self.steps else embedded_writes
         writes = await embed(self.subgraph, self.schema, state)
         if source and self.in_branch and not self.steps and "messages" in self.schema.channels:
             return self.schema.compact(as_branch_answer(source, writes))

@@ -11,7 +11,7 @@ from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.state.channels import JOURNAL, PASSES, SHOWN_TO_NODES, Write
+from fanflow.state.channels import ITEM, JOURNAL, PASSES, SHOWN_TO_NODES, Write
 
 
 class Schema:
@@ -46,7 +46,7 @@ class Schema:
             raise WiringError(message, code="INVALID_UPDATE", hint=hint, at=node.at)
         writes = list((update or {}).items())
         for key, _ in writes:
-            if key not in self.channels and key not in SHOWN_TO_NODES:
+            if key not in self.channels and key not in (ITEM, *SHOWN_TO_NODES):
                 message = f'node "{node.name}" wrote "{key}", which the state does not have'
                 hint = did_you_mean(str(key), self.channels) or "add it to the state's class"
                 raise WiringError(message, code="UNKNOWN_STATE_KEY", hint=hint, at=node.at)

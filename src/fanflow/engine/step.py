@@ -52,7 +52,8 @@ class Choice:
         state = execution.view(self.schema, values) if execution else self.schema.view(values)
         meter = execution.meter_for(label(self.route.source)) if execution else nullcontext()
         with showing_pauses(config), meter:  # A router from START runs in a hidden node.
-            target = await choose_one(self.route, state)
+            choosing = choose_one(self.route, state)
+            target = await (execution.journaled(choosing, state) if execution else choosing)
         if target == END and values.get(ASKED):
             write_state(config, ANSWERED)
         return target

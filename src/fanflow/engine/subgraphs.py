@@ -4,8 +4,10 @@ A subgraph returns its whole state, which the outer reducers would add to itself
 writes are worked out from what the inner graph did.
 """
 
+import math
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -14,9 +16,9 @@ from langgraph.pregel import Pregel
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
 from fanflow.engine.reducers import Schema
 from fanflow.graph.model import Edge
-from fanflow.state.channels import JOURNAL, SHOWN_TO_NODES, Write
+from fanflow.state.channels import ITEM, JOURNAL, SHOWN_TO_NODES, Write
 from fanflow.state.merging import is_tagged, tagged, this_run
-from fanflow.state.plain import as_json
+from fanflow.state.reading import item_text
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -26,7 +28,7 @@ ITEM_ID = "__item__"
 async def embedded_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
     if isinstance(graph, FlowGraph):
         return await _journal(graph, outer, state)
-    final = await graph.ainvoke({key: state[key] for key in outer.keys if key in state})
+    final = await graph.ainvoke({key: state[key] for key in (*outer.keys, "item") if key in state})
     return [
         (key, _growth(outer, key, state.get(key), value))
         for key, value in final.items()
@@ -35,14 +37,13 @@ async def embedded_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, An
 
 
 async def item_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) -> list[Write]:
-    """In a fan_out, a graph's question is its item, unless its state has a key for that."""
+    """In a fan_out, the item replaces a graph's question, unless its state has a key for that."""
     if "messages" not in outer.channels or _expects_an_item(graph):
         return await embedded_writes(graph, outer, state)
-    item = state["item"]
-    question = HumanMessage(item if isinstance(item, str) else as_json(item), id=ITEM_ID)
-    writes = await embedded_writes(
-        graph, outer, {**state, "messages": [question, *this_run(state)[1:]]}
-    )
+    question = HumanMessage(item_text(state[ITEM]), id=ITEM_ID)
+    inner = {key: value for key, value in state.items() if key != ITEM}
+    inner["messages"] = [question, *this_run(state)[1:]]
+    writes = await embedded_writes(graph, outer, inner)
     return [
         (key, [each for each in value if getattr(each, "id", None) != ITEM_ID])
         if key == "messages" and isinstance(value, list)
@@ -62,7 +63,7 @@ async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) ->
     final = await graph.ainvoke(
         {key: inner.replacing(key, state[key]) for key in inner.channels if key in state},
         output_keys=[*inner.channels, JOURNAL],
-        _lent={key: state[key] for key in ("item", *SHOWN_TO_NODES) if key in state},
+        _lent={key: state[key] for key in ("item", ITEM, *SHOWN_TO_NODES) if key in state},
     )
     writes = [write for write in (final or {}).get(JOURNAL, ()) if write[0] in outer.channels]
     return outer.compact(
@@ -72,17 +73,21 @@ async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) ->
 
 
 def _growth(outer: Schema, key: str, before: Any, after: Any) -> Any:
-    """What a plain LangGraph graph, which keeps no journal, added to a key."""
+    """What a plain LangGraph graph added to a key: the write that takes it to `after`."""
     if before is None or not outer.has_reducer(key):
         return after
     if isinstance(after, list | tuple | str) and after[: len(before)] == before:
-        return after[len(before) :]
-    if isinstance(after, int | float) and outer.reducer(key) is operator.add:
-        return after - before
-    if isinstance(after, dict) and outer.reducer(key) is operator.or_:
-        return {
-            name: new for name, new in after.items() if name not in before or new != before[name]
-        }
+        added: Any = after[len(before) :]
+    elif isinstance(after, int | float) and isinstance(before, int | float):
+        added = after - before
+    elif isinstance(after, dict) and isinstance(before, dict):
+        added = {name: new for name, new in after.items() if (name, new) not in before.items()}
+    else:
+        return after
+    is_same = math.isclose if isinstance(added, float) else operator.eq
+    with suppress(Exception):  # The user's reducer may take only whole values.
+        if is_same(outer.after({key: before}, [(key, added)])[key], after):
+            return added
     return after
 
 

@@ -1,12 +1,10 @@
 """One leg of a run: invoking the graph, from the caller's message to its answer or question."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
@@ -15,8 +13,8 @@ from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, end_of, place_of, problem_of
-from fanflow.runs.questions import Dialogue, asked_again, reply_to
-from fanflow.runs.run import Message, Run
+from fanflow.runs.questions import Dialogue
+from fanflow.runs.run import Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
 from fanflow.state.plain import plain
@@ -51,47 +49,42 @@ class Invoker:
         )
 
     async def take(self, run: Run, watcher: Watcher, *, resumes: bool) -> Run:
-        """Give the run as completed, paused or failed.
-
-        It `resumes` if an earlier try may have stored its latest message. That is then sent only
-        if it is asked for, as LangGraph would take an answer for the node's next question too.
-        So are all its answers after an edit, which may have changed what they would mean.
-        """
-        invoke: Callable[[Any], Awaitable[Any]] = partial(
-            self._graph.ainvoke,
-            config=watcher.attach(_config(run)),
-            output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
-            durability="sync",
-        )
-        dialogue = Dialogue(run, "")
-        asked, answer = run.messages[-2] if run.leg else None, run.messages[-1]
+        """Give the run as completed, paused or failed. It `resumes` if it has a checkpoint."""
+        dialogue, config = Dialogue(run), _config(run)
+        config["configurable"] |= dialogue.config
         try:
-            if dialogue.is_edited:
+            if run.leg:
                 await self._checkpoints.forget_answers(run.thread)
-            listens = resumes or dialogue.is_edited
-            state = await invoke(None if listens else self._input(run, asked, answer))
-            while listens and (exchange := dialogue.take_answer(_pauses_in(state))):
-                asked, answer = exchange
-                state = await invoke(self._input(run, asked, answer))
-            if pauses := _pauses_in(state):
-                return _paused(run, dialogue.question(await self._first_declared(run, pauses)))
+            state = await self._graph.ainvoke(
+                await self._input(run, resumes),
+                watcher.attach(config),
+                output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
+                durability="sync",
+            )
+            if pauses := state.get("__interrupt__"):
+                question = dialogue.question(await self._first_declared(run, pauses))
+                return replace(run, state="paused", messages=[*run.messages, question])
             return replace(run, state="completed", output=plain(answer_in(state)))
         except StorageError:
             raise
         except Exception as error:
-            if asked and is_invalid_resume(error):
-                return _paused(run, asked_again(asked))
             return replace(run, state="failed", problem=_problem(error, watcher))
 
-    def _input(self, run: Run, question: Message | None, message: Message) -> Any:
-        keys = schema_of(self._graph).channels
-        if not question:
-            return input_of(keys, message.text, message.data, message.files)
+    async def _input(self, run: Run, resumes: bool) -> Any:
+        """A new request, or what came with the latest answer, or None to just go on."""
+        keys, message = schema_of(self._graph).channels, run.messages[-1]
+        if not run.leg:
+            return None if resumes else input_of(keys, message.text, message.data, message.files)
         attached = {"data": message.data, "files": message.files or None, **message.about}
         brought = {key: value for key, value in attached.items() if value is not None}
-        is_news = brought and message is run.messages[-1]
-        update = {"metadata": brought} if is_news and "metadata" in keys else None
-        return Command(resume={question.interrupt: reply_to(question, message)}, update=update)
+        if brought and "metadata" in keys and await self._is_at_last_question(run):
+            return Command(update={"metadata": brought})
+        return None
+
+    async def _is_at_last_question(self, run: Run) -> bool:
+        """After a crash it may be past that, and a later node may have changed `metadata`."""
+        pauses = (await self._graph.aget_state(_config(run))).interrupts
+        return any(pause.id == run.messages[-2].interrupt for pause in pauses)
 
     async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
         order = model_of(self._graph).order
@@ -110,15 +103,6 @@ def _config(run: Run) -> RunnableConfig:
     if run.leg:
         options[WITH_THE_ANSWER] = {"data": run.messages[-1].data, "files": run.messages[-1].files}
     return {"configurable": options, "metadata": {STARTED_BY: run.id}}
-
-
-def _pauses_in(state: Mapping[str, Any]) -> Sequence[Interrupt]:
-    pauses: Sequence[Interrupt] = state.get("__interrupt__", ())
-    return pauses
-
-
-def _paused(run: Run, question: Message) -> Run:
-    return replace(run, state="paused", messages=[*run.messages, question])
 
 
 def _problem(error: Exception, watcher: Watcher) -> Problem:

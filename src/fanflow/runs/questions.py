@@ -1,77 +1,83 @@
-"""A flow's questions, and giving each answer to the question that it was meant for."""
+"""A flow's questions, and giving each answer only to the question that it was meant for."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from langgraph.types import Interrupt
+from pydantic import ValidationError
 
 from fanflow.engine.in_and_out import question_in
+from fanflow.engine.langgraph_private import InterruptCall, answering_on_demand
 from fanflow.log import log
-from fanflow.runs.run import Message, Run, new_id
+from fanflow.runs.run import Message, Run
 from fanflow.state.plain import plain
+
+_MUST_FIT = "\nThe answer must fit this JSON schema: "
 
 
 class Dialogue:
-    """A run's answers, in one leg. `version` is that of the code that asks now.
+    """The questions that a run has asked, with their answers.
 
-    LangGraph matches an answer to its pause by place alone. So after an edit the wording must match
-    too. Otherwise it need not, as a question may hold something like the time.
+    A paused node starts again from its top, and may then ask something else, such as another price.
+    So each answer is given only if its question is worded as it was shown.
     """
 
-    def __init__(self, run: Run, version: str) -> None:
-        self._version = version
-        exchanges = list(zip(run.messages[1::2], run.messages[2::2], strict=False))
-        self._unused = {question.interrupt: (question, answer) for question, answer in exchanges}
-        self.is_edited = bool(exchanges) and self._is_from_other_code(exchanges[-1][0])
+    def __init__(self, run: Run) -> None:
+        self._messages = run.messages
+        answered = range(1, len(run.messages) - 1, 2)
+        # By the id of each pause, where its latest question is among the messages.
+        self._positions = {str(run.messages[index].interrupt): index for index in answered}
+        self._invalid: set[str] = set()
 
-    def take_answer(self, pauses: Sequence[Interrupt]) -> tuple[Message, Message] | None:
-        """One of these questions that has been answered, with its answer. Each is given once."""
-        for asked in map(self._worded, pauses):
-            if asked.interrupt in self._unused and self._is_as_shown(asked):
-                return asked, self._unused.pop(asked.interrupt)[1]
-        return None
+    @property
+    def config(self) -> dict[str, Any]:
+        """The entries of a run's `configurable` through which its nodes get the answers."""
+        return answering_on_demand(self._answer_for, self._positions) if self._positions else {}
 
     def question(self, pause: Interrupt) -> Message:
-        asked = self._worded(pause)
-        if pause.id not in self._unused or self._is_as_shown(asked):
+        """What to ask the caller, for a pause that got no answer."""
+        schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
+        data = None if isinstance(pause.value, str) else plain(pause.value)
+        asked = Message(question_in(pause), data, interrupt=pause.id, schema=schema)
+        if pause.id in self._invalid:
+            return replace(asked, text=asked.text + _MUST_FIT + json.dumps(schema))
+        if pause.id not in self._positions:
             return asked
-        log.warning("an answer was not used, as an edit to the flow has changed its question")
-        return replace(asked, replaces=self._unused[pause.id][0].id)
-
-    def _is_as_shown(self, asked: Message) -> bool:
-        shown, _ = self._unused[asked.interrupt]
-        is_worded_alike = shown.text in (asked.text, asked_again(asked).text)
-        return is_worded_alike or not self._is_from_other_code(shown)
-
-    def _is_from_other_code(self, question: Message) -> bool:
-        return question.version not in (self._version, None)  # The first release stored none.
-
-    def _worded(self, pause: Interrupt) -> Message:
-        return Message(
-            question_in(pause),
-            None if isinstance(pause.value, str) else plain(pause.value),
-            interrupt=pause.id,
-            schema=pause.response_schema if isinstance(pause.response_schema, dict) else None,
-            version=self._version,
+        log.warning(
+            "an answer was not used, as its question has changed. If that happens every time, "
+            "move what varies, such as a clock time, out of the question"
         )
+        return replace(asked, replaces=self._messages[self._positions[pause.id]].id)
+
+    def _answer_for(self, call: InterruptCall) -> Any:
+        position = self._positions[call.id]
+        shown, answer = self._messages[position : position + 2]
+        # "Are you sure?" means something else once the question before it has been asked anew.
+        is_outdated = any(self._positions[earlier] > position for earlier in call.earlier_ids)
+        if is_outdated or not _is_worded_as(shown, question_in(Interrupt(call.value))):
+            return None
+        reply = _reply_to(shown, answer)
+        try:
+            if call.adapter:
+                call.adapter.validate_python(reply)
+        except ValidationError:
+            self._invalid.add(call.id)
+            return None
+        return reply
 
 
-def asked_again(question: Message) -> Message:
-    """After an answer that does not fit."""
-    rule = f"\nThe answer must fit this JSON schema: {json.dumps(question.schema)}"
-    return replace(
-        question, id=new_id(), text=question.text.removesuffix(rule) + rule, replaces=None
-    )
+def _is_worded_as(shown: Message, text: str) -> bool:
+    return shown.text == text or shown.text.startswith(text + _MUST_FIT)
 
 
-def reply_to(question: Message, answer: Message) -> Any:
+def _reply_to(question: Message, answer: Message) -> Any:
     """What `interrupt()` returns: the text, unless only data came or a schema asks for more."""
     if answer.data is not None and (question.schema or not answer.text):
         return answer.data
     if question.schema and question.schema.get("type") != "string":
         with suppress(ValueError):
-            return json.loads(answer.text)
+            if (value := json.loads(answer.text)) is not None:  # None would mean no answer.
+                return value
     return answer.text

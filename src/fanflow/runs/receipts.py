@@ -10,7 +10,8 @@ def receipt_of(run: Run, conversation: str | None) -> str:
     """`conversation` is the one that the caller named. The local user's runs are never retries."""
     if run.caller == LOCAL:
         return run.id
-    request = [run.flow, run.caller, conversation or "", vars(run.messages[0])]
+    message = vars(run.messages[0]) | {"version": None}  # Stored keys were hashed with this field.
+    request = [run.flow, run.caller, conversation or "", message]
     return sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
 
 

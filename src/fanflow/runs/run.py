@@ -50,10 +50,8 @@ class Message:
     """What the answer to that question must fit."""
     about: dict[str, Any] = field(default_factory=dict)
     """What else the caller sent, by its key in the state's `metadata`."""
-    version: str | None = None
-    """That of the code that asked a question."""
     replaces: str | None = None
-    """The id of the question that an edit turned into this one, and whose answer went unused."""
+    """The id of an earlier wording of this question, whose answer went unused."""
     in_reply_to: str | None = None
     """The id of the only question that an answer is meant for, if its sender said."""
 

@@ -102,10 +102,9 @@ class Runner:
             RunLog(run).end(failed)
             return await self._runs.save(failed)
         async with self._apart(tries == MOST_TRIES - 1):
-            resumes = bool(run.checkpoint if run.leg else checkpoint)
             run = replace(run, tries=tries + 1, checkpoint=checkpoint)
             started = await self._runs.save(run, durable=False)
-            return started and await self._to_its_end(started, resumes)
+            return started and await self._to_its_end(started, resumes=bool(checkpoint))
 
     @asynccontextmanager
     async def _apart(self, is_last_try: bool) -> AsyncIterator[None]:

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 
 from fanflow.state.attachments import File, files_of
-from fanflow.state.channels import ANSWERS, LATEST, RESULTS
+from fanflow.state.channels import ANSWERS, ITEM, LATEST, RESULTS
 from fanflow.state.merging import (
     as_output,
     branch_results,
@@ -18,6 +18,7 @@ from fanflow.state.merging import (
     text_of,
     this_run,
 )
+from fanflow.state.plain import as_json
 
 UPSTREAM_HEADING = "The answer so far:"
 
@@ -44,9 +45,17 @@ def extract_latest_files(state: Mapping[str, Any]) -> list[File]:
 
 
 def build_agent_context(state: Mapping[str, Any]) -> str:
-    """The text to send to an agent: the question, then the latest answer if there is one."""
-    question, upstream = extract_query(state), readable(latest_answer(state))
+    """The text to send to an agent: the question, then the latest answer if there is one.
+
+    In the worker of a `fan_out`, the question is the item.
+    """
+    question = item_text(state[ITEM]) if ITEM in state else extract_query(state)
+    upstream = readable(latest_answer(state))
     return f"{question}\n\n{UPSTREAM_HEADING}\n{upstream}" if upstream else question
+
+
+def item_text(item: object) -> str:
+    return item if isinstance(item, str) else as_json(item)
 
 
 def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
 
-from fanflow import START, AgentError, call_agent, chain
+from fanflow import START, AgentError, FlowState, call_agent, chain
+from fanflow.attempt import current_attempt
 from fanflow.calls.a2a import contexts
 from fanflow.calls.a2a.contexts import context_of
 from fanflow.calls.request import Request
@@ -23,7 +25,7 @@ async def test_each_conversation_and_branch_has_a_stable_context_with_each_agent
     agent.on(STREAM, message("ok"))
 
     async def context(thread, source="web", path="", **given):
-        attempt.thread_id, attempt.source = thread, source
+        attempt.conversation, attempt.source = thread, source
         await call_agent(agent.url + path, "?", **given)
         return contexts_sent(agent)[-1]
 
@@ -38,7 +40,7 @@ async def test_each_conversation_and_branch_has_a_stable_context_with_each_agent
 
 
 async def test_the_id_is_the_one_that_agents_already_know_a_conversation_by(attempt):
-    attempt.thread_id, attempt.source = "monday", "web"
+    attempt.conversation, attempt.source = "monday", "web"
     request = Request(callee="https://a.example?key=1", messages=[], timeout=1, timeout_hint="")
     async with context_of(request) as context:
         assert context.id == "523d8185-2c99-58b2-aae4-8778395684bb"
@@ -56,7 +58,7 @@ async def test_a_branch_inside_each_item_has_a_context_of_its_own(agent):
 
 
 async def test_calls_at_once_have_a_context_each_and_the_first_has_the_usual_one(agent, attempt):
-    attempt.thread_id = "monday"
+    attempt.conversation = "monday"
     agent.on(STREAM, lambda request: message(request.body["params"]["message"]["contextId"]))
     alone = await call_agent(agent.url, "?")
     at_once = await asyncio.gather(*(call_agent(agent.url, "?") for _ in range(4)))
@@ -90,7 +92,7 @@ REFUSALS = [
 
 @pytest.mark.parametrize("refusal", REFUSALS)
 async def test_an_agent_that_refuses_our_context_gives_one_that_is_kept(agent, attempt, refusal):
-    attempt.thread_id = "monday"
+    attempt.conversation = "monday"
     accepting_only_its_own(agent, refusal)
     for _ in range(2):
         assert await call_agent(agent.url, "?") == {"output_text": "own-2"}
@@ -98,7 +100,7 @@ async def test_an_agent_that_refuses_our_context_gives_one_that_is_kept(agent, a
 
 
 async def test_an_agent_that_answers_in_a_context_of_its_own_is_sent_that_one(agent, attempt):
-    attempt.thread_id = "monday"
+    attempt.conversation = "monday"
     agent.on(STREAM, message("ok", contextId="own"))
     for _ in range(2):
         await call_agent(agent.url, "?")
@@ -136,8 +138,41 @@ async def test_it_is_stored_with_the_conversation_and_renewed_once_it_has_expire
     ],
 )
 async def test_no_other_failure_is_sent_again(agent, attempt, reply, given):
-    attempt.thread_id = "monday"
+    attempt.conversation = "monday"
     agent.on(STREAM, reply)
     with pytest.raises(AgentError):
         await call_agent(agent.url, "?", **given)
     assert len(agent.seen[STREAM]) == 1
+
+
+async def test_two_flows_that_use_one_thread_id_have_a_context_each(agent):
+    agent.on(STREAM, message("ok"))
+
+    async def ask(state):
+        await call_agent(agent.url, "?")
+
+    for _ in range(2):
+        flow = wired("START ask END", ask=chain(ask)).build(InMemorySaver())
+        for _ in range(2):
+            await flow.ainvoke({}, THREAD)
+
+    first, its_next_turn, second, _ = contexts_sent(agent)
+    assert first == its_next_turn != second
+
+
+async def test_a_conversation_that_was_stored_with_no_id_keeps_its_context(agent, attempt):
+    agent.on(STREAM, message("ok"))
+    attempt.conversation = THREAD["configurable"]["thread_id"]
+    await call_agent(agent.url, "?")
+    current_attempt.set(None)
+
+    async def ask(state):
+        await call_agent(agent.url, "?")
+
+    saver = InMemorySaver()
+    earlier = StateGraph(FlowState).add_node("ask", lambda state: {}).add_edge(START, "ask")
+    await earlier.compile(saver).ainvoke({"messages": []}, THREAD)
+    await wired("START ask END", ask=ask).build(saver).ainvoke({}, THREAD)
+
+    by_thread_id, sent = contexts_sent(agent)
+    assert sent == by_thread_id

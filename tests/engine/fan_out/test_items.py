@@ -15,10 +15,12 @@ from fanflow import (
     JoinFailed,
     build_agent_context,
     chain,
+    create_registry_node,
     extract_query,
     tagged,
 )
 from fanflow.engine.fan_out import gate
+from fanflow.testing import fake_agents
 from tests.support.graphs import THREAD, Logged, data, run, wired
 
 
@@ -145,3 +147,25 @@ async def test_a_built_flow_in_an_items_chain_gets_the_answer_before_it():
     graph = wired("w j END", w=worker).fan_out(START, lambda state: ["x"], "w").build()
     end = await graph.ainvoke({"messages": [HumanMessage("All?")]})
     assert data(end)["results"]["w[0]"]["output_text"] == "x\n\nThe answer so far:\nX"
+
+
+ASKS = create_registry_node("agent", source="w")
+
+
+@pytest.mark.parametrize(
+    "worker",
+    [ASKS, chain(ASKS), wired("START a END", a=ASKS, state=WithItem).build()],
+    ids=["a registry node", "a chain", "a built flow that declares item"],
+)
+async def test_a_worker_sends_its_item_and_not_the_whole_question(worker):
+    graph = wired("w j END", w=worker).fan_out(START, lambda state: ["tea", "cake"], "w").build()
+    with fake_agents(default="ok") as made:
+        await graph.ask("Price tea and cake.")
+    assert sorted(call.text for call in made) == ["cake", "tea"]
+
+
+async def test_a_states_own_item_is_not_taken_for_the_question():
+    graph = wired("START a END", a=ASKS, state=WithItem).build()
+    with fake_agents(default="ok") as made:
+        await graph.ainvoke({"messages": [HumanMessage("In stock?")], "item": {"sku": 7}})
+    assert [call.text for call in made] == ["In stock?"]

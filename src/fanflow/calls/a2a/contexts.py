@@ -12,9 +12,11 @@ from a2a.utils.errors import InvalidParamsError
 
 from fanflow.attempt import Notes, current_attempt
 from fanflow.calls.a2a.assembly import Assembly
+from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
+from fanflow.urls import without_secrets
 
 MOST_UNSTORED = 10_000
 
@@ -74,10 +76,12 @@ async def context_of(request: Request) -> AsyncIterator[Context]:
     further call that a node has under way with the same agent.
     """
     attempt = current_attempt.get()
-    if request.context_id is not None or request.task_id or not (attempt and attempt.thread_id):
+    if request.context_id is not None or request.task_id or not (attempt and attempt.conversation):
         yield Context(request.context_id)
         return
-    place = (attempt.thread_id, *attempt.outer_sources, attempt.source, request.target)
+    assert isinstance(request.callee, str | Remote)
+    agent = without_secrets(reference_of(request.callee))
+    place = (attempt.conversation, *attempt.outer_sources, attempt.source, agent)
     for lane in count():
         ours = str(uuid.uuid5(uuid.NAMESPACE_URL, repr((*place, lane) if lane else place)))
         if attempt.contexts_in_use.setdefault(ours, request) is request:

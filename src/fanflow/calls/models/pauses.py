@@ -1,10 +1,15 @@
 """A tool that pauses `call_llm`. The answer must reach the very tool call that asked."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
@@ -12,26 +17,37 @@ from fanflow.calls.request import Request
 from fanflow.log import log
 
 
+@contextmanager
+def reserved_namespace() -> Iterator[None]:
+    """Take the checkpoint namespace of a call's tool loop now, whether or not the loop will run.
+
+    LangGraph numbers a node's subgraphs as they start. Without this, a call that is answered from
+    the journal would shift the numbers, and a later call would not find its paused loop.
+    """
+    config = var_child_runnable_config.get()
+    if config and (scratchpad := config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)):
+        number = scratchpad.subgraph_counter()
+        fixed = replace(scratchpad, subgraph_counter=lambda: number)
+        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: fixed})
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
 async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[Any]) -> Any:
-    """It is stored only if it stops halfway, as a tool's result may be unfit to store."""
-    resumed: CheckpointTuple | None = None
+    """Run a tool loop. It is stored only if it stops halfway, as a result may be unfit to store."""
 
     async def own_checkpoint(config: RunnableConfig) -> CheckpointTuple | None:
-        nonlocal resumed
         vars(view)["aget_tuple"] = saver.aget_tuple  # For any graphs inside its tools.
         stored = await saver.aget_tuple(config)
-        resumed = stored if stored and _is_of(request, stored) else None
-        return resumed
+        return stored if stored and _is_of(request, stored) else None
 
     view = copy(saver)
     vars(view)["aget_tuple"] = own_checkpoint
     config = {"configurable": {CONFIG_KEY_CHECKPOINTER: view}}
-    end = await loop.ainvoke({"messages": request.messages}, config, durability="exit")
-    if resumed:  # Or the node's next pause would bring this one back.
-        config = {"configurable": resumed.config["configurable"] | config["configurable"]}
-        answer = AIMessage(end["messages"][-1].text)
-        await loop.aupdate_state(config, {"messages": [answer]}, as_node="model")
-    return end
+    return await loop.ainvoke({"messages": request.messages}, config, durability="exit")
 
 
 def _is_of(request: Request, stored: CheckpointTuple) -> bool:

@@ -23,6 +23,7 @@ from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Link, Route
 from fanflow.project import place_of
 from fanflow.state.channels import (
+    ITEM,
     LATEST,
     PASSES,
     PROGRESS,
@@ -125,7 +126,7 @@ class BranchStep:
         schema = self.work.schema
         state = execution.view(schema, {**values, LATEST: _upstream(branch, values)})
         if "item" in branch:
-            state["item"] = branch["item"]
+            state["item"] = state[ITEM] = branch["item"]
         writes = await self.work.do(execution, state, branch["source"])
         if "item" in branch:
             writes = [(key, _numbered(value, branch["source"])) for key, value in writes]
@@ -134,7 +135,7 @@ class BranchStep:
         branch = {**branch, "claims": list(dict.fromkeys(branch["claims"] + claims))}
         if isinstance(self.onward, Route):
             state = {**schema.after(state, writes), LATEST: _upstream(branch, values)}
-            target = await choose_one(self.onward, state)
+            target = await execution.journaled(choose_one(self.onward, state), state)
         else:
             target = self.onward.target
         if target == self.fan.join:

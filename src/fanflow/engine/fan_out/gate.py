@@ -69,8 +69,9 @@ class Gate:
         if values.get(PROGRESS):
             progress = _with_reports(self.fan, values, execution.race)
         else:
+            state = execution.view(self.schema, values)
             with execution.meter_for(label(self.fan.fork)):  # A router may ask a model.
-                progress = await self.select(execution.view(self.schema, values))
+                progress = await execution.journaled(self.select(state), state)
         progress = self._without_latecomers(execution, progress)
         writes: list[Write] = []
         if not progress["waiting"]:

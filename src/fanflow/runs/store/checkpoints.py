@@ -68,7 +68,7 @@ class Checkpoints(BaseCheckpointSaver[str]):
             await self._aput_writes(config, writes, task_id, task_path)
 
     async def forget_answers(self, thread: str) -> None:
-        """So that each waiting node asks its first question again."""
+        """Drop the answers that LangGraph stored, which it would give whatever is now asked."""
         sql = f"DELETE FROM {self.database.writes_table} WHERE thread_id = ? AND channel = ?"
         await self.database.query(sql, thread, RESUME)
 
