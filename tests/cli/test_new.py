@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from fanflow.project import NEW_ID_PREFIX
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.record import read_record
 from tests.support.commands import flow
@@ -86,6 +87,12 @@ def test_a_place_that_is_taken_or_impossible_is_refused_untouched(typed, reason,
     assert (done.returncode, done.stdout) == (1, "")
     assert reason in done.stderr
     assert files_in(tmp_path) == {"used/.notes": b"mine"}
+
+
+def test_each_project_gets_an_id_of_its_own(tmp_path):
+    one, other = (card(create(tmp_path / each / "my-flow"))["id"] for each in "ab")
+    assert one != other
+    assert one.startswith(NEW_ID_PREFIX)
 
 
 def test_a_description_stays_text_in_every_file(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 from fanflow.scaffold.record import read_record
 from tests.support.commands import FLOW
-from tests.support.projects import files_in, flow_here
+from tests.support.projects import files_without_id, flow_here
 
 ENTER, DOWN, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x03", "\x04"
 
@@ -84,7 +84,7 @@ def test_wrong_answers_are_asked_again_and_the_command_shown_makes_the_same(tmp_
     assert answers.template == "flow-sequential"
     assert [each.callee for each in answers.branches] == ["openai:tiny", "demo:stats"]
     flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "used")
-    assert files_in(tmp_path / "used/My Flow") == files_in(tmp_path / "My Flow")
+    assert files_without_id(tmp_path / "used/My Flow") == files_without_id(tmp_path / "My Flow")
 
 
 def test_it_asks_only_what_no_option_gave_and_no_makes_nothing(tmp_path):
@@ -144,7 +144,7 @@ def test_it_asks_for_another_hosts_address_and_for_keys(tmp_path):
     example = (tmp_path / "p/.env.example").read_text()
     assert re.findall(r"# (\w+)=\n", example)[-2:] == ["GROQ_KEY", "WEB_KEY"]
     flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "again")
-    assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")
+    assert files_without_id(tmp_path / "again/p") == files_without_id(tmp_path / "p")
 
 
 @pytest.mark.slow
@@ -162,7 +162,7 @@ def test_it_asks_for_an_mcp_branchs_server_and_tool_in_a_new_or_a_growing_projec
         assert terminal.finish() == 0
 
     flow_here(*shlex.split(terminal.shown.splitlines()[-1])[1:], cwd=tmp_path / "again")
-    assert files_in(tmp_path / "again/p") == files_in(tmp_path / "p")
+    assert files_without_id(tmp_path / "again/p") == files_without_id(tmp_path / "p")
     assert not (tmp_path / "again/p/.git").exists()
 
     with wizard("branch", "add", "web", cwd=tmp_path / "p") as terminal:

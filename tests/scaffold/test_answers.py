@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from fanflow.calls.a2a import demo
@@ -116,7 +118,54 @@ def test_an_agent_url_with_a_secret_is_refused_and_not_repeated(url):
         "http://host:9000/a@2",
         "http://[::1]:9000/a@2",
         "https://host/a?api-version=2&max_tokens=9&author=ann",
+        "https://sk-agents.example/task-planner/token/v2",
+        "https://host/a2a/0b9d5c1e-7f3a-4c2b-9e8d-1a2b3c4d5e6f",
+        "https://host/Qwen3-235B-A22B-Instruct-2507/CustomerSupportAgentV2",
     ],
 )
 def test_an_at_sign_in_a_path_or_a_plain_query_is_no_secret(url):
     assert answers(branches=("a", f"b={url}")).branches[1].agent == url
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "sk-proj-s3cret00/mcp",
+        "v1/%73k-s3cret00",
+        "api-key/s3cret00/mcp",
+        "s/Zm9vYmFyYmF6cXV4s3cretMTIz==/mcp",
+    ],
+)
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"branches": ("a", "b=URL")},
+        {"branches": ("a", "b=mcp:find@URL")},
+        {"branches": ("a", "b=mcp:find@npx mcp-remote URL")},
+        {"merge_with": "URL"},
+        {"model": "openai:big", "base_urls": ("URL",)},
+    ],
+)
+def test_a_key_in_the_path_of_any_url_is_refused_and_not_repeated(request_, path):
+    typed = json.loads(json.dumps(request_).replace("URL", f"https://host/{path}"))
+    with pytest.raises(UsageError, match="key in its path") as refusal:
+        answers(**typed)
+    assert "s3cret" not in str(refusal.value.problems)
+
+
+@pytest.mark.parametrize("key", ["0b9d5c1e-7f3a-4c2b-9e8d-1a2b3c4d5e6f", f"fc-{'0b9d' * 8}"])
+def test_a_uuid_is_taken_for_a_key_in_an_mcp_servers_path(key):
+    with pytest.raises(UsageError, match="key in its path"):
+        answers(branches=("a", f"b=mcp:find@https://host/{key}/mcp"))
+
+
+def test_an_mcp_command_may_name_a_commit():
+    command = f"uvx --from git+https://host/tools@{'0b9d5' * 8} tools"
+    assert answers(branches=("a", f"b=mcp:find@{command}")).branches[1].mcp == command
+
+
+@pytest.mark.parametrize("own_host", [(), ("https://groq.example/v1",)])
+def test_the_projects_key_is_not_given_to_a_branch_at_another_host(own_host):
+    urls = (*own_host, "agent_a=http://gpu/v1")
+    chosen = answers(model="openai:big", base_urls=urls, key_envs=("OUR_KEY",))
+    assert [each.key_env for each in chosen.branches] == [None, "OUR_KEY"]

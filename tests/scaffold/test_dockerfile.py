@@ -15,7 +15,7 @@ import pytest
 from tests.support.agents import nobody_listening
 from tests.support.callers import Caller, answer_of
 from tests.support.installing import run, started
-from tests.support.projects import create
+from tests.support.projects import create, edit
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
@@ -39,7 +39,8 @@ class Image:
             getattr(self, f"_{word.lower()}")(rest)
 
     def placed(self, text):
-        return IN_THE_IMAGE.sub(rf"{self.disk}\1", text.replace("\\\n", ""))
+        text = text.replace("\\\n", "").replace("/usr/local/bin/python", self._python)
+        return IN_THE_IMAGE.sub(rf"{self.disk}\1", text)
 
     def _from(self, rest):
         if self.stages:
@@ -81,7 +82,7 @@ class Image:
         owner = AS_ANOTHER.get("user", os.geteuid())
         command = re.sub(r"useradd [^&]*&&", "", rest).replace("--owner flow", f"--owner {owner}")
         env = {name: value for name, value in self.env.items() if name != "PATH"}
-        run("sh", "-c", command, cwd=self.folder, **env, UV_PYTHON=self._python)
+        run("sh", "-c", command, cwd=self.folder, **env)
 
     def _user(self, rest):
         assert rest == "flow"
@@ -113,7 +114,11 @@ def test_the_image_serves_as_its_user_with_a_quoted_key_and_checks_its_health(me
             (context / "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["flows/*"]\n')
         project = create(context / member, "--package=billing")
         (project / ".env").write_text('FLOW_API_KEYS="a-key"\nFLOW_PORT=1\n')
-        run("uv", "lock", cwd=project)
+        if member:
+            run("uv", "lock", cwd=project)
+        for folder in (context, project, project / "billing"):
+            (folder / ".python-version").write_text("3.99\n")
+            (folder / ".env.production").write_text("KEY=secret\n")
 
         image = Image(Path(scratch), context, project / "Dockerfile", service("system_python"))
 
@@ -122,7 +127,11 @@ def test_the_image_serves_as_its_user_with_a_quoted_key_and_checks_its_health(me
             None,
             None,
         ]
-        assert not (image.folder / ".env").exists()
+        assert [*(image.disk / "flow").rglob(".env*")] == []
+        closed = subprocess.run(
+            image.command, capture_output=True, text=True, timeout=60, **image.inside(FLOW_PORT="0")
+        )
+        assert (closed.returncode, "FLOW_API_KEYS" in closed.stderr) == (1, True)
         [command] = re.findall("docker run .*", image.placed((project / "README.md").read_text()))
         flags = dict(zip(shlex.split(command)[2::2], shlex.split(command)[3::2], strict=False))
         mount = dict(each.partition("=")[::2] for each in flags["--mount"].split(","))
@@ -143,3 +152,21 @@ def test_the_image_serves_as_its_user_with_a_quoted_key_and_checks_its_health(me
         assert "FLOW_TEMPORAL_ADDRESS is not set" in status_of("flow worker").stderr
         assert flags["--volume"].endswith(f":{image.volume}")
         assert Path(image.volume, "flow.db").is_file()
+
+
+@pytest.mark.parametrize("member", ["", "flows/p"])
+def test_a_lock_that_is_out_of_date_stops_the_build_and_the_workflow(member, tmp_path, service):
+    context = tmp_path / "context"
+    context.mkdir()
+    if member:
+        (context / "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["flows/*"]\n')
+    project = create(context / member)
+    run("uv", "lock", cwd=project)
+    edit(project / "pyproject.toml", 'version = "0.1.0"', 'version = "0.1.1"')
+
+    with pytest.raises(AssertionError, match="needs to be updated"):
+        Image(tmp_path, context, project / "Dockerfile", service("system_python"))
+    for workflow in project.glob(".github/workflows/*"):
+        [command] = re.findall("uv sync.*", workflow.read_text())
+        with pytest.raises(AssertionError, match="needs to be updated"):
+            run("sh", "-c", command, cwd=project)

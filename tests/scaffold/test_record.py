@@ -1,8 +1,9 @@
-"""records/ holds one record of each released format. They are never edited."""
+"""records/ holds a record of each format, and one made by each release. They are never edited."""
 
 import json
 import shutil
-from pathlib import Path
+from importlib.metadata import version
+from unittest.mock import ANY
 
 import pytest
 
@@ -13,9 +14,7 @@ from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.record import FORMAT, RECORD, read_record
 from fanflow.scaffold.render import render
 from fanflow.scaffold.update import plan_update
-from tests.support.projects import SPEC, files_in
-
-RECORDS = Path(__file__).with_name("records")
+from tests.support.projects import RECORDS, SPEC, files_in, released_project
 
 
 @pytest.fixture
@@ -43,14 +42,18 @@ def test_format_1_opens(project):
     assert record.files["README.md"].startswith('# 시장 조사\n\nLooks at "markets".\n')
 
 
-def test_a_project_of_format_1_updates_to_todays_templates(project):
-    record = read_record(project)
-    apply(project, [Change(path, None, text.encode()) for path, text in record.files.items()])
+@pytest.mark.parametrize("made_by", ["format-1", "9d5814c", "1b372c0", "format-2"])
+def test_an_older_project_updates_to_todays_templates_with_all_its_answers(tmp_path, made_by):
+    project = released_project(tmp_path, made_by)
+    before = json.loads((project / RECORD).read_bytes())["answers"]
 
     apply(project, plan_update(project, SPEC).changes)
 
     files = {path: text.decode() for path, text in files_in(project).items() if path != RECORD}
-    assert files == render(record.answers) == read_record(project).files
+    assert files == render(read_record(project).answers) == read_record(project).files
+    stored = json.loads((project / RECORD).read_bytes())
+    assert (stored["format"], stored["version"]) == (FORMAT, version("fanflow"))
+    assert stored["answers"] == {"card_id": ANY, **before, "runtime_spec": SPEC}
 
 
 def test_what_is_written_today_is_the_latest_format_on_file(tmp_path):
@@ -61,7 +64,12 @@ def test_what_is_written_today_is_the_latest_format_on_file(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda stored: stored.update(format=FORMAT + 1, answers=[]), "has format 2"),
+        (lambda stored: stored.update(format=FORMAT + 1, answers=[]), "has format 3"),
+        (lambda stored: stored.update(format=2, version="99.0", answers=[]), "from fanflow 99.0"),
+        (lambda stored: stored.update(format=2, version="new"), "is no version"),
+        (lambda stored: stored.update(house="../house"), "not know the record's house"),
+        (lambda stored: stored["answers"].update(choices=["a"]), "record's answers.choices"),
+        (lambda stored: stored["answers"]["branches"][1].update(x=1), "answers.branches.1.x"),
         (lambda stored: stored.pop("files"), "damaged at files"),
         (lambda stored: stored["answers"].update(branches=3), "damaged at answers.branches"),
         (lambda stored: stored["answers"].update(branches=[]), "no branches"),

@@ -1,5 +1,6 @@
 """A newer fanflow is played by an edited copy of the templates."""
 
+import re
 import shutil
 from codecs import BOM_UTF8
 
@@ -10,7 +11,7 @@ from fanflow.scaffold import render
 from fanflow.scaffold.changes import apply
 from fanflow.scaffold.record import RECORD
 from fanflow.scaffold.update import plan_update
-from tests.support.projects import SPEC, create, edit, files_in
+from tests.support.projects import SPEC, create, edit, files_in, files_without_id
 
 MERGE = "def merge_node(state: FlowState) -> Update:\n"
 
@@ -46,7 +47,9 @@ def test_an_untouched_project_becomes_what_a_new_one_would_be(project, shared, t
     plan = update(project)
 
     assert plan.outcomes == {"Dockerfile": "removed", "NEW.md": "added", "app/nodes.py": "updated"}
-    assert files_in(project) == files_in(create(tmp_path / "a/my-flow", "--runtime-spec", SPEC))
+    assert files_without_id(project) == files_without_id(
+        create(tmp_path / "a/my-flow", "--runtime-spec", SPEC)
+    )
     assert update(project).changes == []
 
 
@@ -59,6 +62,21 @@ def test_edits_and_hand_added_branches_survive(project, shared):
     edit(shared / "merges/collect.jinja", MERGE, f"{MERGE}    # New.\n")
 
     assert update(project).outcomes == {"app/nodes.py": "updated"}
+    assert nodes.read_text() == expected
+
+
+@pytest.mark.parametrize("keeps_comment", [True, False])
+def test_a_reworded_comment_does_not_conflict_with_the_code_below_it(
+    project, shared, keeps_comment
+):
+    nodes = project / "app/nodes.py"
+    edit(nodes, 'return {"output": state["output"]}', "return mine(state)")
+    if not keeps_comment:
+        nodes.write_text(re.sub(r"    #.*\n", "", nodes.read_text()))
+    expected = nodes.read_text().replace("Your own rules", "Rules")
+    edit(shared / "nodes.py.jinja", "Your own rules", "Rules")
+
+    assert "conflict" not in update(project).outcomes.values()
     assert nodes.read_text() == expected
 
 
@@ -107,7 +125,7 @@ def test_crlf_and_a_bom_are_kept_and_do_not_conflict(project, shared, tmp_path):
     update(project)
 
     fresh = create(tmp_path / "a/my-flow", "--runtime-spec", SPEC)
-    assert files_in(project) == as_on_windows(files_in(fresh))
+    assert files_without_id(project) == as_on_windows(files_without_id(fresh))
 
 
 def test_a_file_that_git_cannot_merge_is_named(project, shared):

@@ -15,9 +15,20 @@ from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.record import RECORD, read_record
 from fanflow.scaffold.wheel import this_wheel
 from tests.support.project_tests import run_tests_of
-from tests.support.projects import SPEC, VENDORED, WHEEL, create, edit, files_in, flow_here
+from tests.support.projects import (
+    SPEC,
+    VENDORED,
+    WHEEL,
+    create,
+    edit,
+    files_in,
+    files_without_id,
+    flow_here,
+    released_project,
+)
 
 CHECKOUT = Path(__file__).parents[2]
+OLD_WHEEL = "vendor/fanflow-0.1.0-py3-none-any.whl"
 OWN_SOURCE = '[tool.uv.sources]\nmine = { path = "../mine" }\n'
 
 
@@ -109,9 +120,65 @@ def test_a_wheel_of_another_version_replaces_the_old_one(project, tmp_path):
     assert files_in(project / "vendor") == {newer.name: newer.read_bytes()}
 
 
+def test_the_last_releases_wheel_is_replaced_under_its_new_name(tmp_path):
+    project = released_project(tmp_path, "1b372c0")
+    other_wheel(project / OLD_WHEEL)
+
+    update(project)
+
+    assert named_in(project) == (VENDORED, {"fanflow": WHEEL})
+    assert [f"vendor/{name}" for name in files_in(project / "vendor")] == [WHEEL]
+
+
+def test_a_bare_name_follows_its_source_to_a_new_wheel_or_else_keeps_the_old_one(tmp_path):
+    project = released_project(tmp_path, "1b372c0")
+    other_wheel(project / OLD_WHEEL)
+    edit(project / "pyproject.toml", f" @ {{root:uri}}/{OLD_WHEEL}", "")
+
+    update(project)
+    assert named_in(project) == ("fanflow", {"fanflow": WHEEL})
+
+    assert "by hand" in update(project, "--runtime-spec", SPEC)
+    assert named_in(project) == ("fanflow", {"fanflow": WHEEL})
+    assert [f"vendor/{name}" for name in files_in(project / "vendor")] == [WHEEL]
+
+
+def assert_refused(project, *args, saying):
+    before = files_in(project)
+    done = flow_here(*args, cwd=project)
+    assert (done.returncode, saying in done.stderr) == (2, True), done.stderr
+    assert files_in(project) == before
+
+
+@pytest.mark.parametrize("command", [("update", "--force"), ("new", "other", "--yes")])
+def test_a_fanflow_older_than_the_templates_is_refused(project, tmp_path, command):
+    wheel = other_wheel(tmp_path / OLD_WHEEL)
+    (tmp_path / "vendor/pyproject.toml").write_text('[project]\nversion = "0.1.0"\n')
+    specs = (wheel, f"../{OLD_WHEEL}", "../vendor", f"https://host/{OLD_WHEEL}", "fanflow==0.1.0")
+
+    for spec in specs:
+        assert_refused(project, *command, "--runtime-spec", spec, saying="0.1.0, which is too old")
+
+
+def test_a_newer_wheel_is_not_replaced_by_an_older_one(project, tmp_path):
+    update(project, "--runtime-spec", other_wheel(tmp_path / "fanflow-10.0-py3-none-any.whl"))
+    older = other_wheel(tmp_path / "fanflow-9.0-py3-none-any.whl")
+
+    for options in ((), ("--runtime-spec", older)):
+        assert_refused(project, "update", "--force", *options, saying="has fanflow 10.0")
+
+
+def test_a_copy_from_an_index_does_not_update_a_project_past_its_pin(released, monkeypatch):
+    edit(released / "pyproject.toml", "fanflow @ file:///gone", "fanflow==0.1.0")
+    monkeypatch.setattr("fanflow.scaffold.update.this_copy", lambda: None)
+    assert_refused(released, "update", "--force", saying="give --runtime-spec")
+
+
 def test_moving_to_git_and_back_gives_what_creation_would(project, untouched, tmp_path):
     update(project, "--runtime-spec", SPEC)
-    assert files_in(project) == files_in(create(tmp_path / "a/my-flow", "--runtime-spec", SPEC))
+    assert files_without_id(project) == files_without_id(
+        create(tmp_path / "a/my-flow", "--runtime-spec", SPEC)
+    )
 
     update(project)
     assert files_in(project) == files_in(untouched)
@@ -190,6 +257,19 @@ def test_the_members_of_a_workspace_share_one_wheel(tmp_path):
     assert sources == [shared, shared, own, own]
     assert [(each / WHEEL).exists() for each in (tmp_path, earlier, later)] == [True, False, False]
     assert not (later / ".git").exists()
+
+
+def test_a_workspaces_old_wheel_goes_with_the_update_of_its_last_member(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["a", "b"]\n')
+    old = other_wheel(tmp_path / OLD_WHEEL)
+    first, last = (released_project(tmp_path / name, "1b372c0") for name in "ab")
+    for path in (each / name for each in (first, last) for name in ("pyproject.toml", RECORD)):
+        path.write_text(path.read_text().replace(OLD_WHEEL, f"../{OLD_WHEEL}"))
+
+    assert f"{last} has another fanflow" in update(first)
+    assert old.exists()
+    assert "another fanflow" not in update(last)
+    assert [*old.parent.iterdir()] == [tmp_path / WHEEL]
 
 
 def test_a_new_member_leaves_the_workspaces_fanflow_as_it_is(tmp_path):

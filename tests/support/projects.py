@@ -1,6 +1,7 @@
 """Projects for tests, made and updated in this process, which is quicker than starting `flow`."""
 
 import io
+import re
 import subprocess
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
@@ -10,9 +11,11 @@ from unittest.mock import patch
 
 from fanflow.cli.main import main
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.changes import apply
+from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import plan_project
+from fanflow.scaffold.record import RECORD, read_record
 
+RECORDS = Path(__file__).parents[1] / "scaffold/records"
 SPEC = "fanflow @ git+https://git.example/fanflow@v1"
 WHEEL = f"vendor/fanflow-{version('fanflow')}-py3-none-any.whl"
 VENDORED = f"fanflow @ {{root:uri}}/{WHEEL}"
@@ -54,6 +57,20 @@ def files_in(folder):
     """The bytes of each file, by its path, leaving out git's own."""
     paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return {p.as_posix(): (folder / p).read_bytes() for p in paths if ".git" not in p.parts}
+
+
+def files_without_id(folder):
+    """Like `files_in`, for comparing two projects: each has a random id on its card."""
+    card_id = re.compile(rb'"(fl_)?[0-9a-f]{16}(?=\\?")')
+    return {path: card_id.sub(b'"ID', content) for path, content in files_in(folder).items()}
+
+
+def released_project(folder, commit):
+    """A project as the fanflow of that commit created it, but for its wheel."""
+    apply(folder, [Change(RECORD, None, (RECORDS / f"{commit}.json").read_bytes())])
+    files = read_record(folder).files
+    apply(folder, [Change(path, None, text.encode()) for path, text in files.items()])
+    return folder
 
 
 def edit(path, old, new):

@@ -2,13 +2,14 @@
 
 import os
 import re
+import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from fanflow.errors import UsageError, did_you_mean
-from fanflow.project import DEFAULT_PACKAGE
+from fanflow.project import DEFAULT_PACKAGE, NEW_ID_PREFIX
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
@@ -50,6 +51,8 @@ class Answers:
     package: str = DEFAULT_PACKAGE
     member: str | None = None
     """The way to the project from the root of its uv workspace, if it is in one."""
+    card_id: str | None = None
+    """None in a project from before 0.2, until it is updated."""
 
     @property
     def merging(self) -> Merge:
@@ -144,6 +147,7 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         runtime_spec=runtime_spec,
         merge=_merge_for(options, template),
         package=DEFAULT_PACKAGE if options.package is None else package_name(options.package),
+        card_id=NEW_ID_PREFIX + random_id(),
     )
     settings = _settings_in(options)
     default = answers.with_default_model("").given(**settings.pop("", {}))
@@ -154,6 +158,10 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         message = "--base-url and --key-env need a branch's name, unless they are for --model"
         raise UsageError(message, hint="write it as in --key-env web=WEB_KEY")
     return _with_settings(answers, settings)
+
+
+def random_id() -> str:
+    return secrets.token_hex(8)
 
 
 def _merge_for(options: Options, template: Template) -> str:

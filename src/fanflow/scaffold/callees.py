@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from urllib.parse import unquote
 
 from fanflow.errors import UsageError
 from fanflow.keys import VARIABLE_HINT, is_variable
@@ -17,6 +18,15 @@ _SECRET_ARGUMENT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_KEY_IN_PATH = re.compile(
+    r"""[/=:](eyJ|AIza|gh[pousr]_|sk[-_]|tvly-|xox[abp]-)[\w-]{8}  # Well-known prefixes.
+      | /(?i:(api[-_]?)?key|token|secret)[/=:_-][\w-]{8}
+      | (?<![^\W_])(?=[^\W_]*[a-z])(?=[^\W_]*[A-Z])(?=[^\W_]*\d[A-Za-z])[^\W_]{20}  # Random text.
+    """,
+    re.VERBOSE | re.ASCII,
+)
+# Many hosted MCP servers take this for a key. In other URLs it names an agent or an account.
+_UUID_IN_PATH = re.compile(r"/(\w+[-_])?[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}(/|$)", re.I)
 _FOR_A_SHELL = re.compile(r"([&|;<>]+$|[~$])")
 
 
@@ -43,8 +53,12 @@ def mcp_server(typed: str) -> str:
     is_address = is_meant_as_url("".join(words[:1])) or re.fullmatch(r"\w+\.[\w.:-]+/mcp/?", server)
     if not words or (is_address and not is_http_url(server, allow_spaces=False)):
         raise UsageError("the MCP server is neither a URL nor a command", hint=hint)
-    if any(holds_secret(word) or _SECRET_ARGUMENT.match(word) for word in words):
-        raise committed_secret("the MCP server")
+    for word in words:
+        check_no_key("the MCP server", word)
+        if _UUID_IN_PATH.search(_path_of(word)):
+            raise _key_in_path("the MCP server")
+        if _SECRET_ARGUMENT.match(word):
+            raise _committed_secret("the MCP server")
     if not begins_as_url(server) and ("=" in words[0] or any(map(_FOR_A_SHELL.match, words))):
         hint = "write out ~ and $NAME, set a variable with `env NAME=value`, or use `sh -c '…'`"
         raise UsageError("the MCP server's command needs a shell, and is run with none", hint=hint)
@@ -55,7 +69,28 @@ def is_meant_as_url(text: str) -> bool:
     return bool(re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", text, re.I))
 
 
-def committed_secret(holder: str) -> UsageError:
+def check_no_key(holder: str, text: str) -> None:
+    """Refuse a URL that has a login or a key. Any other text passes."""
+    if holds_secret(text):
+        raise _committed_secret(holder)
+    if _KEY_IN_PATH.search(_path_of(text)):
+        raise _key_in_path(holder)
+
+
+def _path_of(text: str) -> str:
+    found = re.search(r"://[^/?#]*([^?#]*)", text)
+    return unquote(found[1]) if found else ""
+
+
+def _key_in_path(holder: str) -> UsageError:
+    return UsageError(
+        f"{holder} seems to have a key in its path, which would be committed with the project",
+        hint="leave that part out. Then set MY_URL to the whole URL in .env, and in config.py "
+        'write os.getenv("MY_URL", "…") around the short one. If it is no key, just put it back',
+    )
+
+
+def _committed_secret(holder: str) -> UsageError:
     return UsageError(
         f"{holder} holds a login or a key, which would be committed with the project",
         hint="leave it out, keep it in .env, and name its variable with --key-env",
@@ -69,5 +104,5 @@ def check_setting(field: str, value: str) -> None:
     if field == "base_url" and not is_http_url(value, allow_spaces=False):
         hint = "begin it with http:// or https://, as in https://api.groq.com/openai/v1"
         raise UsageError("the base URL is not a URL", hint=hint)
-    if field == "base_url" and holds_secret(value):
-        raise committed_secret("the base URL")
+    if field == "base_url":
+        check_no_key("the base URL", value)

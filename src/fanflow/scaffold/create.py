@@ -10,12 +10,13 @@ from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import Change
 from fanflow.scaffold.record import Record
 from fanflow.scaffold.render import render
+from fanflow.scaffold.versions import this_version
 
 
 def plan_project(answers: Answers) -> list[Change]:
     files = render(answers)
     changes = [Change(path, None, text.encode()) for path, text in files.items()]
-    return [*changes, Change(RECORD, None, Record(answers, files).to_bytes())]
+    return [*changes, Change(RECORD, None, Record(answers, files, this_version()).to_bytes())]
 
 
 def check_destination(folder: Path) -> None:

@@ -39,13 +39,23 @@ def require_committed(root: Path) -> None:
         )
 
 
-def merge(path: str, *, yours: bytes, base: bytes, theirs: bytes) -> tuple[bytes, bool]:
+def tracked_env_files(root: Path) -> list[str]:
+    """The files such as `.env.local` that were committed before .gitignore named them."""
+    options = ("--cached", "--ignored", "--exclude-standard", "-z")
+    listed = _git(root, "ls-files", *options, ":(glob)**/.env*", ":(glob)**/*.env")
+    return listed.stdout.decode(errors="replace").split("\0")[:-1]
+
+
+def merge(
+    path: str, *, yours: bytes, base: bytes, theirs: bytes, keep_both: bool = False
+) -> tuple[bytes, bool]:
     """The three-way merge of one file, and whether it has conflicts."""
+    options = ["--stdout", "--union"] if keep_both else ["--stdout"]
     versions = {"yours": yours, "old template": base, "new template": theirs}
     with TemporaryDirectory() as folder:
         for name, content in versions.items():
             Path(folder, name).write_bytes(content)
-        merged = _git(Path(folder), "merge-file", "--stdout", *versions)
+        merged = _git(Path(folder), "merge-file", *options, *versions)
     if not 0 <= merged.returncode < 128:  # Below that, it is the number of conflicts.
         raise FlowError(
             f"git cannot merge the file ({_reason(merged)})",

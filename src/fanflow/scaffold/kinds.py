@@ -9,8 +9,8 @@ from typing import Any
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS, key_step
 from fanflow.scaffold.callees import (
+    check_no_key,
     check_setting,
-    committed_secret,
     is_meant_as_url,
     mcp_server,
     model_name,
@@ -18,7 +18,7 @@ from fanflow.scaffold.callees import (
 )
 from fanflow.scaffold.catalog import DEMOS, choose
 from fanflow.scaffold.names import as_text
-from fanflow.urls import begins_as_url, holds_secret, is_http_url
+from fanflow.urls import begins_as_url, is_http_url
 
 MCP_REQUIREMENT = "mcp>=2.4,<3"  # That of the extra.
 
@@ -81,6 +81,8 @@ class BranchSpec:
                 raise UsageError(f"{flag} is not for {subject}", hint="leave it out")
             check_setting(field, value)
         changes: dict[str, Any] = {field: value or None for field, value in values.items()}
+        if values.get("base_url", self.base_url) != self.base_url:
+            changes.setdefault("key_env", None)  # The key that it had is another host's.
         return replace(self, **changes)
 
 
@@ -135,8 +137,7 @@ class _AgentKind(BranchKind):
         reference = as_text(typed).strip()
         if not reference:
             raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
-        if holds_secret(reference):
-            raise committed_secret("the agent's URL")
+        check_no_key("the agent's URL", reference)
         if is_meant_as_url(reference) and not is_http_url(reference):
             raise UsageError(
                 f'"{reference}" is not an agent\'s URL',
@@ -292,5 +293,5 @@ def _set_up(branch: BranchSpec) -> str:
     if branch.key_env:
         return key_step(branch.key_env)
     if branch.base_url:
-        return f"have it served at {branch.base_url}"
+        return f"have it served at {branch.base_url}, and if that needs a key, give it a `key_env`"
     return PROVIDERS[str(branch.provider)].set_up(str(branch.model))

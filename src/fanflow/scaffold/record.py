@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
 
+from packaging.version import InvalidVersion, Version
+
 from fanflow.errors import FlowError
 from fanflow.keys import is_variable
 from fanflow.project import DEFAULT_PACKAGE, RECORD
@@ -14,13 +16,15 @@ from fanflow.scaffold.changes import read
 from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.merges import DEFAULT_MERGE, MERGES
+from fanflow.scaffold.versions import this_version
 
-FORMAT = 1
+FORMAT = 2
 
 _RESTORE = f"restore it from git, as with `git checkout HEAD -- {RECORD}`"
 _UPGRADE = "use a newer fanflow"
 _UNSET = {
-    **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with", "member")),
+    **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with")),
+    **dict.fromkeys(("member", "card_id")),
     **dict.fromkeys(("standby", "python"), False),
     "merge": DEFAULT_MERGE,
     "package": DEFAULT_PACKAGE,
@@ -31,12 +35,16 @@ _UNSET = {
 class Record:
     answers: Answers
     files: Mapping[str, str]
+    version: Version | None
+    """The fanflow that rendered the files. None in format 1, which did not record it."""
 
     def to_bytes(self) -> bytes:
         # A line of JSON for each line of a file, so that git can compare and merge records.
         files = {path: self.files[path].split("\n") for path in sorted(self.files)}
+        # Until the project is updated, its own fanflow must be able to read the record.
+        head = {"format": FORMAT, "version": str(self.version)} if self.version else {"format": 1}
         stored = {
-            "format": FORMAT,
+            **head,
             "answers": asdict(self.answers, dict_factory=_set_fields),
             "files": files,
         }
@@ -53,6 +61,7 @@ class _Stored:
     format: int
     answers: Answers
     files: dict[str, list[str]]
+    version: str | None = None
 
 
 def read_record(root: Path) -> Record:
@@ -61,7 +70,8 @@ def read_record(root: Path) -> Record:
         raise _bad("there is no record of how this project was created", _RESTORE)
     stored = _parse(content)
     _check(stored)
-    return Record(stored.answers, {path: "\n".join(lines) for path, lines in stored.files.items()})
+    files = {path: "\n".join(lines) for path, lines in stored.files.items()}
+    return Record(stored.answers, files, Version(stored.version) if stored.version else None)
 
 
 def _parse(content: bytes) -> _Stored:
@@ -73,15 +83,31 @@ def _parse(content: bytes) -> _Stored:
         raise _bad(f"the record is not JSON: {error.msg}", _RESTORE, error.lineno) from None
     except UnicodeDecodeError:
         raise _bad("the record is not UTF-8", _RESTORE) from None
-    match stored:
-        case {"format": int(newer)} if newer > FORMAT:
-            raise _bad(f"the record has format {newer}, and this fanflow reads {FORMAT}", _UPGRADE)
+    _check_not_newer(stored)
     try:
-        return TypeAdapter(_Stored).validate_python(stored)
+        return TypeAdapter(_Stored).validate_python(stored, extra="forbid")
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "its top"
+        if first["type"] == "unexpected_keyword_argument":  # Saving the record would drop it.
+            raise _bad(f"this fanflow does not know the record's {field}", _UPGRADE) from None
         raise _bad(f"the record is damaged at {field}: {first['msg']}", _RESTORE) from None
+
+
+def _check_not_newer(stored: object) -> None:
+    match stored:
+        case {"format": int(newer)} if newer > FORMAT:
+            raise _bad(f"the record has format {newer}, and this fanflow reads {FORMAT}", _UPGRADE)
+        case {"version": str(text)}:
+            try:
+                version = Version(text)
+            except InvalidVersion:
+                raise _bad("the record has a `version` that is no version", _RESTORE) from None
+            if version > this_version():
+                raise _bad(
+                    f"the project is from fanflow {version}, and this is {this_version()}",
+                    "use the project's own copy, as `uv run flow …`, or a newer one",
+                )
 
 
 def _check(stored: _Stored) -> None:

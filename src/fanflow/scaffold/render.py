@@ -40,14 +40,14 @@ def _placed(path: Path, answers: Answers) -> str:
     return "/".join([answers.package if top == DEFAULT_PACKAGE else top, *rest])
 
 
-def fragments(answers: Answers) -> Any:
-    """The macros of `_shared/branch.jinja`, as functions that return whole, indented lines."""
+def fragments(answers: Answers, of: str = "branch") -> Any:
+    """The macros of a file in `_shared/`, as functions that return whole, indented lines."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     options = yaml.safe_load((TEMPLATE_ROOT / "copier.yml").read_bytes())["_envops"]
     options["undefined"] = StrictUndefined
     environment = Environment(loader=FileSystemLoader(TEMPLATE_ROOT), **options)
-    return environment.get_template("_shared/branch.jinja").make_module(_context(answers))
+    return environment.get_template(f"_shared/{of}.jinja").make_module(_context(answers))
 
 
 def _context(answers: Answers) -> dict[str, Any]:

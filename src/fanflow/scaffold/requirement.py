@@ -81,9 +81,10 @@ def with_extras_of(old: str, spec: str) -> str:
     return spec.replace("fanflow", f"fanflow{named['extras']}", 1)
 
 
-def has_requirement(pyproject: bytes) -> bool:
-    """Not if the user has moved its source elsewhere, such as to `[tool.uv.sources]`."""
-    return bool(_IN_TOML.search(pyproject.decode(errors="replace")))
+def requirement_in(pyproject: bytes) -> str | None:
+    """None if the user has moved its source elsewhere, such as to `[tool.uv.sources]`."""
+    found = _IN_TOML.search(pyproject.decode(errors="replace"))
+    return found[0][1:-1] if found else None
 
 
 def with_requirement(pyproject: bytes, spec: str) -> bytes:

@@ -10,6 +10,10 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fanflow.errors import FlowError
+from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.changes import read
+from fanflow.scaffold.requirement import relative_path_in
+from fanflow.scaffold.uv_source import source_in
 from fanflow.scaffold.wheel import Wheel
 
 TIMEOUT = 300
@@ -33,7 +37,8 @@ def member_path_of(project: Path) -> str | None:
     return way.as_posix() if way.parts else None
 
 
-def doubts_about_member(project: Path, package: str) -> Iterator[str]:
+def doubts_about_member(project: Path, answers: Answers) -> Iterator[str]:
+    package, runtime_path = answers.package, relative_path_in(answers.runtime_spec)
     project, root = Path(os.path.realpath(project)), workspace_of(project)
     if root == project:
         return
@@ -42,10 +47,28 @@ def doubts_about_member(project: Path, package: str) -> Iterator[str]:
             "this repository lacks the workspace's lock and vendor/, which a clone needs: "
             f"remove its .git, and commit the workspace, {root}, as one"
         )
-    patterns = _patterns((_workspace_table(root) or {}).get("members"))
-    for other in sorted({root, *(each for p in patterns if p.parts for each in root.glob(str(p)))}):
-        if other != project and (other / package / "__init__.py").is_file():
+    for other in _other_members(project):
+        if (other / package / "__init__.py").is_file():
             yield f"{other} has a package `{package}` too, and one hides the other: see --package"
+    for other, path in fanflow_paths_of_others(project).items():
+        if runtime_path and path != (project / runtime_path).resolve():
+            yield f"{other} has another fanflow, and uv takes only one: run `flow update` there too"
+
+
+def fanflow_paths_of_others(project: Path) -> dict[Path, Path]:
+    """For each other project of the workspace that gets fanflow from a path, that path."""
+    return {
+        other: (other / way).resolve()
+        for other in _other_members(Path(os.path.realpath(project)))
+        if (way := source_in(read(other, "pyproject.toml") or b""))
+    }
+
+
+def _other_members(project: Path) -> list[Path]:
+    root = workspace_of(project)
+    patterns = _patterns((_workspace_table(root) or {}).get("members"))
+    listed = (each for p in patterns if p.parts for each in root.glob(str(p)) if each.is_dir())
+    return sorted({root, *(each for each in listed if workspace_of(each) == root)} - {project})
 
 
 def has_lock(project: Path) -> bool:

@@ -21,7 +21,7 @@ from tests.support.branches import (
 from tests.support.callers import answer_of
 from tests.support.mcp_server import over_http
 from tests.support.project_tests import assert_lints, run_tests_of
-from tests.support.projects import answers, edit, files_in, write
+from tests.support.projects import answers, edit, files_in, files_without_id, write
 from tests.support.servers import Project
 
 FIRST = ("a=demo:echo", "b=demo:stats")
@@ -37,7 +37,7 @@ def test_adding_gives_what_creation_would_and_removing_restores_every_byte(tmp_p
 
     add(project, "rules", "--python")
     add(project, "docs", "--mcp", COMMAND, "--tool", "site.open", "--key-env", "DOCS_KEY")
-    assert files_in(project) == files_in(write(tmp_path / "made", made))
+    assert files_without_id(project) == files_without_id(write(tmp_path / "made", made))
 
     remove(project, "rules")
     remove(project, "docs")

@@ -73,6 +73,13 @@ def test_the_projects_key_goes_only_to_the_projects_host(tmp_path, options, plac
     assert (model.base_url, model.key_env) == place
 
 
+def test_the_key_for_the_providers_own_address_is_not_given_to_another_host(tmp_path):
+    project = create(tmp_path / "p", "--model", "openai:big", "--key-env", "OUR_KEY")
+    said = add(project, "web", "--base-url", "http://gpu/v1")
+    assert config_of(project)["WEB_MODEL"].key_env is None
+    assert "if that needs a key, give it a `key_env`" in said
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -11,7 +11,7 @@ from fanflow.scaffold.record import RECORD
 from fanflow.scaffold.update import plan_update
 from tests.support.branches import GRAPH, NODES, add, merged, new_project, remove, rewrite, text_of
 from tests.support.project_tests import run_tests_of
-from tests.support.projects import SPEC, edit, files_in
+from tests.support.projects import SPEC, edit, files_in, files_without_id
 
 LONG = "n" * 64
 
@@ -27,7 +27,9 @@ def test_add_gives_what_creation_would_and_remove_undoes_it(tmp_path, template):
         add(project, name, "--agent", callee)
 
     asked = [*TEMPLATES[template].branches, *map("=".join, more.items())]
-    assert files_in(project) == files_in(new_project(tmp_path / "made", template, *asked))
+    assert files_without_id(project) == files_without_id(
+        new_project(tmp_path / "made", template, *asked)
+    )
     for name in more:
         remove(project, name)
     assert files_in(project) == before
@@ -40,7 +42,9 @@ def test_removing_the_first_step_and_only_agent_gives_what_creation_would(tmp_pa
     add(project, "c", "--agent", "anthropic:small")
     remove(project, "a")
 
-    assert files_in(project) == files_in(new_project(tmp_path / "made", template, *models))
+    assert files_without_id(project) == files_without_id(
+        new_project(tmp_path / "made", template, *models)
+    )
 
 
 @pytest.mark.slow

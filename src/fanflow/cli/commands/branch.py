@@ -89,7 +89,7 @@ def add(
         # Before any question, which a refusal would waste.
         project.plan_add(replace(new, standby=standby), join)
         new = _ask_callee(project.answers, new, settings)
-    new = replace(_with_settings(new, settings), weight=weight, standby=standby)
+    new = replace(new.given(**settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)
     show_diff(plan.changes)
     plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
@@ -170,12 +170,6 @@ def _model(answers: Answers, provider: str | None, model: str | None) -> str | N
     provider = choose("provider", answers.provider if provider is None else provider, PROVIDERS)
     default = answers.model if provider == answers.provider else PROVIDERS[provider].default_model
     return f"{provider}:{default if model is None else model}"
-
-
-def _with_settings(new: BranchSpec, settings: dict[str, str | None]) -> BranchSpec:
-    """The key of the project's model is not for another host."""
-    is_elsewhere = settings["base_url"] not in (None, new.base_url)
-    return (replace(new, key_env=None) if is_elsewhere and new.base_url else new).given(**settings)
 
 
 def _ask_callee(

@@ -19,6 +19,7 @@ from fanflow.scaffold.merges import MERGES
 from fanflow.scaffold.requirement import runtime_spec as requirement
 from fanflow.scaffold.uv import doubts_about_member, member_path_of
 from fanflow.scaffold.vendor import plan_dependency
+from fanflow.scaffold.versions import check_fits_templates
 
 
 def new(
@@ -119,6 +120,7 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     folder = options.destination
     check_destination(folder)
     dependency = plan_dependency(options.runtime_spec, folder)
+    check_fits_templates(dependency.spec, folder)
     answers = replace(answers, runtime_spec=dependency.spec, member=member_path_of(folder))
     changes = plan_project(answers)
     if (wheel := dependency.wheel) and wheel.before and answers.member:
@@ -126,7 +128,7 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     elif wheel:
         changes.append(wheel)
     check_collisions(folder, changes, answers.package)
-    for doubt in doubts_about_member(folder, answers.package):
+    for doubt in doubts_about_member(folder, answers):
         warn(doubt)
     if dry_run:
         _show_plan(folder, changes)

@@ -37,6 +37,11 @@ def update(
         apply(root, plan.changes)
         if plan.outdates_the_lock and uv.has_lock(root):
             _renew_lock(root, plan)
+        if ".gitignore" in plan.outcomes:
+            plan.warnings += (
+                f"git already has {path}: run `git rm --cached` on it, and replace any keys in it"
+                for path in git.tracked_env_files(root)
+            )
     _report(plan, dry_run=dry_run)
 
 

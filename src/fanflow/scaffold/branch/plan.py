@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fanflow.errors import FlowError
 from fanflow.project import RECORD
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.branch.draft import Draft
+from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.add import add
 from fanflow.scaffold.branch.python.read import callees
@@ -18,7 +18,7 @@ from fanflow.scaffold.branch.variables import add_variable, drop_variable
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.manifest import Language, template_like
-from fanflow.scaffold.record import Record, read_record
+from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import fragments
 from fanflow.urls import without_secrets
 
@@ -77,6 +77,7 @@ class Project:
         ]
 
     def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
+        self._check_runtime()
         draft, before = self._draft.afresh(), self.answers.branches
         group = self._add(draft, branch, join)
         plan = BranchPlan(draft.changes(), draft.notes, branch.name)
@@ -94,6 +95,15 @@ class Project:
             [each for each in self.answers.branches if each.name != name],
             lambda recorded: self._remove(recorded, name),
         )
+
+    def _check_runtime(self) -> None:
+        """The first release lacks names that a new branch imports. Only it left this file empty."""
+        if self._record and self._record.files.get(f"{self.answers.package}/__init__.py") == "":
+            raise Unsure(
+                "the project's fanflow is too old to run the branch that this one would write",
+                at=RECORD,
+                hint="run `flow update` first, or use the project's own: `uv run flow branch add`",
+            )
 
     def _add(self, draft: Draft, branch: BranchSpec, join: str | None) -> BranchGroup:
         group = _editor_for(draft).add(draft, self.answers, branch, join)
@@ -124,7 +134,8 @@ class Project:
                 files[change.path] = recorded[change.path]
             else:
                 del files[change.path]
-        record = Record(self.answers.with_branches(branches), files).to_bytes().decode()
+        answers = self.answers.with_branches(branches)
+        record = replace(self._record, answers=answers, files=files).to_bytes().decode()
         plan.changes.append(Change(RECORD, self._recorded, saved_like(self._recorded, record)))
         return plan
 
