@@ -23,7 +23,7 @@ PARAMETERS = {
     "Card": "name description version skills",
     "FlowError": "message * code hint at",
     "FlowGraph.ask": "self text * data files",
-    "GraphBuilder": "state",
+    "GraphBuilder": "state * inputs",
     "GraphBuilder.build": "self checkpointer max_iterations",
     "GraphBuilder.conditional_edge": "self source router targets",
     "GraphBuilder.edge": "self source target",

@@ -81,6 +81,8 @@ async def test_a_pause_says_how_to_go_on_and_a_conversation_is_remembered(caller
         (" ", {}, "the question is empty"),
         (7, {}, "`question` is not right"),
         ("?", {"thread": "t"}, "`thread` is not right"),
+        ("?", {"data": [1]}, "`data` is not right"),
+        ("?", {"data": {"ids": [2**64]}}, "past 64 bits"),
         ("?", {"conversation": "\0"}, "printable characters"),
     ],
 )

@@ -12,7 +12,17 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.subgraphs import AnyGraph
 from fanflow.errors import FlowError, InvalidGraph
 from fanflow.graph.checks.all import check, errors_among
-from fanflow.graph.model import Chain, Edge, GraphModel, Join, Link, Node, NodeKind, Route
+from fanflow.graph.model import (
+    Chain,
+    Edge,
+    GraphModel,
+    Join,
+    Link,
+    Node,
+    NodeKind,
+    Route,
+    StateDeclaration,
+)
 from fanflow.log import log
 from fanflow.project import place
 from fanflow.state.flow_state import FlowState
@@ -22,14 +32,22 @@ NodeFunction = Callable[..., _Returned | Awaitable[_Returned]]
 
 
 class GraphBuilder:
-    """Builds a graph over `state`: any TypedDict, with reducers given by `Annotated`."""
+    """Builds a graph over `state`: any TypedDict, with reducers given by `Annotated`.
 
-    def __init__(self, state: type[Any] = FlowState) -> None:
+    `inputs` names the keys that a served flow's caller may set with a request's data.
+    """
+
+    def __init__(
+        self, state: type[Any] = FlowState, *, inputs: Iterable[str] | None = None
+    ) -> None:
+        at = _caller()
         if not is_typeddict(state):
             message = f"the state must be a TypedDict class, and {state!r} is not one"
             hint = "subclass FlowState or TypedDict"
-            raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=_caller())
+            raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=at)
         self._state = state
+        keys = tuple(state.__annotations__)
+        self._declared = StateDeclaration(state.__name__, keys, _inputs(inputs, at), at)
         self._nodes: list[Node] = []
         self._links: list[Link] = []
 
@@ -97,7 +115,8 @@ class GraphBuilder:
         self, checkpointer: Checkpointer = None, max_iterations: int | None = None
     ) -> FlowGraph:
         """Check the graph, raising InvalidGraph with all its problems, and compile it."""
-        model = GraphModel(tuple(self._nodes), tuple(self._links), max_iterations, _caller())
+        nodes, links = tuple(self._nodes), tuple(self._links)
+        model = GraphModel(nodes, links, max_iterations, _caller(), self._declared)
         if errors_among(problems := check(model)):
             raise InvalidGraph(problems)
         for warning in problems:
@@ -109,6 +128,17 @@ def _caller() -> str:
     """Where the user called the method that calls this."""
     frame = sys._getframe(2)
     return place(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _inputs(given: object, at: str) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        keys = tuple(given)
+        if all(isinstance(key, str) for key in keys):
+            return keys
+    message, hint = f"inputs={given!r} is not valid", 'give a list of keys, such as ["amount"]'
+    raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=at)
 
 
 def _name(name: object, at: str) -> str:

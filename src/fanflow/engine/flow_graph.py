@@ -54,7 +54,7 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         is_stored = isinstance(self.checkpointer, BaseCheckpointSaver)
         thread = str(uuid.uuid4()) if is_stored else None
         state = await self.ainvoke(
-            input_of(self._schema.channels, text, data, as_files(files)),
+            input_of(self._schema.channels, text, data, as_files(files), inputs_of(self)),
             {"configurable": {"thread_id": thread}} if thread else None,
             output_keys=[*self.output_channels, *ANSWER_KEYS],
         )
@@ -139,6 +139,27 @@ def model_of(graph: FlowGraph) -> GraphModel:
 
 def schema_of(graph: FlowGraph) -> Schema:
     return graph._schema
+
+
+def inputs_of(graph: FlowGraph) -> tuple[str, ...] | None:
+    return graph._model.state.inputs if graph._model.state else None
+
+
+def served_inputs(graph: FlowGraph) -> tuple[str, ...] | None:
+    """Its `inputs`, for a server. Raises if it has none and a caller could set any key."""
+    state = graph._model.state
+    if state and state.inputs is None and "messages" not in state.keys:
+        # With every key in it, the line would be pasted as it is, and protect none.
+        example = "".join(f'"{key}"' for key in state.possible_inputs[:1])
+        raise FlowError(
+            f"{state.name} has no `messages`, so a caller could set any of its keys: "
+            f"{', '.join(state.keys)}",
+            code="INPUTS_REQUIRED",
+            hint=f"write `GraphBuilder({state.name}, inputs=[{example}])`, with each key that "
+            "a caller may set, and none that the flow decides",
+            at=state.at,
+        )
+    return inputs_of(graph)
 
 
 def _step_failed(state: StateSnapshot) -> bool:

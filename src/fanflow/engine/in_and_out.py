@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langgraph.types import Interrupt
 
-from fanflow.errors import did_you_mean
+from fanflow.errors import FlowError, did_you_mean
 from fanflow.log import log
 from fanflow.state.channels import LATEST, RESULTS
 from fanflow.state.plain import as_json
@@ -15,19 +15,47 @@ from fanflow.state.reading import latest_answer
 ANSWER_KEYS = (LATEST, RESULTS)  # What `answer_in` reads beside the user's keys.
 
 
+class InvalidInput(FlowError):
+    """A served flow was sent data that its `inputs` do not allow."""
+
+    code = "INVALID_INPUT"
+
+
 def input_of(
-    keys: Collection[str], text: str, data: Any, files: Sequence[Mapping[str, str]]
+    keys: Collection[str],
+    text: str,
+    data: Any,
+    files: Sequence[Mapping[str, str]],
+    inputs: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """For a state with these keys. With no `messages`, it takes them from the data."""
+    """The input for a state with these keys. With `inputs` or no `messages`, data sets any of them.
+
+    A server has already held its caller to `inputs`, with `check_inputs`.
+    """
     metadata = {"data": {} if data is None else data, "files": files}
-    attached = {"metadata": metadata} if "metadata" in keys else {}
+    request: dict[str, Any] = {"metadata": metadata} if "metadata" in keys else {}
     if "messages" in keys:
-        return {"messages": [HumanMessage(text)], **attached}
+        request["messages"] = [HumanMessage(text)]
+        if inputs is None:
+            return request
     given = data if isinstance(data, Mapping) else {}
-    for key in () if attached else given.keys() - set(keys):
+    for key in () if "metadata" in keys else given.keys() - set(keys):
         hint = did_you_mean(str(key), keys) or f"it has {', '.join(keys)}"
         log.warning("the state has no key %r for the request's data; %s", key, hint)
-    return {key: given[key] for key in keys if key in given} | attached
+    return {key: given[key] for key in keys if key in given} | request
+
+
+def check_inputs(data: Any, inputs: Collection[str]) -> None:
+    """Refuse data with any other key. The error does not say whether the state has that key."""
+    allowed = f"this flow's inputs are: {', '.join(inputs) or 'none'}"
+    if not isinstance(data, Mapping | None):
+        raise InvalidInput(f"the data must be one JSON object; {allowed}")
+    for key, value in (data or {}).items():
+        if key not in inputs:
+            raise InvalidInput(f"the data may not set {key[:80]!r}; {allowed}")
+        # LangGraph reads either form as an order to bypass the key's reducer.
+        if isinstance(value, Mapping) and "__overwrite__" in (*value, value.get("type")):
+            raise InvalidInput(f"the data may not use __overwrite__, as it does in {key!r}")
 
 
 def question_in(pause: Interrupt) -> str:

@@ -16,6 +16,8 @@ from fanflow.graph.results import BranchResult
 START = "__start__"
 END = "__end__"
 
+RESERVED_KEYS = ("messages", "metadata", "output")  # Each run sets or clears these as it starts.
+
 NodeKind = Literal["registry_node", "llm", "merge", "router", "business"]
 
 _UNSET: Any = object()
@@ -140,6 +142,20 @@ Link = Edge | Route
 
 
 @dataclass(frozen=True)
+class StateDeclaration:
+    """What `GraphBuilder(…)` was given. `inputs` are the keys that a served caller may set."""
+
+    name: str
+    keys: tuple[str, ...]
+    inputs: tuple[str, ...] | None
+    at: str
+
+    @property
+    def possible_inputs(self) -> list[str]:
+        return [key for key in self.keys if key not in RESERVED_KEYS]
+
+
+@dataclass(frozen=True)
 class GraphModel:
     """Nodes and links, each in the order declared. `at` is the place of the graph as a whole."""
 
@@ -147,6 +163,7 @@ class GraphModel:
     links: tuple[Link, ...]
     max_iterations: int | None = None
     at: str | None = field(default=None, compare=False)
+    state: StateDeclaration | None = field(default=None, compare=False)
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

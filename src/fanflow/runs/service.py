@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanflow.engine.flow_graph import FlowGraph
+from fanflow.engine.in_and_out import check_inputs
 from fanflow.errors import FlowError, Problem
 from fanflow.events import Event, Timed
 from fanflow.extras import needing_extra
@@ -49,21 +50,27 @@ async def open_service(
     listen: Callable[[Event], None] | None = None,
     *,
     wants_drafts: bool = False,
+    inputs: Sequence[str] | None = None,
 ) -> AsyncIterator["Service"]:
-    """`listen` is told the events of the runs that this process carries out."""
+    """`listen` is told the events of the runs that this process carries out.
+
+    With `inputs`, a request is refused if its data has any other key.
+    """
     if settings.temporal_address:
         with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
             import temporalio  # noqa: F401
     async with open_storage(settings, flow) as storage:
         runner = Runner(graph, storage, listen, wants_drafts=wants_drafts)
-        yield Service(runner, storage, settings)
+        yield Service(runner, storage, settings, inputs)
 
 
 class Service:
     """A run is carried out by `finish`, or in the background while `serving`, or by a worker."""
 
-    def __init__(self, runner: Runner, storage: Storage, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(
+        self, runner: Runner, storage: Storage, settings: Settings, inputs: Sequence[str] | None
+    ) -> None:
+        self.settings, self.inputs = settings, inputs
         self.dispatcher = Dispatcher(storage, settings)
         self._runner, self._storage, self._runs = runner, storage, storage.runs
         self._holder = storage.database.holder
@@ -72,6 +79,8 @@ class Service:
         self, caller: str, message: Message, conversation: str | None = None, **fields: Any
     ) -> Run:
         """`fields` are the run's `streams` and `trace`. A retry gets the run that it began."""
+        if self.inputs is not None:
+            check_inputs(message.data, self.inputs)
         context_id = conversation or new_id()
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
         run = self._marked(replace(run, flow=self._runs.flow, **fields))

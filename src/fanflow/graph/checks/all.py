@@ -11,6 +11,7 @@ CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
     declarations.duplicate_nodes,
     declarations.unknown_nodes,
     declarations.invalid_arguments,
+    declarations.invalid_inputs,
     paths.no_entry,
     paths.unreachable_nodes,
     paths.dead_ends,

@@ -1,4 +1,4 @@
-"""Checks of each node and link by itself."""
+"""Checks of each node, link and input by itself."""
 
 import inspect
 import re
@@ -9,6 +9,7 @@ from fanflow.errors import Problem, did_you_mean
 from fanflow.graph.checks.facts import Stray, Survey
 from fanflow.graph.model import (
     END,
+    RESERVED_KEYS,
     START,
     Chain,
     Join,
@@ -62,6 +63,20 @@ def invalid_arguments(survey: Survey) -> Iterator[Problem]:
     if model.max_iterations is not None and not is_count(model.max_iterations, least=1):
         message = f"max_iterations={model.max_iterations!r} is not valid"
         yield Problem("INVALID_ARGUMENT", message, "give a whole number, 1 or more", model.at)
+
+
+def invalid_inputs(survey: Survey) -> Iterator[Problem]:
+    if not (state := survey.declared.state):
+        return
+    for key in state.inputs or ():
+        if key not in state.keys:
+            message = f'`inputs` names "{key}", which {state.name} does not have'
+            hint = did_you_mean(key, state.possible_inputs) or "add it to the state's class"
+            yield Problem("UNKNOWN_STATE_KEY", message, hint, state.at)
+        elif key in RESERVED_KEYS:
+            message = f'`inputs` names "{key}", which each run sets for itself'
+            hint = "leave it out, and give the caller's value a key of its own"
+            yield Problem("INVALID_ARGUMENT", message, hint, state.at)
 
 
 def _option_faults(node: Node) -> Iterator[Fault]:

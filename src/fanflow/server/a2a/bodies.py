@@ -13,6 +13,8 @@ from google.protobuf.message import Message
 
 from fanflow.calls.a2a.parts import LARGEST_EXACT
 
+STORABLE_INTEGERS = range(-(2**63), 2**64)  # What a checkpoint holds.
+
 _LONG_NUMBER = re.compile(rb"[\s:,\[-]\d{16}")
 _TAG = f"{secrets.token_hex(8)}:"
 
@@ -45,7 +47,7 @@ def untagged(value: Any) -> Any:
     if not (isinstance(value, str) and value.startswith(_TAG)):
         return value
     digits = value.removeprefix(_TAG)
-    if -(2**63) <= int(digits) < 2**64:  # What a checkpoint holds.
+    if int(digits) in STORABLE_INTEGERS:
         return int(digits)
     if int(digits) in (float(digits), Decimal(repr(float(digits)))):  # As JavaScript writes floats.
         return float(digits)

@@ -18,6 +18,7 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.task import validate_history_length, validate_page_size
 from google.protobuf.message import Message as ProtoMessage
 
+from fanflow.engine.in_and_out import InvalidInput
 from fanflow.errors import StorageError
 from fanflow.events import Watcher
 from fanflow.log import log
@@ -168,6 +169,8 @@ def _answering(params: ProtoMessage, context: ServerCallContext) -> Iterator[Vis
         yield visit
     except errors.A2AError:
         raise
+    except InvalidInput as refusal:
+        raise errors.InvalidParamsError(str(refusal)) from None
     except NoSuchRun:
         raise errors.TaskNotFoundError from None
     except OtherQuestion as refusal:

@@ -7,6 +7,7 @@ from typing import TextIO
 import anyio
 from mcp.server.stdio import stdio_server
 
+from fanflow.engine.flow_graph import served_inputs
 from fanflow.log import show_logs
 from fanflow.runs.identity import identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
@@ -34,7 +35,8 @@ async def serve_stdio(
     show_logs()
     here = settings.model_copy(update={"temporal_address": None})
     flow = identity_of(described.name, card.id, settings)
-    async with open_service(graph, flow, here) as service, service.serving():
+    opened = open_service(graph, flow, here, inputs=served_inputs(graph))
+    async with opened as service, service.serving():
         server = server_of(service, described, LOCAL)
         async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())

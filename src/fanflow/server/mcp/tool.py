@@ -1,6 +1,8 @@
 """The tool `ask`: each call of it is a stored run, and its branches are its progress."""
 
 import asyncio
+import math
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
@@ -17,6 +19,7 @@ from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
 from fanflow.runs.run import LOCAL, LONGEST_ID, TRACE_KEYS, Message, Run, is_id, new_id
 from fanflow.runs.service import Service
+from fanflow.server.a2a.bodies import STORABLE_INTEGERS
 from fanflow.state.attachments import File, files_of, media_type_of, name_of
 from fanflow.state.merging import as_result, readable
 from fanflow.usage import as_fields, total
@@ -32,6 +35,7 @@ class Asked(BaseModel):
         default=None,
         description="From an earlier result, to follow up on it. Leave it out to start afresh.",
     )
+    data: dict[str, Any] | None = None
 
 
 SCHEMA = Asked.model_json_schema()
@@ -42,7 +46,7 @@ def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
         name=NAME,
         title=card.name,
         description=card.description,
-        input_schema=SCHEMA,
+        input_schema=_schema(service.inputs),
     )
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -63,17 +67,41 @@ def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
     return Server(card.name, version=card.version, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
+def _schema(inputs: Sequence[str] | None) -> dict[str, Any]:
+    """`data` is listed only for a flow that has `inputs`."""
+    arguments = {name: each for name, each in SCHEMA["properties"].items() if name != "data"}
+    if inputs:
+        arguments["data"] = {
+            "type": "object",
+            "description": "The flow's inputs. With these, `question` may be empty.",
+            "properties": {key: {} for key in inputs},
+            "additionalProperties": False,
+        }
+    return {**SCHEMA, "properties": arguments}
+
+
 def _asked(arguments: dict[str, Any] | None) -> Asked:
     try:
         asked = Asked.model_validate(arguments or {})
     except ValidationError as error:
         first = error.errors()[0]
         raise FlowError(f"`{first['loc'][0]}` is not right: {first['msg']}") from None
-    if not asked.question.strip():
+    if not asked.question.strip() and asked.data is None:
         raise FlowError("the question is empty")
     if asked.conversation and not is_id(asked.conversation):
         raise FlowError(f"`conversation` is at most {LONGEST_ID} printable characters")
+    if not _has_only_storable_numbers(asked.data):
+        raise FlowError("a number in `data` is infinite, NaN or past 64 bits; send it as a string")
     return asked
+
+
+def _has_only_storable_numbers(value: object) -> bool:
+    if isinstance(value, dict | list):
+        values = value.values() if isinstance(value, dict) else value
+        return all(map(_has_only_storable_numbers, values))
+    if isinstance(value, int):
+        return value in STORABLE_INTEGERS
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 async def _started(
@@ -82,7 +110,8 @@ async def _started(
     meta: Any = context.meta or {}
     trace = {key: meta[key] for key in TRACE_KEYS if isinstance(meta.get(key), str)}
     conversation = asked.conversation or new_id()
-    return await service.say(caller, Message(asked.question), conversation, trace=trace)
+    message = Message(asked.question, asked.data)
+    return await service.say(caller, message, conversation, trace=trace)
 
 
 async def _followed(service: Service, run: Run, context: ServerRequestContext[Any]) -> Run:
