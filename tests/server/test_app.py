@@ -1,6 +1,8 @@
 """The app itself: its card, its start, what it answers with, and what it tells an operator."""
 
+import asyncio
 import datetime
+import gc
 import json
 import logging
 import operator
@@ -40,7 +42,8 @@ CARD_PATH = "/.well-known/agent-card.json"
 
 
 def one_node(node, state=FlowState):
-    graph = GraphBuilder(state).node("only", node).edge(START, "only").edge("only", END).build()
+    builder = GraphBuilder(state, inputs=[] if state is Bare else None).node("only", node)
+    graph = builder.edge(START, "only").edge("only", END).build()
     return lambda settings: graph
 
 
@@ -92,6 +95,26 @@ async def test_it_can_be_mounted_in_another_app(own_stage):
     with running(Starlette(routes=[Mount("/flow", in_memory(own_stage.build_graph))])) as caller:
         reply = await call_agent(f"{caller.url}/flow", "mounted")
     assert reply["output_text"] == answer_to("mounted")
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_apps_that_are_called_and_dropped_shut_down_and_let_asyncio_run_return(tmp_path, caplog):
+    build_graph = one_node(lambda state: {"output": "done"})
+    settings = Settings(database_url=f"sqlite:///{tmp_path}/flow.db")
+
+    async def main():
+        for _ in range(2):
+            assert await parts_from(FlowApp(build_graph, CARD, settings)) == [{"text": "done"}]
+            gc.collect()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            assert not (await asyncio.wait(others, timeout=60))[1]
+        await parts_from(
+            FlowApp(build_graph, CARD, settings)
+        )  # This one is left to the loop's end.
+
+    asyncio.run(main())
+    assert list((tmp_path / "flow.db-holders").iterdir()) == []
+    assert [each.message for each in caplog.records if each.name == "asyncio"] == []
 
 
 async def test_create_app_puts_dot_env_in_force_and_takes_an_async_builder(tmp_path, monkeypatch):

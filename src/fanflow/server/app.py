@@ -3,15 +3,15 @@
 import asyncio
 import gc
 import signal
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import cache, partial
 
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
-from fanflow.engine.flow_graph import FlowGraph
+from fanflow.engine.flow_graph import FlowGraph, served_inputs
 from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
 from fanflow.runs.background import on_signals
@@ -25,6 +25,12 @@ from fanflow.settings import Settings, load_settings, misspelt_settings
 
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
+LocalRoutes = Callable[[FlowGraph, Identity, Service], Sequence[BaseRoute]]
+
+# A loop refers to its tasks weakly. One that is collected while it waits is closed with no way to
+# await its clean-up, and what that leaves behind can keep `asyncio.run` from returning.
+_lifetime_tasks: set[asyncio.Task[None]] = set()
+
 
 def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
     """The ASGI app that serves a flow over A2A. It puts `.env` in force, and reads the settings."""
@@ -37,9 +43,13 @@ def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
 class FlowApp:
     """Starts with its lifespan, or else with its first request, as when it is mounted in another.
 
+    Without a lifespan, it shuts down when it is dropped or its event loop ends.
+
     `local_routes` is for `flow dev`. It adds routes, and makes every caller the local user, who
     needs no key and is shown errors in full and every node's events. Runs stay in this process.
     """
+
+    _lifetime: "_Lifetime | None" = None
 
     def __init__(
         self,
@@ -47,13 +57,13 @@ class FlowApp:
         card: Card,
         settings: Settings | None,
         *,
-        local_routes: Callable[[FlowGraph, Identity, Service], Sequence[BaseRoute]] | None = None,
+        local_routes: LocalRoutes | None = None,
     ) -> None:
-        self._build_graph = build_graph
-        self._card = card
-        self._settings = settings
-        self._local_routes = local_routes
-        self._life: asyncio.Task[None] | None = None
+        self._open = partial(_open_app, build_graph, card, settings, local_routes)
+
+    def __del__(self) -> None:
+        if self._lifetime:
+            self._lifetime.end_soon()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -73,54 +83,76 @@ class FlowApp:
                 {"type": "lifespan.startup.failed", "message": "\n".join(map(str, problems))}
             )
             return
+        lifetime = self._lifetime
+        assert lifetime
         # A server waits for its open requests before it ends the lifespan, and they wait for runs.
-        with on_signals(self._ending.set, signal.SIGTERM, signal.SIGINT):
+        with on_signals(lifetime.draining.set, signal.SIGTERM, signal.SIGINT):
             await send({"type": "lifespan.startup.complete"})
             await receive()
-        assert self._life
-        self._ending.set()
-        self._ended.set()
-        await self._life
+        lifetime.end_soon()
+        await lifetime.task
         await send({"type": "lifespan.shutdown.complete"})
 
     async def started(self) -> Starlette:
         """Start, if that is yet to be done, or raise why it cannot be."""
-        if self._life is None or self._life.done():
-            self._ready: asyncio.Future[Starlette] = asyncio.get_running_loop().create_future()
-            self._ending, self._ended = asyncio.Event(), asyncio.Event()
-            self._life = asyncio.create_task(self._live())
-        return await asyncio.shield(self._ready)
+        if self._lifetime is None or self._lifetime.task.done():
+            self._lifetime = _Lifetime(self._open())
+        return await asyncio.shield(self._lifetime.ready)
 
-    async def _live(self) -> None:
+
+class _Lifetime:
+    """The task that keeps an app's service open. A reference to the app would keep both alive."""
+
+    def __init__(self, opened: AbstractAsyncContextManager[tuple[Starlette, Service]]) -> None:
+        self.ready: asyncio.Future[Starlette] = asyncio.get_running_loop().create_future()
+        self.draining, self._ended = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._keep_open(opened))
+        _lifetime_tasks.add(self.task)
+        self.task.add_done_callback(_lifetime_tasks.discard)
+
+    def end_soon(self) -> None:
+        """Drain and close the service. Any thread may call this, as garbage is collected in any."""
+        with suppress(RuntimeError):  # The loop has closed.
+            for event in (self.draining, self._ended):
+                self.task.get_loop().call_soon_threadsafe(event.set)
+
+    async def _keep_open(
+        self, opened: AbstractAsyncContextManager[tuple[Starlette, Service]]
+    ) -> None:
         try:
-            await self._serve()
+            async with opened as (app, service):
+                self.ready.set_result(app)
+                await self.draining.wait()
+                await service.dispatcher.drain()
+                await self._ended.wait()
         except Exception as error:
-            if self._ready.done():
+            if self.ready.done():
                 raise
-            self._ready.set_exception(error)
+            self.ready.set_exception(error)
 
-    async def _serve(self) -> None:
-        settings = self._settings or load_settings()
-        if is_local := bool(self._local_routes):
-            local = {"api_keys": (), "allow_anonymous": False, "temporal_address": None}
-            settings = settings.model_copy(update=local)
-        card = agent_card(self._card, settings)
-        graph = await load_flow(self._build_graph, settings)
-        show_logs()
-        for warning in misspelt_settings():
-            log.warning("%s", warning)
-        flow = identity_of(card.name, self._card.id, settings)
-        opened = open_service(graph, flow, settings, wants_drafts=is_local)
-        async with opened as service, service.serving():
-            routes = [
-                *(self._local_routes(graph, flow, service) if self._local_routes else ()),
-                *routes_of(service, card, local=is_local),
-            ]
-            _spare_the_collector()
-            self._ready.set_result(Starlette(routes=routes))
-            await self._ending.wait()
-            await service.dispatcher.drain()
-            await self._ended.wait()
+
+@asynccontextmanager
+async def _open_app(
+    build_graph: BuildGraph, card: Card, settings: Settings | None, local_routes: LocalRoutes | None
+) -> AsyncIterator[tuple[Starlette, Service]]:
+    settings = settings or load_settings()
+    if is_local := bool(local_routes):
+        local = {"api_keys": (), "allow_anonymous": False, "temporal_address": None}
+        settings = settings.model_copy(update=local)
+    described = agent_card(card, settings)
+    graph = await load_flow(build_graph, settings)
+    show_logs()
+    for warning in misspelt_settings():
+        log.warning("%s", warning)
+    flow = identity_of(described.name, card.id, settings)
+    opened = open_service(graph, flow, settings, wants_drafts=is_local, inputs=served_inputs(graph))
+    async with opened as service, service.serving():
+        routes = [
+            *(local_routes(graph, flow, service) if local_routes else ()),
+            *routes_of(service, described, local=is_local),
+        ]
+        _spare_the_collector()
+        yield Starlette(routes=routes), service
 
 
 @cache
