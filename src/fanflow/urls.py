@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from ipaddress import ip_address
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 WILDCARDS = ("0.0.0.0", "::")
 
@@ -23,6 +23,8 @@ _KEY = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_MISTYPED_ORIGIN = re.compile(r"(\w\w+:/++[^/]*|[\w-]+([.:][\w-]+)+|localhost)/")
+_PLAIN_WORD = re.compile(r"[a-z]{1,12}")
 
 
 def begins_as_url(text: str) -> bool:
@@ -45,8 +47,40 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def display_address(address: str) -> str:
+    """A URL's scheme, host and port. Its login, path and query may each hold a key.
+
+    Other text, such as a registry id, is kept unless it looks like a mistyped URL.
+    """
+    if is_http_url(address):
+        url = urlsplit(address)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    text = without_secrets(address)
+    origin = _MISTYPED_ORIGIN.match(text)
+    return f"{origin[0]}…" if origin else text
+
+
+def secrets_in(address: str) -> list[str]:
+    """The parts of a URL to mask where a server repeats them, both as written and decoded.
+
+    A plain word in the path is left out, or `/weather` would mask "weather" in every message.
+    """
+    try:
+        url = urlsplit(address)
+    except ValueError:
+        return [address]
+    path = url.path.strip("/")
+    parts = [each for each in (path, *re.split("[/:;=]", path)) if not _PLAIN_WORD.fullmatch(each)]
+    parts += [pair.split("=", 1)[-1] for pair in url.query.split("&")]
+    parts += [url.username or "", url.password or ""]
+    return [form for part in parts if part for form in (part, unquote(part), unquote_plus(part))]
+
+
 def without_secrets(address: str, *, still_usable: bool = False) -> str:
-    """Without its login and its query. To be `still_usable`, it keeps what is plainly no secret."""
+    """Without its login and its query. To be `still_usable`, it keeps what is plainly no secret.
+
+    Stored ids are derived from this, so it cannot change. For messages, use `display_address`.
+    """
     if not still_usable:
         return re.split(r"[?#]", _MAY_BE_LOGIN.sub(r"\1", address))[0]
     base, *rest = re.split(r"(?=[?;#])", _LOGIN.sub(r"\1\2", address))

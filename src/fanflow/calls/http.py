@@ -1,16 +1,15 @@
 """Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
 
-import logging
 import re
 from base64 import b64encode
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote_plus
 
 import httpx
-from a2a.utils.errors import A2AError
+from a2a.utils.errors import A2AError, InvalidParamsError
 from opentelemetry import propagate
 
 from fanflow.calls.connections import borrowed_client
@@ -18,8 +17,9 @@ from fanflow.calls.environment import connection_fault, proxy_advice
 from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
+from fanflow.log import hiding_logged_urls
 from fanflow.trail import onward
-from fanflow.urls import is_http_url, without_secrets
+from fanflow.urls import is_http_url, secrets_in
 
 MOST_BYTES = 32 * 2**20
 
@@ -31,24 +31,6 @@ _NO_ROUTE = re.compile(
     r"|\W*(cannot post|no route|unsupported method|missing authentication token).*",
     re.IGNORECASE,
 )
-
-
-_secret_params: set[str] = set()
-
-
-def _hide_secret_params(record: logging.LogRecord) -> bool:
-    """httpx logs each request's URL."""
-
-    def hidden(url: object) -> object:
-        is_secret = isinstance(url, httpx.URL) and _secret_params & url.params.keys()
-        return without_secrets(str(url)) if is_secret else url
-
-    if isinstance(record.args, tuple):
-        record.args = tuple(map(hidden, record.args))
-    return True
-
-
-logging.getLogger("httpx").addFilter(_hide_secret_params)
 
 
 def http_url(address: str) -> httpx.URL | None:
@@ -74,6 +56,8 @@ class Server:
     transport: httpx.AsyncBaseTransport | None = None
     params: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Secrets for the query, which go where the headers go."""
+    addresses: Sequence[str] = field(default=(), repr=False)
+    """The URLs that it is known by, as written. Any of them may hold a key."""
 
     def __post_init__(self) -> None:
         for key, value in self.headers.items():
@@ -101,11 +85,23 @@ class Server:
         if unset := [key for key, value in headers.items() if not isinstance(value, str)]:
             raise AgentError(f"the header {unset[0]} for {name} is not text", hint=access_hint)
         headers = {key: value.strip() for key, value in headers.items()}
-        return cls(name, url.copy_with(userinfo=b""), headers, address_hint, access_hint)
+        url = url.copy_with(userinfo=b"")
+        return cls(name, url, headers, address_hint, access_hint, addresses=[address])
 
     @cached_property
     def origin(self) -> str:
         return origin_of(self.url)
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """What to mask if the server repeats it."""
+        in_query = [*self.params.values(), *map(quote_plus, self.params.values())]
+        cookie = self.headers.get("Cookie", "").partition("=")[2]
+        return [*self.headers.values(), cookie, *in_query, *self.url_secrets]
+
+    @property
+    def url_secrets(self) -> list[str]:
+        return [part for url in (str(self.url), *self.addresses) for part in secrets_in(url)]
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[httpx.AsyncClient]:
@@ -118,7 +114,8 @@ class Server:
             client.cookies.clear()
             client.headers["A2A-Version"] = "1.0"
             client.event_hooks = {"request": [self._sign], "response": [self._check]}
-            yield client
+            with hiding_logged_urls():
+                yield client
 
     async def get(self, url: httpx.URL | str) -> httpx.Response:
         with self.translating():
@@ -127,11 +124,7 @@ class Server:
 
     def quoted(self, words: str) -> str:
         """What the server said, fit for a message even if it repeats our credentials."""
-        in_query = [*self.url.params.values(), *self.params.values()]
-        cookie = self.headers.get("Cookie", "").partition("=")[2]
-        return quoted(
-            words, [*self.headers.values(), cookie, *in_query, *map(quote_plus, in_query)]
-        )
+        return quoted(words, self.secrets)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -141,13 +134,17 @@ class Server:
         except FlowError:
             raise
         except Exception as error:  # The SDK raises all sorts on a reply that it cannot parse.
-            raise self._translated(error) from error
+            # A traceback prints the cause unmasked. Only this kind is needed, without its text.
+            cause = InvalidParamsError() if isinstance(error, InvalidParamsError) else None
+            raise self._translated(error) from cause
 
     def _translated(self, error: BaseException) -> AgentError:
         if isinstance(error, A2AError):
             if not error.__cause__:
                 return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
             error = error.__cause__
+        if isinstance(error, httpx.HTTPStatusError):  # A redirect that leads nowhere.
+            return AgentError(f"{self.name} answered HTTP {error.response.status_code}")
         detail = f"{type(error).__name__}{self.quoted(str(error))}"
         if isinstance(error, _NO_CONNECTION):
             hint = f"{self.address_hint}{proxy_advice()}"
@@ -163,7 +160,6 @@ class Server:
         if (self.headers or self.params) and origin_of(request.url) == self.origin:
             request.headers.update(self.headers)
             if self.params:
-                _secret_params.update(self.params)
                 request.url = request.url.copy_merge_params(self.params)
         else:
             for key in self.headers:  # A redirect copies them from the request before it.
@@ -181,10 +177,11 @@ class Server:
         status, origin = response.status_code, origin_of(response.url)
         is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
         body = json_of(response)
-        reason = self.quoted(stated_reason(response.text if body is None and is_plain else body))
+        said = stated_reason(response.text if body is None and is_plain else body).strip()
+        reason = quoted(said, [*self.secrets, *secrets_in(str(response.url))])  # After redirects.
         problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
         is_rpc = isinstance(body, dict) and "jsonrpc" in body
-        is_no_route = bool(_NO_ROUTE.fullmatch(reason)) if reason else status != 403
+        is_no_route = bool(_NO_ROUTE.fullmatch(said)) if said else status != 403
         is_absent = (status in (403, 404, 405, 501) and is_no_route and not is_rpc) or (
             status in (200, 400, 403) and _is_page(response)
         )

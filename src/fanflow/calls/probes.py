@@ -22,13 +22,15 @@ from fanflow.calls.mcp.tools import find_tool
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.hosted import model_of
+from fanflow.calls.quoting import quoted
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import send
 from fanflow.errors import AgentError, FlowError
+from fanflow.log import hiding_logged_urls
 from fanflow.settings import Settings
 from fanflow.threads import in_thread
-from fanflow.urls import WILDCARDS, begins_as_url, is_http_url, is_loopback, without_secrets
+from fanflow.urls import WILDCARDS, begins_as_url, display_address, is_http_url, is_loopback
 
 _UNLESS_HEADERS = f"{KEYLESS_HINT}, unless its node passes headers="
 CALLS_ITSELF = "a flow that calls itself is a cycle"
@@ -48,7 +50,7 @@ async def probe_agent(reference: str | Remote, flow: str | None = None) -> str:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
         raise Doubt(problem, hint=_UNLESS_HEADERS) from None
-    server, interface, shown = found.server, found.interfaces[0], without_secrets(agent.text)
+    server, interface, shown = found.server, found.interfaces[0], display_address(agent.text)
     if server.transport:
         raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
     if interface.agent_name == flow:
@@ -63,7 +65,8 @@ async def probe_agent(reference: str | Remote, flow: str | None = None) -> str:
         raise Doubt(f"{agent.name} is there, and its card asks for a key", hint=_UNLESS_HEADERS)
     protocol = f"A2A {interface.version}, {interface.binding}"
     protocol += f", with {agent.key_env}" if agent.key_env else ""
-    return f"{shown}{server.quoted(interface.agent_name)} ({protocol})"
+    # The card's name is often in the path too, and is not masked: it tells the agents apart.
+    return f"{shown}{quoted(interface.agent_name, [agent.key])} ({protocol})"
 
 
 def is_own_address(reference: str | Remote, settings: Settings) -> bool:
@@ -79,7 +82,7 @@ def is_own_address(reference: str | Remote, settings: Settings) -> bool:
 
 async def _astray(name: str, found: Found) -> FlowError:
     """Where calls go, when a card names an address that it did not come from."""
-    problem = f"the card of {name} names {without_secrets(str(found.named))}"
+    problem = f"the card of {name} names {display_address(str(found.named))}"
     hint = "correct the URL in the agent's card"
     for interface in found.interfaces:
         if await _answers(found.server, interface):
@@ -87,7 +90,7 @@ async def _astray(name: str, found: Found) -> FlowError:
             if used == str(found.named):
                 why = "as no agent answers beside the card"
                 hint = "if you mean it, give that address"
-            return Doubt(f"{problem}; calls go to {without_secrets(used)}, {why}", hint=hint)
+            return Doubt(f"{problem}; calls go to {display_address(used)}, {why}", hint=hint)
     return AgentError(f"{problem}, which is down", hint=hint)
 
 
@@ -115,7 +118,8 @@ async def probe_model(agent: Agent) -> str:
         raise Doubt(problem, hint="try it with `flow run`")
     chat = await in_thread(model.connect)
     try:
-        await _look_up(chat, agent.provider, name)
+        with hiding_logged_urls():
+            await _look_up(chat, agent.provider, name)
     except Exception as error:
         raise model.explain(error) from None
     return f"the {agent.provider} model {name}"
@@ -147,4 +151,4 @@ async def probe_registry(host: str) -> str:
     """Registries have no common health check, but one that lacks an id has answered."""
     with suppress(UnknownAgent):
         await RegistryClient(host).resolve_url("fanflow-doctor")
-    return without_secrets(host) if begins_as_url(host) else f"the file {host}"
+    return display_address(host) if begins_as_url(host) else f"the file {host}"

@@ -16,7 +16,8 @@ def quoted(words: str, secrets: Iterable[str]) -> str:
 
 
 def masked(words: str, secrets: Iterable[str]) -> str:
-    for secret in (word for each in secrets for word in each.split()[-1:]):
+    last_words = {word for each in secrets for word in each.split()[-1:]}  # After "Bearer".
+    for secret in sorted(last_words, key=lambda word: (-len(word), word)):  # One may hold another.
         if len(secret) >= SHORTEST_SECRET:
             words = words.replace(secret, "***")
     return words

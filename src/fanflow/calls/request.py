@@ -11,7 +11,7 @@ from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.limits import Limit
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, address_of, listed_name, model_name, provider_of
-from fanflow.urls import without_secrets
+from fanflow.urls import display_address
 from fanflow.usage import UNKNOWN_CALL, Usage
 
 OnChunk = Callable[[str], None]
@@ -51,12 +51,12 @@ class Request:
 
     @property
     def target(self) -> str:
-        """The callee, fit for a span."""
+        """The callee, safe to show or to store. It is not unique: agents may share a host."""
         if isinstance(self.callee, Agent):
             return model_name(self.callee)
         if isinstance(self.callee, Mcp):
             return str(self.callee)
-        return without_secrets(reference_of(self.callee))
+        return display_address(reference_of(self.callee))
 
     @property
     def name(self) -> str:

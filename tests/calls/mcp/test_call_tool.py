@@ -73,11 +73,13 @@ async def test_the_key_is_sent_and_shown_nowhere(monkeypatch):
 @pytest.mark.parametrize(
     ("server", "shown"),
     [
-        ("https://me:s3cret@tools.example/mcp?key=s3cret", "https://tools.example/mcp"),
-        (["npx", "-y", "@acme/files", "s3cret"], "npx -y @acme/files"),
+        ("https://me:s3cret@tools.example/s3cret/mcp?key=s3cret", "https://tools.example"),
+        (["npx", "-y", "@acme/files", "s3cret"], "npx"),
+        (["tools", "s3cret"], "tools"),
+        (["tools --url https://tools.example/s3cret"], "tools"),
         (["/usr/bin/tools", "--token", "s3cret"], "tools"),
         (["env", "TOKEN=s3cret", "tools"], "env"),
-        (["tools", "postgresql://me:s3cret@db/x"], "tools postgresql://db/x"),
+        (["tools", "postgresql://me:s3cret@db/x"], "tools"),
     ],
 )
 def test_a_server_is_shown_without_its_secrets(server, shown):

@@ -47,7 +47,7 @@ async def test_a_server_that_died_is_started_again_but_its_call_is_not_repeated(
     first = await said("pid")
     os.kill(int(first), signal.SIGKILL)
     second = await said("pid")
-    with pytest.raises(AgentError, match=r"mcp_server\.py exited") as raised:
+    with pytest.raises(AgentError, match=r"the MCP server python\S* exited") as raised:
         await said("die")
 
     assert raised.value.may_be_accepted

@@ -13,7 +13,7 @@ from fanflow.calls.a2a.security import Scheme, security_of
 from fanflow.calls.http import Server, json_of, origin_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
-from fanflow.urls import WILDCARDS, is_loopback, without_secrets
+from fanflow.urls import WILDCARDS, is_loopback
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
@@ -45,6 +45,7 @@ async def find(server: Server, listed: object = None, key: str = "") -> Found:
         urls = await _places_to_try(reader, named, found_at, document)
     signed = security.scheme.signing(server, key) if key else server
     interfaces = [replace(interface, url=str(url)) for url in urls]
+    signed = replace(signed, addresses=[*server.addresses, str(found_at), str(named)])
     return Found(signed, interfaces, named, security.is_required)
 
 
@@ -81,7 +82,8 @@ async def _fetch_card(server: Server) -> tuple[object, httpx.URL]:
             return document, response.url
         if place in own:
             kind = "not JSON" if document is None else "JSON with no `url` or `supportedInterfaces`"
-            faults.append(f": {without_secrets(str(response.url))} is {kind}")
+            shown = next(filter(place.endswith, CARD_PATHS), "the reply from its URL")
+            faults.append(f": {shown} is {kind}")
     fault = faults[0] if faults else ""
     raise denial or AgentError(f"{server.name} has no agent card{fault}", hint=server.address_hint)
 

@@ -17,7 +17,7 @@ from fanflow.calls.a2a.mending import mend
 from fanflow.calls.characters import whole_characters
 from fanflow.calls.http import Server, http_url
 from fanflow.errors import AgentError
-from fanflow.urls import without_secrets
+from fanflow.urls import display_address
 
 _BINDINGS = {"jsonrpc": "JSONRPC", "httpjson": "HTTP+JSON", "rest": "HTTP+JSON"}
 
@@ -99,7 +99,7 @@ def _unusable(server: Server, offered: list[Interface], spoken: list[Interface])
         problem = f"{server.name} has no interface that we speak{server.quoted(', '.join(offers))}"
     elif spoken and spoken[0].url:
         problem = f"the card of {server.name} has a URL that is not valid"
-        problem += server.quoted(without_secrets(spoken[0].url))
+        problem += server.quoted(display_address(spoken[0].url))
     else:
         problem = (
             f"the card of {server.name} gives no `url`, at its top or in `supportedInterfaces`"

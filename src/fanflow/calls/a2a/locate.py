@@ -10,7 +10,7 @@ from fanflow.calls.a2a.registry import Listing, RegistryClient
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.http import Server
 from fanflow.keys import key_hint, key_in, missing_key
-from fanflow.urls import begins_as_url, without_secrets
+from fanflow.urls import begins_as_url, display_address
 
 KEYLESS_HINT = 'name the variable that holds its key, as in Remote(URL, key_env="AGENT_KEY")'
 
@@ -22,7 +22,7 @@ class Reference:
         self.text = reference_of(agent)
         self.key_env = agent.key_env if isinstance(agent, Remote) else None
         self.key = key_in(self.key_env) if self.key_env else ""
-        self.name = f"the agent {without_secrets(self.text)}"
+        self.name = f"the agent {display_address(self.text)}"
         self._headers = headers or {}
         self._registry: RegistryClient | None = None
         self._entry: Hashable = None

@@ -14,7 +14,7 @@ from fanflow.calls.http import Server, json_of
 from fanflow.calls.retry import HttpFailure, resending, time_limit
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
-from fanflow.urls import begins_as_url, without_secrets
+from fanflow.urls import begins_as_url, display_address
 
 TIMEOUT = 30.0
 MOST_FILE_BYTES = 2**20
@@ -58,7 +58,7 @@ class RegistryClient:
     async def _look_up(self, agent_id: str) -> Listing:
         if not self._host:
             raise AgentError(
-                f'"{without_secrets(agent_id)}" is not a URL, '
+                f'"{display_address(agent_id)}" is not a URL, '
                 "and there is no registry to look it up in",
                 hint="begin it with http:// or https://, or set FLOW_REGISTRY_HOST",
             )
@@ -96,7 +96,7 @@ class RegistryClient:
             escaped = escaped.replace(".", "%2E")
         return Server.at(
             f"{self._host}/{self._path.lstrip('/').replace('{id}', escaped)}",
-            name=f"the registry {without_secrets(self._host)}",
+            name=f"the registry {display_address(self._host)}",
             headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
             address_hint="start it, or correct FLOW_REGISTRY_HOST",
             access_hint="set FLOW_REGISTRY_TOKEN to a token that it accepts",
@@ -112,7 +112,7 @@ class RegistryClient:
         if is_card(reply) and begins_as_url(address := address_in(reply)):
             return Listing(address, reply)
         raise AgentError(
-            f'the registry\'s entry for "{without_secrets(agent_id)}" '
+            f'the registry\'s entry for "{display_address(agent_id)}" '
             f'has no URL in "{self._url_field}"',
             hint=f"set FLOW_REGISTRY_URL_FIELD to the field that holds it; its fields: {fields}",
         )
@@ -122,7 +122,7 @@ class UnknownAgent(AgentError):
     """The registry works, and has no such id."""
 
     def __init__(self, agent_id: str, hint: str) -> None:
-        super().__init__(f'the registry has no agent "{without_secrets(agent_id)}"', hint=hint)
+        super().__init__(f'the registry has no agent "{display_address(agent_id)}"', hint=hint)
 
 
 def _look_up_in_file(path: str, agent_id: str) -> Listing:
@@ -142,7 +142,7 @@ def _read(path: str) -> str:
         raise _bad_file("it is not UTF-8", path, "save it as UTF-8") from None
     except OSError as error:
         raise AgentError(
-            f"the registry file {without_secrets(path)} cannot be read",
+            f"the registry file {display_address(path)} cannot be read",
             hint=f"set FLOW_REGISTRY_HOST to a YAML file, or to an http(s) URL ({error.strerror})",
         ) from None
 

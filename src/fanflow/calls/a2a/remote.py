@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from fanflow.calls.limits import Limit, check_limit
 from fanflow.errors import FlowError
 from fanflow.keys import check_key_env
-from fanflow.urls import without_secrets
+from fanflow.urls import display_address
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Remote:
         check_limit(self.limit)
 
     def __repr__(self) -> str:
-        return f"Remote({without_secrets(self.ref)!r}, key_env={self.key_env!r})"
+        return f"Remote({display_address(self.ref)!r}, key_env={self.key_env!r})"
 
 
 def reference_of(agent: str | Remote) -> str:

@@ -44,7 +44,8 @@ class A2ATransport(Transport):
                 try:
                     reply = Reply.of(await delivery.run())
                 except InputRequired as asked:
-                    asked.question = masked(asked.question, [agent.key])  # It may be stored.
+                    secrets = [agent.key, *found.server.url_secrets]
+                    asked.question = masked(asked.question, secrets)  # It may be stored.
                     await context.keep(heard.context_id)
                     raise
                 except AgentError as error:

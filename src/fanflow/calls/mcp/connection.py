@@ -1,7 +1,7 @@
 """Reaching an MCP server for one request, and saying what went wrong."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -20,10 +20,12 @@ from fanflow.calls.environment import (
 from fanflow.calls.http import MOST_BYTES, Server
 from fanflow.calls.mcp.processes import client_of_process
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.quoting import quoted
+from fanflow.calls.quoting import masked, quoted
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError, FlowError
 from fanflow.keys import key_hint, key_in, missing_key
+from fanflow.log import hiding_logged_urls
+from fanflow.urls import display_address, secrets_in
 
 ADDRESS_HINT = "check its URL, which most often ends in /mcp, and that it is running"
 
@@ -41,12 +43,17 @@ class Connection:
         self._server, self._was_open = server, False
         self._key = key_in(server.key_env) if server.key_env else ""
         self._secrets = [self._key]
+        if isinstance(server.server, tuple):
+            self._secrets += _secrets_in_command(server.server)
         self._last: httpx2.Response | None = None
         if server.key_env and not self._key:
             raise missing_key(self.name, server.key_env)
 
     def quoted(self, words: str) -> str:
         return quoted(words, self._secrets)
+
+    def masked(self, words: str) -> str:
+        return masked(words, self._secrets)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Client]:
@@ -70,7 +77,7 @@ class Connection:
             address_hint=ADDRESS_HINT,
             access_hint=self._access_hint,
         )
-        self._secrets += [*place.headers.values(), *place.url.params.values()]
+        self._secrets += place.secrets
         http = httpx2.AsyncClient(
             headers=dict(place.headers),
             verify=ssl_context(),
@@ -83,13 +90,15 @@ class Connection:
             max_sse_event_size=MOST_BYTES,
             keep_open_on_network_error=True,
         )
-        async with http, Client(streams, cache=None) as client:
-            yield client
+        with hiding_logged_urls():
+            async with http, Client(streams, cache=None) as client:
+                yield client
 
     async def _note(self, response: httpx2.Response) -> None:
         """The package's errors do not have the status."""
         if response.request.method == "POST":
             self._last = response
+            self._secrets += secrets_in(str(response.url))  # It may have been redirected.
 
     @property
     def _access_hint(self) -> str:
@@ -102,7 +111,7 @@ class Connection:
         unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
         if any(isinstance(cause, unconnected) for cause in causes_of(error)):
             return connection_fault(self.name, error, f"{ADDRESS_HINT}{proxy_advice()}")
-        if self._last and self._last.is_error:
+        if self._last and not self._last.is_success:
             return self._refusal(self._last)
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
             problem, hint = f"{self.name} exited", "look at what it printed"
@@ -121,6 +130,19 @@ class Connection:
         problem, hint = f"answered HTTP {status}", ADDRESS_HINT if status in (404, 405) else None
         if status in (401, 403):
             problem, hint = f"denied access (HTTP {status})", self._access_hint
+        elif response.next_request:  # The package follows no redirect to another origin.
+            problem = f"redirects to {display_address(str(response.next_request.url))}"
+            hint = "if that is the server that you mean, give its URL"
         return HttpFailure(
             f"{self.name} {problem}", hint=hint, status=status, retry_after=retry_after
         )
+
+
+def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
+    """Every argument but an option's name, and of `NAME=value` the value."""
+    for word in " ".join(command[1:]).split():  # One argument may be a script for `sh -c`.
+        yield word.partition("=")[2].strip("'\"")
+        if not word.startswith("-"):
+            yield word.strip("'\"")
+        if "://" in word:
+            yield from secrets_in(word.split("=", 1)[-1] if word.startswith("-") else word)

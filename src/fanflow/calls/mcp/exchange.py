@@ -50,7 +50,9 @@ async def exchange(request: Request) -> Reply:
         is_accepted = connection.has_called and getattr(failure, "may_be_accepted", True)
         vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
         raise
-    return replace(reply, other_keys={IS_ERROR: True}) if result.is_error else reply
+    if result.is_error:  # A model is told of it, and it is stored with the tool loop.
+        return replace(reply, text=connection.masked(reply.text), other_keys={IS_ERROR: True})
+    return reply
 
 
 async def _tools_of(client: Client) -> list[ListedTool]:

@@ -1,15 +1,14 @@
 """Mcp: an MCP server, as a user describes it."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from fanflow.errors import FlowError
 from fanflow.keys import check_key_env
-from fanflow.urls import is_http_url, without_secrets
-
-_BEFORE_A_NAME = ("-y", "--yes", "-m", "run")  # As in `npx -y NAME` and `python -m NAME`.
+from fanflow.urls import display_address, is_http_url
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -30,17 +29,11 @@ class Mcp:
         vars(self).update(server=_checked(server), key_env=key_env)
 
     def __str__(self) -> str:
-        """Fit for a message: the rest of a command may hold a secret."""
+        """Its host or its program. A URL's path or a command's argument may be a key."""
         if isinstance(self.server, str):
-            return without_secrets(self.server)
-        words = [PurePath(self.server[0]).name]
-        for word in self.server[1:]:
-            if word not in _BEFORE_A_NAME and (word.startswith("-") or "=" in word):
-                break
-            words.append(without_secrets(word) if "://" in word else word)
-            if word not in _BEFORE_A_NAME:
-                break
-        return " ".join(words)
+            return display_address(self.server)
+        # A whole command line or a URL may have been given as the program, by mistake.
+        return PurePath(re.split(r"=|\s-|://", self.server[0])[0]).name
 
     def __repr__(self) -> str:
         return f"Mcp({str(self)!r}, key_env={self.key_env!r})"

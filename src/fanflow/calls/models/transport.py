@@ -14,6 +14,7 @@ from fanflow.calls.output_type import ANSWER
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import FlowError
+from fanflow.log import hiding_logged_urls
 from fanflow.threads import in_thread
 
 
@@ -32,7 +33,8 @@ class ModelTransport(Transport):
         if is_ollama := provider_of(agent) == "ollama":
             request = replace(request, messages=with_images_as_bytes(request.messages))
         try:
-            message = await _message_from(chat, request, chunks)
+            with hiding_logged_urls():
+                message = await _message_from(chat, request, chunks)
         except FlowError:
             raise
         except Exception as error:
