@@ -8,7 +8,9 @@ class Provider:
     name: str
     requirement: str
     default_model: str
-    address_variable: str
+    default_address: str
+    address_variables: tuple[str, ...]
+    """Each replaces the default address, and the first that is set wins."""
     needs_key: bool = True
 
     @property
@@ -29,10 +31,27 @@ def key_step(variable: str) -> str:
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("ollama", "langchain-ollama>=1.2,<2", "llama3.2", "OLLAMA_HOST", needs_key=False),
-        Provider("openai", "langchain-openai>=1.8,<2", "gpt-5.4-mini", "OPENAI_BASE_URL"),
         Provider(
-            "anthropic", "langchain-anthropic>=1.9,<2", "claude-haiku-5-5", "ANTHROPIC_BASE_URL"
+            "ollama",
+            requirement="langchain-ollama>=1.2,<2",
+            default_model="llama3.2",
+            default_address="http://127.0.0.1:11434",
+            address_variables=("OLLAMA_HOST",),
+            needs_key=False,
+        ),
+        Provider(
+            "openai",
+            requirement="langchain-openai>=1.8,<2",
+            default_model="gpt-5.4-mini",
+            default_address="https://api.openai.com/v1",
+            address_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        ),
+        Provider(
+            "anthropic",
+            requirement="langchain-anthropic>=1.9,<2",
+            default_model="claude-haiku-5-5",
+            default_address="https://api.anthropic.com",
+            address_variables=("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"),
         ),
     )
 }

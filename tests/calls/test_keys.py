@@ -1,12 +1,23 @@
 """Each Agent and Remote has its own key, which goes to it and nowhere else."""
 
 import asyncio
+import json
 import logging
 
 import pytest
 from langchain.chat_models import init_chat_model
 
-from fanflow import Agent, AgentError, FlowError, InputRequired, Remote, call_agent, call_llm
+from fanflow import (
+    Agent,
+    AgentError,
+    FlowError,
+    InputRequired,
+    Remote,
+    call_agent,
+    call_llm,
+    load_graph,
+)
+from fanflow.calls.probes import probe_model
 from tests.support.flows import Stage
 from tests.support.models import CHAT, PATHS, says, whole_reply
 from tests.support.scripted import Response, ScriptedServer
@@ -41,10 +52,136 @@ async def test_a_model_gets_its_own_key_or_none(server, provider, monkeypatch):
     assert len(server.seen[PATHS[provider]]) == 2
 
 
+ADDRESS_VARIABLES = [
+    ("ollama", "OLLAMA_HOST"),
+    ("openai", "OPENAI_BASE_URL"),
+    ("openai", "OPENAI_API_BASE"),
+    ("anthropic", "ANTHROPIC_BASE_URL"),
+    ("anthropic", "ANTHROPIC_API_URL"),
+]
+
+
+@pytest.fixture
+def models(server, monkeypatch):
+    """A server for every provider, and each variable that their packages send, as `the-usual-…`."""
+    for name in ("ORG_ID", "ORGANIZATION", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"the-usual-{name}")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "the-usual-token")
+    custom = "authorization: Bearer the-usual-login\nX-Api-Key: the-usual-x\nX-Team: the-usual-team"
+    for provider, path in PATHS.items():
+        monkeypatch.setenv(f"{provider.upper()}_CUSTOM_HEADERS", custom)
+        server.on(path, whole_reply(provider, "ok"))
+    server.on("/api/show", {"model_info": {}})
+    server.on("/models", {"data": [{"id": "tiny"}]})
+    server.on("/v1/models/tiny", {"id": "tiny"})
+    return server
+
+
+def headers_seen_by(server):
+    return [request.headers for requests in server.seen.values() for request in requests]
+
+
+@pytest.mark.parametrize(
+    ("provider", "option"),
+    [
+        *((provider, option) for provider in PATHS for option in (None, "base_url")),
+        ("openai", "openai_api_base"),
+        ("anthropic", "anthropic_api_url"),
+    ],
+)
+async def test_another_address_gets_nothing_from_the_providers_variables(
+    models, monkeypatch, provider, option
+):
+    for _, variable in ADDRESS_VARIABLES:
+        monkeypatch.setenv(variable, f"{models.url}/another-path")
+    address = {"options": {option: models.url}} if option else {"base_url": models.url}
+    agent = Agent("tiny", provider=provider, **address)
+    await call_llm(agent, "?")
+    await probe_model(agent)
+    assert ["the-usual" in str(each) for each in headers_seen_by(models)] == [False, False]
+
+
+@pytest.mark.parametrize(("provider", "variable"), ADDRESS_VARIABLES)
+async def test_the_usual_address_gets_them_and_key_env_replaces_only_the_key(
+    models, monkeypatch, provider, variable
+):
+    monkeypatch.setenv(variable, models.url)
+    for settings in ({}, {"base_url": f"{models.url}/"}, {"key_env": "OWN_KEY"}):
+        await call_llm(Agent("tiny", provider=provider, **settings), "?")
+    plain, spelt_out, own = headers_seen_by(models)
+    assert "the-usual" in plain["authorization"] == spelt_out["authorization"]
+    assert (own["authorization"], own.get("x-api-key")) == (f"Bearer {KEY}", None)
+    team = None if provider == "ollama" else "the-usual-team"
+    assert [each.get("x-team") for each in (plain, spelt_out, own)] == [team] * 3
+
+
+@pytest.mark.parametrize("provider", PATHS)
+async def test_key_env_sends_the_usual_key_to_another_address_and_nothing_more(models, provider):
+    variable = f"{provider.upper()}_API_KEY"
+    await call_llm(Agent("tiny", provider=provider, base_url=models.url, key_env=variable), "?")
+    (headers,) = headers_seen_by(models)
+    assert [each for each in headers.values() if "the-usual" in each] == ["Bearer the-usual-key"]
+
+
+async def test_no_token_is_sent_in_place_of_a_key_that_key_env_names(models, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    agent = Agent("tiny", provider="anthropic", base_url=models.url, key_env="ANTHROPIC_API_KEY")
+    with pytest.raises(AgentError, match="needs ANTHROPIC_API_KEY"):
+        await call_llm(agent, "?")
+
+
+@pytest.mark.parametrize(
+    ("provider", "options", "header"),
+    [
+        ("openai", {"openai_api_key": KEY}, "authorization"),
+        ("openai", {"organization": KEY}, "openai-organization"),
+        ("openai", {"default_headers": {"x-team": KEY}}, "x-team"),
+        ("anthropic", {"auth_token": KEY}, "authorization"),
+        ("anthropic", {"anthropic_api_key": "", "default_headers": {"X-Team": KEY}}, "x-team"),
+        ("ollama", {"async_client_kwargs": {"headers": {"X-Team": KEY}}}, "x-team"),
+    ],
+)
+async def test_another_address_gets_what_the_options_give(models, provider, options, header):
+    await call_llm(Agent("tiny", provider=provider, base_url=models.url, options=options), "?")
+    (headers,) = headers_seen_by(models)
+    assert (KEY in headers[header], "the-usual" in str(headers)) == (True, False)
+
+
+async def test_langchains_gateway_is_another_address(models, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_GATEWAY", models.url)
+    models.on(f"/openai/v1{CHAT}", Response(status=401))
+    with pytest.raises(AgentError, match="has no `key_env`, and the LangSmith gateway denied"):
+        await call_llm(Agent("behind-a-gateway", provider="openai"), "?")
+    assert ["the-usual" in str(each) for each in headers_seen_by(models)] == [False]
+
+
+@pytest.mark.parametrize("in_options", [False, True])
+async def test_a_files_node_with_its_own_address_gets_no_key(models, tmp_path, in_options):
+    address = {"base_url": models.url}
+    node = {"id": "a", **({"options": address} if in_options else address)}
+    graph = {"id": "g", "nodes": [node], "edges": [{"from": "a", "to": "finalize"}]}
+    (tmp_path / "graph.yaml").write_text(json.dumps(graph))
+    default = Agent("tiny", provider="openai", base_url=f"{models.url}/own", key_env="OWN_KEY")
+    await load_graph(tmp_path / "graph.yaml", agent=default).ask("?")
+    (headers,) = headers_seen_by(models)
+    assert (KEY in str(headers), "the-usual" in str(headers)) == (False, False)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("provider", PATHS)
+async def test_a_denial_from_another_address_points_to_key_env(server, provider, status):
+    server.on(PATHS[provider], Response(status=status))
+    with pytest.raises(AgentError) as raised:
+        await call_llm(Agent("tiny", provider=provider, base_url=server.url), "?")
+    assert f"has no `key_env`, and {server.url} denied access (HTTP {status})" in str(raised.value)
+    assert f'key_env="{provider.upper()}_API_KEY"' in raised.value.hint
+
+
 @pytest.mark.parametrize("key_env", [None, "ANTHROPIC_AUTH_TOKEN"])
 async def test_anthropics_auth_token_is_sent(server, monkeypatch, key_env):
     if not key_env:
         monkeypatch.delenv("ANTHROPIC_API_KEY")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
     server.on(PATHS["anthropic"], whole_reply("anthropic", "ok"))
     await call_llm(Agent("tiny", provider="anthropic", base_url=server.url, key_env=key_env), "?")

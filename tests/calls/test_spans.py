@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -8,7 +10,8 @@ from fanflow.calls import send
 from fanflow.engine import tracing
 from fanflow.testing import fake_agents
 from tests.support.graphs import wired
-from tests.support.wire import STREAM, message, task
+from tests.support.models import PATHS, whole_reply
+from tests.support.wire import CARD, STREAM, card, message, task
 
 
 @pytest.fixture
@@ -20,9 +23,10 @@ def finished(monkeypatch):
 
 
 async def test_a_call_has_a_span_that_the_agent_is_told_of(agent, finished):
+    agent.on(f"/secret{CARD}", card(agent.url))
     agent.on(STREAM, task("failed", words="no maps"))
     with pytest.raises(AgentError):
-        await call_agent(agent.url.replace("//", "//ann:secret@"), "?")
+        await call_agent(agent.url.replace("//", "//ann:secret@") + "/secret", "?")
     (span,) = finished()
     assert span.name == f"invoke_agent {agent.url}"
     assert span.status.description.endswith("failed: no maps")
@@ -38,6 +42,22 @@ async def test_a_model_call_has_a_span(finished):
         await call_llm(Agent("big", provider="anthropic"), "?")
     providers = {span.name: span.attributes["gen_ai.provider.name"] for span in finished()}
     assert providers == {"chat tiny": "ollama", "chat big": "anthropic"}
+
+
+@pytest.mark.parametrize("path", ["", "/sk-secret"])
+async def test_anthropics_package_has_no_span_where_the_url_may_hold_a_key(
+    server, monkeypatch, path
+):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", provider)
+    monkeypatch.setattr(send, "_tracer", provider.get_tracer("test"))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    os.environ.pop("ANTHROPIC_OPEN_TELEMETRY", None)
+    server.on(path + PATHS["anthropic"], whole_reply("anthropic", "ok"))
+    await call_llm(Agent("traced", provider="anthropic", base_url=server.url + path), "?")
+    has_url = ["url.full" in span.attributes for span in exporter.get_finished_spans()]
+    assert has_url == ([False] if path else [True, False])
 
 
 async def test_without_an_sdk_no_trace_is_sent(agent):

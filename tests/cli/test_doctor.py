@@ -126,9 +126,9 @@ async def test_each_failure_has_its_fix_and_no_secret(doctor, server):
     server.on(f"/locked{CARD}", Response(status=401))
     server.on("/models", Response({"error": {"message": "bad secret-key"}}, 401))
     with nobody_listening() as gone:
-        server.on(f"/astray{CARD}", card(gone))
+        server.on(f"/astray{CARD}", card(f"{gone}/secret"))
         config = f"""
-DOWN_ID = "{gone.replace("//", "//ann:secret@")}/?key=secret"
+DOWN_ID = "{gone.replace("//", "//ann:secret@")}/secret/?key=secret"
 ASTRAY_ID = "{server.url}/astray"
 LOCKED_ID = "{server.url}/locked"
 ABSENT = Agent("tiny", base_url="{server.url}")
@@ -146,7 +146,7 @@ FLOW_DATABASE_URL={gone.replace("http://", "postgresql://ann:secret@")}/flow
         "ASTRAY_ID": f"FAIL .* names {gone}, which is down; correct the URL",
         "LOCKED_ID": "warn .* headers=",
         "ABSENT": "FAIL .* `ollama pull tiny`",
-        "GPT": "FAIL .* set OPENAI_API_KEY",
+        "GPT": "FAIL .* has no `key_env`",
         "registry": "FAIL .* set FLOW_REGISTRY_TOKEN",
         "database": "FAIL .*FLOW_DATABASE_URL",
     }
@@ -155,6 +155,7 @@ FLOW_DATABASE_URL={gone.replace("http://", "postgresql://ann:secret@")}/flow
         assert re.match(pattern, lines[name]), lines[name]
     assert status == 1
     assert "secret" not in str(lines)
+    assert "secret-key" not in str(server.seen["/models"])
 
 
 async def test_a_card_that_names_another_address_is_a_warning_that_says_where_calls_go(
@@ -168,7 +169,7 @@ async def test_a_card_that_names_another_address_is_a_warning_that_says_where_ca
         status, lines = await doctor(f'MAPPED_ID = "{server.url}/mapped"\nAPART_ID = "{other.url}"')
     assert status == 0
     assert re.match(
-        f"warn .* names {other.url}; calls go to {server.url}/mapped/,", lines["MAPPED_ID"]
+        f"warn .* names {other.url}; calls go to {server.url}, where", lines["MAPPED_ID"]
     )
     assert re.match(f"warn .* calls go to {server.url}, as no agent answers", lines["APART_ID"])
 
@@ -277,7 +278,10 @@ MODEL = Agent("tiny", base_url="{nowhere}", tools=[Mcp(["no-such-program"])])
 """
         status, lines = await doctor(config, "", {"app/nodes.py": MCP_NODES})
 
-    assert (status, lines["TOOLS"]) == (1, f"ok the MCP server {url} (10 tools)")
+    assert (status, lines["TOOLS"]) == (
+        1,
+        f"ok the MCP server {url.removesuffix('/mcp')} (10 tools)",
+    )
     assert lines["MISSPELT"].endswith('has no tool "shuot"; did you mean "shout"?')
     assert re.match(r"FAIL .* is unreachable; check its URL", lines["DOWN"])
     assert re.match(r"FAIL .* no such program", lines["MODEL.tools"])

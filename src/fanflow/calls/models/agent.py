@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
 _CLASSES = {"chat-ollama": "ollama", "openai-chat": "openai", "anthropic-chat": "anthropic"}
-# Where LangChain's classes keep an address, and the variable that they read before the usual one.
-_ADDRESS_FIELDS = ("base_url", "openai_api_base", "anthropic_api_url")
-_LANGCHAINS_VARIABLES = {"openai": "OPENAI_API_BASE", "anthropic": "ANTHROPIC_API_URL"}
+
+ADDRESS_FIELDS = ("base_url", "openai_api_base", "anthropic_api_url")
+"""The options, or the fields of a LangChain model, that give an address."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,8 @@ class Agent:
     `tools` are functions, LangChain tools, and an `Mcp` for all the tools of that server.
     `options`, such as `temperature` and `max_tokens`, go to the provider's LangChain class.
     `output` is the type of its answer: a pydantic model, a dataclass, a TypedDict or a JSON Schema.
-    `key_env` names the variable that holds its key.
+    `key_env` names the variable that holds its key. The provider's usual key is not sent to
+    another `base_url` unless it is named here.
     `price` is in US dollars for a million tokens, in and out.
     """
 
@@ -45,8 +46,8 @@ class Agent:
     provider: str = DEFAULT_PROVIDER
     instructions: str = ""
     tools: Sequence[BaseTool | Mcp | Callable[..., Any]] = ()
-    base_url: str | None = field(default=None, repr=False)
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    base_url: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
     output: Any = None
     key_env: str | None = None
     price: tuple[float, float] | None = None
@@ -72,6 +73,10 @@ class Agent:
                 code="BAD_SETTING",
                 hint=did_you_mean(self.provider.lower(), PROVIDERS) or others,
             )
+
+    def __repr__(self) -> str:
+        """Without its address, its options or a LangChain model's fields, which may hold keys."""
+        return f"Agent({model_name(self)!r}, provider={self.provider!r}, key_env={self.key_env!r})"
 
 
 def _check_price(price: object) -> None:
@@ -99,10 +104,10 @@ def provider_of(agent: Agent) -> str:
 def address_of(agent: Agent) -> str | None:
     """Where its requests go, unless that is its provider's own address."""
     own = agent.options if isinstance(agent.model, str) else vars(agent.model)
-    given, variables = [*map(own.get, _ADDRESS_FIELDS), agent.base_url], []
+    addresses = [*map(own.get, ADDRESS_FIELDS), agent.base_url]
     if provider := PROVIDERS.get(provider_of(agent)):
-        variables = [provider.address_variable, _LANGCHAINS_VARIABLES.get(provider.name, "")]
-    return next((str(each) for each in (*given, *map(os.environ.get, variables)) if each), None)
+        addresses += map(os.environ.get, provider.address_variables)
+    return next((str(each) for each in addresses if each), None)
 
 
 def listed_name(agent: Agent) -> str:

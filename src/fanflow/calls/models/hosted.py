@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import SecretStr
 
 from fanflow.calls.environment import causes_of, connection_fault, environment_fault, proxy_advice
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
 from fanflow.calls.models.ollama import TOO_LONG, ollama_options
 from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.providers import PROVIDERS, Provider
-from fanflow.urls import is_http_url, without_secrets
+from fanflow.urls import display_address, is_http_url, secrets_in
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -30,35 +30,72 @@ _NO_REUSE = {"Connection": "close"}
 _NO_CONNECTION = {"ConnectError", "ConnectTimeout", "ConnectionError", "UnsupportedProtocol"}
 
 _AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
-_OWN_KEYS = ("api_key", "auth_token", "credentials")
+# The options that give a key, each with the name that it is passed on under.
+_KEY_OPTIONS = {
+    "api_key": "api_key",
+    "openai_api_key": "api_key",
+    "anthropic_api_key": "api_key",
+    "auth_token": "auth_token",
+    "anthropic_auth_token": "auth_token",
+    "credentials": "credentials",
+}
+_KEY_HEADERS = ("authorization", "x-api-key")
+_NO_KEY = "none"  # Given no key at all, a provider's package would look for its usual one.
 
 _importing = threading.Lock()
 
 
 def model_of(agent: Agent) -> HostedModel | OwnModel:
+    address = address_of(agent)
     if not isinstance(agent.model, str):
-        return OwnModel(agent.model)
+        return OwnModel(agent.model, address)
     provider = PROVIDERS[agent.provider]
-    variable = agent.key_env or provider.key_variable
-    if variable == "ANTHROPIC_API_KEY" and not key_in(variable) and key_in(_AUTH_TOKEN):
-        variable = _AUTH_TOKEN
+    is_usual = _is_usual_address(address, provider)
+    variable = agent.key_env or _usual_key_variable(provider)
+    key = key_in(variable) if agent.key_env or is_usual else ""
     return HostedModel(
         provider,
         agent.model,
-        address=agent.base_url or os.environ.get(provider.address_variable) or None,
-        address_setting="the Agent's base_url" if agent.base_url else provider.address_variable,
-        key=next(filter(None, map(agent.options.get, _OWN_KEYS)), None) or key_in(variable),
+        address=address,
+        address_setting=_address_setting(agent, provider),
+        is_usual_address=is_usual,
+        key=next(iter(_own_keys(agent.options).values()), key),
         key_variable=variable,
-        needs_key=bool(agent.key_env),
+        has_key_env=bool(agent.key_env),
         options=dict(agent.options),
     )
+
+
+def _is_usual_address(address: str | None, provider: Provider) -> bool:
+    """The path counts too, as a gateway may lead to another company under each of its paths."""
+    if address is None:  # LangChain then prefers its gateway, if that is on, to the default.
+        gateway = os.environ.get("LANGSMITH_GATEWAY", "").lower()
+        return provider.name == "ollama" or gateway in ("", "0", "false", "no")
+
+    def normalized(url: str) -> str:
+        return url.removeprefix("http://").rstrip("/")  # OLLAMA_HOST needs no scheme.
+
+    usual = [provider.default_address, *map(os.environ.get, provider.address_variables)]
+    return normalized(address) in map(normalized, filter(None, usual))
+
+
+def _usual_key_variable(provider: Provider) -> str:
+    has_token = provider.name == "anthropic" and key_in(_AUTH_TOKEN)
+    return _AUTH_TOKEN if has_token and not key_in(provider.key_variable) else provider.key_variable
+
+
+def _address_setting(agent: Agent, provider: Provider) -> str:
+    if agent.base_url or any(map(agent.options.get, ADDRESS_FIELDS)):
+        return "the Agent's base_url"
+    return next(filter(os.environ.get, provider.address_variables), provider.address_variables[0])
 
 
 @dataclass(frozen=True)
 class OwnModel:
     """A LangChain model that a user made. It does its own resending."""
 
-    chat: BaseChatModel
+    chat: BaseChatModel = field(repr=False)
+    address: str | None = field(repr=False)
 
     def connect(self) -> BaseChatModel:
         """Where its user has not chosen: a dropped stream raises, and a silent one may go on."""
@@ -74,7 +111,8 @@ class OwnModel:
 
     def explain(self, error: Exception) -> AgentError:
         keys = [each for each in vars(self.chat).values() if isinstance(each, SecretStr)]
-        return _no_answer(f"the model {type(self.chat).__name__}", error, _texts(keys))
+        secrets = [*map(_text, keys), *secrets_in(self.address or "")]
+        return _no_answer(f"the model {type(self.chat).__name__}", error, secrets)
 
 
 @dataclass(frozen=True)
@@ -85,10 +123,11 @@ class HostedModel:
     model: str
     address: str | None = field(repr=False)
     address_setting: str
+    is_usual_address: bool
+    """Only there go the provider's usual key, and the headers that its variables set."""
     key: object = field(repr=False, hash=False)
     key_variable: str
-    needs_key: bool
-    """Wherever it is hosted."""
+    has_key_env: bool
     options: Mapping[str, Any] = field(repr=False, hash=False)
 
     @property
@@ -98,7 +137,8 @@ class HostedModel:
     def connect(self) -> BaseChatModel:
         """Slow the first time, which imports the provider's package."""
         # A server of one's own, such as vLLM, often has no keys.
-        if not self.key and (self.needs_key or (self.provider.needs_key and not self.address)):
+        is_at_provider = self.is_usual_address and not self.address
+        if not self.key and (self.has_key_env or (self.provider.needs_key and is_at_provider)):
             raise missing_key(self.name, self.key_variable)
         if isinstance(self.key, str) and not (self.key.isascii() and self.key.isprintable()):
             problem = f"the key of {self.name} has a character that HTTP does not allow"
@@ -139,7 +179,7 @@ class HostedModel:
             return failure
         if kinds & _NO_CONNECTION:
             cure = "check the network" if self.provider.needs_key else "run `ollama serve`"
-            now = without_secrets(self.address) if self.address else "not set"
+            now = display_address(self.address) if self.address else "not set"
             hint = f"{cure}, or correct {self.address_setting} (now {now}){proxy_advice()}"
             return connection_fault(self.name, error, hint)
         unknown = _no_answer(self.name, error, self._secrets)
@@ -150,7 +190,14 @@ class HostedModel:
         return broken
 
     def _refusal(self, status: int, reason: str) -> tuple[str, str | None]:
-        if status == 401:  # Its reason is left out, as OpenAI's shows both ends of the key.
+        if status == 401:
+            reason = ""  # OpenAI's shows both ends of the key.
+        if status in (401, 403) and not (self.is_usual_address or self.has_key_env):
+            host = display_address(self.address or "the LangSmith gateway")
+            hint = f"name the variable that holds the key for {host} with key_env=; "
+            hint += f'to send it the usual key, write key_env="{self.key_variable}"'
+            return f"has no `key_env`, and {host} denied access (HTTP {status}){reason}", hint
+        if status == 401:
             return "denied access (HTTP 401)", key_hint(self.key_variable)
         if status == 403:
             hint = f"check that the key in {self.key_variable} may use this model"
@@ -168,7 +215,9 @@ class HostedModel:
 
     @property
     def _secrets(self) -> list[str]:
-        return _texts([self.key, *_own_headers(self.options).values()])
+        custom = os.environ.get(f"{self.provider.name.upper()}_CUSTOM_HEADERS", "").splitlines()
+        headers = [*_own_headers(self.options).values(), *(h.partition(":")[2] for h in custom)]
+        return [*map(_text, [self.key, *headers]), *secrets_in(self.address or "")]
 
 
 def _no_answer(name: str, error: Exception, secrets: list[str]) -> AgentError:
@@ -177,38 +226,86 @@ def _no_answer(name: str, error: Exception, secrets: list[str]) -> AgentError:
     return environment_fault(name, error) or AgentError(f"{name} gave no answer", hint=detail)
 
 
-def _texts(secrets: Iterable[object]) -> list[str]:
-    return [
-        each.get_secret_value() if isinstance(each, SecretStr) else str(each) for each in secrets
-    ]
+def _text(secret: object) -> str:
+    return secret.get_secret_value() if isinstance(secret, SecretStr) else str(secret)
+
+
+def _own_keys(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {usual: options[name] for name, usual in _KEY_OPTIONS.items() if options.get(name)}
 
 
 def _own_headers(options: Mapping[str, Any]) -> Mapping[str, str]:
-    return options.get("default_headers") or options.get("client_kwargs", {}).get("headers") or {}
+    ollamas = (options.get(name, {}) for name in ("async_client_kwargs", "client_kwargs"))
+    places = [options.get("default_headers"), *(each.get("headers") for each in ollamas)]
+    return next(filter(None, places), {})
 
 
 @lru_cache(maxsize=64)
 def _chat_model(hosted: HostedModel) -> BaseChatModel:
+    # The address and the key go in under one name each, so that no other option can override them.
+    replaced = (*ADDRESS_FIELDS, *_KEY_OPTIONS)
+    options = {name: value for name, value in hosted.options.items() if name not in replaced}
+    options |= {"base_url": hosted.address} if hosted.address else {}
+    headers = {**_NO_REUSE, **_own_headers(options)}
+    if hosted.provider.name == "ollama":
+        return _ollama_model(hosted, options, headers)
+    options = {"max_retries": 0, "require_finish_signal": True, **options}  # `send` resends.
+    options |= {"default_headers": headers, **_key_options(hosted)}
+    make = _openai_model if hosted.provider.name == "openai" else _anthropic_model
+    return make(hosted, options)
+
+
+def _key_options(hosted: HostedModel) -> dict[str, Any]:
+    """Always with an `api_key`, or LangChain would add the usual one to a token."""
+    is_token = hosted.provider.name == "anthropic" and hosted.key_variable == _AUTH_TOKEN
+    ours = {"auth_token" if is_token else "api_key": hosted.key or _NO_KEY}
+    return {"api_key": ""} | (_own_keys(hosted.options) or ours)
+
+
+def _ollama_model(
+    hosted: HostedModel, options: dict[str, Any], headers: dict[str, str]
+) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    provider = hosted.provider.name
-    options = {**({"base_url": hosted.address} if hosted.address else {}), **hosted.options}
-    headers = {**_NO_REUSE, **_own_headers(options)}
-    if provider == "ollama":
-        bearer = {"authorization": f"Bearer {hosted.key}"} if hosted.needs_key else {}
-        options = ollama_options(options, bearer | headers)
-    else:
-        options = {"max_retries": 0, "require_finish_signal": True, **options}  # `send` resends.
-        options |= {"default_headers": headers}
-        if not any(map(options.get, _OWN_KEYS)):
-            is_token = provider == "anthropic" and hosted.key_variable == _AUTH_TOKEN
-            token = {"auth_token": hosted.key, "api_key": ""}  # Or it would read its usual key too.
-            options |= token if is_token else {"api_key": hosted.key or "none"}
-    if provider == "openai":
-        from fanflow.calls.models.openai_style import OpenAIStyleChat
-
-        # A call has its own timeout, and a model may think for minutes before its first word.
-        options = {"stream_chunk_timeout": None, "stream_usage": True, **options}
-        return OpenAIStyleChat(model=hosted.model, **options)
-    chat: BaseChatModel = init_chat_model(hosted.model, model_provider=provider, **options)
+    # Its package sends OLLAMA_API_KEY to any host, unless it is given this header.
+    if hosted.key or os.environ.get(hosted.key_variable):
+        headers = {"authorization": f"Bearer {_text(hosted.key or _NO_KEY)}", **headers}
+    options = ollama_options(options, headers)
+    chat: BaseChatModel = init_chat_model(hosted.model, model_provider="ollama", **options)
     return chat
+
+
+def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel:
+    from fanflow.calls.models.openai_style import OpenAIStyleChat
+
+    # A call has its own timeout, and a model may think for minutes before its first word.
+    options = {"stream_chunk_timeout": None, "stream_usage": True, **options}
+    chat = OpenAIStyleChat(model=hosted.model, **options)
+    if "async_client" not in options:
+        client = chat.root_async_client
+        _drop_ambient_headers(client, hosted, options["default_headers"])
+        if not hosted.is_usual_address:  # Two more headers, from OPENAI_ORG_ID and the like.
+            client.organization = options.get("organization") or options.get("openai_organization")
+            client.project = None
+    return chat
+
+
+def _anthropic_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel:
+    from langchain.chat_models import init_chat_model
+
+    if secrets_in(hosted.address or ""):  # The package's own spans would hold the whole URL.
+        os.environ.setdefault("ANTHROPIC_OPEN_TELEMETRY", "false")
+    chat: BaseChatModel = init_chat_model(hosted.model, model_provider="anthropic", **options)
+    if "async_client" not in options:
+        _drop_ambient_headers(cast(Any, chat)._async_client, hosted, options["default_headers"])
+    return chat
+
+
+def _drop_ambient_headers(client: Any, hosted: HostedModel, own: Mapping[str, str]) -> None:
+    """A client adds OPENAI_CUSTOM_HEADERS or ANTHROPIC_CUSTOM_HEADERS, with no option not to."""
+    headers = client._custom_headers
+    if not hosted.is_usual_address:
+        headers = {}
+    elif hosted.has_key_env or _own_keys(hosted.options):
+        headers = {name: each for name, each in headers.items() if name.lower() not in _KEY_HEADERS}
+    client._custom_headers = {**headers, **own}

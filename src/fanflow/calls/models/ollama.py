@@ -24,6 +24,7 @@ def ollama_options(options: Mapping[str, Any], headers: Mapping[str, str]) -> di
         options["num_predict"] = options.pop("max_tokens")
     client = {"verify": ssl_context(), **options.get("client_kwargs", {}), "headers": headers}
     hooks = {"event_hooks": {"request": [_keep_whole]}, **options.get("async_client_kwargs", {})}
+    hooks.pop("headers", None)  # They are among `headers`, all of which they would replace.
     return options | {"client_kwargs": client, "async_client_kwargs": hooks}
 
 

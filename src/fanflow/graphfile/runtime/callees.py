@@ -7,7 +7,7 @@ from typing import Any
 
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.limits import Limit
-from fanflow.calls.models.agent import Agent
+from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent
 from fanflow.graphfile.format.fields import FileNode
 
 
@@ -38,7 +38,8 @@ class Callees:
     def _base_for(self, node: FileNode) -> Agent:
         """The default's address, key, options and limit are not for a node that names its host."""
         default = self._default or Agent(str(node.model))
-        if node.provider or node.base_url or (node.model and not isinstance(default.model, str)):
+        names_host = node.provider or node.base_url or {*ADDRESS_FIELDS} & {*(node.options or ())}
+        if names_host or (node.model and not isinstance(default.model, str)):
             model, provider = node.model or default.model, node.provider or default.provider
             return Agent(
                 model, provider=provider, instructions=default.instructions, base_url=node.base_url
