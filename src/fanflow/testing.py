@@ -25,6 +25,7 @@ from langchain_core.messages import AIMessage
 
 from fanflow.attempt import current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.function_tools import ToolRequest, ToolTransport
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.endings import reply_of
@@ -86,13 +87,14 @@ def fake_agents(
 def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
     """Answer every call in this process with the reply that the file holds for it.
 
+    A model's tools do not run: their results are in the file too.
     With `FLOW_RECORD=1`, a call that has none is really made, and its reply is added to the file.
     Otherwise that call fails, and gives a warning, as a join may well go on without it.
     `.env` is in force meanwhile, as it holds the keys, and maybe the models' addresses.
     """
     may_ask = os.environ.get("FLOW_RECORD", "").strip().lower() in ("1", "true", "yes")
     hint = f"run the test with FLOW_RECORD=1 to add it to {path}"
-    with Recording(Path(path)) as recording, patch.dict(os.environ):
+    with Recording(Path(path), read_only=not may_ask) as recording, patch.dict(os.environ):
         load_settings()
         recorder = Recorder(recording, may_ask=may_ask, hint=hint, replays_races=True)
         with standing_in(recorder):
@@ -114,6 +116,8 @@ class _FakeTransport(Transport):
 
     def or_real(self, request: Request, real: Transport) -> Transport:
         """An Agent's MCP server is left alone, unless the script has the model call tools."""
+        if isinstance(request, ToolRequest):
+            return ToolTransport()
         replies = (reply for fake in self._fakes.values() for reply in fake.replies)
         is_needed = request.is_for_a_model and any(getattr(r, "tool_calls", ()) for r in replies)
         return real if is_needed else self

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from opentelemetry import trace
 
 from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls.function_tools import ToolRequest, ToolTransport
 from fanflow.calls.limits import slot_in, turn_in
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
@@ -32,9 +33,7 @@ _tracer = trace.get_tracer("fanflow")
 
 async def send(request: Request, transport: Transport) -> Reply:
     attempt = current_attempt.get() or Attempt(node="")
-    for stand_in in _stand_ins:
-        transport = stand_in(request, transport)
-    tries = _Tries(request, transport, attempt)
+    tries = _Tries(request, _with_stand_ins(request, transport), attempt)
     # An agent or a tool may act on what it accepts, and a model only answers. Counted from the
     # start, as a node may fail on one call while another is about to send.
     acts = not (isinstance(request.callee, Agent) or request.is_listing)
@@ -46,6 +45,19 @@ async def send(request: Request, transport: Transport) -> Reply:
                 return await resending(tries.once, deadline)
     finally:
         attempt.sends -= acts and not tries.is_accepted
+
+
+async def send_to_tool(request: ToolRequest) -> Reply:
+    """A function tool runs in this process, so it has no rate limit and is never tried again."""
+    transport = _with_stand_ins(request, ToolTransport())
+    await transport.prepare(request)
+    return await transport.send(request, None)
+
+
+def _with_stand_ins(request: Request, transport: Transport) -> Transport:
+    for stand_in in _stand_ins:
+        transport = stand_in(request, transport)
+    return transport
 
 
 @contextmanager

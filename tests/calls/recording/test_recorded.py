@@ -9,11 +9,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from fanflow import Agent, AgentError, FlowError, Join, Limit, Remote, call_agent, call_llm
 from fanflow.testing import Fake, fake_agents, recorded
 from fanflow.usage import Meter
+from tests.calls.recording import released
 from tests.support.agents import sdk_agent
 from tests.support.evals import flow_of
 from tests.support.models import CHAT, PATHS, calls, says, whole_reply
@@ -63,25 +64,6 @@ async def test_an_agents_reply_comes_back_whatever_its_token(path):
     assert KEY not in path.read_text("utf-8")
 
 
-async def test_a_replay_runs_the_real_tools(path):
-    added = []
-
-    def add(a: int, b: int) -> int:
-        """Add."""
-        added.append(a + b)
-        return a + b
-
-    async with ScriptedServer() as server:
-        server.on(CHAT, calls("add", '{"a": 2, "b": 3}'), says("It is 5."))
-        model = Agent("tiny", provider="openai", base_url=server.url, tools=[add])
-        with recording(path):
-            await call_llm(model, "2 + 3?")
-
-    with recorded(path):
-        assert await call_llm(model, "2 + 3?") == {"output_text": "It is 5."}
-    assert added == [5, 5]
-
-
 async def test_a_typed_answer_is_found_whichever_way_the_server_took(path, monkeypatch):
     async with ScriptedServer() as server:
         refusal = Response({"error": {"message": "no response_format"}}, 400)
@@ -119,6 +101,38 @@ async def test_a_changed_request_has_no_reply_and_says_how_to_get_one(path, mode
     ):
         await call_llm(model, "?", **more)
     assert raised.value.code == "NOT_RECORDED"
+
+
+class Thinking(BaseModel):
+    budget: int
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_replayed"),
+    [
+        ({"thinking_token_budget": 1}, {"thinking_token_budget": 2}, False),
+        ({}, {"thinking_token_budget": 2}, False),
+        ({"extra_body": {"author": "a"}}, {"extra_body": {"author": "b"}}, False),
+        ({"stop_token": "a"}, {"stop_token": "b"}, False),
+        ({"page": "http://a/?code=1"}, {"page": "http://a/?code=2"}, False),
+        ({"thinking": Thinking(budget=1)}, {"thinking": Thinking(budget=2)}, False),
+        ({"response_format": Label}, {"response_format": Thinking}, False),
+        ({"stop": {"a"}}, {"stop": {"b"}}, False),
+        ({"default_headers": {"X-Token-Budget": "1"}}, {"default_headers": {}}, False),
+        ({"api_key": KEY, "timeout": 1, "max_retries": 1}, {}, True),
+        ({"own": SecretStr(KEY)}, {"own": SecretStr("other")}, True),
+        ({"default_headers": {"X-Auth-Token": KEY}}, {"default_headers": {}}, True),
+        ({"openai_proxy": f"http://a:{KEY}@proxy"}, {"openai_proxy": "http://a:b@proxy"}, True),
+        ({"odd_name": KEY}, {"odd_name": KEY}, True),
+    ],
+)
+async def test_every_option_counts_but_credentials_and_timeouts(path, before, after, is_replayed):
+    for options in (before, after):
+        with fake_agents(default="Yes.") as made, recording(path):
+            await call_llm(replace(NOWHERE, options=options), "?")
+
+    assert len(made) == (0 if is_replayed else 1)
+    assert KEY not in path.read_text("utf-8")
 
 
 async def test_each_repeat_has_its_own_reply_a_failure_has_none_and_no_limit_holds(path):
@@ -193,3 +207,38 @@ async def test_the_first_format_and_its_keys_still_serve(tmp_path):
     assert typed["output_data"] == {"label": "spam"}
     assert listed["output_text"] == "[a]\nBecause.\n\n---\n\n[b]\nBecause."
     assert echoed == {"output_text": "hi"}
+
+
+@pytest.fixture
+def from_0_1(tmp_path):
+    released.REFUNDED.clear()
+    return Path(shutil.copy(Path(__file__).with_name("tool_loop_1b372c0.jsonl"), tmp_path))
+
+
+async def test_a_released_recording_is_replayed_unchanged_and_its_tool_is_not_run(from_0_1):
+    before = from_0_1.read_bytes()
+    missing = 'no result is recorded for this call of the tool "refund"'
+
+    with pytest.warns(UserWarning, match=f"{missing}; run .* FLOW_RECORD=1"), recorded(from_0_1):
+        assert await released.think(100, key="sk-new") == "Briefly."
+        assert await released.think(9000) == "At length."
+        assert await released.ask_an_agent(key="sk-new") == "HI."
+        with pytest.raises(AgentError, match=missing):
+            await released.use_a_tool()
+
+    assert (released.REFUNDED, from_0_1.read_bytes()) == ([], before)
+
+
+async def test_recording_completes_a_released_one_with_no_call_and_its_options_then_count(from_0_1):
+    with fake_agents(default="New.") as made, recording(from_0_1):
+        await released.think(100), await released.think(9000), await released.use_a_tool()
+    assert made == []
+
+    with recorded(from_0_1):
+        assert await released.think(9000) == "At length."
+        assert await released.think(100) == "Briefly."
+        assert await released.use_a_tool() == "REFUNDED 7."
+    assert released.REFUNDED == [7]
+
+    with fake_agents(default="New."), recording(from_0_1):
+        assert [await released.think(budget) for budget in (5, None)] == ["New.", "New."]

@@ -9,6 +9,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import SkipValidation
 
+from fanflow.calls.function_tools import UNRECORDED
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.tools import IS_ERROR
 from fanflow.calls.mcp.transport import McpTransport
@@ -34,17 +35,18 @@ async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]
                     f'the MCP server {server} has a tool "{name}", and the Agent has another',
                     hint="rename your own, or give the two to different Agents",
                 )
-            tools[name] = _McpTool(
+            tools[name] = McpTool(
                 name=name,
                 description=listed["description"] or name,
                 args_schema={"properties": {}, **listed["schema"]},
                 handle_tool_error=True,
+                metadata={UNRECORDED: True},  # Its request to the server is recorded instead.
                 request=replace(listing, tool=listed["name"]),
             )
     return list(tools.values())
 
 
-class _McpTool(BaseTool):
+class McpTool(BaseTool):
     """A StructuredTool would keep an argument named `config` for itself."""
 
     request: SkipValidation[Any]

@@ -1,28 +1,40 @@
 """A model with tools: LangChain's agent loop, with one request through `send` for each round."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain.tools.tool_node import ToolCallRequest
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
 
+from fanflow.calls.function_tools import RecordedPause, ToolRequest, is_recorded
 from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.endings import reply_of
 from fanflow.calls.models.fallbacks import ask_model
 from fanflow.calls.models.pauses import run_pausable
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.send import in_time
+from fanflow.calls.send import in_time, send_to_tool
 from fanflow.errors import AgentError
+from fanflow.state.plain import plain
 from fanflow.threads import in_thread
+from fanflow.usage import Meter, Usage
 
 MOST_ROUNDS = 25
+
+RunTool = Callable[[ToolCallRequest], Awaitable[Any]]
 
 
 async def run_tools(
@@ -36,7 +48,7 @@ async def run_tools(
     loop = create_agent(
         model,
         tools,
-        middleware=middleware,
+        middleware=[*middleware, _ToolRequests(request)],  # Last, so budgets hold in a replay.
         response_format=ToolStrategy(request.output_type) if request.output_type else None,
     )
     saver = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
@@ -75,6 +87,68 @@ class _Rounds:
         reply = await ask_model(replace(self.request, messages=messages))
         self.replies.append(reply)
         return reply.message or AIMessage(reply.text)
+
+
+class _ToolRequests(AgentMiddleware):
+    """Sends each call of a function tool as a request, so that a recording can answer it."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: RunTool) -> Any:
+        if not (request.tool and is_recorded(request.tool)):
+            return await handler(request)
+        answers: list[Any] = []
+        while True:
+            reply = await send_to_tool(self._request_for(request, handler, answers))
+            if not isinstance(pause := reply.data, RecordedPause):
+                _count(reply.usage)
+                return reply.data
+            try:
+                answers = [*answers, interrupt(pause.value, response_schema=pause.response_schema)]
+            except GraphInterrupt:
+                _count(reply.usage)
+                raise
+
+    def _request_for(
+        self, call: ToolCallRequest, handler: RunTool, answers: list[Any]
+    ) -> ToolRequest:
+        """A tool may have state, so a call is the same only at the same place in a conversation."""
+        messages, own = call.state["messages"], call.tool_call
+        calls = [each for message in messages for each in getattr(message, "tool_calls", ())]
+        position = {each["id"]: index for index, each in enumerate(calls)}.get(own["id"])
+        this_call = json.dumps([position, own["name"], own["args"], *answers], default=plain)
+        return ToolRequest(
+            callee=self._request.callee,
+            messages=[*messages, HumanMessage(this_call)],
+            tool=own["name"],
+            timeout=self._request.timeout,
+            timeout_hint=self._request.timeout_hint,
+            call_id=own["id"],
+            run=partial(_run_tool, call, handler, answers),
+        )
+
+
+async def _run_tool(call: ToolCallRequest, handler: RunTool, answers: list[Any]) -> Any:
+    """The tool's `interrupt` calls get the `answers` that its recorded pauses have taken."""
+    if answers:
+        options, unused = call.runtime.config["configurable"], answers[-1:]
+
+        def last_answer(consume: bool = False) -> Any:
+            return (unused.pop() if consume else unused[0]) if unused else None
+
+        options[CONFIG_KEY_SCRATCHPAD] = replace(
+            options[CONFIG_KEY_SCRATCHPAD],
+            interrupt_counter=count().__next__,
+            resume=answers[:-1],
+            get_null_resume=last_answer,
+        )
+    return await handler(call)
+
+
+def _count(usage: Usage) -> None:
+    if usage.calls:
+        Meter.within_current().add(usage)
 
 
 def _in_own_thread(given: Any) -> Any:

@@ -1,42 +1,73 @@
-"""What makes two requests the same: all that is sent, less the secrets, and who is asking."""
+"""What makes two requests the same: who is asking, and all that is sent but the credentials.
+
+Only a hash of this is stored. So a credential is left out not to hide it, but so that a replay
+works with another key, or with none.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from datetime import date, timedelta
+from enum import Enum
+from numbers import Number
+from pathlib import Path, PurePath
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from pydantic import BaseModel, SecretStr
 
 from fanflow.attempt import Attempt
 from fanflow.calls.a2a.remote import reference_of
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.models.agent import Agent, address_of, listed_name, provider_of
+from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of, listed_name, provider_of
 from fanflow.calls.request import Callee, Request
 from fanflow.state.plain import plain
 from fanflow.urls import without_secrets
 
-# A new key or a longer wait changes no answer, and a replay must work with no key at all.
-_BESIDE_THE_POINT = re.compile(
+# The options of the providers' classes that cannot change an answer. Every other option counts.
+_IGNORED_OPTIONS = {
+    *("api_key", "openai_api_key", "anthropic_api_key", "auth_token", "anthropic_auth_token"),
+    *("azure_ad_token", "credentials", "auth", "cookies"),
+    *("timeout", "request_timeout", "default_request_timeout", "stream_chunk_timeout"),
+    "max_retries",
+}
+_URL_OPTIONS = {*ADDRESS_FIELDS, "openai_proxy", "anthropic_proxy", "proxy"}
+_HTTP_OPTIONS = {"headers", "default_headers", "extra_headers", "default_query", "extra_query"}
+# How the name of a header or a query parameter ends, if it carries a credential.
+_CREDENTIAL_ENDINGS = ("key", "token", "secret", "password", "auth", "authorization", "cookie")
+
+_IGNORED_BY_0_1 = re.compile(
     r"key|secret|passw|auth|cookie|credential|token(?!s)|timeout|max_retries", re.IGNORECASE
 )
 
+_Normalize = Callable[[Any], object]
+
 
 def fingerprint(request: Request, attempt: Attempt) -> str:
+    return _hash(request, attempt, _options)
+
+
+def fingerprint_of_0_1(request: Request, attempt: Attempt) -> str:
+    """The key under which version 0.1 recorded a request. It left out some options that count."""
+    return _hash(request, attempt, _options_of_0_1)
+
+
+def _hash(request: Request, attempt: Attempt, normalize: _Normalize) -> str:
     request = request.stands_for or request
     sent = {
         # A branch's first node has its name, and asks the same once it stands alone.
         "by": list(dict.fromkeys([*attempt.sources, attempt.node])),
-        "to": _callee(request.callee),
+        "to": _callee(request.callee, normalize),
         "tool": request.tool,
         "messages": [_said(each) for each in request.messages],
         "data": request.data,
         "files": request.files,
         "output": request.output_type,
         "tools": [_offered(each) for each in request.tools],
-        "settings": _settings(request.settings),
-        "headers": _settings(request.auth),
+        "settings": normalize(request.settings),
+        "headers": request.auth and plain(normalize({"headers": request.auth}))["headers"],
         "context": request.context_id,
         "task": request.task_id,
     }
@@ -45,32 +76,80 @@ def fingerprint(request: Request, attempt: Attempt) -> str:
     return hashlib.sha256(json.dumps(given, default=plain).encode()).hexdigest()[:32]
 
 
-def _callee(callee: Callee) -> object:
+def _callee(callee: Callee, normalize: _Normalize) -> object:
     if isinstance(callee, Mcp):
         if isinstance(callee.server, str):
-            return _settings(callee.server)
+            return _address(callee.server)
         # Such as `sys.executable`, whose folder is another on each machine.
-        return _settings([Path(w).name if Path(w).is_absolute() else w for w in callee.server])
+        return [_address(Path(w).name if Path(w).is_absolute() else w) for w in callee.server]
     if not isinstance(callee, Agent):
-        return _settings(reference_of(callee))
-    model, options = callee.model, callee.options
-    if not isinstance(model, str):
-        options = {name: getattr(model, name, None) for name in model.model_fields_set}
-    return _settings([provider_of(callee), address_of(callee), listed_name(callee), options])
+        return _address(reference_of(callee))
+    options = callee.options if isinstance(callee.model, str) else _given_fields(callee.model)
+    address, name = _address(address_of(callee)), _address(listed_name(callee))
+    return [provider_of(callee), address, name, normalize(options)]
 
 
-def _settings(value: object) -> object:
+def _address(text: str | None) -> str | None:
+    return without_secrets(text, still_usable=True) if text and "://" in text else text
+
+
+def _options(value: object) -> object:
     match value:
         case Mapping():
-            named = sorted(value.items(), key=lambda item: str(item[0]))
-            return {str(k): _settings(v) for k, v in named if not _BESIDE_THE_POINT.search(str(k))}
+            return {
+                name: _option(name, each)
+                for name, each in _by_name(value)
+                if name not in _IGNORED_OPTIONS and not isinstance(each, SecretStr)
+            }
         case list() | tuple():
-            return [_settings(each) for each in value]
-        case str() if "://" in value:
-            return without_secrets(value, still_usable=True)
+            return [_options(each) for each in value]
+        case set() | frozenset():
+            return sorted(map(_options, value), key=repr)
         case str() | int() | float() | None:
             return value
+        case Enum():
+            return _options(value.value)
+        case Number() | bytes() | PurePath() | date() | timedelta():
+            return str(value)
+        case BaseMessage():
+            return _said(value)
+        case BaseModel():
+            return _options(_given_fields(value))
+        case type():
+            return value.model_json_schema() if issubclass(value, BaseModel) else value.__name__
+        case _ if is_dataclass(value):
+            return _options({each.name: getattr(value, each.name) for each in fields(value)})
     return type(value).__name__  # Such as an HTTP client, whose repr is new in each process.
+
+
+def _option(name: str, value: object) -> object:
+    if name in _URL_OPTIONS and isinstance(value, str):
+        return _address(value)
+    if name in _HTTP_OPTIONS and isinstance(value, Mapping):
+        value = {k: v for k, v in _by_name(value) if not k.lower().endswith(_CREDENTIAL_ENDINGS)}
+    return _options(value)
+
+
+def _options_of_0_1(value: object) -> object:
+    match value:
+        case Mapping():
+            kept = ((k, v) for k, v in _by_name(value) if not _IGNORED_BY_0_1.search(k))
+            return {name: _options_of_0_1(each) for name, each in kept}
+        case list() | tuple():
+            return [_options_of_0_1(each) for each in value]
+        case str():
+            return _address(value)
+        case int() | float() | None:
+            return value
+    return type(value).__name__
+
+
+def _by_name(mapping: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    return sorted(((str(name), each) for name, each in mapping.items()), key=lambda item: item[0])
+
+
+def _given_fields(model: BaseModel) -> dict[str, Any]:
+    return {name: getattr(model, name, None) for name in model.model_fields_set}
 
 
 def _said(message: BaseMessage) -> object:

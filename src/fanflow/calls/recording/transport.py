@@ -7,15 +7,18 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import AIMessage
+from langgraph.errors import GraphInterrupt
 
 from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls.function_tools import RecordedPause, ToolRequest
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.models.prices import usage_of
 from fanflow.calls.recording.file import Entry, Recording
-from fanflow.calls.recording.fingerprint import fingerprint
+from fanflow.calls.recording.fingerprint import fingerprint, fingerprint_of_0_1
+from fanflow.calls.recording.tool_results import decode_result, encode_result
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.errors import AgentError
-from fanflow.usage import Usage, as_fields
+from fanflow.usage import Meter, Usage, as_fields
 
 
 @dataclass(eq=False)
@@ -36,26 +39,23 @@ class Recorder:
     def __call__(self, request: Request, real: Transport) -> Transport:
         attempt = current_attempt.get() or Attempt(node="")
         mark, asker = fingerprint(request, attempt), attempt.source or attempt.node
-        entry = self.recording.get(self._key(mark))
-        # One that a server refused is asked again in another way, and only that has a reply.
-        question = (asker, request.target, request.messages[-1].text)
+        if self.recording.may_adopt(key := self._key(mark)):
+            self.recording.adopt(key, fingerprint_of_0_1(request, attempt))
+        entry = self.recording.get(key)
         if entry and "reply" in entry:
-            self.missed.pop(question, None)
-            self._answered[mark] += 1
+            # One that a server refused is asked again in another way, and only that has a reply.
+            self.missed.pop(_question_of(request, asker), None)
+            self._answered[mark] += _is_final(entry)
             return _Replay(entry)
         if self.may_ask:
-            return _Live(self, real, mark, asker)
-        by = f' from "{asker}"' if asker else ""
-        problem = f"no reply is recorded for this request{by} to {request.name}"
-        if not (entry and self.replays_races):
-            self.missed[question] = problem
-        error = AgentError(problem, code="NOT_RECORDED", hint=self.hint)
-        return _Miss(error, entry["seconds"] if entry and self.replays_races else 0)
+            live = _LiveTool if isinstance(request, ToolRequest) else _Live
+            return live(self, real, mark, asker)
+        return _Miss(self, asker, entry["seconds"] if entry and self.replays_races else None)
 
     def keep(self, mark: str, entry: Entry) -> Entry:
         """Gives what a replay will give, as another run may have asked the same just now."""
         key = self._key(mark)
-        self._answered[mark] += "reply" in entry
+        self._answered[mark] += _is_final(entry)
         stored = self.recording.get(key)
         if stored and ("reply" in stored or "reply" not in entry):
             return stored
@@ -72,25 +72,53 @@ class _Live(Transport):
     real: Transport
     mark: str
     asker: str
+    began: float = 0
 
     async def prepare(self, request: Request) -> None:
         await self.real.prepare(request)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        began = time.monotonic()
-
-        def kept(**fields: object) -> Entry:
-            seconds = round(time.monotonic() - began, 4)
-            about = {"by": self.asker, "to": request.target, "seconds": seconds}
-            return self.recorder.keep(self.mark, about | fields)
-
+        self.began = time.monotonic()
         try:
-            reply = await self.real.send(request, on_chunk)
+            return await self._record(request, on_chunk)
         except asyncio.CancelledError:
             if self.recorder.replays_races:
-                kept()
+                self._keep(request)
             raise
-        return _reply_in(kept(reply=_fields_of(reply)), request)
+
+    async def _record(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        reply = await self.real.send(request, on_chunk)
+        return _reply_in(self._keep(request, reply=_fields_of(reply)), request)
+
+    def _keep(self, request: Request, **fields: object) -> Entry:
+        seconds = round(time.monotonic() - self.began, 4)
+        to = request.tool if isinstance(request, ToolRequest) else request.target
+        about = {"by": self.asker, "to": to, "seconds": seconds}
+        return self.recorder.keep(self.mark, about | fields)
+
+
+class _LiveTool(_Live):
+    """Also records the usage of the tool's own calls, as a replay does not reach them."""
+
+    async def _record(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        assert isinstance(request, ToolRequest)
+
+        def fields_of(result: object) -> Entry:
+            data = encode_result(result, request.call_id)
+            return {"text": "", "data": data, "usage": as_fields(meter.total)}
+
+        try:
+            with Meter.within_current() as meter:
+                reply = await self.real.send(request, on_chunk)
+        except GraphInterrupt as pause:
+            for asked in pause.args[0][:1]:
+                question = RecordedPause(asked.value, asked.response_schema)
+                self._keep(request, reply=fields_of(question), pauses=True)
+            raise
+        entry = self._keep(request, reply=(fields := fields_of(reply.data)))
+        # The tool's own result, where it can be, since JSON may not hold all of it.
+        data = reply.data if entry["reply"] is fields else _reply_in(entry, request).data
+        return replace(reply, data=data, seconds=entry["seconds"])
 
 
 @dataclass
@@ -108,13 +136,31 @@ class _Replay(Transport):
 
 @dataclass
 class _Miss(Transport):
-    error: AgentError
-    delay: float
+    """Fails the request. If it lost a race when it was recorded, it first waits for as long."""
+
+    recorder: Recorder
+    asker: str
+    cancelled_after: float | None
     is_replay = True
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        await asyncio.sleep(self.delay)
-        raise self.error
+        by = f' from "{self.asker}"' if self.asker else ""
+        problem = f"no reply is recorded for this request{by} to {request.name}"
+        if isinstance(request, ToolRequest):
+            problem = f'no result is recorded for this call{by} of the tool "{request.tool}"'
+        if self.cancelled_after is None:
+            self.recorder.missed[_question_of(request, self.asker)] = problem
+        await asyncio.sleep(self.cancelled_after or 0)
+        raise AgentError(problem, code="NOT_RECORDED", hint=self.recorder.hint)
+
+
+def _question_of(request: Request, asker: str) -> Hashable:
+    return asker, request.endpoint, request.messages[-1].text
+
+
+def _is_final(entry: Entry) -> bool:
+    """A tool's pause is not: when the run goes on, the same call must find it again."""
+    return "reply" in entry and not entry.get("pauses")
 
 
 def _fields_of(reply: Reply) -> Entry:
@@ -126,6 +172,8 @@ def _fields_of(reply: Reply) -> Entry:
 def _reply_in(entry: Entry, request: Request) -> Reply:
     fields = entry["reply"]
     reply = Reply(**fields | {"usage": Usage(**fields["usage"]), "seconds": entry["seconds"]})
+    if isinstance(request, ToolRequest):
+        return replace(reply, data=decode_result(reply.data, request.call_id))
     if not (isinstance(request.callee, Agent) and "message" in fields):
         return reply
     message = AIMessage(**fields["message"])

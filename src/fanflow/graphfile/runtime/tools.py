@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
+from fanflow.calls.function_tools import UNRECORDED
 from fanflow.calls.output_type import ANSWER
 from fanflow.errors import FlowError
 from fanflow.graphfile.format.fields import FILE_WRITE, FileNode, has_side_effects, tool_id
@@ -74,5 +75,9 @@ def file_write(folder: Path) -> BaseTool:
         return f"Saved {path}.", {artifact_name(path): content}
 
     return StructuredTool.from_function(
-        write, name=BUILT_IN, response_format="content_and_artifact", handle_tool_error=True
+        write,
+        name=BUILT_IN,
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+        metadata={UNRECORDED: True},  # It writes only to the run's own folder, which nodes read.
     )
