@@ -6,15 +6,18 @@ import re
 import signal
 import subprocess
 import time
+from collections import Counter
 
 import pexpect
 import pytest
 
 from tests.support.commands import FLOW, flow
-from tests.support.models import CHAT, says
+from tests.support.mcp_server import tools_server
+from tests.support.models import CHAT, calls, says
 from tests.support.projects import create, edit
 from tests.support.quiz import KEY, quiz_in
 from tests.support.scripted import scripted_in_thread
+from tests.support.servers import running
 
 pytestmark = pytest.mark.slow
 
@@ -165,7 +168,7 @@ def test_the_demos_have_cases_on_which_they_differ(tmp_path, merge):
 
 
 @pytest.mark.parametrize(
-    ("options", "calls", "note"),
+    ("options", "paid", "note"),
     [
         (["-t", "parallel"], 4, "it lists every answer"),
         (["-t", "parallel", "--merge", "synthesize"], 6, "No answer is right"),
@@ -175,7 +178,7 @@ def test_the_demos_have_cases_on_which_they_differ(tmp_path, merge):
         (["-t", "research"], 12, "The answer is written after the merge"),
     ],
 )
-def test_every_template_is_measured_and_replayed(tmp_path, options, calls, note):
+def test_every_template_is_measured_and_replayed(tmp_path, options, paid, note):
     fields = {f"{side}_notes": [] for side in ("background", "evidence", "risks")}
     verdict = {"reason": "", "suggestions": [], "score": 1, "route": "finalize"}
     with scripted_in_thread() as model:
@@ -189,7 +192,7 @@ def test_every_template_is_measured_and_replayed(tmp_path, options, calls, note)
     replayed = flow("eval", "cases.jsonl", "--json", "--offline", cwd=root)
 
     found = json.loads(live.stdout)
-    assert (found["flow"]["failed"], found["flow"]["calls"]) == (0, calls), live.stderr
+    assert (found["flow"]["failed"], found["flow"]["calls"]) == (0, paid), live.stderr
     assert note in " ".join(found["notes"])
     assert {**json.loads(replayed.stdout), "spent": None} == {**found, "spent": None}
 
@@ -216,3 +219,67 @@ def test_a_real_model_that_takes_no_tools_is_replayed_in_a_graph_file(tmp_path, 
     assert live["flow"]["output_tokens"] > 0
     assert (replayed["warnings"], replayed["spent"]["calls"]) == ([], 0)
     assert replayed["flow"]["output_tokens"] == live["flow"]["output_tokens"]
+
+
+def test_it_fails_when_every_case_does_and_a_fresh_run_then_loses_nothing(quiz):
+    score = quiz.evaluate()["flow"]["score"]
+    quiz.refused = set(EVERY_REQUEST)
+
+    done = quiz.flow("eval", "cases.csv", "--fresh")
+
+    assert done.returncode == 1
+    assert re.search("ALL_CASES_FAILED: every case failed, .*not today", done.stderr)
+    assert "No call was made" not in done.stderr
+    assert quiz.evaluate("--offline")["flow"]["score"] == score
+
+
+TOOLS = """
+from fanflow import Agent, Mcp
+
+
+def refund() -> str:
+    "Refund the order."
+    with open("acts.txt", "a") as acts:
+        acts.write("refund ")
+    return "Refunded."
+
+
+A_MODEL = Agent("a", provider="openai", base_url="{model}", tools=[refund, Mcp("{server}")])
+"""
+
+
+def test_tools_are_named_first_and_run_once_and_no_file_holds_a_servers_path(tmp_path):
+    def reply(request):
+        rounds = [calls("refund"), calls("shout", '{"words": "done"}'), says("Done.")]
+        return rounds[sum(each["role"] == "tool" for each in request.body["messages"])](request)
+
+    secret = tools_server().streamable_http_app(streamable_http_path="/sk-secret/mcp")
+    with scripted_in_thread() as model, running(secret) as server:
+        model.on(CHAT, reply)
+        root = create(
+            tmp_path / "new",
+            "--branch=a=openai:a",
+            f"--base-url=a={model.url}",
+            "--branch=b=demo:echo",
+        )
+        with (root / "app/config.py").open("a") as config:
+            config.write(TOOLS.format(model=model.url, server=f"{server.url}/sk-secret/mcp"))
+        act = 'open("acts.txt", "a").write("logic ")\n    return {"output": state["output"]}'
+        edit(root / "app/nodes.py", 'return {"output": state["output"]}', act)
+        (root / "cases.csv").write_text("input,expected\nOne,Done\nTwo,Done\n")
+        command = ["eval", "cases.csv", "--score", "contains", "--report", "report.html"]
+        live = flow(*command, cwd=root)
+    replayed = flow(*command, "--offline", cwd=root)
+    server_is_gone = flow(*command, "--fresh", cwd=root)
+
+    named = f"Tools that will really run if called: refund and any tool (MCP, {server.url})."
+    assert live.stderr.startswith(named), live.stderr
+    assert f"Tools that were called: refund 2 times and shout (MCP, {server.url})" in live.stderr
+    assert (replayed.returncode, replayed.stdout.split("\n")[0]) == (0, live.stdout.split("\n")[0])
+    assert "2 right" in replayed.stdout
+    assert "Replayed, not run: refund." in replayed.stderr
+    assert "really run" not in replayed.stderr
+    assert Counter((root / "acts.txt").read_text().split()) == {"refund": 2, "logic": 6}
+    kept = [(root / name).read_text() for name in ("report.html", ".flow/eval/replies.jsonl")]
+    assert "the MCP server" in kept[0]
+    assert "sk-secret" not in "".join([*kept, live.stderr, server_is_gone.stderr])

@@ -1,7 +1,6 @@
 """Running a flow on cases: every branch answers, and the flow is scored as it is built."""
 
 import asyncio
-import json
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -29,7 +28,7 @@ from fanflow.evals.purse import Purse
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 from tests.support.agents import Booking, sdk_agent
-from tests.support.evals import MODEL, asks, evaluate, flow_of, lists, measure
+from tests.support.evals import MODEL, asks, evaluate, flow_of, lists, measure, retime
 
 STANDBY = {"standby": True}
 CONTAINS = Scorer("contains")
@@ -58,13 +57,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* matched no call")
 
 def picked(fields, *names):
     return tuple(fields[name] for name in names)
-
-
-def retime(folder, **seconds):
-    path = folder / "replies.jsonl"
-    first, *lines = map(json.loads, path.read_text().splitlines())
-    lines = [each | {"seconds": seconds[each["by"]]} for each in lines]
-    path.write_text("".join(f"{json.dumps(each)}\n" for each in (first, *lines)))
 
 
 async def test_a_standby_answers_every_case_and_the_flow_pays_only_when_it_would(tmp_path, calls):

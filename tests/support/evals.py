@@ -1,5 +1,6 @@
 """Evaluating a graph in this process, and made-up panels of branches that are right by chance."""
 
+import json
 import random
 
 from fanflow import (
@@ -70,6 +71,13 @@ async def measure(graph, rows, folder, *, scorer=MATCH, purse=None, concurrency=
 async def evaluate(graph, rows, folder, *, scorer=MATCH, **options):
     measured = await measure(graph, rows, folder, scorer=scorer, **options)
     return Analysis(Subject(model_of(graph)), measured, scorer, 0.01).findings().as_json()
+
+
+def retime(folder, **seconds):
+    path = folder / "replies.jsonl"
+    first, *lines = map(json.loads, path.read_text().splitlines())
+    lines = [each | {"seconds": seconds[each["by"]]} for each in lines]
+    path.write_text("".join(f"{json.dumps(each)}\n" for each in (first, *lines)))
 
 
 def by_chance(skills, cases, seed, *, wrong_answers=3):

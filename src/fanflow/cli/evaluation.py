@@ -2,32 +2,46 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from fanflow.calls.models.agent import Agent
+from fanflow.calls.quoting import harmless
+from fanflow.calls.send import standing_in
 from fanflow.cli.console import err, show_json, warn
-from fanflow.cli.scoreboard import show_findings, show_remarks
+from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use
+from fanflow.cli.scoreboard import reason_of, show_findings, show_remarks
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import FlowError, Problem
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.findings import Findings, percent
+from fanflow.evals.findings import Findings, listed, percent
 from fanflow.evals.outcomes import Measured
 from fanflow.evals.purse import Purse
+from fanflow.evals.replies import finish_fresh_run, open_replies
 from fanflow.evals.report import page_of
-from fanflow.evals.runner import CaseRunner, forget_fresh_run, project_recording
+from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.subject import Subject
+from fanflow.evals.tools import ToolLog, graph_file_tools, mcp_name, names_of
 from fanflow.project import project_value
 from fanflow.runs.invoke import load_flow
 from fanflow.settings import Settings
 from fanflow.usage import as_fields, dollars
 
 GOES_ON = "the replies so far are kept, and the same command goes on from them"
+ASSUMED = (
+    "{:,} of the replies are from fanflow 0.1, which did not record all of their options. "
+    "They are taken to match the present ones: if you have changed any, run it with --fresh"
+)
+
+
+def _announce(tools: list[str]) -> None:
+    err.print(f"Tools that will really run if called: {harmless(listed(tools))}.", style="yellow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +53,13 @@ class Evaluation:
     offline: bool
     fresh: bool
     tolerance: float
+    tools: ToolLog = field(default_factory=lambda: ToolLog(_announce))
 
     def measure(self, settings: Settings) -> tuple[Findings, list[Measured]]:
         # What a node prints is not the result.
         with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
             graph = loop.run(load_flow(project_value("graph", "build_graph"), settings))
+            self.tools.expected += [*graph_file_tools(graph), *_declared_tools()]
             try:
                 measured = loop.run(self._run(graph))
             except KeyboardInterrupt:
@@ -73,27 +89,46 @@ class Evaluation:
         def on_stop(calls: int) -> None:
             err.print(f"Waiting for the calls under way ({calls}). Ctrl-C again drops them.")
 
-        with project_recording(fresh=self.fresh) as recording, bar:
+        recording = open_replies(fresh=self.fresh, offline=self.offline)
+        with recording, bar, standing_in(self.tools):
             runner = CaseRunner(
                 recording, self.purse, offline=self.offline, on_case=on_case, on_stop=on_stop
             )
             measured = await runner.run(graph, self.cases, self.scorer, self.concurrency)
-        if self.fresh and len(measured) == len(self.cases):
-            forget_fresh_run()
+            has_answers = any(each.flow.error is None for each in measured)
+            if not self.offline and len(measured) == len(self.cases) and has_answers:
+                finish_fresh_run(recording)
+        if recording.assumed:
+            warn(ASSUMED.format(recording.assumed))
         return measured
 
-    def show(self, found: Findings, *, as_json: bool) -> None:
-        spent = self.purse.spent
+    def show(self, found: Findings, measured: Sequence[Measured], *, as_json: bool) -> None:
         if as_json:
-            show_json({**found.as_json(), "spent": as_fields(spent)})
+            show_json({**found.as_json(), "spent": as_fields(self.purse.spent)})
         else:
             show_findings(found)
         show_remarks(found)
-        err.print(f"Measuring used: {spent}" if spent.calls else "No call was made.", style="dim")
+        if replayed := sorted({name for each in measured for name in each.replayed_tools}):
+            note = f"Replayed, not run: {listed(replayed)}. After changing a tool, use --fresh."
+            err.print(note, style="dim")
+        err.print(self._what_was_used(), style="dim")
+
+    def _what_was_used(self) -> str:
+        spent, runs = self.purse.spent, self.tools.runs
+        lines = [f"Measuring used: {spent}"] if spent.calls else []
+        if runs:
+            counts = [f"{name} {n:,} time{'s' * (n != 1)}" for name, n in runs.items()]
+            lines.append(f"Tools that were called: {harmless(listed(counts))}.")
+        nothing = "No call was paid for." if self.tools.requests else "No call was made."
+        return "\n".join(lines) or nothing
 
     def check(self, found: Findings, min_score: float | None) -> None:
         if found.cases < len(self.cases):
             raise self.stopped(found.cases)
+        if found.flow.failed == found.cases:
+            message = f"every case failed, mostly with: {reason_of(found.flow)}"
+            hint = "run it without --offline" if self.offline else "try one case with `flow run`"
+            raise FlowError(message, code="ALL_CASES_FAILED", hint=hint)
         if min_score is not None and (score := found.flow.score or 0) < min_score - 1e-9:
             message = f"the flow scored {percent(score)}, and --min-score is {percent(min_score)}"
             raise FlowError(message, code="SCORE_TOO_LOW", hint="see its cases with --report")
@@ -104,11 +139,21 @@ class Evaluation:
         return FlowError(message, code="MAX_COST", hint=GOES_ON)
 
 
+def _declared_tools() -> Iterator[str]:
+    """The tools of the project's Agent and Mcp constants."""
+    with suppress(FlowError):  # A module that the graph does not import may be broken.
+        for _, agent in agents_in_use():
+            yield from names_of(agent.tools if isinstance(agent, Agent) else ())
+        for _, server, called in mcp_servers_in_use():
+            yield from (mcp_name(server, tool) for tool in called)
+
+
 def _unrecorded(missed: int, found: Findings) -> list[Problem]:
     message = f"no reply is recorded for {missed:,} of the requests"
+    hint = "run it without --offline first"
     if missed and not any(each.usage.calls for each in (found.flow, *found.branches.values())):
-        raise FlowError(message, code="NOT_RECORDED", hint="run it without --offline first")
-    warning = Problem("NOT_RECORDED", f"{message}, which count as failed", severity="warning")
+        raise FlowError(message, code="NOT_RECORDED", hint=hint)
+    warning = Problem("NOT_RECORDED", f"{message}, which count as failed", hint, severity="warning")
     return [warning] if missed else []
 
 

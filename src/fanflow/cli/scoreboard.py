@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fanflow.calls.quoting import harmless
 from fanflow.cli.console import err, out, show_problem
-from fanflow.evals.findings import Findings
+from fanflow.evals.findings import Findings, Standing
 from fanflow.evals.table import Row, branch_rows, columns_of, flow_row, option_rows, summary_of
 
 MOST_OPTIONS, FEWEST_BRANCHES = 3, 6
@@ -39,12 +39,15 @@ def show_remarks(found: Findings) -> None:
     worst = sorted(found.branches.items(), key=lambda item: -item[1].failed)[:1]
     for name, each in [("the flow", found.flow), *worst]:
         if each.failed:
-            reason = shorten(
-                harmless(each.commonest_error or ""), LONGEST_REASON, placeholder=" ..."
-            )
+            reason = reason_of(each)
             err.print(f"Failed: {name} on {each.failed:,}, mostly with: {reason}", style="red")
     for note in found.notes:
         err.print(note, style="dim")
+
+
+def reason_of(standing: Standing) -> str:
+    """Its commonest error, on one line."""
+    return shorten(harmless(standing.commonest_error or ""), LONGEST_REASON, placeholder=" ...")
 
 
 def _few(options: list[Row]) -> list[Row]:

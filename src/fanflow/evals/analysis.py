@@ -176,6 +176,8 @@ class Analysis:
             yield "No answer is right, so there are no options. See them with --report."
         elif self._unpriced:
             yield f"Calls stand for cost, as no price is known for {listed(self._unpriced)}."
+        if self._is_scored and any(self._worth(name) is None for name in self._panel.names):
+            yield "Worth is left out, as it needs new calls or a second run of more than the merge."
         if self._is_scored and self._lists_answers:
             yield "The flow scores 0 as it lists every answer. Only --score contains finds one."
         if not np.allclose(self._built_scores, self._scores):

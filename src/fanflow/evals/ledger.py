@@ -1,15 +1,17 @@
 """What one case's calls cost and how long they took, by the branch that made them."""
 
 import time
-from collections import defaultdict
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.errors import GraphInterrupt
+
 from fanflow.attempt import Attempt, current_attempt
+from fanflow.calls.function_tools import ToolRequest, usage_of_failed
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.calls.retry import usage_of_failure
+from fanflow.errors import AgentTimeout
 from fanflow.evals.purse import Purse, Refused
 from fanflow.evals.ruling import Ruling
 from fanflow.graph.fan_outs import FanOut
@@ -49,7 +51,7 @@ class CaseLedger:
 
     def __init__(self, recorder: Recorder, purse: Purse) -> None:
         self.recorder, self.purse = recorder, purse
-        self.accounts: defaultdict[Place, Account] = defaultdict(Account)
+        self.accounts: dict[Place, Account] = {OUTSIDE: Account()}
         self.meetings: list[Meeting] = []
         """Those of the fan-outs that are inside no branch."""
         self.joined_at = 0
@@ -57,22 +59,35 @@ class CaseLedger:
         self.failures: dict[str, str | None] = {}
         """By node, why its latest request failed."""
         self.left_out: set[str] = set()
+        self.replayed_tools: set[str] = set()
 
     def __call__(self, request: Request, real: Transport) -> Transport:
         return _Charged(self, self.recorder(request, self.purse(request, real)))
 
+    @property
+    def account(self) -> Account:
+        """The current branch's. A graph that a node or a tool invokes itself is charged to it."""
+        place = _attempt().sources
+        while place not in self.accounts:
+            place = place[:-1]
+        return self.accounts[place]
+
+    def open(self, branch: BranchRecord) -> None:
+        self.accounts.setdefault((*_attempt().sources, branch["source"]), Account())
+
     def closed(self, branch: BranchRecord) -> BranchRecord:
         """With the usage and time of its calls. One that made none keeps the time that it took."""
-        if not (account := self.accounts.pop((*_attempt().sources, branch["source"]), None)):
+        account = self.accounts.pop((*_attempt().sources, branch["source"]), Account())
+        if not account.charges:
             return {"seconds": 0, **branch, "usage": {}}
         return {**branch, "usage": as_fields(account.usage), "seconds": account.seconds}
 
     def meet(self, meeting: Meeting, ruling: Ruling) -> None:
         """The flow pays in full for each branch that it would have started."""
-        account = self.accounts[place := _attempt().sources]
+        account = self.account
         account.seconds += ruling.seconds
         account.charges += [(each["source"], Usage(**each["usage"])) for each in ruling.started]
-        if place == OUTSIDE:
+        if _attempt().sources == OUTSIDE:
             self.meetings.append(meeting)
             self.joined_at = len(account.charges)
 
@@ -88,7 +103,7 @@ class _Charged(Transport):
         await self._inner.prepare(request)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        node, account = _attempt().node, self._ledger.accounts[_attempt().sources]
+        node, account = _attempt().node, self._ledger.account
         began, really_began = account.seconds, time.monotonic()
 
         def charge(usage: Usage, seconds: float) -> None:
@@ -97,12 +112,22 @@ class _Charged(Transport):
 
         try:
             reply = await self._inner.send(request, on_chunk)
+        except GraphInterrupt:  # A tool has paused, which is no failure of the request.
+            raise
         except BaseException as failure:
             if isinstance(failure, Refused):
                 self._ledger.recorder.missed[node] = str(failure)
             self._ledger.failures[node] = str(failure) or "it timed out"
-            charge(usage_of_failure(failure), time.monotonic() - really_began)
+            charge(usage_of_failed(request, failure), time.monotonic() - really_began)
             raise
+        if request.timeout and reply.seconds > request.timeout:  # It was recorded with more time.
+            late = self._ledger.failures[node] = (
+                f"{request.name} timed out after {request.timeout:g} s"
+            )
+            charge(reply.usage, request.timeout)
+            raise AgentTimeout(late, hint=request.timeout_hint)
+        if self.is_replay and isinstance(request, ToolRequest):
+            self._ledger.replayed_tools.add(str(request.tool))
         self._ledger.failures[node] = None
         charge(reply.usage, reply.seconds)
         return reply

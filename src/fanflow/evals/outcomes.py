@@ -33,8 +33,10 @@ class Measured:
     is_asked_after: bool = False
     """Whether a node after their join made a call."""
     without: Mapping[str, float | None] = field(default_factory=dict)
-    """By branch, the flow's score without it."""
+    """By branch, the flow's score without it, where running only the merge again can tell."""
     left_out: frozenset[str] = frozenset()
     """The nodes with side effects that it reached."""
+    replayed_tools: frozenset[str] = frozenset()
+    """The function tools whose results came from the recording."""
     missed: int = 0
     """The requests that had no recorded reply, and were not sent."""

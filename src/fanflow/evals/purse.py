@@ -1,12 +1,16 @@
 """What measuring has really spent, and stopping it without losing a reply that is paid for."""
 
 import asyncio
+from contextvars import ContextVar
 from dataclasses import dataclass
 
+from fanflow.calls.function_tools import usage_of_failed
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.calls.retry import usage_of_failure
 from fanflow.errors import AgentError
 from fanflow.usage import NO_USAGE, Usage
+
+# A tool that is under way may have acted, so its own calls are let through and it is recorded.
+_is_in_a_request: ContextVar[bool] = ContextVar("is_in_a_request", default=False)
 
 
 class Refused(AgentError):
@@ -35,7 +39,7 @@ class Purse:
 
     def admit(self) -> None:
         is_empty = self.most_dollars is not None and (self.spent.cost or 0) >= self.most_dollars
-        if self._is_closed or is_empty:
+        if (self._is_closed or is_empty) and not _is_in_a_request.get():
             raise Refused("flow eval is stopping")
         self.under_way += 1
 
@@ -54,10 +58,13 @@ class _Paid(Transport):
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         self.purse.admit()
+        token = _is_in_a_request.set(True)
         try:
             reply = await self.real.send(request, on_chunk)
         except BaseException as failure:
-            self.purse.pay(usage_of_failure(failure))
+            self.purse.pay(usage_of_failed(request, failure))
             raise
+        finally:
+            _is_in_a_request.reset(token)
         self.purse.pay(reply.usage)
         return reply

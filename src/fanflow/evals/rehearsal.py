@@ -4,15 +4,18 @@ Each gate then works out how its join would have gone, and passes on only what t
 So one execution gives both every branch's answer and that of the flow as it is built.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
+from typing_extensions import override
 
 from fanflow.engine.compile import Lowering
 from fanflow.engine.execution import Execution
+from fanflow.engine.failures import NodeTimeout
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate, new_branch
 from fanflow.engine.flow_graph import FlowGraph
@@ -41,7 +44,22 @@ class Rehearsal(Lowering):
             node = replace(node, action=_LeftOut(node.name))
         elif isinstance(node.action, FlowGraph):
             node = replace(node, action=self.again(node.action))
-        return super().work_for(node)
+        work = super().work_for(node)
+        return _TimedWork(**vars(work)) if node.timeout else work
+
+
+class _TimedWork(NodeWork):
+    """A replay takes no time, so the node's `timeout` is checked against the recorded times."""
+
+    @override
+    async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        account, name, timeout = current_ledger.get().account, self.node.name, self.node.timeout
+        deadline = account.seconds + (timeout or math.inf)
+        writes = await super()._act(state, source)
+        if account.seconds > deadline:
+            account.seconds, message = deadline, f"timed out after {timeout:g} s"
+            raise NodeTimeout(message if source else f'node "{name}" {message}')
+        return writes
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,7 @@ class _HeldStep(BranchStep):
     async def advance(
         self, execution: Execution, branch: BranchRecord, values: dict[str, Any]
     ) -> tuple[BranchRecord, list[Write]]:
+        current_ledger.get().open(branch)
         try:
             done, writes = await super().advance(execution, branch, values)
         except GraphInterrupt as pause:

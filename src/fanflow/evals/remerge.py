@@ -1,4 +1,4 @@
-"""The flow's output without one branch. Only the join and the nodes after it run again."""
+"""The merge's output without one branch. The nodes after the merge may act, so none runs again."""
 
 from fanflow.engine.functions import prepared
 from fanflow.engine.in_and_out import answer_in
@@ -14,12 +14,14 @@ from fanflow.state.merging import is_tagged
 
 
 class Remerge:
-    def __init__(self, tail: list[Node], schema: Schema) -> None:
-        self._steps = [(node, prepared(node.action)) for node in tail]
+    """`merge` is None where the branches lead straight to the end."""
+
+    def __init__(self, merge: Node | None, schema: Schema) -> None:
+        self._merge = merge and (merge, prepared(merge.action))
         self._schema = schema
 
-    async def without(self, name: str, meeting: Meeting) -> Output:
-        """Raises JoinFailed if the flow would then give no answer."""
+    async def without(self, name: str | None, meeting: Meeting) -> Output:
+        """With None, no branch is left out. Raises JoinFailed if the flow would give no answer."""
         schema = self._schema
         ruling = ruling_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
         if ruling.question is not None:
@@ -29,11 +31,12 @@ class Remerge:
         state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
         if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.
             state["messages"] = [each for each in messages if not _is_from(name, each)]
-        for node, function in self._steps:
+        if self._merge:
+            node, function = self._merge
             writes = schema.writes_of(node, await function(state))
             state = {**schema.after(state, writes), **dict(latest_note(writes))}
         return answer_in(state)
 
 
-def _is_from(source: str, message: object) -> bool:
+def _is_from(source: str | None, message: object) -> bool:
     return is_tagged(message) and message.additional_kwargs["source"] == source

@@ -16,23 +16,6 @@ from fanflow.evals.purse import Purse
 from fanflow.evals.scoring import Scorer, as_text
 from fanflow.evals.trial import Trials
 
-REPLIES = Path(".flow", "eval", "replies.jsonl")
-_FRESH_SINCE = REPLIES.with_name("fresh-since")
-
-
-def project_recording(*, fresh: bool) -> Recording:
-    """A fresh run that was stopped leaves a note of where its replies begin, so as to go on."""
-    since = 0
-    if fresh and REPLIES.is_file():
-        if not (_FRESH_SINCE.is_file() and _FRESH_SINCE.read_bytes().isdigit()):
-            _FRESH_SINCE.write_text(str(REPLIES.stat().st_size))
-        since = int(_FRESH_SINCE.read_bytes())
-    return Recording(REPLIES, since=since)
-
-
-def forget_fresh_run() -> None:
-    _FRESH_SINCE.unlink(missing_ok=True)
-
 
 class CaseRunner:
     """`on_case` is told of each case as it ends, and `on_stop` of the calls that a stop awaits."""

@@ -65,15 +65,18 @@ class Subject:
         return policy.until == self.vote.decided and (not arbiter or standbys == (arbiter,))
 
     @cached_property
-    def tail(self) -> list[Node] | None:
-        """The join and the nodes after it, if they are plain functions in a row."""
-        names = reach([self.fans[-1].join], self.model.successors)
-        nodes = [self.model.by_name[name] for name in names if name != END]
-        if any(len(self.model.successors[node.name]) > 1 for node in nodes):
-            return None
-        if any(isinstance(node.action, Chain | Pregel) for node in nodes):
-            return None
-        return [node for node in nodes if not node.side_effects]
+    def merge(self) -> Node | None:
+        """The node at which the last branches meet, if they meet before the end."""
+        return self.model.by_name.get(self.fans[-1].join)
+
+    @cached_property
+    def may_merge_again(self) -> bool:
+        """A node that is not declared as a merge may do other work, which must not be repeated."""
+        if not (merge := self.merge):
+            return True
+        return merge.is_join and not (
+            merge.side_effects or isinstance(merge.action, Chain | Pregel)
+        )
 
 
 def _named_by(function: object) -> list[object]:

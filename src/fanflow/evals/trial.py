@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fanflow.attempt import Attempt, current_attempt
@@ -43,8 +44,8 @@ class Trials:
         self._scorer, self._recording, self._purse = scorer, recording, purse
         self._artifacts = artifacts
         self._vote = subject.vote or scorer.vote
-        tail = subject.tail if subject.fan and not subject.only_votes else None
-        self._remerge = None if tail is None else Remerge(tail, self._schema)
+        merges_again = subject.fan and not subject.only_votes and subject.may_merge_again
+        self._remerge = Remerge(subject.merge, self._schema) if merges_again else None
 
     async def measure(self, case: Case, *, may_ask: bool) -> Measured:
         # With notes, a relayed question pauses the flow, as it does under `flow run`.
@@ -55,8 +56,12 @@ class Trials:
             measured = Measured(case, flow, self._uncompared(ledger), shared=flow.usage)
             if ledger.meetings and ledger.meetings[-1].fan == self.subject.fan:
                 measured = await self._with_branches(measured, ledger)
-        missed, left_out = len(ledger.recorder.missed), frozenset(ledger.left_out)
-        return replace(measured, missed=missed, left_out=left_out)
+        return replace(
+            measured,
+            missed=len(ledger.recorder.missed),
+            left_out=frozenset(ledger.left_out),
+            replayed_tools=frozenset(ledger.replayed_tools),
+        )
 
     @contextmanager
     def _ledger(self, *, may_ask: bool) -> Iterator[CaseLedger]:
@@ -72,7 +77,7 @@ class Trials:
         thread = f"eval-{uuid.uuid4()}"  # Never stored. An agent's context comes from it.
         state = await self._graph.ainvoke(
             input_of(self._schema.channels, text, data, []),
-            {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts}},
+            {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
         )
         for pause in (state or {}).get("__interrupt__", ()):
@@ -136,10 +141,7 @@ class Trials:
             branches=branches,
             shared=total(usage for name, usage in charges if name not in replaced),
             is_asked_after=bool(asking - {fan.join}),
-            without={
-                name: await self._score_without(name, meeting, measured.case)
-                for name in (() if asking or measured.flow.score is None else fan.branches)
-            },
+            without={} if asking else await self._scores_without(meeting, measured),
         )
 
     async def _alone(self, result: BranchResult, case: Case) -> Outcome:
@@ -153,13 +155,24 @@ class Trials:
             return self._failure(str(error), case)
         return await self._scored(output, case)
 
-    async def _score_without(self, name: str, meeting: Meeting, case: Case) -> float | None:
+    async def _scores_without(
+        self, meeting: Meeting, measured: Measured
+    ) -> dict[str, float | None]:
+        """The merge's scores stand for the flow's, unless a node after it has changed the score."""
+        if not self._remerge or measured.flow.score is None:
+            return {}
+        score_without = partial(self._merged_score, self._remerge, meeting, measured.case)
+        if await score_without(None) != measured.flow.score:
+            return {}
+        return {name: await score_without(name) for name in meeting.fan.branches}
+
+    async def _merged_score(
+        self, remerge: Remerge, meeting: Meeting, case: Case, without: str | None
+    ) -> float | None:
         """None if that would need a call, or if the merge cannot run without it or by itself."""
-        if not self._remerge:
-            return None
         with self._ledger(may_ask=False) as ledger:
             try:
-                score = (await self._scored(await self._remerge.without(name, meeting), case)).score
+                score = (await self._scored(await remerge.without(without, meeting), case)).score
             except Exception as error:
                 has_no_answer = getattr(error, "code", None) in (JoinFailed.code, "NO_VOTES")
                 score = 0 if has_no_answer else None

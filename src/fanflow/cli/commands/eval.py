@@ -35,7 +35,7 @@ def eval(
         float | None, typer.Option(min=0, metavar="USD", help="Stop once this much is spent.")
     ] = None,
     offline: Annotated[
-        bool, typer.Option("--offline", help="Make no call: use only recorded replies.")
+        bool, typer.Option("--offline", help="Make no call and run no tool: only replay.")
     ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ignore recorded replies.")] = False,
     min_score: Annotated[
@@ -78,7 +78,7 @@ def eval(
         tolerance=tolerance,
     )
     found, measured = evaluation.measure(settings)
-    evaluation.show(found, as_json=as_json)
+    evaluation.show(found, measured, as_json=as_json)
     if report:
         write_report(report, found, measured, f"{Path.cwd().name} on {file.name}")
     evaluation.check(found, min_score)

@@ -1,0 +1,68 @@
+"""The project's recorded replies, and a `--fresh` run that has not yet replaced them all."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from fanflow.calls.recording.file import Recording
+from fanflow.log import log
+
+REPLIES = Path(".flow", "eval", "replies.jsonl")
+_UNFINISHED = REPLIES.with_name("unfinished-fresh.json")
+
+
+@dataclass(frozen=True)
+class _FreshRun:
+    since: int
+    """The size that the recording had when it began. The entries before that are outdated."""
+    began: str
+    is_latest: bool = True
+    """Whether no run without `--fresh` has come after it. If one has, `--fresh` starts over."""
+
+
+def open_replies(*, fresh: bool, offline: bool) -> Recording:
+    """Any run that may make calls goes on with an unfinished `--fresh`, so as not to mix ages."""
+    run = _unfinished_run()
+    if run and (run.is_latest or not fresh):
+        run = replace(run, is_latest=fresh)
+        _tell_of(run, offline=offline)
+    elif fresh:
+        size = REPLIES.stat().st_size if REPLIES.is_file() else 0
+        run = _FreshRun(size, f"{datetime.now():%Y-%m-%d %H:%M}")
+    read_only = offline and not os.access(REPLIES, os.W_OK)
+    since = run.since if run and not offline else 0
+    recording = Recording(REPLIES, since=since, read_only=read_only)
+    if not read_only:
+        recording.check_writable()
+        _save(run)
+    return recording
+
+
+def finish_fresh_run(recording: Recording) -> None:
+    """A request that failed must be asked again by the next run, not given its outdated reply."""
+    recording.delete_outdated()
+    _save(None)
+
+
+def _unfinished_run() -> _FreshRun | None:
+    with suppress(OSError, ValueError, TypeError):
+        run = _FreshRun(**json.loads(_UNFINISHED.read_bytes()))
+        return run if run.since <= REPLIES.stat().st_size else None
+    return None
+
+
+def _save(run: _FreshRun | None) -> None:
+    if run:
+        _UNFINISHED.write_text(json.dumps(asdict(run)))
+    else:
+        _UNFINISHED.unlink(missing_ok=True)
+
+
+def _tell_of(run: _FreshRun, *, offline: bool) -> None:
+    outcome = f"this run goes on with it. To drop it, delete {_UNFINISHED}"
+    if offline:
+        outcome = "some of these replies may be from before it"
+    log.warning("the --fresh run of %s did not finish, so %s", run.began, outcome)
