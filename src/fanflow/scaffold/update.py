@@ -69,12 +69,26 @@ def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
     answers = replace(old.answers, runtime_spec=spec, member=member_path_of(root), card_id=card_id)
     new = Record(answers, render(answers), this_version())
     plan.warnings += doubts_about_member(root, answers)
+    _merge_files(root, old, new, moved.spec if moved else None, plan)
+    if moved and moved.wheel:
+        plan.add(moved.wheel, "updated" if moved.wheel.before else "added")
+    if stale := _stale_wheel(root, was, spec, plan):
+        plan.add(stale, "removed")
+    if new != old:
+        before = read(root, RECORD)
+        plan.changes.append(Change(RECORD, before, saved_like(before, new.to_bytes().decode())))
+    return plan
+
+
+def _merge_files(root: Path, old: Record, new: Record, spec: str | None, plan: UpdatePlan) -> None:
+    """`spec` is the requirement that the project moves to, if it moves."""
+    was, answers = old.answers.runtime_spec, new.answers
     for path in sorted({*old.files, *new.files}):
         after: bytes | None
         yours = read(root, path)
         base, theirs = (saved_like(yours, each.files.get(path)) for each in (old, new))
-        if path == PYPROJECT and moved and yours and base and theirs:
-            after, outcome = _merge_pyproject(yours, base, theirs, was, moved.spec, plan.warnings)
+        if path == PYPROJECT and spec and yours and base and theirs:
+            after, outcome = _merge_pyproject(yours, base, theirs, was, spec, plan.warnings)
         elif path == f"{answers.package}/agent_card.py" and base and not old.answers.card_id:
             yours_with_id, base = _with_ids(path, yours, base, answers, plan.warnings)
             after, outcome = _merge(path, yours_with_id, base, theirs)
@@ -84,14 +98,6 @@ def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
             plan.add(Change(path, yours, after), outcome)
         elif after and theirs is None:
             plan.warnings.append(f"the template no longer has {path}; it stays, as you edited it")
-    if moved and moved.wheel:
-        plan.add(moved.wheel, "updated" if moved.wheel.before else "added")
-    if stale := _stale_wheel(root, was, spec, plan):
-        plan.add(stale, "removed")
-    if new != old:
-        before = read(root, RECORD)
-        plan.changes.append(Change(RECORD, before, saved_like(before, new.to_bytes().decode())))
-    return plan
 
 
 def _to_this_copy(was: str, root: Path) -> Dependency | None:
