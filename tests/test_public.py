@@ -20,7 +20,7 @@ VALUES = """
 PARAMETERS = {
     "Agent": "model * provider instructions tools base_url options output key_env price limit",
     "BranchResult": "source status text output error weight usage seconds position",
-    "Card": "name description version skills",
+    "Card": "name description version skills * id",
     "FlowError": "message * code hint at",
     "FlowGraph.ask": "self text * data files",
     "GraphBuilder": "state * inputs",

@@ -70,4 +70,6 @@ class Journals:
 
 
 current_journals: ContextVar[Journals | None] = ContextVar("current_journals", default=None)
+skip_side_effects: ContextVar[Callable[[str], None] | None] = ContextVar("skip", default=None)
+"""While set, a node with `side_effects=True` does not run, and this is called with its name."""
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

@@ -101,6 +101,8 @@ class AgentError(FlowError):
     """An agent, a model or a registry could not be reached, or did not answer."""
 
     code = "AGENT_ERROR"
+    node: str | None = None
+    """The node that it stopped, outside any fan-out. The message names only the callee's host."""
 
 
 class AgentTimeout(AgentError):

@@ -37,7 +37,7 @@ from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
 from fanflow.state.merging import RESULT_KEYS, as_output
 from fanflow.state.plain import plain
-from fanflow.urls import without_secrets
+from fanflow.urls import display_address
 from fanflow.usage import NO_USAGE
 
 __all__ = ["Call", "Fake", "fake_agents", "recorded"]
@@ -146,7 +146,7 @@ class _FakeTransport(Transport):
         names = sorted(each for each in self._called if isinstance(each, str))
         for key in (key for key in self._fakes if key not in self._called):
             free = [name for name in names if name not in self._fakes]
-            hint = did_you_mean(_shown(key), map(without_secrets, free))
+            hint = did_you_mean(_shown(key), map(display_address, free))
             problem = f'the key "{_shown(key)}" of fake_agents matched no call'
             yield f"{problem}; {hint}" if hint else problem
 
@@ -170,7 +170,7 @@ class _FakeTransport(Transport):
 
 def _shown(key: object) -> str:
     if isinstance(key, str | Remote):
-        return without_secrets(reference_of(key))
+        return display_address(reference_of(key))
     return model_name(key) if isinstance(key, Agent) else repr(key)
 
 

@@ -241,3 +241,14 @@ async def test_a_request_that_fails_under_fresh_does_not_get_its_old_reply_back(
 
     assert await run_in_project(says="ccc") == "bcb"
     assert list(REPLIES.parent.iterdir()) == [REPLIES]
+
+
+async def test_a_graph_files_node_with_side_effects_does_not_run(tmp_path):
+    path = tmp_path / "graph.yaml"
+    path.write_text(one_node("kind: agent, agent: payments, side_effects: true"))
+
+    with fake_agents(default="paid") as made:
+        found = await evaluate(load_graph(path), {"x": "x"}, tmp_path)
+
+    assert made == []
+    assert any(note.startswith("Not run, as marked with side_effects") for note in found["notes"])

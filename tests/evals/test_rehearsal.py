@@ -1,6 +1,7 @@
 """Running a flow on cases: every branch answers, and the flow is scored as it is built."""
 
 import asyncio
+from functools import partial
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -157,13 +158,18 @@ async def test_a_branch_that_the_router_passes_over_answers_and_is_not_paid_for(
     assert [picked(e, "score", "worth") for e in found["branches"].values()] == [(0.5, 0.5), (1, 0)]
 
 
-async def test_side_effects_do_not_run_at_any_depth_and_it_says_so(tmp_path, calls):
+async def invokes(inner, state):
+    return tagged("a", await inner.ask(extract_query(state)))
+
+
+@pytest.mark.parametrize("around", [chain, lambda inner: partial(invokes, inner)])
+async def test_side_effects_do_not_run_at_any_depth_and_it_says_so(tmp_path, calls, around):
     def acts(state):
         pytest.fail("it ran")
 
     inner = GraphBuilder().node("mail", acts, side_effects=True).node("a", asks("a"))
     inner = inner.edge(START, "mail").edge("mail", "a").edge("a", END).build()
-    graph = flow_of("ab", a=chain(inner), after={"fn": acts, "side_effects": True})
+    graph = flow_of("ab", a=around(inner), after={"fn": acts, "side_effects": True})
 
     found = await evaluate(graph, {"xy": "x"}, tmp_path, scorer=CONTAINS)
 

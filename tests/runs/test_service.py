@@ -5,10 +5,11 @@ import asyncio
 import pytest
 from langgraph.types import interrupt
 
-from fanflow import END, START, GraphBuilder, Settings, extract_query
+from fanflow import END, START, GraphBuilder, Settings, create_registry_node, extract_query
 from fanflow.runs.identity import Identity
 from fanflow.runs.run import Message, Run, Selection
 from fanflow.runs.service import NoSuchRun, NotWaiting, open_service
+from tests.support.graphs import wired
 
 
 async def reply(state):
@@ -70,3 +71,11 @@ async def test_a_caller_reaches_only_their_own_runs(service):
         await service.answer("second", run.id, Message("yes"))
     assert await service.list(Selection("second"), 10) == []
     assert await service.list(Selection("first"), 10) == [run]
+
+
+async def test_a_failed_call_is_named_by_its_node():
+    builder = wired("START a b END", b=create_registry_node("demo:nobody", source="b"))
+    settings = Settings(database_url="memory")
+    async with open_service(builder.build(), Identity("tea"), settings) as service:
+        run = await service.finish(await service.start("first", Message("tea")))
+    assert run.problem.message.startswith('node "b": ')

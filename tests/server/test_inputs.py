@@ -118,6 +118,13 @@ async def test_ask_and_ainvoke_may_set_any_key():
         assert (await graph.ainvoke(SKIPS_THE_CHECK))["output"] == {"output_text": "paid 9999"}
 
 
+def test_a_state_with_messages_takes_its_inputs_too_and_no_other_key():
+    with served(lambda settings: paying(Chat, inputs=["amount"])) as caller:
+        assert text_of(caller.send([{"text": "hi"}, {"data": {"amount": 7}}])) == "paid 7"
+        with pytest.raises(RpcError, match="may not set 'approved'"):
+            caller.send([{"data": SKIPS_THE_CHECK}])
+
+
 def test_with_messages_and_no_inputs_any_data_is_taken_and_sets_no_key():
     with served(lambda settings: paying(Chat)) as caller:
         assert text_of(caller.send([{"data": SKIPS_THE_CHECK}])) == "paid 0"

@@ -15,7 +15,7 @@ from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.merging import tagged
 from fanflow.state.reading import build_agent_context
-from fanflow.urls import without_secrets
+from fanflow.urls import display_address
 
 TIMEOUT = 120.0
 
@@ -116,7 +116,7 @@ def _check(agent: object, text: object) -> None:
         )
     if not isinstance(text, str):
         raise AgentError(
-            f"what is sent to the agent {without_secrets(reference_of(agent))} must be text, "
+            f"what is sent to the agent {display_address(reference_of(agent))} must be text, "
             f"not a {type(text).__name__}",
             hint="pass a string, such as build_agent_context(state), and any data as data=",
         )

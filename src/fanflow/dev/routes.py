@@ -14,7 +14,7 @@ from fanflow.errors import StorageError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
 from fanflow.runs.service import NoSuchRun, Service
-from fanflow.server.routes import Endpoint
+from fanflow.server.guard import Endpoint
 
 ALL = Selection(LOCAL)
 UNFINISHED = Selection(LOCAL, states=(*ACTIVE, "paused"))

@@ -26,7 +26,7 @@ def input_of(
     text: str,
     data: Any,
     files: Sequence[Mapping[str, str]],
-    inputs: Collection[str] | None = None,
+    inputs: Collection[str] | None,
 ) -> dict[str, Any]:
     """The input for a state with these keys. With `inputs` or no `messages`, data sets any of them.
 

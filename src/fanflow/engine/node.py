@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from fanflow.attempt import Attempt, current_attempt
+from fanflow.attempt import Attempt, current_attempt, skip_side_effects
 from fanflow.engine.execution import Execution
 from fanflow.engine.exits import exit_as_failure
 from fanflow.engine.failures import NodeTimeout, is_failure
@@ -120,6 +120,9 @@ class NodeWork:
                 execution.outer.sends += attempt.sends
 
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        if self.node.side_effects and (skip := skip_side_effects.get()):
+            skip(self.node.name)
+            return []
         if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
             allow_unstored_graphs()
         if self.subgraph is None:

@@ -14,6 +14,7 @@ from fanflow.engine.functions import choose_one
 from fanflow.engine.langgraph_private import showing_pauses, write_state
 from fanflow.engine.node import NodeWork, answers_in, as_update, journalled, latest_note
 from fanflow.engine.reducers import Schema
+from fanflow.errors import AgentError
 from fanflow.events import NodeEvent
 from fanflow.graph.model import END, Route, label
 from fanflow.state.channels import ANSWERED, ASKED, Write
@@ -35,6 +36,8 @@ class LoneStep:
                 writes = await self.work.do(execution, state, None)
         except (Exception, asyncio.CancelledError) as error:
             execution.tell(stop_event(execution, name, name, error))
+            if isinstance(error, AgentError):
+                error.node = name
             raise
         details = at_end(writes, meter.total) if execution.wants_details else None
         execution.tell(NodeEvent(name, name, "ok", _answer_text(writes), details=details))

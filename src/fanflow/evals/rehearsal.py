@@ -40,9 +40,7 @@ class Rehearsal(Lowering):
         return _HeldStep(work, fan, onward)
 
     def work_for(self, node: Node) -> NodeWork:
-        if node.side_effects:
-            node = replace(node, action=_LeftOut(node.name))
-        elif isinstance(node.action, FlowGraph):
+        if isinstance(node.action, FlowGraph):
             node = replace(node, action=self.again(node.action))
         work = super().work_for(node)
         return _TimedWork(**vars(work)) if node.timeout else work
@@ -60,14 +58,6 @@ class _TimedWork(NodeWork):
             account.seconds, message = deadline, f"timed out after {timeout:g} s"
             raise NodeTimeout(message if source else f'node "{name}" {message}')
         return writes
-
-
-@dataclass(frozen=True)
-class _LeftOut:
-    name: str
-
-    async def __call__(self, state: object) -> None:
-        current_ledger.get().left_out.add(self.name)
 
 
 class _HeldStep(BranchStep):

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fanflow.attempt import Attempt, current_attempt
+from fanflow.attempt import Attempt, current_attempt, skip_side_effects
 from fanflow.calls.a2a.contexts import UnstoredNotes
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
-from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
 from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
@@ -51,6 +51,7 @@ class Trials:
         # With notes, a relayed question pauses the flow, as it does under `flow run`.
         current_attempt.set(Attempt(node="", notes=UnstoredNotes()))
         with self._ledger(may_ask=may_ask) as ledger:
+            skip_side_effects.set(ledger.left_out.add)
             flow, account = await self._outcome(case), ledger.accounts[OUTSIDE]
             flow = replace(flow, usage=account.usage, seconds=account.seconds)
             measured = Measured(case, flow, self._uncompared(ledger), shared=flow.usage)
@@ -76,7 +77,7 @@ class Trials:
         text, data = (case.input, None) if isinstance(case.input, str) else ("", case.input)
         thread = f"eval-{uuid.uuid4()}"  # Never stored. An agent's context comes from it.
         state = await self._graph.ainvoke(
-            input_of(self._schema.channels, text, data, []),
+            input_of(self._schema.channels, text, data, [], inputs_of(self._graph)),
             {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
         )

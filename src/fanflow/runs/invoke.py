@@ -8,9 +8,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
-from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
 from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
-from fanflow.errors import FlowError, Problem, StorageError
+from fanflow.errors import AgentError, FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, end_of, place_of, problem_of
 from fanflow.runs.questions import Dialogue
@@ -74,7 +74,8 @@ class Invoker:
         """A new request, or what came with the latest answer, or None to just go on."""
         keys, message = schema_of(self._graph).channels, run.messages[-1]
         if not run.leg:
-            return None if resumes else input_of(keys, message.text, message.data, message.files)
+            request = (message.text, message.data, message.files)
+            return None if resumes else input_of(keys, *request, inputs_of(self._graph))
         attached = {"data": message.data, "files": message.files or None, **message.about}
         brought = {key: value for key, value in attached.items() if value is not None}
         if brought and "metadata" in keys and await self._is_at_last_question(run):
@@ -107,7 +108,9 @@ def _config(run: Run) -> RunnableConfig:
 
 def _problem(error: Exception, watcher: Watcher) -> Problem:
     if isinstance(error, FlowError):
-        return Problem(str(error.code), str(error), error.hint, error.at or place_of(error))
+        node = error.node if isinstance(error, AgentError) else None
+        message = f'node "{node}": {error}' if node else str(error)
+        return Problem(str(error.code), message, error.hint, error.at or place_of(error))
     problem = replace(problem_of(error), message=watcher.describe(error))
     if "not msgpack serializable" in str(error):
         return replace(problem, hint="the state is stored, so have nodes put only data in it")

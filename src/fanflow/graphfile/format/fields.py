@@ -224,6 +224,7 @@ class FileNode(Section):
     retries: NonNegativeInt = 0
     weight: FiniteFloat = 1.0
     standby: bool | None = None
+    side_effects: bool | None = None
 
     @property
     def uses_model(self) -> bool:

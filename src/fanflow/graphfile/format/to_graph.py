@@ -47,7 +47,7 @@ def _node(node: FileNode, at: str) -> Node:
         timeout=node.timeout,
         retries=node.retries,
         weight=node.weight,
-        side_effects=has_side_effects(node.runner.force_tool or ""),
+        side_effects=node.side_effects or has_side_effects(node.runner.force_tool or ""),
         at=at,
         standby=bool(node.standby),
     )

@@ -56,7 +56,6 @@ class Database(ABC):
     """The type of a primary key that counts up."""
     writes_table: str
     """Where LangGraph's saver keeps the writes of unfinished steps."""
-    is_networked: bool
 
     def __init__(self) -> None:
         self.holder = secrets.token_hex(7)

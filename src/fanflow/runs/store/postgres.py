@@ -34,7 +34,6 @@ READ_ONLY_FLAGS = ("default_transaction_read_only", "in_hot_standby")
 class Postgres(Database):
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     writes_table = "checkpoint_writes"
-    is_networked = True
 
     def __init__(self, url: str) -> None:
         try:

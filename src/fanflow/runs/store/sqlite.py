@@ -34,7 +34,6 @@ class Sqlite(Database):
 
     serial_key = "INTEGER PRIMARY KEY"
     writes_table = "writes"
-    is_networked = False
 
     def __init__(self, path: Path | None) -> None:
         super().__init__()
