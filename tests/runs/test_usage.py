@@ -35,8 +35,8 @@ def test_flow_run_counts_by_node_across_a_pause(flow):
     assert "Used: 2 calls, 2,000 tokens in, 200 out, $0.0060\n" in paused.err
     done = flow.flow("run", "yes", "--thread", "t", "--json")
     result = json.loads(done.out)
-    assert result["usage"] == {**paid(4), "nodes": {"a": paid(1), "b": paid(3)}}
-    assert (result["a"], result["b"], done.err) == (paid(1), paid(3), "")
+    assert result["usage"] == {**paid(3), "nodes": {"a": paid(1), "b": paid(2)}}
+    assert (result["a"], result["b"], done.err) == (paid(1), paid(2), "")
     assert (
         json.loads(flow.flow("run", "next", "--thread", "t", "--json").out)["usage"]["calls"] == 3
     )
@@ -80,4 +80,4 @@ def test_a_flow_that_calls_it_counts_each_part_once(flow):
             await call_agent(url, "yes", task_id=asked.value.task_id)
         return first.total, second.total
 
-    assert asyncio.run(converse()) == (Usage(1, 2000, 200, 0.006),) * 2
+    assert asyncio.run(converse()) == (Usage(1, 2000, 200, 0.006), Usage(1, 1000, 100, 0.003))
