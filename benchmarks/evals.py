@@ -29,11 +29,11 @@ from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
+from fanflow.evals.flow_under_test import Subject
 from fanflow.evals.outcomes import Measured, Outcome
 from fanflow.evals.purse import Purse
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.subject import Subject
 from fanflow.testing import fake_agents
 
 REPLAYED, ANALYSED, BRANCHES = 1000, 10_000, 12

@@ -6,7 +6,7 @@ import pytest
 import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
 from fanflow.calls.a2a import locate
 from fanflow.calls.a2a.cache import Cache
-from fanflow.calls.models import fallbacks
+from fanflow.calls.models import ask
 from fanflow.calls.throttle import throttle_of
 
 OUTSIDE_SETTINGS = (
@@ -38,7 +38,7 @@ def nothing_known_of_any_server(monkeypatch):
     """A test's server may get the port of an earlier one, with its card or its 429."""
     throttle_of.cache_clear()
     monkeypatch.setattr(locate, "_located", Cache())
-    monkeypatch.setattr(fallbacks, "_known_to_work", {})
+    monkeypatch.setattr(ask, "_known_to_work", {})
 
 
 @pytest.fixture(scope="session")

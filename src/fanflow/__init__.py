@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from fanflow.calls.call_agent import call_agent, call_agent_auto, create_registry_node
     from fanflow.calls.call_llm import call_llm
     from fanflow.calls.call_tool import call_tool
-    from fanflow.calls.limits import Limit
     from fanflow.calls.mcp.server import Mcp
     from fanflow.calls.models.agent import Agent
+    from fanflow.calls.rate_limits import Limit
     from fanflow.engine.builder import GraphBuilder
     from fanflow.engine.flow_graph import FlowGraph
     from fanflow.errors import (
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fanflow.graph.model import END, START, Join, chain
     from fanflow.graph.results import BranchResult
     from fanflow.graphfile.load import load_graph
+    from fanflow.merges.vote import Vote
     from fanflow.server.app import create_app
     from fanflow.server.card import Card, Skill
     from fanflow.server.listen import serve
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
         extract_latest_text,
         extract_query,
     )
-    from fanflow.state.vote import Vote
     from fanflow.usage import Usage
 
 __all__ = [
@@ -107,8 +107,8 @@ _HOMES = {
     "fanflow.calls.models.agent": "Agent",
     "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.calls.a2a.remote": "Remote",
-    "fanflow.calls.limits": "Limit",
-    "fanflow.state.vote": "Vote",
+    "fanflow.calls.rate_limits": "Limit",
+    "fanflow.merges.vote": "Vote",
     "fanflow.usage": "Usage",
     "fanflow.state.attachments": "attachments",
     "fanflow.errors": "AgentError AgentTimeout FlowError InputRequired InvalidGraph JoinFailed",

@@ -17,7 +17,7 @@ from fanflow import (
     call_llm,
     load_graph,
 )
-from fanflow.calls.probes import probe_model
+from fanflow.doctor.probes import probe_model
 from tests.support.flows import Stage
 from tests.support.models import CHAT, PATHS, says, whole_reply
 from tests.support.scripted import Response, ScriptedServer

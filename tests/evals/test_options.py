@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fanflow import BranchResult, FlowError, Vote
-from fanflow.evals.panel import Arrangement, Panel
+from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.statistics import beats, cases_to_tell, interval_of
 from tests.support.evals import by_chance, findings_of, measured_of
 

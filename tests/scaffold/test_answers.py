@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fanflow.calls.a2a import demo
+from fanflow.calls.a2a import demos
 from fanflow.errors import UsageError
 from fanflow.scaffold import catalog
 from fanflow.scaffold.kinds import BranchSpec
@@ -18,7 +18,7 @@ def test_the_defaults_are_two_demo_agents_in_parallel():
 
 
 def test_the_catalog_offers_what_the_runtime_has():
-    assert list(catalog.DEMOS) == list(demo.DEMOS)
+    assert list(catalog.DEMOS) == list(demos.DEMOS)
 
 
 def test_agents_and_models_can_be_mixed():

@@ -13,8 +13,8 @@ import httpx
 
 from fanflow import Settings
 from fanflow.dev.app import DevApp
-from fanflow.dev.front import front_of
 from fanflow.dev.guard import LocalOnly
+from fanflow.dev.proxy import front_of
 from tests.support.callers import Caller
 from tests.support.commands import FLOW
 from tests.support.flows import CARD, until

@@ -21,12 +21,12 @@ from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
+from fanflow.evals.flow_under_test import Subject
 from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
-from fanflow.evals.panel import Arrangement, Panel
 from fanflow.evals.purse import Purse
 from fanflow.evals.runner import CaseRunner
+from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.subject import Subject
 
 MODEL = Agent("tiny", price=(1000, 0))  # With one token in, a call costs $0.001.
 MATCH = Scorer("match")

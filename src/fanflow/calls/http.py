@@ -12,13 +12,13 @@ import httpx
 from a2a.utils.errors import A2AError, InvalidParamsError
 from opentelemetry import propagate
 
+from fanflow.call_chain import onward
 from fanflow.calls.connections import borrowed_client
 from fanflow.calls.environment import connection_fault, proxy_advice
-from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.sanitize import quoted, stated_reason
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
-from fanflow.trail import onward
 from fanflow.urls import is_http_url, secrets_in
 
 MOST_BYTES = 32 * 2**20

@@ -8,9 +8,9 @@ from typing import Any, Protocol, Self
 from langchain_core.messages import AIMessage, BaseMessage
 
 from fanflow.calls.a2a.remote import Remote, reference_of
-from fanflow.calls.limits import Limit
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, address_of, listed_name, model_name, provider_of
+from fanflow.calls.rate_limits import Limit
 from fanflow.urls import display_address
 from fanflow.usage import UNKNOWN_CALL, Usage
 

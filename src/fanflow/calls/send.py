@@ -9,8 +9,8 @@ from opentelemetry import trace
 
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.function_tools import ToolRequest, ToolTransport
-from fanflow.calls.limits import slot_in, turn_in
 from fanflow.calls.models.agent import Agent, provider_of
+from fanflow.calls.rate_limits import slot_in, turn_in
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import (
     HttpFailure,

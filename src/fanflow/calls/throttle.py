@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from fanflow.calls.limits import Pace
+from fanflow.calls.rate_limits import Pace
 from fanflow.calls.retry import HttpFailure
 
 # All in seconds.

@@ -8,8 +8,8 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.json import parse_json_markdown
 
-from fanflow.calls.models.fallbacks import ask_model
-from fanflow.calls.output_type import Misfit
+from fanflow.calls.models.ask import ask_model
+from fanflow.calls.models.output_type import Misfit
 from fanflow.calls.request import Reply, Request
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ import shlex
 import signal
 from pathlib import Path
 
-from fanflow.calls.quoting import harmless
-from fanflow.cli.answer import AnswerText, show_files
+from fanflow.calls.sanitize import harmless
 from fanflow.cli.console import err, on_terminal, show_json
 from fanflow.cli.progress import Progress
+from fanflow.cli.run_output import AnswerText, show_files
 from fanflow.cli.verdict import verdicts
 from fanflow.engine.flow_graph import model_of
 from fanflow.errors import FlowError, Problem, UsageError

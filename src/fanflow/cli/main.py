@@ -97,7 +97,8 @@ def _app(wanted: str) -> typer.Typer:
     )
     app.callback()(_flow)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        command = getattr(import_module(f"fanflow.cli.commands.{name}"), name)
+        module = "servers" if name == "serve" else name
+        command = getattr(import_module(f"fanflow.cli.commands.{module}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

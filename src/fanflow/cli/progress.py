@@ -8,9 +8,9 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from fanflow.calls.quoting import harmless
-from fanflow.cli.answer import AnswerText
+from fanflow.calls.sanitize import harmless
 from fanflow.cli.console import err, show_problem
+from fanflow.cli.run_output import AnswerText
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import Problem
 from fanflow.events import BranchEvent, Chunk, Event, NodeEvent

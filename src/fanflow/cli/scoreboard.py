@@ -5,7 +5,7 @@ from textwrap import shorten
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from fanflow.calls.quoting import harmless
+from fanflow.calls.sanitize import harmless
 from fanflow.cli.console import err, out, show_problem
 from fanflow.evals.findings import Findings, Standing
 from fanflow.evals.table import Row, branch_rows, columns_of, flow_row, option_rows, summary_of

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fanflow.calls.quoting import harmless
+from fanflow.calls.sanitize import harmless
 from fanflow.events import BranchEvent, Timed
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import arbiter_of
-from fanflow.state.vote import winning_key
+from fanflow.merges.vote import winning_key
 
 MOST_NAMES = 6
 LONGEST_BALLOT = 40

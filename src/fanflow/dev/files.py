@@ -10,7 +10,7 @@ from urllib.parse import quote
 from rich.filesize import decimal
 from starlette.responses import FileResponse, Response
 
-from fanflow.dev.replies import error_reply
+from fanflow.dev.responses import error_reply
 from fanflow.events import NodeEvent, Timed
 from fanflow.runs.run import Run
 from fanflow.state.attachments import File, files_of, media_type_of, name_of, size_of

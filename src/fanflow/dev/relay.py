@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fanflow.dev.loading import LoadOutcome
-from fanflow.dev.replies import error_reply
+from fanflow.dev.responses import error_reply
 from fanflow.dev.supervisor import Supervisor
 
 # The requests that only read or cancel stored runs, and so need none of the project's code.

@@ -8,7 +8,7 @@ from starlette.routing import BaseRoute, Route
 
 from fanflow.dev.caveats import Caveats, caveats_of
 from fanflow.dev.files import artifact_reply, file_reply
-from fanflow.dev.replies import Json, error_reply
+from fanflow.dev.responses import Json, error_reply
 from fanflow.dev.runs import describe_event, describe_run, describe_usage, summarise
 from fanflow.errors import StorageError
 from fanflow.events import BranchEvent, NodeEvent

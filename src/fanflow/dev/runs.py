@@ -11,11 +11,11 @@ from fanflow.dev.files import describe_artifacts, describe_file
 from fanflow.dev.problems import describe_problem
 from fanflow.events import NodeEvent, Timed
 from fanflow.graphfile.format.channels import VERDICTS, in_words
+from fanflow.merges.vote import winning_key
 from fanflow.runs.run import Message, Run, State
 from fanflow.state.attachments import File, files_of, name_of
 from fanflow.state.merging import data_of, runtime_output_text
 from fanflow.state.plain import as_json
-from fanflow.state.vote import winning_key
 from fanflow.usage import Usage, total
 
 LONGEST_TITLE = 200

@@ -15,14 +15,14 @@ from typing_extensions import TypedDict
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.langgraph_private import route_by, routing, skip_idle_callbacks
 from fanflow.engine.new_run import NewRun
 from fanflow.engine.node import NodeWork
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.engine.step import Choice, LoneStep
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Link, Node, Route
 from fanflow.graph.paths import back_edges
+from fanflow.langgraph_private import route_by, routing, skip_idle_callbacks
 from fanflow.state.channels import (
     ANSWERS,
     ASKED,

@@ -14,11 +14,11 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from fanflow.attempt import Attempt, Journal, Journals, Notes, current_attempt, current_journals
-from fanflow.engine.langgraph_private import is_resuming, read_state
 from fanflow.engine.notes import StoredNotes
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, DraftChunk, Event, Watcher
+from fanflow.langgraph_private import is_resuming, read_state
 from fanflow.state.channels import CONVERSATION
 from fanflow.usage import Meter, Usage, current_meter
 

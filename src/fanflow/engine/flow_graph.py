@@ -13,18 +13,18 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
-from fanflow.engine.langgraph_private import (
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.engine.schema import Schema
+from fanflow.errors import FlowError, InputRequired
+from fanflow.graph.fan_outs import find_fan_outs
+from fanflow.graph.model import Edge, GraphModel
+from fanflow.langgraph_private import (
     ensure_config,
     saver_of,
     stored_run,
     triggered_nodes,
     with_sync_saver,
 )
-from fanflow.engine.reducers import Schema
-from fanflow.errors import FlowError, InputRequired
-from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import Edge, GraphModel
 from fanflow.state.attachments import GivenFiles, as_files
 from fanflow.state.channels import PROGRESS, REPORTS
 

@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from fanflow.attempt import ABOUT_KEYS, ABOUT_THE_REQUEST
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.state.channels import (
     ANSWERS,
     ASKED,

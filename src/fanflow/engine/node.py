@@ -17,17 +17,17 @@ from fanflow.engine.exits import exit_as_failure
 from fanflow.engine.failures import NodeTimeout, is_failure
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import prepared
-from fanflow.engine.langgraph_private import (
+from fanflow.engine.schema import Schema, isolated
+from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
+from fanflow.engine.tracing import node_span
+from fanflow.errors import WiringError
+from fanflow.graph.model import Node
+from fanflow.langgraph_private import (
     allow_unstored_graphs,
     has_checkpointer,
     rewind_pauses,
     skip_failed_tries,
 )
-from fanflow.engine.reducers import Schema, isolated
-from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
-from fanflow.engine.tracing import node_span
-from fanflow.errors import WiringError
-from fanflow.graph.model import Node
 from fanflow.state.channels import ITEM, JOURNAL, LATEST, PASSES, Write
 
 FIRST_BACKOFF_SECONDS = 0.25

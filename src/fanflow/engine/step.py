@@ -11,12 +11,12 @@ from fanflow.engine.details import at_end, at_start
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.functions import choose_one
-from fanflow.engine.langgraph_private import showing_pauses, write_state
 from fanflow.engine.node import NodeWork, answers_in, as_update, journalled, latest_note
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.errors import AgentError
 from fanflow.events import NodeEvent
 from fanflow.graph.model import END, Route, label
+from fanflow.langgraph_private import showing_pauses, write_state
 from fanflow.state.channels import ANSWERED, ASKED, Write
 from fanflow.state.merging import runtime_output_text, text_of
 

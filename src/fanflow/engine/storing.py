@@ -8,8 +8,8 @@ from langgraph.checkpoint.base import Checkpoint
 
 from fanflow.engine.compile import NEW_RUN
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.langgraph_private import ERROR, INTERRUPT, PULL, triggered_nodes
 from fanflow.graph.model import START
+from fanflow.langgraph_private import ERROR, INTERRUPT, PULL, triggered_nodes
 from fanflow.state.channels import PROGRESS
 
 

@@ -14,7 +14,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.pregel import Pregel
 
 from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.graph.model import Edge
 from fanflow.state.channels import ITEM, JOURNAL, SHOWN_TO_NODES, Write
 from fanflow.state.merging import is_tagged, tagged, this_run

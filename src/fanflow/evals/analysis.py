@@ -12,13 +12,13 @@ from fanflow.errors import Problem
 from fanflow.evals.applying import steps_to
 from fanflow.evals.choice import choose
 from fanflow.evals.findings import Advice, Findings, Standing, listed, percent, points
+from fanflow.evals.flow_under_test import Subject
 from fanflow.evals.options import Option, all_options, worth_listing
 from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
-from fanflow.evals.panel import Arrangement, Panel
 from fanflow.evals.reasons import why
+from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.statistics import Scores, are_alike, beats, cases_to_tell, interval_of
-from fanflow.evals.subject import Subject
 from fanflow.graph.model import END
 from fanflow.usage import Usage, total
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fanflow.evals.panel import Arrangement
+from fanflow.evals.flow_under_test import Subject
+from fanflow.evals.score_matrix import Arrangement
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.subject import Subject
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import START
 from fanflow.project import package_of, place

@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 
 from fanflow.evals.options import FOLDS, Option, worth_listing
-from fanflow.evals.panel import Panel
+from fanflow.evals.score_matrix import Panel
 from fanflow.evals.statistics import Scores, beats
 
 ABOUT_AS_CHEAP = 1.1

@@ -7,7 +7,7 @@ from itertools import accumulate, combinations
 
 import numpy as np
 
-from fanflow.evals.panel import Arrangement, Panel
+from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.statistics import Scores
 from fanflow.usage import Usage
 

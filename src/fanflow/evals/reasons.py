@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fanflow.evals.choice import best_of
 from fanflow.evals.findings import listed, percent, points
 from fanflow.evals.options import Option
-from fanflow.evals.panel import Panel
+from fanflow.evals.score_matrix import Panel
 from fanflow.evals.statistics import beats
 
 MOST_NAMES = 3

@@ -1,11 +1,11 @@
 """The merge's output without one branch. The nodes after the merge may act, so none runs again."""
 
 from fanflow.engine.functions import prepared
-from fanflow.engine.in_and_out import answer_in
+from fanflow.engine.input_output import answer_in
 from fanflow.engine.node import latest_note
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.errors import JoinFailed
-from fanflow.evals.ledger import Meeting
+from fanflow.evals.costs import Meeting
 from fanflow.evals.ruling import obeyed, ruling_of
 from fanflow.evals.scoring import Output
 from fanflow.graph.model import Node

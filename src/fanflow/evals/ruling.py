@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fanflow.engine.fan_out.endings import as_pending, cut_short
 from fanflow.engine.fan_out.race import Race
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
 from fanflow.state.channels import BranchRecord, result_of

@@ -10,7 +10,7 @@ from fanflow.calls.recording.file import Recording
 from fanflow.calls.send import standing_in
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.evals.cases import Case
-from fanflow.evals.ledger import current_ledger
+from fanflow.evals.costs import current_ledger
 from fanflow.evals.outcomes import Measured
 from fanflow.evals.purse import Purse
 from fanflow.evals.scoring import Scorer, as_text

@@ -18,9 +18,9 @@ import numpy as np
 from fanflow.errors import AgentError, FlowError, UsageError, did_you_mean
 from fanflow.evals.cases import Case
 from fanflow.graph.parameters import is_async
+from fanflow.merges.vote import Vote, comparable
 from fanflow.project import is_from_an_import, package_of, users_code
 from fanflow.state.merging import readable
-from fanflow.state.vote import Vote, comparable
 from fanflow.threads import in_thread
 
 Output = dict[str, Any]

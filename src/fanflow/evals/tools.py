@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fanflow.calls.function_tools import ToolRequest, is_recorded
 from fanflow.calls.mcp.for_models import McpTool
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.output_type import ANSWER
+from fanflow.calls.models.output_type import ANSWER
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.graph.model import Chain

@@ -12,22 +12,22 @@ from fanflow.calls.a2a.contexts import UnstoredNotes
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
 from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
-from fanflow.evals.ledger import OUTSIDE, CaseLedger, Meeting, current_ledger
+from fanflow.evals.costs import OUTSIDE, CaseLedger, Meeting, current_ledger
+from fanflow.evals.flow_under_test import Subject
 from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
 from fanflow.evals.purse import Purse
-from fanflow.evals.rehearsal import Rehearsal
 from fanflow.evals.remerge import Remerge
 from fanflow.evals.ruling import PAUSED
 from fanflow.evals.scoring import Output, Scorer, answer_of, as_text
-from fanflow.evals.subject import Subject
+from fanflow.evals.simulate import Rehearsal
 from fanflow.events import Watcher
 from fanflow.graph.results import BranchResult
+from fanflow.merges.vote import Vote
 from fanflow.project import place_of
 from fanflow.state.channels import results_of
-from fanflow.state.vote import Vote
 from fanflow.usage import total
 
 LONGEST_SHOWN = 400

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fanflow.calls.a2a.lasting import lasting_work_done
+from fanflow.calls.a2a.shielded import lasting_work_done
 from fanflow.errors import FlowError, StorageError
 from fanflow.log import log
 from fanflow.runs.background import repeating

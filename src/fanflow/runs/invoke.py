@@ -9,7 +9,7 @@ from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
 from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
-from fanflow.engine.in_and_out import ANSWER_KEYS, answer_in, input_of
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import AgentError, FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import built, end_of, place_of, problem_of

@@ -8,8 +8,8 @@ from typing import Any
 from langgraph.types import Interrupt
 from pydantic import ValidationError
 
-from fanflow.engine.in_and_out import question_in
-from fanflow.engine.langgraph_private import InterruptCall, answering_on_demand
+from fanflow.engine.input_output import question_in
+from fanflow.langgraph_private import InterruptCall, answering_on_demand
 from fanflow.log import log
 from fanflow.runs.run import Message, Run
 from fanflow.state.plain import plain

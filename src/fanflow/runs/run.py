@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from fanflow.call_chain import TRAIL
 from fanflow.errors import Problem
-from fanflow.trail import TRAIL
 from fanflow.usage import Usage
 
 LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors in full.

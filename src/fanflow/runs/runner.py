@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from opentelemetry import context, propagate
 
+from fanflow.call_chain import TRAIL, current_trail
 from fanflow.engine.exits import contain_exits
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
@@ -19,7 +20,6 @@ from fanflow.runs.logs import RunLog
 from fanflow.runs.run import ACTIVE, LOCAL, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.storage import Storage
-from fanflow.trail import TRAIL, current_trail
 
 MOST_TRIES = 3
 # Both in seconds.

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fanflow.call_chain import TRAIL, extended, refuse_cycle
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.in_and_out import check_inputs
+from fanflow.engine.input_output import check_inputs
 from fanflow.errors import FlowError, Problem
 from fanflow.events import Event, Timed
 from fanflow.extras import needing_extra
@@ -22,7 +23,6 @@ from fanflow.runs.runner import STOP_WAIT, Runner
 from fanflow.runs.store.database import patiently
 from fanflow.runs.store.storage import Storage, check_database, open_storage
 from fanflow.settings import Settings
-from fanflow.trail import TRAIL, extended, refuse_cycle
 
 if TYPE_CHECKING:
     from fanflow.runs.temporal.queue import Queue

@@ -9,9 +9,7 @@ from fanflow.project import RECORD
 from fanflow.scaffold import git
 from fanflow.scaffold.answers import Answers, random_id
 from fanflow.scaffold.changes import Change, read, saved_like
-from fanflow.scaffold.record import Record, read_record
-from fanflow.scaffold.render import fragments, render
-from fanflow.scaffold.requirement import (
+from fanflow.scaffold.dependency import (
     local_path_in,
     relative_path_in,
     requirement_in,
@@ -19,6 +17,8 @@ from fanflow.scaffold.requirement import (
     with_extras_of,
     with_requirement,
 )
+from fanflow.scaffold.record import Record, read_record
+from fanflow.scaffold.render import fragments, render
 from fanflow.scaffold.uv import (
     doubts_about_member,
     fanflow_paths_of_others,

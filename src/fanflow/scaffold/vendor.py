@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fanflow.errors import UsageError
 from fanflow.scaffold.changes import Change, read
-from fanflow.scaffold.requirement import (
+from fanflow.scaffold.dependency import (
     at_relative_path,
     local_path_in,
     relative_path_in,

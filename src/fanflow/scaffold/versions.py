@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from packaging.version import Version
 
 from fanflow.errors import UsageError
-from fanflow.scaffold.requirement import relative_path_in
+from fanflow.scaffold.dependency import relative_path_in
 
 _PINNED = re.compile(r"^[^@]*==\s*([\w.+!]+)$")
 _IN_FILE_NAME = re.compile(r"/fanflow-([\w.+!]+)(?:-[^/]+\.whl|\.tar\.gz)")

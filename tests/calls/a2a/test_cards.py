@@ -8,7 +8,7 @@ import pytest
 from fanflow import Agent, AgentError, call_agent
 from fanflow.calls import connections
 from fanflow.calls.a2a import cache, delivery
-from fanflow.calls.a2a.card_search import find
+from fanflow.calls.a2a.discovery import find
 from fanflow.calls.http import Server
 from tests.support.agents import nobody_listening
 from tests.support.scripted import DROP, Response, Stream

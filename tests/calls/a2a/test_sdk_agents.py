@@ -7,7 +7,7 @@ import pytest
 
 from fanflow import AgentError, AgentTimeout, InputRequired, call_agent
 from fanflow.calls.a2a import delivery
-from fanflow.calls.a2a.lasting import lasting_work_done
+from fanflow.calls.a2a.shielded import lasting_work_done
 from tests.support.agents import agent_process, sdk_agent
 
 KINDS = list(product(["JSONRPC", "HTTP+JSON"], ["1.0", "0.3"], [True, False]))

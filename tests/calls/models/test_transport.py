@@ -127,12 +127,14 @@ async def test_a_server_that_is_down_names_the_setting(provider, monkeypatch):
 
 @pytest.mark.parametrize("name", ["openai", "anthropic"])
 async def test_a_missing_key_is_named(name, monkeypatch):
-    monkeypatch.setattr("fanflow.calls.models.hosted._chat_model", None)  # Nothing may be reached.
+    monkeypatch.setattr(
+        "fanflow.calls.models.chat_models._chat_model", None
+    )  # Nothing may be reached.
     assert f"needs {name.upper()}_API_KEY" in await problem_of(Agent("m", provider=name))
 
 
 async def test_a_base_url_that_is_no_url_is_refused(monkeypatch):
-    monkeypatch.setattr("fanflow.calls.models.hosted._chat_model", None)
+    monkeypatch.setattr("fanflow.calls.models.chat_models._chat_model", None)
     assert "make the Agent's base_url a URL" in await problem_of(Agent("m", base_url="gpu-box"))
 
 

@@ -71,7 +71,7 @@ async def test_a_typed_answer_is_found_whichever_way_the_server_took(path, monke
         model = Agent("tiny", provider="openai", base_url=server.url, output=Label)
         with recording(path):
             await call_llm(model, "?")
-    monkeypatch.setattr("fanflow.calls.models.fallbacks._known_to_work", {})
+    monkeypatch.setattr("fanflow.calls.models.ask._known_to_work", {})
 
     with recorded(path):
         assert (await call_llm(model, "?"))["output_data"] == {"label": "spam"}

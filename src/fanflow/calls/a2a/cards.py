@@ -13,7 +13,7 @@ import httpx
 from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
 from a2a.types import AgentCard
 
-from fanflow.calls.a2a.mending import mend
+from fanflow.calls.a2a.normalize import mend
 from fanflow.calls.characters import whole_characters
 from fanflow.calls.http import Server, http_url
 from fanflow.errors import AgentError

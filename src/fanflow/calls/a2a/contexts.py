@@ -11,8 +11,8 @@ from typing import Any
 from a2a.utils.errors import InvalidParamsError
 
 from fanflow.attempt import Notes, current_attempt
-from fanflow.calls.a2a.assembly import Assembly
 from fanflow.calls.a2a.remote import Remote, reference_of
+from fanflow.calls.a2a.reply_builder import Assembly
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError

@@ -7,10 +7,10 @@ from typing import Any
 from a2a.types import CancelTaskRequest, GetTaskRequest, Message, SendMessageRequest, StreamResponse
 from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
-from fanflow.calls.a2a.assembly import Assembly
 from fanflow.calls.a2a.cards import Interface, transport_for
-from fanflow.calls.a2a.lasting import LastingTask
+from fanflow.calls.a2a.reply_builder import Assembly
 from fanflow.calls.a2a.reported_usage import usage_between
+from fanflow.calls.a2a.shielded import LastingTask
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk
 from fanflow.calls.retry import HttpFailure, resending

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 
 from fanflow.calls.a2a.cache import Cache
-from fanflow.calls.a2a.card_search import Found, find
-from fanflow.calls.a2a.demo import demo_server, is_demo
+from fanflow.calls.a2a.demos import demo_server, is_demo
+from fanflow.calls.a2a.discovery import Found, find
 from fanflow.calls.a2a.registry import Listing, RegistryClient
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.http import Server

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from fanflow.calls.limits import Limit, check_limit
+from fanflow.calls.rate_limits import Limit, check_limit
 from fanflow.errors import FlowError
 from fanflow.keys import check_key_env
 from fanflow.urls import display_address

@@ -10,9 +10,9 @@ from fanflow.calls.a2a.delivery import Delivery
 from fanflow.calls.a2a.locate import Reference
 from fanflow.calls.a2a.parts import message_parts
 from fanflow.calls.a2a.remote import Remote
-from fanflow.calls.quoting import masked
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.sanitize import masked
 from fanflow.errors import AgentError, InputRequired
 
 

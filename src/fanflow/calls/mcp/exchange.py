@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 from mcp import Client, types
 
-from fanflow.calls.mcp.connection import Connection
+from fanflow.call_chain import onward
+from fanflow.calls.mcp.client import Connection
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.tools import IS_ERROR, ListedTool, find_tool, text_argument_of
 from fanflow.calls.request import Reply, Request
 from fanflow.errors import AgentError
 from fanflow.state.attachments import File
-from fanflow.trail import onward
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL
 
 MOST_PAGES = 100

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from fanflow.calls.mcp import leash
+from fanflow.calls.mcp import watchdog
 from fanflow.calls.mcp.server import Mcp
 from fanflow.errors import AgentError
 from fanflow.threads import in_thread
@@ -81,7 +81,7 @@ def _parameters(server: Mcp) -> StdioServerParameters:
         problem = f"the MCP server {server} cannot be started, as there is no such program"
         raise AgentError(problem, hint="install it, or give its path")
     if sys.platform != "win32":  # There, the package ties it to us with a job object.
-        command = [sys.executable, "-I", "-S", leash.__file__, str(os.getpid()), *command]
+        command = [sys.executable, "-I", "-S", watchdog.__file__, str(os.getpid()), *command]
     wanted = {*PASSED_ON, *map(str.lower, PASSED_ON), server.key_env}
     env = {name: value for name, value in os.environ.items() if name in wanted}
     return StdioServerParameters(command=command[0], args=command[1:], env=env)

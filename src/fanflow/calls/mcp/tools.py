@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.quoting import quoted
+from fanflow.calls.sanitize import quoted
 from fanflow.errors import AgentError, did_you_mean
 
 IS_ERROR = "is_error"  # In the reply of a tool that failed, where a model is to be told of that.

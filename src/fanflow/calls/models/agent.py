@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fanflow.calls.limits import Limit, check_limit
+from fanflow.calls.rate_limits import Limit, check_limit
 from fanflow.errors import FlowError, did_you_mean
 from fanflow.keys import check_key_env
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
     from fanflow.calls.mcp.server import Mcp
-    from fanflow.calls.output_type import OutputType
+    from fanflow.calls.models.output_type import OutputType
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
@@ -61,7 +61,7 @@ class Agent:
         check_limit(self.limit)
         _check_price(self.price)
         if self.output is not None:
-            from fanflow.calls.output_type import OutputType
+            from fanflow.calls.models.output_type import OutputType
 
             vars(self)["_output_type"] = OutputType(self.output)
         if self.provider not in PROVIDERS:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fanflow.calls.models.agent import Agent, model_name, provider_of
-from fanflow.calls.quoting import harmless
+from fanflow.calls.sanitize import harmless
 from fanflow.errors import AgentError
 from fanflow.state.attachments import File, media_type_of, name_of
 from fanflow.state.plain import as_json

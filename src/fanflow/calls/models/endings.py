@@ -9,8 +9,8 @@ from langchain_core.messages.ai import UsageMetadata
 from fanflow.calls.models.agent import Agent, has_token_limit
 from fanflow.calls.models.prices import usage_of
 from fanflow.calls.models.thinking import without_thinking
-from fanflow.calls.quoting import quoted
 from fanflow.calls.request import Reply, Request
+from fanflow.calls.sanitize import quoted
 from fanflow.errors import AgentError
 
 DROPPED = "dropped"

@@ -22,8 +22,8 @@ from langgraph.types import interrupt
 from fanflow.calls.function_tools import RecordedPause, ToolRequest, is_recorded
 from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
+from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.endings import reply_of
-from fanflow.calls.models.fallbacks import ask_model
 from fanflow.calls.models.pauses import run_pausable
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send_to_tool

@@ -7,10 +7,10 @@ from langchain_core.messages import message_chunk_to_message
 
 from fanflow.calls.models import endings
 from fanflow.calls.models.agent import Agent, provider_of
-from fanflow.calls.models.hosted import model_of
+from fanflow.calls.models.chat_models import model_of
 from fanflow.calls.models.ollama import with_images_as_bytes
+from fanflow.calls.models.output_type import ANSWER
 from fanflow.calls.models.thinking import AnswerChunks
-from fanflow.calls.output_type import ANSWER
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import FlowError

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fanflow.cli.commands.serve import Port
+from fanflow.cli.commands.servers import Port
 from fanflow.cli.console import show_problem
 from fanflow.errors import UsageError
 from fanflow.project import find_project
@@ -18,7 +18,7 @@ Host = Annotated[
 
 def dev(host: Host = None, port: Port = None) -> None:
     """Serve the flow, reload it on each edit, and show it on a local page."""
-    from fanflow.dev.front import serve_front
+    from fanflow.dev.proxy import serve_front
     from fanflow.settings import Settings
     from fanflow.urls import is_loopback
 

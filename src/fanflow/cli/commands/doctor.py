@@ -29,14 +29,14 @@ def doctor() -> None:
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
     from fanflow.calls.models.agent import Agent
-    from fanflow.calls.probes import (
+    from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
+    from fanflow.doctor.probes import (
         is_own_address,
         probe_agent,
         probe_mcp,
         probe_model,
         probe_registry,
     )
-    from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
     from fanflow.runs.service import check_database
 
     own_name, _ = flow_name_and_id()
@@ -56,14 +56,14 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
 
 
 async def _own_address() -> str:
-    from fanflow.calls.probes import CALLS_ITSELF, Doubt
+    from fanflow.doctor.probes import CALLS_ITSELF, Doubt
 
     hint = "move that agent to another port, or this flow with FLOW_PORT"
     raise Doubt(f"`flow serve` listens at this address, and {CALLS_ITSELF}", hint=hint)
 
 
 async def _out_of_reach() -> str:
-    from fanflow.calls.probes import Doubt
+    from fanflow.doctor.probes import Doubt
 
     hint = f"make its Agent, Remote or Mcp a constant in {package_of()}/config.py"
     raise Doubt("this was not tried", hint=hint)
@@ -85,8 +85,8 @@ async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:
 
 
 async def _outcome(probe: Awaitable[str]) -> tuple[str, str]:
-    from fanflow.calls.probes import Doubt
     from fanflow.calls.retry import time_limit
+    from fanflow.doctor.probes import Doubt
 
     try:
         async with time_limit(TIME_LIMIT, "it", "check its address, and the network"):

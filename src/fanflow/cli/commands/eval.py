@@ -60,7 +60,7 @@ def eval(
     settings = enter_project()
     cases = source.read()[:limit]
 
-    from fanflow.cli.evaluation import Evaluation, write_report
+    from fanflow.cli.eval_output import Evaluation, write_report
     from fanflow.evals.purse import Purse
     from fanflow.evals.scoring import Scorer
 

@@ -47,8 +47,8 @@ def run(
 
     import asyncio
 
-    from fanflow.cli.answer import AnswerText
     from fanflow.cli.conversation import converse, show_ending
+    from fanflow.cli.run_output import AnswerText
     from fanflow.runs.run import Message
     from fanflow.state.attachments import read_file
 

@@ -14,13 +14,13 @@ from fanflow.engine.fan_out.gate import wave_of
 from fanflow.engine.fan_out.race import CutOff, NotCalledYet, Race, settled
 from fanflow.engine.fan_out.spending import Spending
 from fanflow.engine.functions import choose_one
-from fanflow.engine.langgraph_private import has_answers, read_state, writes_before_resume
 from fanflow.engine.node import NodeWork, answers_in, as_update, journalled
 from fanflow.engine.step import stop_event
 from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Link, Route
+from fanflow.langgraph_private import has_answers, read_state, writes_before_resume
 from fanflow.project import place_of
 from fanflow.state.channels import (
     ITEM,

@@ -15,13 +15,13 @@ from langgraph.types import Command, Send
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.race import Race, settled
 from fanflow.engine.functions import choose_any, prepared
-from fanflow.engine.langgraph_private import showing_pauses
 from fanflow.engine.node import journalled
-from fanflow.engine.reducers import Schema
+from fanflow.engine.schema import Schema
 from fanflow.errors import FlowError, WiringError
 from fanflow.events import BranchEvent
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import END, Edge, GraphModel, Node, Route, label, quoted
+from fanflow.langgraph_private import showing_pauses
 from fanflow.state.channels import (
     ANSWERED,
     LATEST,

@@ -9,7 +9,7 @@ from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, 
 from fanflow.graphfile.format.channels import VERDICTS
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, Group, has_side_effects
 from fanflow.graphfile.format.outline import Block, Outline, WayIn
-from fanflow.state.vote import Vote
+from fanflow.merges.vote import Vote
 
 KINDS: dict[str, NodeKind] = {
     "llm": "llm",

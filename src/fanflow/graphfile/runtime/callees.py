@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from fanflow.calls.a2a.remote import Remote
-from fanflow.calls.limits import Limit
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent
+from fanflow.calls.rate_limits import Limit
 from fanflow.graphfile.format.fields import FileNode
 
 

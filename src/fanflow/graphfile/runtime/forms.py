@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonSchema
 
-from fanflow.calls.output_type import ANSWER, Misfit
+from fanflow.calls.models.output_type import ANSWER, Misfit
 from fanflow.graphfile.format.fields import StateKey, StateType
 
 # Any item is accepted, but texts are asked for: left free, a small model invents long objects.

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.call_agent import call_agent_as_node
-from fanflow.calls.output_type import Misfit
+from fanflow.calls.models.output_type import Misfit
 from fanflow.engine.functions import prepared
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import (

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from fanflow.calls.function_tools import UNRECORDED
-from fanflow.calls.output_type import ANSWER
+from fanflow.calls.models.output_type import ANSWER
 from fanflow.errors import FlowError
 from fanflow.graphfile.format.fields import FILE_WRITE, FileNode, has_side_effects, tool_id
 from fanflow.graphfile.runtime.artifacts import artifact_name, write_artifact

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanflow.graphfile.format.fields import FileNode, GraphFile, Group
+from fanflow.merges.vote import Vote, first_winner
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import branch_results, is_tagged, output_of, tagged, this_run
-from fanflow.state.vote import Vote, first_winner
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.langgraph_private import RESUME
 from fanflow.engine.storing import is_passing, is_soon_checkpointed, needs_every_step, stands_alone
+from fanflow.langgraph_private import RESUME
 from fanflow.runs.store.database import Database
 
 

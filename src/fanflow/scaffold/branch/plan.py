@@ -11,7 +11,7 @@ from fanflow.project import RECORD
 from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
-from fanflow.scaffold.branch.python.add import add
+from fanflow.scaffold.branch.python.editor import add
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch.python.remove import remove
 from fanflow.scaffold.branch.variables import add_variable, drop_variable

@@ -18,7 +18,8 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.task import validate_history_length, validate_page_size
 from google.protobuf.message import Message as ProtoMessage
 
-from fanflow.engine.in_and_out import InvalidInput
+from fanflow.call_chain import Cycle
+from fanflow.engine.input_output import InvalidInput
 from fanflow.errors import StorageError
 from fanflow.events import Watcher
 from fanflow.log import log
@@ -35,7 +36,6 @@ from fanflow.runs.run import (
 from fanflow.runs.service import NoSuchRun, NotWaiting, OtherQuestion, Service
 from fanflow.server.a2a.bodies import check_required_fields
 from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, page_of, task_of
-from fanflow.trail import Cycle
 
 VISIT = "fanflow.call"
 

@@ -8,6 +8,7 @@ import libcst as cst
 
 from fanflow.graph.checks.all import check, errors_among
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
+from fanflow.merges.vote import Vote
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.python.source import (
     Code,
@@ -20,7 +21,6 @@ from fanflow.scaffold.branch.python.source import (
     walk,
 )
 from fanflow.scaffold.branch.splices import Span
-from fanflow.state.vote import Vote
 
 PARAMETERS = {
     "node": ("name", "fn"),

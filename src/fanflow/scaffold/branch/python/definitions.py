@@ -8,9 +8,9 @@ import libcst as cst
 from fanflow.errors import FlowError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.branch import splices
+from fanflow.scaffold.branch.dependencies import drop_mcp, drop_provider
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
-from fanflow.scaffold.branch.packages import drop_mcp, drop_provider
 from fanflow.scaffold.branch.python.imports import add_import, drop_unused_imports, needs_of
 from fanflow.scaffold.branch.python.read import model_of
 from fanflow.scaffold.branch.python.source import (

@@ -17,6 +17,7 @@ from fanflow.graphfile.format.outline import Block, Outline
 from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.branch.dependencies import add_package, drop_provider
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import (
     BranchGroup,
@@ -26,7 +27,6 @@ from fanflow.scaffold.branch.groups import (
     group_to_grow,
     group_with,
 )
-from fanflow.scaffold.branch.packages import add_package, drop_provider
 from fanflow.scaffold.branch.python.read import model_of_graph_file
 from fanflow.scaffold.branch.yaml.functions import add_function, remove_function
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of

@@ -19,9 +19,9 @@ from fanflow.engine.failures import NodeTimeout
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate, new_branch
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.in_and_out import question_in
+from fanflow.engine.input_output import question_in
 from fanflow.engine.node import NodeWork
-from fanflow.evals.ledger import Meeting, current_ledger
+from fanflow.evals.costs import Meeting, current_ledger
 from fanflow.evals.ruling import PAUSED, obeyed, ruling_of
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Edge, Link, Node

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
 from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
-from fanflow.state.vote import Vote, first_winner
+from fanflow.merges.vote import Vote, first_winner
 from fanflow.usage import Usage, total
 
 _MOST_IN_64_BITS = 19  # Branches, in a pattern's number.

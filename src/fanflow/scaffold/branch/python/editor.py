@@ -7,9 +7,9 @@ import libcst as cst
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch import by_hand
+from fanflow.scaffold.branch.dependencies import add_package
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup, check_name, check_standby, group_to_grow
-from fanflow.scaffold.branch.packages import add_package
 from fanflow.scaffold.branch.python.builder_calls import BuilderCalls
 from fanflow.scaffold.branch.python.definitions import define
 from fanflow.scaffold.branch.python.read import asked, groups_of, readable_builder

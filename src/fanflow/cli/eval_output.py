@@ -10,23 +10,23 @@ from pathlib import Path
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fanflow.calls.models.agent import Agent
-from fanflow.calls.quoting import harmless
+from fanflow.calls.sanitize import harmless
 from fanflow.calls.send import standing_in
 from fanflow.cli.console import err, show_json, warn
-from fanflow.cli.inventory import agents_in_use, mcp_servers_in_use
 from fanflow.cli.scoreboard import reason_of, show_findings, show_remarks
+from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import FlowError, Problem
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
 from fanflow.evals.findings import Findings, listed, percent
+from fanflow.evals.flow_under_test import Subject
 from fanflow.evals.outcomes import Measured
 from fanflow.evals.purse import Purse
 from fanflow.evals.replies import finish_fresh_run, open_replies
 from fanflow.evals.report import page_of
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.subject import Subject
 from fanflow.evals.tools import ToolLog, graph_file_tools, mcp_name, names_of
 from fanflow.project import project_value
 from fanflow.runs.invoke import load_flow

@@ -14,8 +14,8 @@ from pydantic import SecretStr
 from fanflow.calls.environment import causes_of, connection_fault, environment_fault, proxy_advice
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
 from fanflow.calls.models.ollama import TOO_LONG, ollama_options
-from fanflow.calls.quoting import quoted, stated_reason
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.sanitize import quoted, stated_reason
 from fanflow.errors import AgentError
 from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.providers import PROVIDERS, Provider

@@ -9,7 +9,7 @@ from typing import Any
 from a2a.types import Message, Part
 from google.protobuf.struct_pb2 import Struct
 
-from fanflow.calls.a2a.mending import text_in
+from fanflow.calls.a2a.normalize import text_in
 from fanflow.calls.a2a.parts import result_of
 
 # How ADK, kagent, fasta2a and Agno mark reasoning, on a part or on a message.

@@ -1,7 +1,7 @@
 """A script that runs a command, and ends it and its children when the flow's process is gone.
 
 A flow that is killed can stop nothing, and not every server exits when its input ends. This is
-started as the leader of a process group: `python leash.py FLOW_PID COMMAND…`.
+started as the leader of a process group: `python watchdog.py FLOW_PID COMMAND…`.
 """
 
 import os

@@ -20,8 +20,8 @@ from fanflow.calls.environment import (
 from fanflow.calls.http import MOST_BYTES, Server
 from fanflow.calls.mcp.processes import client_of_process
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.quoting import masked, quoted
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.sanitize import masked, quoted
 from fanflow.errors import AgentError, FlowError
 from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.log import hiding_logged_urls

@@ -22,7 +22,7 @@ from fanflow.dev.guard import LocalOnly
 from fanflow.dev.markdown import views_of
 from fanflow.dev.processes import start_fork_server, stop_children
 from fanflow.dev.relay import Relay
-from fanflow.dev.replies import Json
+from fanflow.dev.responses import Json
 from fanflow.dev.supervisor import Report, Supervisor
 from fanflow.log import log, show_logs
 from fanflow.server.sockets import bound

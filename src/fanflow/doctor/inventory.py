@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fanflow.calls.a2a.demo import is_demo
+from fanflow.calls.a2a.demos import is_demo
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.call_tool import call_tool
 from fanflow.calls.mcp.server import Mcp

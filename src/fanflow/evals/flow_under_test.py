@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, Chain, Edge, GraphModel, Node, Route, vote_of
 from fanflow.graph.paths import reach
-from fanflow.state.vote import Vote
+from fanflow.merges.vote import Vote
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from a2a.types import (
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from google.protobuf.struct_pb2 import Struct
 
-from fanflow.calls.a2a import wording
+from fanflow.calls.a2a import answer_text
 from fanflow.calls.a2a.parts import result_of
 from fanflow.calls.characters import finished_characters, has_halves, whole_characters
 from fanflow.calls.http import Server
@@ -39,7 +39,7 @@ class _Artifact:
 
     def replaced_by(self, parts: list[Part], text: str) -> "_Artifact":
         """If the parts only repeat it, we have seen for ourselves how they go together."""
-        repeats = wording.as_chunks(parts) == wording.as_chunks(self.parts)
+        repeats = answer_text.as_chunks(parts) == answer_text.as_chunks(self.parts)
         return _Artifact(parts, self.texts if repeats else [text])
 
 
@@ -81,7 +81,7 @@ class Assembly:
     @property
     def is_mid_text(self) -> bool:
         """Whether its last message ends as only a chunk would."""
-        return bool(self.messages) and wording.as_chunks(self.messages[-1].parts).endswith(" ")
+        return bool(self.messages) and answer_text.as_chunks(self.messages[-1].parts).endswith(" ")
 
     def add(self, event: StreamResponse) -> None:
         match event.WhichOneof("payload"):
@@ -111,7 +111,7 @@ class Assembly:
         if self.status.state != TaskState.TASK_STATE_COMPLETED:
             raise self._error(server)
         made = [part for artifact in self._artifacts.values() for part in artifact.parts]
-        said = wording.answer_parts(self.status.message.parts)
+        said = answer_text.answer_parts(self.status.message.parts)
         # Beside artifacts, history is only progress.
         if not said and (self.messages or not self._artifacts):
             said = self._spoken()
@@ -122,21 +122,23 @@ class Assembly:
         ):
             problem = f"{server.name} completed its task without an answer"
             raise AgentError(problem, hint="see its log: some agents do so when their model fails")
-        text = whole_characters(self._text_made() or wording.as_whole_parts(said))
+        text = whole_characters(self._text_made() or answer_text.as_whole_parts(said))
         self._catch_up(text)
         return result_of(text, said) | result_of(text, made)
 
     def _spoken(self) -> list[Part]:
         """History has the last word, unless it ends in something else than was streamed."""
-        streamed = wording.answer_parts_of(self.messages, of_a_task=bool(self.task_id))
+        streamed = answer_text.answer_parts_of(self.messages, of_a_task=bool(self.task_id))
         last = self._last_in_history
-        recorded = wording.answer_parts_of([last], of_a_task=True) if last else []
+        recorded = answer_text.answer_parts_of([last], of_a_task=True) if last else []
         is_same = last and last.message_id in {each.message_id for each in self.messages}
-        is_fuller = wording.as_chunks(streamed) in wording.as_chunks(recorded)
+        is_fuller = answer_text.as_chunks(streamed) in answer_text.as_chunks(recorded)
         return recorded if recorded and (is_same or is_fuller) else streamed
 
     def _error(self, server: Server) -> AgentError:
-        reason = whole_characters(wording.reason_in(self.status.message.parts or self._spoken()))
+        reason = whole_characters(
+            answer_text.reason_in(self.status.message.parts or self._spoken())
+        )
         state = self.status.state
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             return InputRequired(
@@ -167,7 +169,7 @@ class Assembly:
                 key = artifact.artifact_id or f"#{len(stored)}"
                 stored.setdefault(key, []).extend(self._answer_parts(artifact.parts))
             self._artifacts = {
-                key: self._artifact(key).replaced_by(parts, wording.as_stored(parts))
+                key: self._artifact(key).replaced_by(parts, answer_text.as_stored(parts))
                 for key, parts in stored.items()
             }
             self._growing = None
@@ -176,12 +178,12 @@ class Assembly:
     def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
         self._name(update.task_id, update.context_id)
         key, parts = update.artifact.artifact_id, self._answer_parts(update.artifact.parts)
-        artifact, text = self._artifact(key), wording.as_chunks(parts)
+        artifact, text = self._artifact(key), answer_text.as_chunks(parts)
         if update.append:
             artifact.parts += parts
             artifact.texts.append(text)
         else:
-            artifact = artifact.replaced_by(parts, wording.as_whole_parts(parts))
+            artifact = artifact.replaced_by(parts, answer_text.as_whole_parts(parts))
         self._artifacts[key] = artifact
         if update.append and key == self._growing and not has_halves(text):
             self._send(text)  # The usual case, which must not read the whole text again.
@@ -191,7 +193,7 @@ class Assembly:
             self._catch_up()
 
     def _answer_parts(self, parts: Sequence[Part]) -> list[Part]:
-        kept = wording.answer_parts(parts)
+        kept = answer_text.answer_parts(parts)
         self._has_thought |= len(kept) < len(parts)
         return kept
 

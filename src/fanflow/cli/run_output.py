@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from rich.console import Console
 from rich.filesize import decimal
 
-from fanflow.calls.quoting import harmless
+from fanflow.calls.sanitize import harmless
 from fanflow.cli.console import err
 from fanflow.errors import FlowError
 from fanflow.state.attachments import File, name_of, size_of

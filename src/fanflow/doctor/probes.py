@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from a2a.types import GetTaskRequest
 from langchain_core.messages import HumanMessage
 
-from fanflow.calls.a2a.card_search import Found
 from fanflow.calls.a2a.cards import Interface, transport_for
+from fanflow.calls.a2a.discovery import Found
 from fanflow.calls.a2a.locate import KEYLESS_HINT, Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
 from fanflow.calls.a2a.remote import Remote, reference_of
@@ -21,10 +21,10 @@ from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.tools import find_tool
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent, model_name
-from fanflow.calls.models.hosted import model_of
-from fanflow.calls.quoting import quoted
+from fanflow.calls.models.chat_models import model_of
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
+from fanflow.calls.sanitize import quoted
 from fanflow.calls.send import send
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls

@@ -1,0 +1,1 @@
+"""Merges: the ways to make one answer from the branches' answers."""
