@@ -29,10 +29,9 @@ from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
+from fanflow.evals.costs import Purse
 from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.outcomes import Measured, Outcome
-from fanflow.evals.purse import Purse
-from fanflow.evals.runner import CaseRunner
+from fanflow.evals.runner import CaseRunner, Measured, Outcome
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 

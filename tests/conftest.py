@@ -4,10 +4,10 @@ import os
 import pytest
 
 import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
-from fanflow.calls.a2a import locate
+from fanflow.calls.a2a import discovery
 from fanflow.calls.a2a.cache import Cache
 from fanflow.calls.models import ask
-from fanflow.calls.throttle import throttle_of
+from fanflow.calls.rate_limits import throttle_of
 
 OUTSIDE_SETTINGS = (
     "FLOW_",
@@ -37,7 +37,7 @@ def pytest_collection_finish():
 def nothing_known_of_any_server(monkeypatch):
     """A test's server may get the port of an earlier one, with its card or its 429."""
     throttle_of.cache_clear()
-    monkeypatch.setattr(locate, "_located", Cache())
+    monkeypatch.setattr(discovery, "_located", Cache())
     monkeypatch.setattr(ask, "_known_to_work", {})
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import grimp
 
 import fanflow
-from fanflow.scaffold.manifest import TEMPLATE_ROOT, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATE_ROOT, TEMPLATES
 
 PACKAGE = Path(fanflow.__file__).parent
 ROOT = Path(__file__).parents[1]

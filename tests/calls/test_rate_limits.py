@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from fanflow import Agent, AgentError, FlowError, HumanMessage, Limit, Remote, call_agent, call_llm
-from fanflow.calls import rate_limits, retry, throttle
+from fanflow.calls import rate_limits, retry
 from fanflow.calls import send as sending
 from fanflow.calls.request import Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
@@ -44,7 +44,7 @@ def batch(monkeypatch):
     """Make so many calls at once, and give their replies or errors."""
     with asyncio.Runner(loop_factory=SkippingLoop) as runner:
         clock = runner.get_loop().time
-        for module in (rate_limits, sending, throttle):
+        for module in (rate_limits, sending):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=clock))
         monkeypatch.setattr(retry, "PAUSES", (0.1, 0.2, 0.4))
 

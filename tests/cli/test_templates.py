@@ -1,4 +1,4 @@
-from fanflow.scaffold.manifest import TEMPLATE_ROOT, TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATE_ROOT, TEMPLATES
 from tests.support.commands import flow
 from tests.support.projects import flow_here
 

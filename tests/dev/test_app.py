@@ -2,7 +2,7 @@ import pytest
 
 from fanflow import END, START, GraphBuilder
 from fanflow.dev.description import describe_graph
-from fanflow.dev.problems import describe_problem
+from fanflow.dev.responses import describe_problem
 from fanflow.engine.flow_graph import model_of
 from fanflow.errors import Problem
 from tests.support.callers import answer_of, message, progress_in, rpc

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fanflow.dev.watch import Snapshot
-from fanflow.sources import is_part_of_flow
+from fanflow.dev.watch import Snapshot, is_part_of_flow
 
 RELOAD = "app/nodes.py app/graph.yaml app/prompts/plan.md lib/x.py agents.yml .env pyproject.toml"
 DO_NOT = """

@@ -21,7 +21,7 @@ from fanflow import (
     tagged,
 )
 from fanflow.calls.send import standing_in
-from fanflow.evals.purse import Purse
+from fanflow.evals.costs import Purse
 from fanflow.evals.replies import REPLIES, finish_fresh_run, open_replies
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer

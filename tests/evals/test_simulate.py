@@ -25,7 +25,7 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.evals.purse import Purse
+from fanflow.evals.costs import Purse
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 from tests.support.agents import Booking, sdk_agent

@@ -8,7 +8,7 @@ import pytest
 from fanflow import FlowError, Join, JoinFailed, Vote, branch_results, tagged
 from fanflow.engine.fan_out.gate import new_branch
 from fanflow.engine.flow_graph import model_of
-from fanflow.evals.ruling import ruling_of
+from fanflow.evals.simulate import ruling_of
 from fanflow.graph.fan_outs import find_fan_outs
 from tests.support.clock import now, skipping
 from tests.support.evals import flow_of

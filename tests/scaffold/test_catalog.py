@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import fanflow
-from fanflow.scaffold.manifest import TEMPLATE_ROOT
+from fanflow.scaffold.catalog import TEMPLATE_ROOT
 from tests.support.commands import flow
 from tests.support.projects import edit
 

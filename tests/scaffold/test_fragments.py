@@ -1,7 +1,7 @@
 import pytest
 
 from fanflow.graph.model import START
-from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.render import fragments, render
 from tests.support.projects import answers
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from fanflow.scaffold.merges import MERGES
+from fanflow.scaffold.catalog import MERGES
 from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import render
 from tests.support.branches import (

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.render import render
 from tests.support.branches import add, refusal
 from tests.support.callers import Caller, answer_of

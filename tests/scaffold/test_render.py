@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from fanflow.scaffold.manifest import TEMPLATES
-from fanflow.scaffold.merges import MERGES
+from fanflow.scaffold.catalog import MERGES, TEMPLATES
 from tests.support.project_tests import assert_lints, run_tests_of, tool
 from tests.support.projects import answers, edit, write
 

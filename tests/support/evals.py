@@ -21,10 +21,9 @@ from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
+from fanflow.evals.costs import Purse
 from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
-from fanflow.evals.purse import Purse
-from fanflow.evals.runner import CaseRunner
+from fanflow.evals.runner import ABSTAINS, CaseRunner, Measured, Outcome
 from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.scoring import Scorer
 

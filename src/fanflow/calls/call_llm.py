@@ -9,13 +9,12 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, me
 
 from fanflow.calls.journal import journaled
 from fanflow.calls.models.agent import Agent, output_type_of
-from fanflow.calls.models.ask import ask_model
+from fanflow.calls.models.ask import ask_model, typed_value
 from fanflow.calls.models.content import content_of
 from fanflow.calls.models.endings import check_answer
 from fanflow.calls.models.output_type import Misfit, OutputType
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.sanitize import quoted
-from fanflow.calls.typed import typed_value
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.plain import as_json
@@ -59,7 +58,7 @@ async def call_llm(
 def _tool_loop_namespace(agent: Agent) -> AbstractContextManager[None]:
     if not agent.tools:
         return nullcontext()
-    from fanflow.calls.models.pauses import reserved_namespace  # It imports LangGraph.
+    from fanflow.calls.models.tool_loop import reserved_namespace  # It imports LangGraph.
 
     return reserved_namespace()
 

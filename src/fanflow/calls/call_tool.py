@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from fanflow.calls.characters import whole_characters
 from fanflow.calls.journal import journaled
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
+from fanflow.calls.sanitize import whole_characters
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments

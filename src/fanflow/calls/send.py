@@ -10,7 +10,7 @@ from opentelemetry import trace
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.function_tools import ToolRequest, ToolTransport
 from fanflow.calls.models.agent import Agent, provider_of
-from fanflow.calls.rate_limits import slot_in, turn_in
+from fanflow.calls.rate_limits import slot_in, throttle_of, turn_in
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import (
     HttpFailure,
@@ -19,7 +19,6 @@ from fanflow.calls.retry import (
     time_limit,
     usage_of_failure,
 )
-from fanflow.calls.throttle import throttle_of
 from fanflow.errors import AgentTimeout, FlowError
 from fanflow.usage import Meter, span_attributes
 

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from fanflow.calls.sanitize import harmless
 from fanflow.cli.console import err, on_terminal, show_json
-from fanflow.cli.progress import Progress
-from fanflow.cli.run_output import AnswerText, show_files
-from fanflow.cli.verdict import verdicts
+from fanflow.cli.run_output import AnswerText, Progress, show_files, verdicts
 from fanflow.engine.flow_graph import model_of
 from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.graph.fan_outs import find_fan_outs

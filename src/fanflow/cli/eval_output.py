@@ -1,4 +1,7 @@
-"""One `flow eval`: its checks, its progress bar, and how it ended."""
+"""One `flow eval`: its checks, its progress bar, and how it ended.
+
+The result of `flow eval` on a terminal, cut down to fit one screen.
+"""
 
 import asyncio
 import sys
@@ -6,32 +9,122 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import shorten
 
+from rich.cells import cell_len, set_cell_size
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.sanitize import harmless
 from fanflow.calls.send import standing_in
-from fanflow.cli.console import err, show_json, warn
-from fanflow.cli.scoreboard import reason_of, show_findings, show_remarks
+from fanflow.cli.console import err, out, show_json, show_problem, warn
 from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use
 from fanflow.engine.flow_graph import FlowGraph, model_of
 from fanflow.errors import FlowError, Problem
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.findings import Findings, listed, percent
+from fanflow.evals.costs import Purse
+from fanflow.evals.findings import (
+    Findings,
+    Row,
+    Standing,
+    branch_rows,
+    columns_of,
+    flow_row,
+    option_rows,
+    summary_of,
+)
 from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.outcomes import Measured
-from fanflow.evals.purse import Purse
+from fanflow.evals.options import listed, percent
 from fanflow.evals.replies import finish_fresh_run, open_replies
 from fanflow.evals.report import page_of
-from fanflow.evals.runner import CaseRunner
+from fanflow.evals.runner import CaseRunner, Measured
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.tools import ToolLog, graph_file_tools, mcp_name, names_of
 from fanflow.project import project_value
 from fanflow.runs.invoke import load_flow
 from fanflow.settings import Settings
 from fanflow.usage import as_fields, dollars
+
+MOST_OPTIONS, FEWEST_BRANCHES = 3, 6
+OTHER_LINES = 18  # About what all but the branches take.
+LONGEST_REASON = 200
+LEAST_NEEDED = ("p95", "Agrees", "p50")  # These columns go first, where there is no room.
+
+
+def show_findings(found: Findings) -> None:
+    branches = branch_rows(found)
+    room = max(out.height - OTHER_LINES, FEWEST_BRANCHES) if out.is_terminal else len(branches)
+    best = sorted(branches, key=lambda row: (not row.is_recommended, -(row.score or 0)))[:room]
+    out.print(summary_of(found), style="bold")
+    _show_standings([*(row for row in branches if row in best), flow_row(found)])
+    if branches[room:]:
+        out.print(f"  and {len(branches) - room} more, in --json and --report", style="dim")
+    if options := _few(option_rows(found)):
+        _show_options(options)
+    if advice := found.advice:
+        sentences = Text.assemble("\n", (advice.verdict, "bold green"), " ", advice.why)
+        out.print(sentences, soft_wrap=False)
+        for step in advice.steps:
+            out.print(f"  {step}", style="cyan")
+
+
+def show_remarks(found: Findings) -> None:
+    for warning in found.warnings:
+        show_problem(warning)
+    worst = sorted(found.branches.items(), key=lambda item: -item[1].failed)[:1]
+    for name, each in [("the flow", found.flow), *worst]:
+        if each.failed:
+            reason = reason_of(each)
+            err.print(f"Failed: {name} on {each.failed:,}, mostly with: {reason}", style="red")
+    for note in found.notes:
+        err.print(note, style="dim")
+
+
+def reason_of(standing: Standing) -> str:
+    """Its commonest error, on one line."""
+    return shorten(harmless(standing.commonest_error or ""), LONGEST_REASON, placeholder=" ...")
+
+
+def _few(options: list[Row]) -> list[Row]:
+    """The recommended one and its neighbours in cost, or else those that score best."""
+    at = next((i for i, row in enumerate(options) if row.is_recommended), len(options))
+    start = max(min(at - 1, len(options) - MOST_OPTIONS), 0)
+    return options[start : start + MOST_OPTIONS]
+
+
+def _show_standings(rows: list[Row]) -> None:
+    widths, longest = _widths(rows), max(cell_len(row.name) for row in rows)
+    for column in LEAST_NEEDED:
+        if 2 + longest + sum(widths.values()) > out.width:
+            widths.pop(column, None)
+    out.print(" " * (2 + longest) + _figures({each: each for each in widths}, widths), style="dim")
+    for row in rows:
+        _show_row(row, set_cell_size(row.name, longest) + _figures(row.cells, widths))
+
+
+def _show_options(rows: list[Row]) -> None:
+    """Their names are long, and so come last."""
+    widths = _widths(rows)
+    out.print(f"{_figures({each: each for each in widths}, widths)}  Option", style="dim")
+    for row in rows:
+        _show_row(row, f"{_figures(row.cells, widths)[2:]}  {row.name}")
+
+
+def _widths(rows: list[Row]) -> dict[str, int]:
+    columns = columns_of(rows)
+    return {c: 2 + max(len(c), *(len(row.cells.get(c, "")) for row in rows)) for c in columns}
+
+
+def _figures(cells: dict[str, str], widths: dict[str, int]) -> str:
+    return "".join(cells.get(column, "").rjust(width) for column, width in widths.items())
+
+
+def _show_row(row: Row, text: str) -> None:
+    mark, style = ("*", "green") if row.is_recommended else (" ", None)
+    out.print(f"{mark} {text}".rstrip(), style=style)
+
 
 GOES_ON = "the replies so far are kept, and the same command goes on from them"
 ASSUMED = (

@@ -13,7 +13,7 @@ import typer
 from fanflow.cli.console import out, show_problem
 from fanflow.errors import FlowError, UsageError
 
-# Each is the module `commands/NAME.py`, whose `NAME` is a function or a group of commands.
+# Each is a function or a group of commands, in `commands/NAME.py` or `commands/servers.py`.
 COMMANDS = (
     "new",
     "templates",
@@ -97,7 +97,7 @@ def _app(wanted: str) -> typer.Typer:
     )
     app.callback()(_flow)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module = "servers" if name == "serve" else name
+        module = "servers" if name in SERVERS else name
         command = getattr(import_module(f"fanflow.cli.commands.{module}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

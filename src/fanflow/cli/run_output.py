@@ -1,17 +1,34 @@
-"""The answer of `flow run`: its text as it comes, and its files."""
+"""The answer of `flow run`: its text as it comes, and its files.
 
+A line for each branch, and for each node outside the branches, with the time that it took.
+
+How a run's fan-outs were decided, in a line each.
+"""
+
+import json
 import mimetypes
 import re
+import time
 from base64 import b64decode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.filesize import decimal
+from rich.live import Live
+from rich.text import Text
 
 from fanflow.calls.sanitize import harmless
-from fanflow.cli.console import err
-from fanflow.errors import FlowError
+from fanflow.cli.console import err, show_problem
+from fanflow.engine.flow_graph import FlowGraph, model_of
+from fanflow.errors import FlowError, Problem
+from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, Timed
+from fanflow.graph.fan_outs import FanOut, find_fan_outs
+from fanflow.graph.model import arbiter_of
+from fanflow.merges.vote import winning_key
 from fanflow.state.attachments import File, name_of, size_of
 
 LONGEST_STEM, LONGEST_SUFFIX = 50, 10  # Characters, of up to four bytes each.
@@ -89,3 +106,130 @@ def _safe_name(file: File) -> tuple[str, str]:
     path = PureWindowsPath(name)
     is_device = re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name)
     return "_" * bool(is_device) + path.stem[:LONGEST_STEM], path.suffix[:LONGEST_SUFFIX]
+
+
+MOST_NAMES = 6
+LONGEST_BALLOT = 40
+
+
+def _may_decide(fan: FanOut) -> bool:
+    return bool(fan.standbys or fan.policy.first or fan.policy.until)
+
+
+def verdicts(
+    fans: Sequence[FanOut], events: Sequence[Timed], output: Mapping[str, Any]
+) -> Iterator[str]:
+    """The ballots are those of the output, and so of the fan-out that has their branches."""
+    ended = {e.event.source: e.event.status for e in events if isinstance(e.event, BranchEvent)}
+    for fan in fans:
+        own = {name: ended[name] for name in ended if name.partition("[")[0] in fan.branches}
+        answered, cancelled, skipped = (
+            [name for name in own if own[name] == status]
+            for status in ("ok", "cancelled", "skipped")
+        )
+        how = _by_vote(output.get("output_data"), own, arbiter_of(fan.policy))
+        if not how and answered and _may_decide(fan):
+            how = f"{'Answered first' if fan.policy.first else 'Answered'}: {_names(answered)}."
+        rest = {"Cancelled": cancelled, "Skipped": skipped}
+        if how:
+            yield harmless(" ".join([how, *(f"{k}: {_names(v)}." for k, v in rest.items() if v)]))
+
+
+def _by_vote(data: object, branches: Mapping[str, str], arbiter: str | None) -> str:
+    match data:
+        case {"answer": answer, "votes": votes} if _is_vote_of(data, branches):
+            piles = "; ".join(
+                f"{_ballot(key)} by {_names(votes[key])}" for key in [*votes][:MOST_NAMES]
+            )
+            is_ruled = any(arbiter in names for names in votes.values())
+            way = "the arbiter" if is_ruled else "vote"
+            return f"Decided by {way}: {_ballot(answer)} ({piles})."
+    return ""
+
+
+def _is_vote_of(data: Any, branches: Mapping[str, str]) -> bool:
+    is_vote = winning_key(data) is not None
+    return is_vote and all(name in branches for names in data["votes"].values() for name in names)
+
+
+def _ballot(ballot: object) -> str:
+    text = ballot if isinstance(ballot, str) else json.dumps(ballot, ensure_ascii=False)
+    text = " ".join(text.split())
+    return f'"{text[:LONGEST_BALLOT]}{"…" * (len(text) > LONGEST_BALLOT)}"'
+
+
+def _names(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more" if names[MOST_NAMES:] else ""
+    return ", ".join(names[:MOST_NAMES]) + more
+
+
+MOST_LINES = 10
+COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red", "skipped": "dim"}
+
+
+class Progress:
+    def __init__(self, graph: FlowGraph, answer: AnswerText) -> None:
+        model = model_of(graph)
+        self._in_branches = {name for fan in find_fan_outs(model) for name in fan.members}
+        self._width = max(map(len, model.by_name), default=0)
+        self._started: dict[str, float] = {}
+        self._missing: dict[str, BranchEvent] = {}
+        self._answer = answer
+        self._live = ExitStack()
+        self._is_answering = False
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        live = Live(
+            console=err, get_renderable=self._running, transient=True, refresh_per_second=10
+        )
+        self._is_answering = False
+        with self._live:
+            if err.is_terminal:
+                self._live.enter_context(live)
+            yield
+        self._started.clear()
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Chunk):
+            self._live.close()  # Its lines would be drawn over the answer.
+            self._is_answering = True
+            self._answer.add(event.text)
+        elif isinstance(event, BranchEvent):
+            self._missing.pop(event.source, None)  # It may do better in a later pass of a loop.
+            if event.status in ("failed", "timeout"):
+                self._missing[event.source] = event
+            self._show(event.source, event.status)
+        elif isinstance(event, NodeEvent) and event.node not in self._in_branches:
+            self._show(event.name, event.status)
+
+    def warn_of_missing(self) -> None:
+        missing, self._missing = list(self._missing.values()), {}
+        for each in missing[:MOST_LINES]:
+            message = f'no answer from "{each.source}": {harmless(each.error or each.status)}'
+            show_problem(Problem("BRANCH_FAILED", message, each.hint, each.at, "warning"))
+        if missing[MOST_LINES:]:
+            message = f"no answer from {len(missing) - MOST_LINES} more branches"
+            show_problem(Problem("BRANCH_FAILED", message, severity="warning"))
+
+    def _show(self, name: str, status: str) -> None:
+        if status == "running":
+            self._started[name] = time.monotonic()
+        else:
+            started = self._started.pop(name, time.monotonic())
+            if err.is_terminal and not self._is_answering:
+                err.print(self._line(name, status, started))
+
+    def _running(self) -> Group:
+        running = list(self._started.items())  # A copy, as this runs in the display's thread.
+        lines = [self._line(name, "running", started) for name, started in running[:MOST_LINES]]
+        if running[MOST_LINES:]:
+            lines.append(Text(f"and {len(running) - MOST_LINES} more", "dim"))
+        return Group(*lines)
+
+    def _line(self, name: str, status: str, started: float) -> Text:
+        return Text.assemble(
+            (f"{status:<10}", COLOURS.get(status, "yellow")),
+            f"{name:<{self._width + 4}}",
+            (f"{time.monotonic() - started:6.2f} s", "dim"),
+        )

@@ -15,11 +15,9 @@ from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.callees import mcp_server, tool_name
-from fanflow.scaffold.catalog import RUNTIME_SOURCES
+from fanflow.scaffold.catalog import MERGES, RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
 from fanflow.scaffold.kinds import MCP, PYTHON, BranchSpec, parse_branch
-from fanflow.scaffold.manifest import TEMPLATES, Template
-from fanflow.scaffold.merges import MERGES
 
 OTHER_HOST = "another host"
 # Not on the command line, where these words are registry ids. An MCP branch has more questions.

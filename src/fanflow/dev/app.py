@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanflow.dev.description import describe_card, describe_graph
-from fanflow.dev.loading import LoadOutcome
+from fanflow.dev.responses import LoadOutcome
 from fanflow.dev.routes import RunRoutes
 from fanflow.engine.builder import GraphBuilder
 from fanflow.engine.flow_graph import FlowGraph, model_of

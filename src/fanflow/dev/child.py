@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 
 from fanflow.dev.app import flow_app, stored_runs_app
 from fanflow.dev.guard import LocalOnly
-from fanflow.dev.loading import LoadOutcome
+from fanflow.dev.responses import LoadOutcome
 from fanflow.errors import FlowError
 from fanflow.log import show_logs
 from fanflow.project import enter_project, project_value

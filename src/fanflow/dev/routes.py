@@ -6,10 +6,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from fanflow.dev.caveats import Caveats, caveats_of
 from fanflow.dev.files import artifact_reply, file_reply
 from fanflow.dev.responses import Json, error_reply
-from fanflow.dev.runs import describe_event, describe_run, describe_usage, summarise
+from fanflow.dev.runs import (
+    Caveats,
+    caveats_of,
+    describe_event,
+    describe_run,
+    describe_usage,
+    summarise,
+)
 from fanflow.errors import StorageError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection

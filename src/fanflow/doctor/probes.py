@@ -12,13 +12,11 @@ from a2a.types import GetTaskRequest
 from langchain_core.messages import HumanMessage
 
 from fanflow.calls.a2a.cards import Interface, transport_for
-from fanflow.calls.a2a.discovery import Found
-from fanflow.calls.a2a.locate import KEYLESS_HINT, Reference
+from fanflow.calls.a2a.discovery import KEYLESS_HINT, Found, Reference
 from fanflow.calls.a2a.registry import RegistryClient, UnknownAgent
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.http import Server, origin_of
-from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.mcp.tools import find_tool
+from fanflow.calls.mcp.server import Mcp, find_tool
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent, model_name
 from fanflow.calls.models.chat_models import model_of

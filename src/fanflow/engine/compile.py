@@ -16,9 +16,8 @@ from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.new_run import NewRun
-from fanflow.engine.node import NodeWork
+from fanflow.engine.node import Choice, LoneStep, NodeWork
 from fanflow.engine.schema import Schema
-from fanflow.engine.step import Choice, LoneStep
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Link, Node, Route
 from fanflow.graph.paths import back_edges

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from fanflow.engine.node import answers_in
+from fanflow.engine.schema import answers_in
 from fanflow.events import Details
 from fanflow.graph.model import Node
 from fanflow.state.attachments import files_of

@@ -1,26 +1,59 @@
-"""What one run of a graph shares between its nodes. Two runs share nothing."""
+"""What one run of a graph shares between its nodes. Two runs share nothing.
+
+Notes that are kept beside a conversation's checkpoints, and go when they do.
+
+The state cannot hold them: branches do not see each other's writes, and a failed one makes none.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from fanflow.attempt import Attempt, Journal, Journals, Notes, current_attempt, current_journals
-from fanflow.engine.notes import StoredNotes
 from fanflow.engine.schema import Schema
 from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, DraftChunk, Event, Watcher
 from fanflow.langgraph_private import is_resuming, read_state
 from fanflow.state.channels import CONVERSATION
 from fanflow.usage import Meter, Usage, current_meter
+
+
+@dataclass(frozen=True)
+class StoredNotes:
+    """A name is `KIND_ID`. Each has a namespace of its own, with the one channel KIND."""
+
+    saver: BaseCheckpointSaver[Any]
+    thread_id: str
+
+    async def read(self, name: str) -> Any:
+        saved = await self.saver.aget_tuple(self._place(name))
+        return saved and saved.checkpoint["channel_values"][_kind(name)]
+
+    async def write(self, name: str, value: Any) -> None:
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_values"] = {_kind(name): value}
+        checkpoint["channel_versions"] = {_kind(name): checkpoint["id"]}
+        await self.saver.aput(self._place(name), checkpoint, {}, checkpoint["channel_versions"])
+
+    def _place(self, name: str) -> RunnableConfig:
+        return {
+            "configurable": {"thread_id": self.thread_id, "checkpoint_ns": f"__fanflow_{name}__"}
+        }
+
+
+def _kind(name: str) -> str:
+    return name.partition("_")[0]
+
 
 if TYPE_CHECKING:
     from fanflow.engine.fan_out.race import Race

@@ -1,34 +1,44 @@
-"""Doing one node's work, within its time limit and with its retries."""
+"""Doing one node's work, within its time limit and with its retries.
+
+Telling apart the ways in which a node can stop.
+
+The steps outside any fan-out: a node that runs alone, and a choice of the next.
+"""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt, skip_side_effects
-from fanflow.engine.execution import Execution
-from fanflow.engine.exits import exit_as_failure
-from fanflow.engine.failures import NodeTimeout, is_failure
+from fanflow.engine.details import at_end, at_start
+from fanflow.engine.execution import EXECUTION, Execution
+from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is_timeout
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.functions import prepared
-from fanflow.engine.schema import Schema, isolated
+from fanflow.engine.functions import choose_one, prepared
+from fanflow.engine.schema import Schema, answers_in, isolated
 from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
 from fanflow.engine.tracing import node_span
-from fanflow.errors import WiringError
-from fanflow.graph.model import Node
+from fanflow.errors import AgentError, WiringError
+from fanflow.events import NodeEvent
+from fanflow.graph.model import END, Node, Route, label
 from fanflow.langgraph_private import (
     allow_unstored_graphs,
     has_checkpointer,
     rewind_pauses,
+    showing_pauses,
     skip_failed_tries,
+    write_state,
 )
-from fanflow.state.channels import ITEM, JOURNAL, LATEST, PASSES, Write
+from fanflow.state.channels import ANSWERED, ASKED, ITEM, JOURNAL, LATEST, PASSES, Write
+from fanflow.state.merging import runtime_output_text, text_of
 
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 8.0
@@ -169,14 +179,63 @@ def as_update(writes: list[Write]) -> object:
     return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
 
 
-def answers_in(writes: list[Write]) -> list[AIMessage]:
-    values = [value for key, value in writes if key == "messages"]
-    messages = [each for v in values for each in (v if isinstance(v, list) else [v])]
-    return [message for message in messages if isinstance(message, AIMessage)]
-
-
 def latest_note(writes: list[Write]) -> list[Write]:
     """The note of which key now holds the latest answer, if these writes hold one."""
     if dict(writes).get("output"):
         return [(LATEST, "output")]
     return [(LATEST, "messages")] if answers_in(writes) else []
+
+
+@dataclass(frozen=True)
+class LoneStep:
+    work: NodeWork
+
+    async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
+        execution, name = Execution.of(config), self.work.node.name
+        passes = self.work.count_pass(values, name)
+        details = at_start(self.work.node) if execution.wants_details else None
+        execution.tell(NodeEvent(name, name, "running", details=details))
+        state = execution.view(self.work.schema, values)
+        try:
+            with execution.meter_for(name) as meter:
+                writes = await self.work.do(execution, state, None)
+        except (Exception, asyncio.CancelledError) as error:
+            execution.tell(stop_event(execution, name, name, error))
+            if isinstance(error, AgentError):
+                error.node = name
+            raise
+        details = at_end(writes, meter.total) if execution.wants_details else None
+        execution.tell(NodeEvent(name, name, "ok", _answer_text(writes), details=details))
+        finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
+        return as_update([*journalled(execution, writes), *passes, *latest_note(writes), *finished])
+
+
+@dataclass(frozen=True)
+class Choice:
+    route: Route
+    schema: Schema
+
+    async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
+        execution = config["configurable"].get(EXECUTION)  # There is none in `update_state`.
+        state = execution.view(self.schema, values) if execution else self.schema.view(values)
+        meter = execution.meter_for(label(self.route.source)) if execution else nullcontext()
+        with showing_pauses(config), meter:  # A router from START runs in a hidden node.
+            choosing = choose_one(self.route, state)
+            target = await (execution.journaled(choosing, state) if execution else choosing)
+        if target == END and values.get(ASKED):
+            write_state(config, ANSWERED)
+        return target
+
+
+def stop_event(execution: Execution, node: str, name: str, error: BaseException) -> NodeEvent:
+    if not isinstance(error, Exception):
+        return NodeEvent(node, name, "cancelled")
+    if not is_failure(error):
+        return NodeEvent(node, name, "paused")
+    reason = execution.watcher.describe(error)
+    return NodeEvent(node, name, "timeout" if is_timeout(error) else "failed", error=reason)
+
+
+def _answer_text(writes: list[Write]) -> str:
+    texts = [text_of(message) for message in answers_in(writes)]
+    return runtime_output_text(dict(writes).get("output")) or (texts[-1] if texts else "")

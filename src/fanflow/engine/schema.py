@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import AIMessage, convert_to_messages
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from langgraph.graph import StateGraph, add_messages
 from langgraph.types import Overwrite
@@ -92,3 +92,9 @@ def isolated(state: Mapping[str, Any]) -> dict[str, Any]:
         key: value.copy() if type(value) in (list, dict, set) else value
         for key, value in state.items()
     }
+
+
+def answers_in(writes: list[Write]) -> list[AIMessage]:
+    values = [value for key, value in writes if key == "messages"]
+    messages = [each for v in values for each in (v if isinstance(v, list) else [v])]
+    return [message for message in messages if isinstance(message, AIMessage)]

@@ -10,12 +10,19 @@ import numpy as np
 
 from fanflow.errors import Problem
 from fanflow.evals.applying import steps_to
-from fanflow.evals.choice import choose
-from fanflow.evals.findings import Advice, Findings, Standing, listed, percent, points
+from fanflow.evals.findings import Advice, Findings, Standing
 from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.options import Option, all_options, worth_listing
-from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
-from fanflow.evals.reasons import why
+from fanflow.evals.options import (
+    Option,
+    all_options,
+    choose,
+    listed,
+    percent,
+    points,
+    why,
+    worth_listing,
+)
+from fanflow.evals.runner import ABSTAINS, Measured, Outcome
 from fanflow.evals.score_matrix import Arrangement, Panel
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.statistics import Scores, are_alike, beats, cases_to_tell, interval_of

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fanflow.evals.outcomes import ABSTAINS, Measured, Outcome
+from fanflow.evals.runner import ABSTAINS, Measured, Outcome
 from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
 from fanflow.merges.vote import Vote, first_winner

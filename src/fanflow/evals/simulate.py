@@ -2,10 +2,16 @@
 
 Each gate then works out how its join would have gone, and passes on only what that would have had.
 So one execution gives both every branch's answer and that of the flow as it is built.
+
+How a fan-out would have ended, given how each branch ends when left to run, and when.
+
+The merge's output without one branch. The nodes after the merge may act, so none runs again.
 """
 
+import heapq
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -18,14 +24,89 @@ from fanflow.engine.execution import Execution
 from fanflow.engine.failures import NodeTimeout
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate, new_branch
+from fanflow.engine.fan_out.race import Race, as_pending, cut_short
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.input_output import question_in
-from fanflow.engine.node import NodeWork
-from fanflow.evals.costs import Meeting, current_ledger
-from fanflow.evals.ruling import PAUSED, obeyed, ruling_of
+from fanflow.engine.functions import prepared
+from fanflow.engine.input_output import answer_in, question_in
+from fanflow.engine.node import NodeWork, latest_note
+from fanflow.engine.schema import Schema
+from fanflow.errors import JoinFailed
+from fanflow.evals.costs import Meeting, Ruling, current_ledger
+from fanflow.evals.scoring import Output
 from fanflow.graph.fan_outs import FanOut
+from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
 from fanflow.graph.model import Edge, Link, Node
-from fanflow.state.channels import BranchRecord, FanOutRecord, Write
+from fanflow.state.channels import (
+    LATEST,
+    RESULTS,
+    BranchRecord,
+    FanOutRecord,
+    Write,
+    result_fields,
+    result_of,
+)
+from fanflow.state.merging import is_tagged
+
+PAUSED = "it paused to ask: "  # The start of the error of a branch that did.
+
+
+def ruling_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Ruling:
+    """It obeys the join's own rule as a race does, on a clock that only jumps."""
+    standing = [_unstarted(each) for each in whole]
+    reserve = deque(i for i, each in enumerate(whole) if each["source"] in fan.standbys)
+    queue = deque(i for i in range(len(whole)) if i not in reserve)
+    running: list[tuple[float, int]] = []
+    started: list[BranchRecord] = []
+    ended, now, last_start = Ended(), 0.0, 0.0
+    while True:
+        counts = (ended, len(running), len(queue), now)
+        match decide(fan.policy, *counts, standbys=len(reserve), quiet=now - last_start):
+            case Start() | CallStandby() as decision:
+                index = (queue if isinstance(decision, Start) else reserve).popleft()
+                heapq.heappush(running, (now + _seconds_of(whole[index]), index))
+                started.append(whole[index])
+                last_start = now
+            case Wait() if running[0][0] == math.inf:
+                question = str(whole[running[0][1]]["error"]).removeprefix(PAUSED)
+                return Ruling(standing, started, now, question)
+            case Wait(seconds) if seconds and now + seconds < running[0][0]:
+                now = math.nextafter(now + seconds, math.inf)  # Rounded down, it would wait again.
+            case Wait():
+                now, index = heapq.heappop(running)
+                standing[index] = whole[index]
+                ended.append(result_of(whole[index]))
+                if fan.policy.until:
+                    ended.is_enough = bool(fan.policy.until(as_pending(standing)))
+            case Close(status):
+                for index in (*queue, *reserve, *(index for _, index in running)):
+                    cut = "skipped" if index in reserve else status
+                    standing[index] = cut_short(fan, standing[index], cut)
+                return Ruling(standing, started, now)
+            case _:
+                return Ruling(standing, started, now)
+
+
+def obeyed(fan: FanOut, ruling: Ruling, schema: Schema) -> list[BranchRecord]:
+    """Raises what the real race would have, for too few answers or for writes that conflict."""
+    ended: dict[int, BranchRecord] = {
+        index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
+        for index, each in enumerate(ruling.branches)
+        if each["status"] != "running"
+    }
+    unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in ruling.branches]
+    Race(fan, unstarted, ()).restore(ended)
+    return ruling.branches
+
+
+def _seconds_of(branch: BranchRecord) -> float:
+    """One that pauses never ends."""
+    return math.inf if str(branch["error"]).startswith(PAUSED) else branch["seconds"]
+
+
+def _unstarted(branch: BranchRecord) -> BranchRecord:
+    nothing: BranchRecord = {**branch, "status": "running", "text": "", "output": {}, "error": None}
+    return {**nothing, "claims": [], "held": [], "usage": {}, "seconds": 0}
+
 
 _PASSED_OVER = "passed_over"  # In a fan-out's record: the branches that its router did not pick.
 
@@ -104,3 +185,32 @@ class _OpenGate(Gate):
             interrupt(ruling.question)
         branches = obeyed(self.as_built, ruling, self.schema)
         return {**progress, "branches": branches, "step": list(range(len(branches)))}
+
+
+class Remerge:
+    """`merge` is None where the branches lead straight to the end."""
+
+    def __init__(self, merge: Node | None, schema: Schema) -> None:
+        self._merge = merge and (merge, prepared(merge.action))
+        self._schema = schema
+
+    async def without(self, name: str | None, meeting: Meeting) -> Output:
+        """With None, no branch is left out. Raises JoinFailed if the flow would give no answer."""
+        schema = self._schema
+        ruling = ruling_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
+        if ruling.question is not None:
+            raise JoinFailed("it would pause")
+        branches = obeyed(meeting.fan, ruling, schema)
+        state = schema.after(meeting.state, schema.compact(w for b in branches for w in b["held"]))
+        state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
+        if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.
+            state["messages"] = [each for each in messages if not _is_from(name, each)]
+        if self._merge:
+            node, function = self._merge
+            writes = schema.writes_of(node, await function(state))
+            state = {**schema.after(state, writes), **dict(latest_note(writes))}
+        return answer_in(state)
+
+
+def _is_from(source: str | None, message: object) -> bool:
+    return is_tagged(message) and message.additional_kwargs["source"] == source

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.read import Reading
-from fanflow.graphfile.runtime.budgets import LEDGER, Ledger
+from fanflow.graphfile.runtime.middleware import LEDGER, Ledger
 
 
 class FileGraph(FlowGraph):

@@ -1,7 +1,11 @@
-"""Carrying out a stored run. `flow run`, the server and the worker all do it this way."""
+"""Carrying out a stored run. `flow run`, the server and the worker all do it this way.
+
+One log line for each run and each branch. They hold no question and no answer.
+"""
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -9,17 +13,55 @@ from dataclasses import replace
 from opentelemetry import context, propagate
 
 from fanflow.call_chain import TRAIL, current_trail
-from fanflow.engine.exits import contain_exits
+from fanflow.engine.failures import contain_exits
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
-from fanflow.events import Event, Watcher
+from fanflow.events import BranchEvent, Event, Watcher
 from fanflow.log import log
 from fanflow.runs.background import stop
 from fanflow.runs.invoke import Invoker
-from fanflow.runs.logs import RunLog
 from fanflow.runs.run import ACTIVE, LOCAL, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.storage import Storage
+from fanflow.usage import total
+
+
+class RunLog:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._subject = f"run {run.id}"
+        self._started = time.monotonic()
+        self._branches: dict[str, float] = {}
+
+    def note(self, event: Event) -> None:
+        if not isinstance(event, BranchEvent):
+            return
+        if event.status == "running":
+            self._branches[event.source] = time.monotonic()
+        else:
+            started = self._branches.pop(event.source, time.monotonic())
+            subject = f"{self._subject} branch {event.source}"
+            _line(subject, event.status, started, "", event.error, event.at, event.hint)
+
+    def end(self, run: Run) -> None:
+        problem = run.problem
+        details = (problem.message, problem.at, problem.hint) if problem else ()
+        _line(self._subject, run.state, self._started, _used(run), *details)
+
+    def stop(self) -> None:
+        _line(self._subject, "stopped", self._started, _used(self._run))
+
+
+def _used(run: Run) -> str:
+    return f" ({total(run.usage.values())})" if run.usage else ""
+
+
+def _line(subject: str, status: str, started: float, used: str, *details: str | None) -> None:
+    reason = "; ".join(filter(None, details))
+    # Quoted, as an agent's words could otherwise pass for lines of ours.
+    ending = f": {reason!r}" if reason else ""
+    log.info("%s %s in %.2f s%s%s", subject, status, time.monotonic() - started, used, ending)
+
 
 MOST_TRIES = 3
 # Both in seconds.

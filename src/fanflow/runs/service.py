@@ -1,28 +1,115 @@
-"""The one way in: the command line, the server, the page and the worker all use a Service."""
+"""The one way in: the command line, the server, the page and the worker all use a Service.
 
+Keeping up with a run, in whichever process it runs.
+
+Knowing a request again when a client retries it.
+"""
+
+import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from fanflow.call_chain import TRAIL, extended, refuse_cycle
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.input_output import check_inputs
-from fanflow.errors import FlowError, Problem
+from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Event, Timed
 from fanflow.extras import needing_extra
 from fanflow.runs.dispatcher import Busy, Dispatcher
-from fanflow.runs.following import GLANCE, Follower
 from fanflow.runs.identity import Identity
-from fanflow.runs.receipts import has_just_had, is_fresh, receipt_of
 from fanflow.runs.retention import remove_expired, removing_expired
-from fanflow.runs.run import ACTIVE, FINISHED, LOCAL, TEMPORAL, Message, Run, Selection, new_id
+from fanflow.runs.run import (
+    ACTIVE,
+    FINISHED,
+    FRESH_FOR,
+    LOCAL,
+    TEMPORAL,
+    Message,
+    Run,
+    Selection,
+    new_id,
+    now,
+)
 from fanflow.runs.runner import STOP_WAIT, Runner
 from fanflow.runs.store.database import patiently
 from fanflow.runs.store.storage import Storage, check_database, open_storage
 from fanflow.settings import Settings
+
+
+def receipt_of(run: Run, conversation: str | None) -> str:
+    """`conversation` is the one that the caller named. The local user's runs are never retries."""
+    if run.caller == LOCAL:
+        return run.id
+    message = vars(run.messages[0]) | {"version": None}  # Stored keys were hashed with this field.
+    request = [run.flow, run.caller, conversation or "", message]
+    return sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def is_fresh(run: Run) -> bool:
+    return run.state in ACTIVE or run.updated >= now() - FRESH_FOR
+
+
+def has_just_had(run: Run, answer: Message) -> bool:
+    """Or a retry would be taken as the answer to the next question."""
+    return run.caller != LOCAL and answer in run.messages[2::2] and is_fresh(run)
+
+
+GLANCE = 0.25  # Seconds.
+
+
+class Follower:
+    """With `events`, it starts from the first event since the run's last pause."""
+
+    def __init__(self, storage: Storage, run: Run, *, events: bool) -> None:
+        self.run = run
+        self._storage = storage
+        self._watch = storage.changes.watch(run.id)
+        self._wants_events = events
+        self._leg = run.leg
+        self._seen = 0
+
+    async def news(self) -> list[Run | Timed]:
+        """New events, and then the run if its state has changed. Nothing, after a short wait."""
+        await self._watch.until(self._has_news, GLANCE)
+        if self._storage.database.stalled:
+            message = f"the database is unavailable; task {self.run.id} goes on when it is back"
+            raise StorageError(message)
+        try:
+            return await self._read() if self._has_news() else []
+        except StorageError:
+            await asyncio.sleep(GLANCE)
+            return []
+
+    def _has_news(self) -> bool:
+        return self._has_changed() or (self._wants_events and self._watch.events > self._seen)
+
+    def _has_changed(self) -> bool:
+        return self._watch.revision > self.run.revision
+
+    async def _read(self) -> list[Run | Timed]:
+        # The run comes first: by the time it has ended, all its events are stored.
+        latest = await self._latest() if self._has_changed() else self.run
+        events = await self._new_events() if self._wants_events else []
+        before, self.run = self.run, latest
+        return [*events, latest] if latest.state != before.state else [*events]
+
+    async def _latest(self) -> Run:
+        saved = self._watch.saved
+        if saved and saved.revision == self._watch.revision:
+            return saved
+        return await self._storage.runs.latest(self.run)
+
+    async def _new_events(self) -> list[Timed]:
+        known = self._watch.events  # Which may be those of an earlier leg.
+        events, last = await self._storage.events.read(self.run.id, leg=self._leg, after=self._seen)
+        self._seen = max(last, known)
+        return events
+
 
 if TYPE_CHECKING:
     from fanflow.runs.temporal.queue import Queue

@@ -13,22 +13,22 @@ from fanflow.project import DEFAULT_PACKAGE, NEW_ID_PREFIX
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
+    DEFAULT_MERGE,
+    DEFAULT_TEMPLATE,
+    MERGES,
     MOOD_DEMOS,
+    MOOD_EXAMPLE,
     RUNTIME_SOURCES,
+    SHORT_ANSWER,
+    TEMPLATES,
     TEXT_DEMOS,
+    WRITE_ONE,
+    Merge,
+    Template,
     choose,
     choose_template,
 )
 from fanflow.scaffold.kinds import BranchSpec, parse_branch
-from fanflow.scaffold.manifest import DEFAULT_TEMPLATE, TEMPLATES, Template
-from fanflow.scaffold.merges import (
-    DEFAULT_MERGE,
-    MERGES,
-    MOOD_EXAMPLE,
-    SHORT_ANSWER,
-    WRITE_ONE,
-    Merge,
-)
 from fanflow.scaffold.names import as_text, branch_name, package_name
 
 

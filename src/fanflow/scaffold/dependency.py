@@ -1,10 +1,15 @@
 """How a project names fanflow among its dependencies.
 
 fanflow is on no index, so its bare name would install a stranger's package, or nothing.
+
+fanflow's line in `[tool.uv.sources]`. Without it, uv would lock an absolute path.
+
+It is not merged like the rest of the file, as `uv add` may have begun that table already.
 """
 
 import json
 import re
+import tomllib
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
@@ -117,3 +122,35 @@ def _url(location: str) -> str:
         if location and (path.is_file() or (path / "pyproject.toml").is_file()):
             return path.resolve().as_uri() if path.is_absolute() else _ROOT + quote(path.as_posix())
     raise UsageError("--runtime-spec does not say where to get fanflow", hint=_FORMS)
+
+
+_HEADER = r"^\[tool\.uv\.sources\][^\n]*\n"
+_LINE = r"""["']?fanflow["']? *= *\{[^\n]*\n?"""
+_IN_TABLE = re.compile(rf"({_HEADER}(?:(?!\[)[^\n]*\n)*?){_LINE}", re.MULTILINE)
+_AS_RENDERED = re.compile(rb'\r?\n\[tool\.uv\.sources\]\r?\nfanflow = \{ path = "[^\n]*\n\Z')
+
+
+def without_own_table(pyproject: bytes) -> bytes:
+    """Where it is the file's last, and has nothing else."""
+    return _AS_RENDERED.sub(b"", pyproject)
+
+
+def with_source(pyproject: bytes, path: str | None) -> bytes:
+    text = pyproject.decode(errors="surrogateescape")
+    ending = "\r\n" if "\r\n" in text else "\n"
+    line = f"fanflow = {{ path = {quoted(path)} }}{ending}" if path else ""
+    for pattern in (_IN_TABLE, re.compile(f"({_HEADER})", re.MULTILINE)):
+        if found := pattern.search(text):
+            text = text[: found.end(1)] + line + text[found.end() :]
+            break
+    else:
+        text += f"{ending}[tool.uv.sources]{ending}{line}" if path else ""
+    return text.encode(errors="surrogateescape")
+
+
+def source_in(pyproject: bytes) -> str | None:
+    with suppress(ValueError):
+        match tomllib.loads(pyproject.decode("utf-8-sig")):
+            case {"tool": {"uv": {"sources": {"fanflow": {"path": str(path)}}}}}:
+                return path
+    return None

@@ -12,10 +12,9 @@ from fanflow.keys import is_variable
 from fanflow.project import DEFAULT_PACKAGE, RECORD
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.catalog import DEFAULT_MERGE, MERGES, TEMPLATES
 from fanflow.scaffold.changes import read
 from fanflow.scaffold.kinds import KINDS
-from fanflow.scaffold.manifest import TEMPLATES
-from fanflow.scaffold.merges import DEFAULT_MERGE, MERGES
 from fanflow.scaffold.versions import this_version
 
 FORMAT = 2

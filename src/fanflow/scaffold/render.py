@@ -9,8 +9,8 @@ import yaml
 from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.catalog import TEMPLATE_ROOT
 from fanflow.scaffold.dependency import relative_path_in
-from fanflow.scaffold.manifest import TEMPLATE_ROOT
 from fanflow.scaffold.names import distribution_name
 from fanflow.scaffold.vendor import VENDOR
 

@@ -13,9 +13,12 @@ from fanflow.scaffold.dependency import (
     local_path_in,
     relative_path_in,
     requirement_in,
+    source_in,
     this_copy,
     with_extras_of,
     with_requirement,
+    with_source,
+    without_own_table,
 )
 from fanflow.scaffold.record import Record, read_record
 from fanflow.scaffold.render import fragments, render
@@ -25,7 +28,6 @@ from fanflow.scaffold.uv import (
     member_path_of,
     workspace_of,
 )
-from fanflow.scaffold.uv_source import source_in, with_source, without_own_table
 from fanflow.scaffold.vendor import VENDOR, Dependency, plan_dependency
 from fanflow.scaffold.versions import (
     check_fits_templates,

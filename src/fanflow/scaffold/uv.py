@@ -12,8 +12,7 @@ from tempfile import TemporaryDirectory
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import read
-from fanflow.scaffold.dependency import relative_path_in
-from fanflow.scaffold.uv_source import source_in
+from fanflow.scaffold.dependency import relative_path_in, source_in
 from fanflow.scaffold.wheel import Wheel
 
 TIMEOUT = 300

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
-from fanflow.scaffold.manifest import PACKAGE_ROOT, TEMPLATE_ROOT
+from fanflow.scaffold.catalog import PACKAGE_ROOT, TEMPLATE_ROOT
 
 _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 

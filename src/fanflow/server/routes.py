@@ -1,4 +1,7 @@
-"""The HTTP routes: the card and health, and behind the guard, A2A's and MCP's."""
+"""The HTTP routes: the card and health, and behind the guard, A2A's and MCP's.
+
+The endpoint `/mcp`. The extra takes a second to import, which waits for the first request.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -18,6 +21,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message
 
+from fanflow.errors import FlowError
+from fanflow.extras import import_with_mcp
 from fanflow.runs.run import ANYONE, LOCAL
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.runs.service import Service
@@ -25,7 +30,20 @@ from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
 from fanflow.server.a2a.bodies import with_integers_tagged
 from fanflow.server.a2a.handler import VISIT, Handler, Visit
 from fanflow.server.guard import Endpoint, Guard, GuardedEndpoint, Refusal
-from fanflow.server.mcp.route import answer_mcp
+
+
+async def answer_mcp(
+    service: Service, card: AgentCard, request: Request, caller: str, body: bytes
+) -> Response:
+    try:
+        await import_with_mcp("fanflow.server.mcp.response", "/mcp")
+    except FlowError as error:
+        raise Refusal(404, f"{error}; {error.hint}") from None
+    from fanflow.server.mcp.response import McpResponse
+    from fanflow.server.mcp.tool import server_of
+
+    return McpResponse(server_of(service, card, caller), body)
+
 
 RETRY_SOON = {"Retry-After": "1"}
 CARD_SECONDS = 300

@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from fanflow.scaffold.manifest import TEMPLATES
-from fanflow.scaffold.merges import MERGES
+from fanflow.scaffold.catalog import MERGES, TEMPLATES
 from tests.support.branches import (
     CONFIG,
     NODES,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fanflow.scaffold.manifest import TEMPLATES
+from fanflow.scaffold.catalog import TEMPLATES
 from tests.support.branches import (
     CONFIG,
     GRAPH,

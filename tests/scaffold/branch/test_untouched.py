@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from fanflow.scaffold import render
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import apply
-from fanflow.scaffold.manifest import TEMPLATES
 from fanflow.scaffold.record import RECORD
 from fanflow.scaffold.update import plan_update
 from tests.support.branches import GRAPH, NODES, add, merged, new_project, remove, rewrite, text_of

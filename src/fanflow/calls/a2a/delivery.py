@@ -8,8 +8,7 @@ from a2a.types import CancelTaskRequest, GetTaskRequest, Message, SendMessageReq
 from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
 from fanflow.calls.a2a.cards import Interface, transport_for
-from fanflow.calls.a2a.reply_builder import Assembly
-from fanflow.calls.a2a.reported_usage import usage_between
+from fanflow.calls.a2a.reply_builder import Assembly, usage_between
 from fanflow.calls.a2a.shielded import LastingTask
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk

@@ -12,7 +12,7 @@ import httpx
 from a2a.client.transports.http_helpers import parse_sse_stream
 from a2a.types import Part
 
-from fanflow.calls.characters import has_halves, whole_characters
+from fanflow.calls.sanitize import has_halves, whole_characters
 
 _HIDDEN = dict(zip(range(0xD800, 0xE000), range(0x10F800, 0x110000), strict=True))
 _RESTORED = {hidden: half for half, hidden in _HIDDEN.items()}

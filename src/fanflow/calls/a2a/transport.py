@@ -7,7 +7,7 @@ from a2a.types import Message, Role
 
 from fanflow.calls.a2a.contexts import context_of
 from fanflow.calls.a2a.delivery import Delivery
-from fanflow.calls.a2a.locate import Reference
+from fanflow.calls.a2a.discovery import Reference
 from fanflow.calls.a2a.parts import message_parts
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.request import OnChunk, Reply, Request, Transport

@@ -10,8 +10,7 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import SkipValidation
 
 from fanflow.calls.function_tools import UNRECORDED
-from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.mcp.tools import IS_ERROR
+from fanflow.calls.mcp.server import IS_ERROR, Mcp
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from fanflow.calls.characters import finished_characters, whole_characters
+from fanflow.calls.sanitize import finished_characters, whole_characters
 
 _CLOSERS = {
     "<think>": "</think>",

@@ -1,7 +1,12 @@
-"""A model with tools: LangChain's agent loop, with one request through `send` for each round."""
+"""A model with tools: LangChain's agent loop, with one request through `send` for each round.
+
+A tool that pauses `call_llm`. The answer must reach the very tool call that asked.
+"""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -12,9 +17,12 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
-from langchain_core.runnables import ensure_config
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
+from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
@@ -24,13 +32,58 @@ from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.endings import reply_of
-from fanflow.calls.models.pauses import run_pausable
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send_to_tool
 from fanflow.errors import AgentError
+from fanflow.log import log
 from fanflow.state.plain import plain
 from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
+
+
+@contextmanager
+def reserved_namespace() -> Iterator[None]:
+    """Take the checkpoint namespace of a call's tool loop now, whether or not the loop will run.
+
+    LangGraph numbers a node's subgraphs as they start. Without this, a call that is answered from
+    the journal would shift the numbers, and a later call would not find its paused loop.
+    """
+    config = var_child_runnable_config.get()
+    if config and (scratchpad := config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)):
+        number = scratchpad.subgraph_counter()
+        fixed = replace(scratchpad, subgraph_counter=lambda: number)
+        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: fixed})
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[Any]) -> Any:
+    """Run a tool loop. It is stored only if it stops halfway, as a result may be unfit to store."""
+
+    async def own_checkpoint(config: RunnableConfig) -> CheckpointTuple | None:
+        vars(view)["aget_tuple"] = saver.aget_tuple  # For any graphs inside its tools.
+        stored = await saver.aget_tuple(config)
+        return stored if stored and _is_of(request, stored) else None
+
+    view = copy(saver)
+    vars(view)["aget_tuple"] = own_checkpoint
+    config = {"configurable": {CONFIG_KEY_CHECKPOINTER: view}}
+    return await loop.ainvoke({"messages": request.messages}, config, durability="exit")
+
+
+def _is_of(request: Request, stored: CheckpointTuple) -> bool:
+    """LangGraph gives a node's Nth loop what its Nth loop had stored, whatever it was asked."""
+    said = [each.text for each in stored.checkpoint["channel_values"].get("messages", ())]
+    if said[: len(request.messages)] == [each.text for each in request.messages]:
+        return True
+    if any(channel == "__interrupt__" for _, channel, _ in stored.pending_writes or ()):
+        cause = "its prompt or instructions have changed since it paused"
+        log.warning("the call to %s starts over, as %s", request.name, cause)
+    return False
+
 
 MOST_ROUNDS = 25
 

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.cells import cell_len, set_cell_size
 
-from fanflow.cli.console import err, on_terminal, out
-from fanflow.cli.diffs import show_diff
+from fanflow.cli.console import err, on_terminal, out, show_diff
 from fanflow.errors import FlowError, UsageError
 from fanflow.graph.model import label
 from fanflow.project import find_project

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fanflow.cli.console import show_logged_warnings, warn
-from fanflow.cli.folders import writable
+from fanflow.cli.console import show_logged_warnings, warn, writable
 from fanflow.errors import UsageError
 from fanflow.evals.cases import CaseFile
 from fanflow.project import enter_project
@@ -61,7 +60,7 @@ def eval(
     cases = source.read()[:limit]
 
     from fanflow.cli.eval_output import Evaluation, write_report
-    from fanflow.evals.purse import Purse
+    from fanflow.evals.costs import Purse
     from fanflow.evals.scoring import Scorer
 
     show_logged_warnings()

@@ -36,7 +36,7 @@ def validate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the problems as JSON.")] = False,
 ) -> None:
     """Report all that is wrong with a graph."""
-    from fanflow.graphfile.summary import checklist
+    from fanflow.graphfile.read import checklist
 
     if as_json:
         return _validate_as_json(file)

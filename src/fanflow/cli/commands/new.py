@@ -11,12 +11,11 @@ from fanflow.cli.next_steps import show_next_steps, show_same_command
 from fanflow.errors import FlowError, UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
+from fanflow.scaffold.catalog import MERGES, TEMPLATES
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_collisions, check_destination, plan_project
 from fanflow.scaffold.dependency import runtime_spec as requirement
 from fanflow.scaffold.git import start_repository
-from fanflow.scaffold.manifest import TEMPLATES
-from fanflow.scaffold.merges import MERGES
 from fanflow.scaffold.uv import doubts_about_member, member_path_of
 from fanflow.scaffold.vendor import plan_dependency
 from fanflow.scaffold.versions import check_fits_templates

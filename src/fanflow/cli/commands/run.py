@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fanflow.cli.console import out, show_logged_warnings
-from fanflow.cli.folders import writable
+from fanflow.cli.console import out, show_logged_warnings, writable
 from fanflow.errors import UsageError
 from fanflow.project import enter_project, project_value
 

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from fanflow.cli.console import out
-from fanflow.scaffold.manifest import TEMPLATES, Template
+from fanflow.scaffold.catalog import TEMPLATES, Template
 
 _IN_ASCII = str.maketrans("─┄┬├┤└┘┆↑", "-.+++++:^")
 

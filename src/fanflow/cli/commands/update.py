@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fanflow.cli.console import out, warn
-from fanflow.cli.diffs import show_diff
+from fanflow.cli.console import out, show_diff, warn
 from fanflow.errors import FlowError
 from fanflow.project import find_project
 from fanflow.scaffold import git, uv

@@ -1,6 +1,13 @@
-"""One node of one branch, as a LangGraph task. It turns a failure into a report to the gate."""
+"""One node of one branch, as a LangGraph task. It turns a failure into a report to the gate.
+
+The calls and the time of one step of a branch, which its BranchResult adds up.
+"""
 
 import asyncio
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +19,9 @@ from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
 from fanflow.engine.fan_out.race import CutOff, NotCalledYet, Race, settled
-from fanflow.engine.fan_out.spending import Spending
 from fanflow.engine.functions import choose_one
-from fanflow.engine.node import NodeWork, answers_in, as_update, journalled
-from fanflow.engine.step import stop_event
+from fanflow.engine.node import NodeWork, as_update, journalled, stop_event
+from fanflow.engine.schema import answers_in
 from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.graph.fan_outs import FanOut
@@ -33,6 +39,46 @@ from fanflow.state.channels import (
     Write,
 )
 from fanflow.state.merging import is_tagged, output_of, text_of
+from fanflow.usage import NO_USAGE, Usage, as_fields
+
+
+class Spending:
+    """A paused step writes nothing to the state, so what it has spent waits in a note."""
+
+    def __init__(self, execution: Execution, config: RunnableConfig) -> None:
+        self._execution, self._task = execution, config["configurable"]["checkpoint_ns"]
+        self._usage, self._seconds = NO_USAGE, 0.0
+
+    @contextmanager
+    def counting(self, node: str) -> Iterator[None]:
+        began = time.monotonic()
+        with self._execution.meter_for(node) as meter:
+            try:
+                yield
+            finally:
+                self._usage += meter.total
+                self._seconds += time.monotonic() - began
+
+    def added_to(self, branch: BranchRecord) -> BranchRecord:
+        branch = {**branch, "seconds": branch.get("seconds", 0) + self._seconds}
+        if self._usage.calls:
+            branch["usage"] = as_fields(Usage(**branch.get("usage", {})) + self._usage)
+        return branch
+
+    async def put_by(self) -> None:
+        if notes := self._execution.notes:
+            await notes.write(self._note, [as_fields(self._usage), self._seconds])
+
+    async def take_up(self) -> bool:
+        """Whether the step had begun, and paused."""
+        notes = self._execution.notes
+        if noted := notes and await notes.read(self._note):
+            self._usage, self._seconds = Usage(**noted[0]), noted[1]
+        return bool(noted)
+
+    @property
+    def _note(self) -> str:
+        return f"usage_{uuid.uuid5(uuid.NAMESPACE_URL, self._task)}"
 
 
 @dataclass(frozen=True)

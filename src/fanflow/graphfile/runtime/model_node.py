@@ -12,11 +12,10 @@ from fanflow.calls.call_llm import TIMEOUT, messages_for
 from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
-from fanflow.calls.models.ask import ask_model
+from fanflow.calls.models.ask import ask_model, typed_value
 from fanflow.calls.models.endings import check_answer
 from fanflow.calls.models.tool_loop import run_tools
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.typed import typed_value
 from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
 from fanflow.graphfile.format.channels import RUN_ID

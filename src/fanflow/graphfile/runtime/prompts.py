@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fanflow.engine.fan_out.endings import NOT_NEEDED
+from fanflow.engine.fan_out.race import NOT_NEEDED
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
 from fanflow.graphfile.runtime.forms import Form, as_text

@@ -1,21 +1,49 @@
 """LangGraph's own savers, run on the database's threads, and keeping only what a run goes on from.
 
 A checkpoint holds the whole conversation, so keeping each would grow with the square of its length.
+
+What a stored run can do without. Whatever is left out is worked out again after a crash.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from operator import methodcaller
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
+from fanflow.engine.compile import NEW_RUN
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.storing import is_passing, is_soon_checkpointed, needs_every_step, stands_alone
-from fanflow.langgraph_private import RESUME
+from fanflow.graph.model import START
+from fanflow.langgraph_private import ERROR, INTERRUPT, PULL, RESUME, triggered_nodes
 from fanflow.runs.store.database import Database
+from fanflow.state.channels import PROGRESS
+
+
+def is_passing(checkpoint: Checkpoint) -> bool:
+    """Whether the next step is hidden, and calls nobody: the start, or a gate reading reports."""
+    values = checkpoint["channel_values"]
+    following = triggered_nodes(values)
+    return START in values or following == [NEW_RUN] or bool(following and values.get(PROGRESS))
+
+
+def is_soon_checkpointed(writes: Sequence[tuple[str, Any]], task_path: str) -> bool:
+    """A node outside the branches is alone in its step, so a checkpoint follows its end at once."""
+    has_ended = not any(channel in (INTERRUPT, ERROR) for channel, _ in writes)
+    return has_ended and task_path.startswith(f"~{PULL}")
+
+
+def needs_every_step(graph: FlowGraph) -> bool:
+    """A DeltaChannel is stored as its writes."""
+    return any(isinstance(channel, DeltaChannel) for channel in graph.channels.values())
+
+
+def stands_alone(metadata: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint can be read without those before it."""
+    return "counters_since_delta_snapshot" not in metadata
 
 
 def _forwarded(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -1,22 +1,142 @@
-"""PostgreSQL, which processes on several machines may share."""
+"""PostgreSQL, which processes on several machines may share.
+
+Checkpoints in PostgreSQL, where each value of the state is a row of its own: a blob.
+
+PostgreSQL's tables. Only the missing ones are created, so a role may do without CREATE.
+"""
 
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ReadOnlySqlTransaction
 
 from fanflow.errors import FlowError
 from fanflow.runs.store.database import Database, Row, T, Tables
-from fanflow.runs.store.postgres_saver import PRUNE, Connection, Waste, WholeSaver
-from fanflow.runs.store.postgres_set_up import lacking_right, set_up
+
+Connection = psycopg.Connection[Any]
+
+PRUNE = """
+    WITH steps AS (
+        DELETE FROM checkpoints WHERE {scope} AND checkpoint_id < :checkpoint_id
+    ), writes AS (
+        DELETE FROM checkpoint_writes WHERE {scope} AND checkpoint_id < :checkpoint_id
+        RETURNING pg_column_size(blob) AS size
+    ), blobs AS (
+        DELETE FROM checkpoint_blobs WHERE {scope} AND (checkpoint_ns, channel, version) NOT IN (
+            SELECT checkpoint_ns, key, value
+            FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions')
+            WHERE {scope} AND checkpoint_id >= :checkpoint_id
+        ) RETURNING pg_column_size(blob) AS size
+    )
+    SELECT coalesce(sum(size), 0) FROM (TABLE writes UNION ALL TABLE blobs) AS freed"""
+VACUUM = "VACUUM (SKIP_LOCKED) checkpoints, checkpoint_writes, checkpoint_blobs"
+# Both in bytes. A run waits for its vacuum, so a larger table is left to autovacuum.
+LEAST_TO_VACUUM = 2**19
+LARGEST_TO_VACUUM = 2**28
+
+
+class Waste:
+    """What pruning has freed. A long conversation would outrun autovacuum, and bloat the files."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+        self._enough: float = LEAST_TO_VACUUM
+
+    def add(self, freed: int, connection: Connection) -> None:
+        """For a role that does not own the tables, VACUUM does nothing."""
+        self._bytes += freed
+        if self._bytes <= self._enough:
+            return
+        [(size,)] = connection.execute("SELECT pg_total_relation_size('checkpoint_blobs')")
+        self._enough = max(LEAST_TO_VACUUM, size / 4)
+        if self._bytes > self._enough:
+            self._bytes = 0
+            if size < LARGEST_TO_VACUUM:
+                connection.execute(VACUUM)
+
+
+@dataclass(frozen=True)
+class _Blob:
+    value: str | float
+
+
+class _Unwrapping(JsonPlusSerializer):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return super().dumps_typed(obj.value if isinstance(obj, _Blob) else obj)
+
+
+_SERIALIZER = _Unwrapping()
+
+
+class WholeSaver(PostgresSaver):
+    """LangGraph's puts texts and floats in JSONB, which refuses NUL, a lone surrogate and NaN."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection, serde=_SERIALIZER)
+
+    def put(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
+        values = {
+            key: _Blob(value) if isinstance(value, str | float) else value
+            for key, value in checkpoint["channel_values"].items()
+        }
+        return super().put(config, {**checkpoint, "channel_values": values}, *rest)
+
+
+SET_UP_LOCK = 0x66616E666C6F7721  # Longer than any holder's.
+VERSIONS = "checkpoint_migrations"
+SAVERS_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+ONLY_READ = ("flow_format", VERSIONS)
+
+
+def set_up(connection: Connection, tables: Tables) -> None:
+    # Waiting inside the server would block the saver's CREATE INDEX CONCURRENTLY.
+    while not _answer(connection, "SELECT pg_try_advisory_lock(%s)", SET_UP_LOCK):
+        time.sleep(0.05)
+    if not _has_savers_tables(connection):
+        PostgresSaver(connection).setup()
+    if missing := _missing(connection, tables):
+        connection.execute(";".join(each for name in missing for each in tables[name]))
+
+
+def lacking_right(connection: Connection, tables: Tables) -> str | None:
+    """One that the role needs in order to set up the tables, or to use them."""
+    names = [*tables, VERSIONS, *SAVERS_TABLES]
+    missing = _missing(connection, names)
+    if missing and not _answer(connection, "SELECT has_schema_privilege(current_schema, 'CREATE')"):
+        return f"CREATE in its schema, which has no table {missing[0]} yet"
+    for name in (name for name in names if name not in missing):
+        for right in ("SELECT",) if name in ONLY_READ else ("SELECT", "INSERT", "UPDATE", "DELETE"):
+            if not _answer(connection, "SELECT has_table_privilege(%s, %s)", name, right):
+                return f"{right} on the table {name}"
+    return None
+
+
+def _has_savers_tables(connection: Connection) -> bool:
+    if _missing(connection, [VERSIONS]):
+        return False
+    latest = len(PostgresSaver.MIGRATIONS) - 1
+    return bool(_answer(connection, f"SELECT max(v) >= %s FROM {VERSIONS}", latest))
+
+
+def _missing(connection: Connection, names: Iterable[str]) -> list[str]:
+    return [name for name in names if not _answer(connection, "SELECT to_regclass(%s)", name)]
+
+
+def _answer(connection: Connection, sql: str, *values: object) -> object:
+    return connection.execute(sql, values).fetchall()[0][0]
+
 
 CONNECTIONS = 6
 # Both in seconds. A process whose connection was dropped has the grace to take its lock again.

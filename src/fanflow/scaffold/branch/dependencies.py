@@ -1,14 +1,18 @@
-"""A branch's packages among the dependencies in pyproject.toml."""
+"""A branch's packages among the dependencies in pyproject.toml.
+
+The variable that holds a branch's key, among those of .env.example.
+"""
 
 import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.branch import splices
-from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
-from fanflow.scaffold.kinds import MCP_REQUIREMENT
+from fanflow.scaffold.branch.draft import ENV_EXAMPLE, PYPROJECT, Draft, Unsure
+from fanflow.scaffold.kinds import MCP_REQUIREMENT, BranchSpec
 
 _OPENING = re.compile(r"""^[ \t]*(project\.)?["']?dependencies["']?[ \t]*=[ \t]*\[""", re.M)
 _ITEM = re.compile(r"""(?:[\s,]|#.*\n)*("(?:\\.|[^"\\])*"|'[^']*')""")
@@ -90,3 +94,18 @@ def _dependencies(text: str) -> list[str]:
 
 def _name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def add_variable(draft: Draft, branch: BranchSpec, parts: Any) -> None:
+    if branch.key_env and ENV_EXAMPLE in draft:
+        text = draft[ENV_EXAMPLE]
+        if not re.search(rf"\b{branch.key_env} *=", text):
+            end = len(text.rstrip())
+            draft[ENV_EXAMPLE] = splices.add_lines(text, end, parts.variable(branch.key_env))
+
+
+def drop_variable(draft: Draft, branch: BranchSpec, parts: Any) -> None:
+    """Only the very lines that `add_variable` writes, and only once no code names it."""
+    if branch.key_env and ENV_EXAMPLE in draft and not draft.mentions(rf"\b{branch.key_env}\b"):
+        lines = r"\r?\n".join(map(re.escape, parts.variable(branch.key_env).split("\n")))
+        draft[ENV_EXAMPLE] = re.sub(lines, "", draft[ENV_EXAMPLE], count=1)

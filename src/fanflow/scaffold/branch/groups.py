@@ -11,7 +11,7 @@ from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quoted
 from fanflow.graph.paths import reach
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.manifest import Growth, Template, template_like
+from fanflow.scaffold.catalog import Growth, Template, template_like
 from fanflow.scaffold.names import branch_name
 from fanflow.scaffold.render import fragments
 

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 from fanflow.errors import FlowError
 from fanflow.project import RECORD
 from fanflow.scaffold.answers import Options, answers_to
+from fanflow.scaffold.branch.dependencies import add_variable, drop_variable
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
-from fanflow.scaffold.branch.python.editor import add
+from fanflow.scaffold.branch.python.editor import add, remove
 from fanflow.scaffold.branch.python.read import callees
-from fanflow.scaffold.branch.python.remove import remove
-from fanflow.scaffold.branch.variables import add_variable, drop_variable
+from fanflow.scaffold.catalog import Language, template_like
 from fanflow.scaffold.changes import Change, read, saved_like
 from fanflow.scaffold.kinds import BranchSpec
-from fanflow.scaffold.manifest import Language, template_like
 from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import fragments
 from fanflow.urls import without_secrets

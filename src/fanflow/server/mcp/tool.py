@@ -14,7 +14,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fanflow.calls.characters import whole_characters
+from fanflow.calls.sanitize import whole_characters
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
 from fanflow.runs.run import LOCAL, LONGEST_ID, TRACE_KEYS, Message, Run, is_id, new_id

@@ -24,7 +24,7 @@ from fanflow.scaffold.branch.python.source import (
     value,
     walk,
 )
-from fanflow.scaffold.manifest import Template
+from fanflow.scaffold.catalog import Template
 
 ASKING = ("call_agent", "call_agent_auto", "call_llm", "call_tool", "create_registry_node")
 
