@@ -26,12 +26,12 @@ from fanflow import (
     tagged,
 )
 from fanflow.calls.recording.file import Recording
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import Purse
-from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.runner import CaseRunner, Measured, Outcome
+from fanflow.evals.costs import Budget
+from fanflow.evals.flow_under_test import FlowUnderTest
+from fanflow.evals.runner import CaseResult, CaseRunner, Outcome
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 
@@ -47,7 +47,7 @@ def measure() -> Iterator[Figure]:
         ("The same, with a merge that lists them", lists),
     ):
         yield Figure(work, "s", _replay_seconds(graph), REPLAYED / 100, "100 a second", 1)
-    measured, subject = _panel(), Subject(model_of(_vote_of(BRANCHES)))
+    measured, subject = _panel(), FlowUnderTest(graph_model_of(_vote_of(BRANCHES)))
     (seconds,) = medians(3, _timed(lambda: Analysis(subject, measured, MATCH, 0.01).findings()))
     work = "`flow eval`, analysis of 12 branches by 10,000 cases"
     yield Figure(work, "s", seconds, 10, "the limit", 1)
@@ -77,7 +77,7 @@ def _replay_seconds(graph: FlowGraph) -> float:
 
     def run(*, offline: bool) -> None:
         with Recording(Path(folder, "replies.jsonl")) as recording:
-            runner = CaseRunner(recording, Purse(), offline=offline)
+            runner = CaseRunner(recording, Budget(), offline=offline)
             measured = asyncio.run(runner.run(graph, cases, Scorer("contains"), 8))
         assert [each.flow.usage.calls for each in measured] == [3] * REPLAYED
 
@@ -87,7 +87,7 @@ def _replay_seconds(graph: FlowGraph) -> float:
         return medians(3, _timed(lambda: run(offline=True)))[0]
 
 
-def _panel() -> list[Measured]:
+def _panel() -> list[CaseResult]:
     """Independent answers among ten, which leaves nearly every case a pattern of its own."""
     chance = random.Random(0)
 
@@ -96,7 +96,7 @@ def _panel() -> list[Measured]:
         return Outcome(Usage(1, 100, 10, 1.4**rank / 1e5), 1, float(not ballot), ballot=ballot)
 
     rows = ({str(rank): outcome(rank) for rank in range(BRANCHES)} for _ in range(ANALYSED))
-    return [Measured(Case("", "", "", 0, {}), row["0"], row) for row in rows]
+    return [CaseResult(Case("", "", "", 0, {}), row["0"], row) for row in rows]
 
 
 def _timed(work: Callable[[], object]) -> Callable[[], float]:

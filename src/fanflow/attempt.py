@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 # In the config of a leg that an answer began: the `data` and `files` that came with that.
-WITH_THE_ANSWER = "__fanflow_answer"
+ANSWER_ATTACHMENTS = "__fanflow_answer"
 # In the config of a stored run: its request's entries for the state's `metadata`, of these keys.
-ABOUT_THE_REQUEST = "__fanflow_about"
-ABOUT_KEYS = ("request_metadata", "reference_task_ids")
+REQUEST_METADATA = "__fanflow_about"
+REQUEST_METADATA_KEYS = ("request_metadata", "reference_task_ids")
 
 
 class Notes(Protocol):

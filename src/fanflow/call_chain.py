@@ -6,24 +6,24 @@ from hashlib import sha256
 
 from fanflow.errors import FlowError
 
-TRAIL = "fanflow-trail"  # A header, and a key of MCP's `_meta`.
-MOST_HOPS = 32
+CALL_CHAIN = "fanflow-trail"  # A header, and a key of MCP's `_meta`.
+MAX_HOPS = 32
 
-current_trail = ContextVar("current_trail", default="")
+current_call_chain = ContextVar("current_call_chain", default="")
 
 
 class Cycle(FlowError):
     code = "CYCLE"
 
 
-def onward() -> dict[str, str]:
+def chain_headers() -> dict[str, str]:
     """What goes with a call."""
-    return {TRAIL: trail} if (trail := current_trail.get()) else {}
+    return {CALL_CHAIN: trail} if (trail := current_call_chain.get()) else {}
 
 
-def extended(trail: str, flow: str, request: str) -> str:
+def extend_chain(trail: str, flow: str, request: str) -> str:
     """`flow` is a random id that no callee knows, so a mark tells nothing of the request."""
-    return ",".join([*_marks(trail)[:MOST_HOPS], f"{_digest(flow)}.{_digest(flow + request)}"])
+    return ",".join([*_marks(trail)[:MAX_HOPS], f"{_digest(flow)}.{_digest(flow + request)}"])
 
 
 def refuse_cycle(trail: str, most_visits: int) -> None:
@@ -36,8 +36,8 @@ def refuse_cycle(trail: str, most_visits: int) -> None:
     if visits >= most_visits:
         message = f"a cycle: the request has already come through this flow {visits} time(s)"
         raise Cycle(message, hint=f"{hint}, or raise FLOW_MAX_NESTING if that is meant")
-    if len(earlier) >= MOST_HOPS:
-        raise Cycle(f"a cycle, or a chain of more than {MOST_HOPS} flows", hint=hint)
+    if len(earlier) >= MAX_HOPS:
+        raise Cycle(f"a cycle, or a chain of more than {MAX_HOPS} flows", hint=hint)
 
 
 def _marks(trail: str) -> list[str]:

@@ -77,7 +77,7 @@ Event = NodeEvent | BranchEvent | Chunk | DraftChunk
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedEvent:
     """`time` is in seconds since 1970, and `leg` counts the pauses that had been answered."""
 
     time: float

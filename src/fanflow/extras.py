@@ -12,7 +12,7 @@ _imported: set[str] = set()  # `sys.modules` also has those that another thread 
 
 
 @contextmanager
-def needing_extra(extra: str, user: str) -> Iterator[None]:
+def requiring_extra(extra: str, user: str) -> Iterator[None]:
     """Around the import of what an extra brings."""
     try:
         yield
@@ -26,11 +26,11 @@ def needing_extra(extra: str, user: str) -> Iterator[None]:
 
 
 @contextmanager
-def needing_mcp(user: str) -> Iterator[None]:
+def requiring_mcp(user: str) -> Iterator[None]:
     """A project may have an older `mcp` for something else, which has the same modules."""
     from importlib.metadata import version
 
-    with needing_extra("mcp", user):
+    with requiring_extra("mcp", user):
         if not (2, 4) <= tuple(map(int, re.findall(r"\d+", version("mcp"))[:2])) < (3,):
             raise ImportError
         yield
@@ -40,7 +40,7 @@ async def import_with_mcp(module: str, user: str) -> None:
     """In a thread, as the extra takes a second, for which other runs need not wait."""
 
     def load() -> None:
-        with needing_mcp(user):
+        with requiring_mcp(user):
             import_module(module)
 
     if module not in _imported:

@@ -78,7 +78,7 @@ def project_value(module: str, name: str) -> Any:
     if not Path(package).is_dir():
         hint = f"restore it, or restore {RECORD}, which names the project's package"
         raise FlowError(f"there is no folder {package}/", code="PROJECT_ERROR", hint=hint)
-    with users_code():
+    with catching_user_errors():
         value = getattr(import_module(f"{package}.{module}"), name, None)
     if value is None:
         path = f"{package}/{module}.py"
@@ -86,19 +86,21 @@ def project_value(module: str, name: str) -> Any:
     return value
 
 
-def place_of_value(module: str, name: str) -> str:
+def location_of_value(module: str, name: str) -> str:
     """The line that sets it, for a `project_value` that is wrong."""
     path = Path(package_of(), f"{module}.py")
     lines = path.read_bytes().splitlines() if path.is_file() else []
     setting = re.compile(rf"\s*{name}\s*[:=]".encode())
     numbers = [number for number, line in enumerate(lines, 1) if setting.match(line)]
-    return place(str(path), max(numbers, default=1))
+    return format_location(str(path), max(numbers, default=1))
 
 
-def end_of(function: Callable[..., object]) -> str | None:
+def last_line_of(function: Callable[..., object]) -> str | None:
     """Its last line, which is where most functions return."""
     if code := getattr(inspect.unwrap(function), "__code__", None):
-        return place(code.co_filename, max(end or 0 for _, end, _, _ in code.co_positions()))
+        return format_location(
+            code.co_filename, max(end or 0 for _, end, _, _ in code.co_positions())
+        )
     return None
 
 
@@ -112,25 +114,27 @@ def flow_name_and_id() -> tuple[str, str | None]:
             "the card is not valid: it has no name",
             code="INVALID_CARD",
             hint="give a Card, with its name as text",
-            at=place_of_value("agent_card", "CARD"),
+            at=location_of_value("agent_card", "CARD"),
         )
     return name, getattr(card, "id", None)
 
 
-async def built(build: Callable[[Settings], Graph | Awaitable[Graph]], settings: Settings) -> Graph:
+async def call_build_graph(
+    build: Callable[[Settings], Graph | Awaitable[Graph]], settings: Settings
+) -> Graph:
     """Call a project's `build_graph`, which may be sync or async."""
-    with users_code():
+    with catching_user_errors():
         graph = build(settings)
         return await graph if inspect.isawaitable(graph) else graph
 
 
 @contextmanager
-def users_code() -> Iterator[None]:
+def catching_user_errors() -> Iterator[None]:
     """Turn whatever the user's code raises into a FlowError with their file and line."""
     try:
         yield
     except FlowError as error:
-        error.at = error.at or place_of(error)
+        error.at = error.at or location_of(error)
         raise
     except Exception as error:
         problem = problem_of(error)
@@ -146,7 +150,7 @@ def problem_of(error: Exception) -> Problem:
     if isinstance(error, ModuleNotFoundError):
         hint = _cure_for_import(error.name or "")
     message = f"{type(error).__name__}: {reason}".removesuffix(": ")
-    return Problem("PROJECT_ERROR", message, hint, place_of(error))
+    return Problem("PROJECT_ERROR", message, hint, location_of(error))
 
 
 def _cure_for_import(missing: str) -> str:
@@ -172,18 +176,18 @@ def is_from_an_import(error: Exception) -> bool:
     return any(frame.name == "<module>" for frame in frames)
 
 
-def place_of(error: BaseException) -> str | None:
+def location_of(error: BaseException) -> str | None:
     """The innermost `file:line` of the user's own code that an error passed through."""
     frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))
     for filename, line in reversed(frames):
         if _is_users(Path(filename)):
-            return place(filename, line)
-    return place_of(error.__cause__) if error.__cause__ else None
+            return format_location(filename, line)
+    return location_of(error.__cause__) if error.__cause__ else None
 
 
-def place(filename: str, line: int | None) -> str:
+def format_location(filename: str, line: int | None) -> str:
     """`file:line`, from the current folder where the file is inside it."""
     path = Path(filename)
     return f"{(_from_here(path) or path).as_posix()}:{line}"

@@ -32,11 +32,11 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import Callee, OnChunk, Reply, Request, Transport
-from fanflow.calls.send import standing_in
+from fanflow.calls.send import intercept
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
 from fanflow.state.merging import RESULT_KEYS, as_output
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 from fanflow.urls import display_address
 from fanflow.usage import NO_USAGE
 
@@ -77,7 +77,7 @@ def fake_agents(
     Nothing reaches the network, unless a reply calls an Agent's tools, which then really run.
     """
     transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
-    with standing_in(transport.or_real):
+    with intercept(transport.or_real):
         yield transport.calls
     for unused in transport.unused_keys():
         warnings.warn(unused, stacklevel=3)
@@ -97,7 +97,7 @@ def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
     with Recording(Path(path), read_only=not may_ask) as recording, patch.dict(os.environ):
         load_settings()
         recorder = Recorder(recording, may_ask=may_ask, hint=hint, replays_races=True)
-        with standing_in(recorder):
+        with intercept(recorder):
             yield
     for problem in dict.fromkeys(recorder.missed.values()):
         warnings.warn(f"{problem}; {hint}", stacklevel=3)
@@ -213,5 +213,5 @@ def _reply_of(scripted: object) -> Reply:
     if "output_data" in (typed := as_output(scripted)):
         return Reply.of(typed)
     if isinstance(scripted, list | int | float | Enum):
-        return Reply("", plain(scripted))
+        return Reply("", to_jsonable(scripted))
     raise TypeError(f"a fake's reply cannot be {scripted!r}")

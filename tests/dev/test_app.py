@@ -3,7 +3,7 @@ import pytest
 from fanflow import END, START, GraphBuilder
 from fanflow.dev.description import describe_graph
 from fanflow.dev.responses import describe_problem
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.errors import Problem
 from tests.support.callers import answer_of, message, progress_in, rpc
 from tests.support.dev import served_locally
@@ -141,7 +141,7 @@ def test_edges_say_how_they_are_taken():
         .conditional_edge("check", idle, {"good": END, "fair": END})
         .build()
     )
-    described = describe_graph(model_of(graph))
+    described = describe_graph(graph_model_of(graph))
 
     assert [(edge["target"], edge["kind"], edge["label"]) for edge in described["edges"]] == [
         ("work", "items", "each item"),

@@ -20,8 +20,8 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.calls.send import standing_in
-from fanflow.evals.costs import Purse
+from fanflow.calls.send import intercept
+from fanflow.evals.costs import Budget
 from fanflow.evals.replies import REPLIES, finish_fresh_run, open_replies
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
@@ -66,7 +66,7 @@ async def test_a_tool_runs_once_for_each_case_and_its_calls_count_in_a_replay(tm
         refunds.append(None)
         return (await call_llm(MODEL, f"refund {len(refunds)}"))["output_text"]
 
-    graph, purse = with_tools(refund), Purse()
+    graph, purse = with_tools(refund), Budget()
     rows = {"use refund A": "refund 1", "use refund B": "refund 2"}
     live = await evaluate(graph, rows, tmp_path, purse=purse, concurrency=1)
     replayed = await evaluate(graph, rows, tmp_path, offline=offline)
@@ -97,7 +97,7 @@ async def test_a_tool_that_is_under_way_when_the_money_runs_out_is_not_run_again
         return (await call_llm(MODEL, "second"))["output_text"]
 
     graph, rows = with_tools(refund), {"use refund": "second"}
-    assert await measure(graph, rows, tmp_path, purse=Purse(0.001)) == []
+    assert await measure(graph, rows, tmp_path, purse=Budget(0.001)) == []
     (case,) = await measure(graph, rows, tmp_path)
 
     assert (case.branches["a"].score, len(refunds)) == (1, 1)
@@ -173,7 +173,7 @@ async def test_tools_are_named_before_they_are_offered_and_not_in_a_replay(tmp_p
     named = []
     log = ToolLog(lambda names: named.append((names, [each.node for each in calls])))
     log.expected.append("mail")
-    with over_http() as url, standing_in(log):
+    with over_http() as url, intercept(log):
         model = Agent("tiny", tools=[refund])
         graph = flow_of("ab", a=lambda s: call_llm(model, "use refund"), b=b)
         await measure(graph, {"?": "x"}, tmp_path)
@@ -204,7 +204,7 @@ async def run_in_project(*, says, fresh=False, offline=False, stop_after=None):
 
     cases = cases_of(dict.fromkeys("012", "x"))[:stop_after]
     with fake_agents(default=reply), open_replies(fresh=fresh, offline=offline) as recording:
-        runner = CaseRunner(recording, Purse(), offline=offline)
+        runner = CaseRunner(recording, Budget(), offline=offline)
         measured = await runner.run(flow_of("a", vote=Vote()), cases, MATCH, 1)
         if not (offline or stop_after):
             finish_fresh_run(recording)

@@ -1,7 +1,7 @@
 import pytest
 
 from fanflow import FlowError
-from fanflow.evals.cases import MOST_CASES, CaseFile
+from fanflow.evals.cases import MAX_CASES, CaseFile
 
 CLEAN = [("1", "Two, plus two?", "4"), ("2", "Café\nor tea?", "tea")]
 
@@ -88,6 +88,6 @@ def test_answers_under_another_name_are_pointed_out(tmp_path):
 
 
 def test_too_many_cases_are_refused_without_reading_on(tmp_path):
-    most = b"input\n" + b"a\n" * MOST_CASES
+    most = b"input\n" + b"a\n" * MAX_CASES
     assert len(read(tmp_path, most)[1]) == 100_000
     assert "more than 100,000" in refusal(tmp_path, most + b'a\n"never closed')

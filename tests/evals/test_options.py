@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fanflow import BranchResult, FlowError, Vote
-from fanflow.evals.score_matrix import Arrangement, Panel
+from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.statistics import beats, cases_to_tell, interval_of
 from tests.support.evals import by_chance, findings_of, measured_of
 
@@ -42,7 +42,7 @@ def test_any_arrangement_does_what_the_vote_does_case_by_case(seed, size):
     chance, names = random.Random(seed), [f"b{n}" for n in range(size)]
     weights = {name: chance.choice([0.1, 0.2, 0.3, 1]) for name in names}
     rows = [{name: chance.choice([0, 0, 1, 2, None]) for name in names} for _ in range(40)]
-    panel = Panel(measured_of(rows), weights)
+    panel = ScoreMatrix(measured_of(rows), weights)
 
     for members in (*list(combinations(names, 2))[:3], tuple(names[1:]), tuple(names)):
         for arbiter in (None, *members[:3]):

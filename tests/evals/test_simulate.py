@@ -25,7 +25,7 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.evals.costs import Purse
+from fanflow.evals.costs import Budget
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 from tests.support.agents import Booking, sdk_agent
@@ -284,7 +284,7 @@ async def test_a_judge_is_recorded_and_is_not_the_flows_cost(tmp_path, calls):
     async def judge(output, case):
         return (await call_llm(MODEL, output["output_text"]))["output_text"] == case["expected"]
 
-    graph, scorer, purse = flow_of("abc", vote=Vote()), Scorer("judge", judge), Purse()
+    graph, scorer, purse = flow_of("abc", vote=Vote()), Scorer("judge", judge), Budget()
     found = await evaluate(graph, {"xxy": "x"}, tmp_path, scorer=scorer, purse=purse)
     again = await evaluate(graph, {"xxy": "x"}, tmp_path, scorer=scorer, offline=True)
 
@@ -304,7 +304,7 @@ async def test_an_empty_purse_stops_it_and_no_case_is_scored_on_half_its_replies
         return tagged("a", await call_llm(MODEL, extract_query(state)))
 
     graph, rows = flow_of("ab", vote=Vote(), a=in_turn), {f"xx{n}": "x" for n in range(6)}
-    some = await measure(graph, rows, tmp_path, purse=Purse(0.004), concurrency=1)
+    some = await measure(graph, rows, tmp_path, purse=Budget(0.004), concurrency=1)
     assert [(each.flow.score, each.branches["a"].error) for each in some] == [(1, None)] * len(some)
     assert 0 < len(some) < 6
 

@@ -7,8 +7,8 @@ import pytest
 
 from fanflow import FlowError, Join, JoinFailed, Vote, branch_results, tagged
 from fanflow.engine.fan_out.gate import new_branch
-from fanflow.engine.flow_graph import model_of
-from fanflow.evals.simulate import ruling_of
+from fanflow.engine.flow_graph import graph_model_of
+from fanflow.evals.simulate import simulate_join
 from fanflow.graph.fan_outs import find_fan_outs
 from tests.support.clock import now, skipping
 from tests.support.evals import flow_of
@@ -50,14 +50,14 @@ def test_it_starts_and_ends_the_same_branches_at_the_same_time(seed):
 
     options = {name: {"standby": True} for name in standbys}
     graph = flow_of(names, merge=merge, join=join, options=options, **{n: branch(n) for n in names})
-    model = model_of(graph)
+    model = graph_model_of(graph)
     whole = [
         new_branch(model.by_name[name])
         | {"seconds": seconds, "text": text or "", "status": "ok" if text else "failed"}
         for name, (seconds, text) in plans.items()
     ]
 
-    ruling = ruling_of(find_fan_outs(model)[0], whole)
+    ruling = simulate_join(find_fan_outs(model)[0], whole)
     statuses, seconds = skipping(really())
 
     assert [each["source"] for each in ruling.started] == started

@@ -1,14 +1,14 @@
 from textwrap import dedent
 
 from fanflow import END, START, GraphBuilder, Join, chain
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.graph.drawing.mermaid import draw_mermaid
 from fanflow.graph.drawing.text import draw_text
 from tests.support.graphs import logs, wired
 
 
 def drawn(builder, width=100, **options):
-    return draw_text(model_of(builder.build(**options)), width)
+    return draw_text(graph_model_of(builder.build(**options)), width)
 
 
 def picture(text):
@@ -85,7 +85,7 @@ def test_mermaid_has_each_edge_and_keeps_names_as_text():
     builder = GraphBuilder().node("end", logs("")).node(odd, logs("")).node("w", logs(""))
     builder.conditional_edge(START, str, {"end": "end", "a|b": odd}).edge(odd, "end")
     graph = builder.fan_out("end", list, "w").edge("w", END).build()
-    assert draw_mermaid(model_of(graph)) == picture("""
+    assert draw_mermaid(graph_model_of(graph)) == picture("""
         flowchart LR
             START([START])
             node1["end"]

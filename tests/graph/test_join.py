@@ -76,7 +76,7 @@ JOINS = st.builds(
 BRANCHES = st.lists(st.tuples(st.integers(1, 6), st.sampled_from([OK, OK, FAILED])), max_size=6)
 
 
-def obeyed(join, branches):
+def apply_join(join, branches):
     """Each branch is its seconds and its result. Gives how it ended, when, and the most at once."""
     unstarted, running, ended, now, most = list(branches), [], Ended(), 0, 0
     while True:
@@ -105,7 +105,7 @@ def obeyed(join, branches):
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(JOINS, BRANCHES)
 def test_whoever_obeys_it_keeps_the_joins_word(join, branches):
-    decided, ended, seconds, most = obeyed(join, branches)
+    decided, ended, seconds, most = apply_join(join, branches)
     statuses = [each.status for each in ended]
     wanted = join.first or (len(branches) if join.require == "all" else join.require)
     required = min(wanted, len(branches))

@@ -4,7 +4,7 @@ import pytest
 
 from fanflow import START, InvalidGraph, Join, Vote
 from fanflow.dev.description import describe_graph
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.graph.drawing.mermaid import draw_mermaid
 from fanflow.graph.drawing.text import draw_text
 from tests.support.graphs import wired
@@ -62,7 +62,7 @@ def test_what_only_slows_a_race_is_a_warning(builder, words, caplog):
 
 def test_each_drawing_shows_the_standby():
     graph = standing_by(PAIR, Join(until=Vote(arbiter="y").decided, hedge=0.3), "y").build()
-    model = model_of(graph)
+    model = graph_model_of(graph)
     assert draw_text(model).splitlines() == [
         "START ─┬─ x ───────────┬─ j ── END",
         "       └╌ standby ╌ y ─┘",

@@ -4,7 +4,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from fanflow.errors import UsageError
-from fanflow.scaffold import requirement as specs
+from fanflow.scaffold import dependency as specs
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
 

@@ -18,13 +18,13 @@ from fanflow import (
     tagged,
 )
 from fanflow.calls.recording.file import Recording
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import Purse
-from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.runner import ABSTAINS, CaseRunner, Measured, Outcome
-from fanflow.evals.score_matrix import Arrangement, Panel
+from fanflow.evals.costs import Budget
+from fanflow.evals.flow_under_test import FlowUnderTest
+from fanflow.evals.runner import ABSTAINS, CaseResult, CaseRunner, Outcome
+from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
 
 MODEL = Agent("tiny", price=(1000, 0))  # With one token in, a call costs $0.001.
@@ -63,13 +63,15 @@ def flow_of(names, *, vote=None, merge=lists, join=None, options=None, after=Non
 
 async def measure(graph, rows, folder, *, scorer=MATCH, purse=None, concurrency=8, **options):
     with Recording(folder / "replies.jsonl") as recording:
-        runner = CaseRunner(recording, purse or Purse(), **options)
+        runner = CaseRunner(recording, purse or Budget(), **options)
         return await runner.run(graph, cases_of(rows), scorer, concurrency)
 
 
 async def evaluate(graph, rows, folder, *, scorer=MATCH, **options):
     measured = await measure(graph, rows, folder, scorer=scorer, **options)
-    return Analysis(Subject(model_of(graph)), measured, scorer, 0.01).findings().as_json()
+    return (
+        Analysis(FlowUnderTest(graph_model_of(graph)), measured, scorer, 0.01).findings().as_json()
+    )
 
 
 def retime(folder, **seconds):
@@ -100,14 +102,16 @@ def measured_of(answers, prices=None):
         return Outcome(usage, score=float(answer == 0), ballot=ballot)
 
     rows = [{name: outcome(name, row[name]) for name in row} for row in answers]
-    panel = Panel([Measured(None, Outcome(), row) for row in rows], dict.fromkeys(rows[0], 1))
+    panel = ScoreMatrix(
+        [CaseResult(None, Outcome(), row) for row in rows], dict.fromkeys(rows[0], 1)
+    )
     scores, _ = panel.played(Arrangement(tuple(rows[0])))
     return [
-        Measured(None, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
+        CaseResult(None, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
         for score, row in zip(scores.tolist(), rows, strict=True)
     ]
 
 
 def findings_of(answers, prices=None, tolerance=0.01):
-    subject = Subject(model_of(flow_of(answers[0], vote=Vote())))
+    subject = FlowUnderTest(graph_model_of(flow_of(answers[0], vote=Vote())))
     return Analysis(subject, measured_of(answers, prices), MATCH, tolerance).findings()

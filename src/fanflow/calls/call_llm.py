@@ -12,16 +12,16 @@ from fanflow.calls.models.agent import Agent, output_type_of
 from fanflow.calls.models.ask import ask_model, typed_value
 from fanflow.calls.models.content import content_of
 from fanflow.calls.models.endings import check_answer
-from fanflow.calls.models.output_type import Misfit, OutputType
+from fanflow.calls.models.output_type import OutputType, SchemaMismatch
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.sanitize import quoted
+from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.plain import as_json
 from fanflow.state.reading import earlier_runs
 
 TIMEOUT = 600.0
-MOST_RUNS = 10
+MAX_RUNS = 10
 
 
 async def call_llm(
@@ -70,9 +70,10 @@ async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]
         return reply.as_result()
     try:
         value = await typed_value(request, messages, reply, output.fit)
-    except Misfit as misfit:
+    except SchemaMismatch as mismatch:
+        reason = quote_reason(str(mismatch), ())
         raise AgentError(
-            f"the answer of {request.name} does not fit its `output`{quoted(str(misfit), ())}",
+            f"the answer of {request.name} does not fit its `output`{reason}",
             code="BAD_OUTPUT",
             hint="it was asked twice: describe the fields, or use a stronger model",
         ) from None
@@ -98,7 +99,7 @@ def messages_for(
     """Only the latest runs are shown, so that a long conversation does not outgrow the model."""
     history = earlier_runs(state)
     starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
-    recent = history[starts[-MOST_RUNS:][0] :] if starts else []
+    recent = history[starts[-MAX_RUNS:][0] :] if starts else []
     output = output_type_of(agent)
     instructions = filter(None, (agent.instructions, output.instruction if output else None))
     asked = HumanMessage(content_of(agent, prompt, data, as_files(files)))

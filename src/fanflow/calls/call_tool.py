@@ -10,11 +10,11 @@ from fanflow.calls.journal import journaled
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
-from fanflow.calls.sanitize import whole_characters
+from fanflow.calls.sanitize import repair_surrogates
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 TIMEOUT = 120.0
 
@@ -37,12 +37,12 @@ async def call_tool(
         problem = f"a tool's arguments cannot be a {type(arguments).__name__}"
         raise AgentError(problem, hint="give a dict, or a text")
     if isinstance(arguments, str):
-        text, data = whole_characters(arguments), None
+        text, data = repair_surrogates(arguments), None
     else:
-        text = whole_characters(
-            json.dumps(dict(arguments or {}), default=plain, ensure_ascii=False)
+        text = repair_surrogates(
+            json.dumps(dict(arguments or {}), default=to_jsonable, ensure_ascii=False)
         )
-        data = plain(json.loads(text))
+        data = to_jsonable(json.loads(text))
     request = Request(
         callee=mcp,
         tool=name,

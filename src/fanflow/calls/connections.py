@@ -12,7 +12,7 @@ import httpx
 
 from fanflow.calls.environment import environment_fault, ssl_context
 
-MOST_IDLE = 128
+MAX_IDLE = 128
 # Under the 5 s of common servers: a send on a connection that is closing cannot be tried again.
 KEEP_ALIVE = 3.0
 CONNECT_TIMEOUT = 5.0
@@ -33,7 +33,7 @@ class _Idle:
 
     async def keep(self, origin: Hashable, client: httpx.AsyncClient) -> None:
         self.clients.append((origin, client))
-        if len(self.clients) > MOST_IDLE:
+        if len(self.clients) > MAX_IDLE:
             await self.clients.pop(0)[1].aclose()
 
     async def _lifetime(self) -> AsyncGenerator[None]:

@@ -12,16 +12,16 @@ import httpx
 from a2a.utils.errors import A2AError, InvalidParamsError
 from opentelemetry import propagate
 
-from fanflow.call_chain import onward
+from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import borrowed_client
 from fanflow.calls.environment import connection_fault, proxy_advice
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import quoted, stated_reason
+from fanflow.calls.sanitize import quote_reason, stated_reason
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.urls import is_http_url, secrets_in
 
-MOST_BYTES = 32 * 2**20
+MAX_BYTES = 32 * 2**20
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 # What routers say. An agent answers 404 too, but of a task, a context or its model.
@@ -122,9 +122,9 @@ class Server:
             async with self.client() as client:
                 return await client.get(url, headers={"Accept": "application/json"})
 
-    def quoted(self, words: str) -> str:
+    def quote_reason(self, words: str) -> str:
         """What the server said, fit for a message even if it repeats our credentials."""
-        return quoted(words, self.secrets)
+        return quote_reason(words, self.secrets)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -141,11 +141,11 @@ class Server:
     def _translated(self, error: BaseException) -> AgentError:
         if isinstance(error, A2AError):
             if not error.__cause__:
-                return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
+                return AgentError(f"{self.name} reported an error{self.quote_reason(str(error))}")
             error = error.__cause__
         if isinstance(error, httpx.HTTPStatusError):  # A redirect that leads nowhere.
             return AgentError(f"{self.name} answered HTTP {error.response.status_code}")
-        detail = f"{type(error).__name__}{self.quoted(str(error))}"
+        detail = f"{type(error).__name__}{self.quote_reason(str(error))}"
         if isinstance(error, _NO_CONNECTION):
             hint = f"{self.address_hint}{proxy_advice()}"
             hint += f" ({origin_of(error.request.url)} gave {detail})"
@@ -156,7 +156,7 @@ class Server:
 
     async def _sign(self, request: httpx.Request) -> None:
         propagate.inject(request.headers)
-        request.headers.update(onward())
+        request.headers.update(chain_headers())
         if (self.headers or self.params) and origin_of(request.url) == self.origin:
             request.headers.update(self.headers)
             if self.params:
@@ -178,7 +178,9 @@ class Server:
         is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
         body = json_of(response)
         said = stated_reason(response.text if body is None and is_plain else body).strip()
-        reason = quoted(said, [*self.secrets, *secrets_in(str(response.url))])  # After redirects.
+        reason = quote_reason(
+            said, [*self.secrets, *secrets_in(str(response.url))]
+        )  # After redirects.
         problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
         is_rpc = isinstance(body, dict) and "jsonrpc" in body
         is_no_route = bool(_NO_ROUTE.fullmatch(said)) if said else status != 403
@@ -217,9 +219,9 @@ class _Limited(httpx.AsyncByteStream):
         size = 0
         async for chunk in chunks:
             size += len(chunk)
-            if size > MOST_BYTES:
+            if size > MAX_BYTES:
                 raise AgentError(
-                    f"{self._sender} sent a reply of over {MOST_BYTES // 2**20} MiB",
+                    f"{self._sender} sent a reply of over {MAX_BYTES // 2**20} MiB",
                     hint="have it send large results as links to files",
                 )
             yield chunk

@@ -18,7 +18,7 @@ from fanflow.calls.request import Request
 from fanflow.calls.retry import may_be_accepted
 from fanflow.errors import AgentError, AgentTimeout, InputRequired
 from fanflow.state.attachments import Attachments, attachments
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 Result = dict[str, Any]
 Outcome = dict[str, Any]
@@ -135,4 +135,4 @@ def text_id(text: str) -> str:
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(value, default=plain, skipkeys=True)
+    return json.dumps(value, default=to_jsonable, skipkeys=True)

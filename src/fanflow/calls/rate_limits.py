@@ -110,7 +110,7 @@ class Pace:
 
 # All in seconds.
 FIRST_GAP, WIDEST_GAP = 0.02, 1.0
-LONGEST_HOLD = 3600.0
+MAX_HOLD_SECONDS = 3600.0
 MEMORY = 60.0  # Most rate limits are by the minute.
 
 NARROWING = 0.97  # Of the gap, with each request. It doubles with each hold.
@@ -156,7 +156,7 @@ class Throttle:
         if is_news:
             gap = pace.gap if now < self._held_until + MEMORY else 0
             self._refused, pace.gap = now, min(max(gap * 2, FIRST_GAP), WIDEST_GAP)
-        hold = min(refusal.retry_after, LONGEST_HOLD) or pace.gap
+        hold = min(refusal.retry_after, MAX_HOLD_SECONDS) or pace.gap
         self._refusal, self._held_until = refusal, max(self._held_until, now + hold)
         pace.opens = max(pace.opens, self._held_until)
         # With no sign that it takes anyone's requests, a server gets only the usual few tries.

@@ -8,19 +8,19 @@ JavaScript and Java count text in UTF-16, so their servers may end a chunk halfw
 import re
 from collections.abc import Iterable
 
-LONGEST_QUOTE = 2000
+MAX_QUOTE_LENGTH = 2000
 SHORTEST_SECRET = 6  # A shorter value, such as a version number, would match ordinary text.
 
 
-def quoted(words: str, secrets: Iterable[str]) -> str:
+def quote_reason(words: str, secrets: Iterable[str]) -> str:
     """Someone's own words, to follow ours after a colon: cut short, and without our secrets."""
-    words = harmless(masked(words, secrets)).strip()
-    if len(words) > LONGEST_QUOTE:
-        words = f"{words[:LONGEST_QUOTE]}…"
+    words = strip_control_characters(mask_secrets(words, secrets)).strip()
+    if len(words) > MAX_QUOTE_LENGTH:
+        words = f"{words[:MAX_QUOTE_LENGTH]}…"
     return f": {words}" if words else ""
 
 
-def masked(words: str, secrets: Iterable[str]) -> str:
+def mask_secrets(words: str, secrets: Iterable[str]) -> str:
     last_words = {word for each in secrets for word in each.split()[-1:]}  # After "Bearer".
     for secret in sorted(last_words, key=lambda word: (-len(word), word)):  # One may hold another.
         if len(secret) >= SHORTEST_SECRET:
@@ -28,7 +28,7 @@ def masked(words: str, secrets: Iterable[str]) -> str:
     return words
 
 
-def harmless(text: str) -> str:
+def strip_control_characters(text: str) -> str:
     """Without the control codes that would let it drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
@@ -47,11 +47,11 @@ def stated_reason(body: object) -> str:
 _HALF = re.compile("[\ud800-\udfff]")
 
 
-def has_halves(text: str) -> bool:
+def has_surrogates(text: str) -> bool:
     return bool(_HALF.search(text))
 
 
-def whole_characters(text: str) -> str:
+def repair_surrogates(text: str) -> str:
     """Join the halves that belong together. One that is alone becomes U+FFFD."""
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
@@ -59,4 +59,4 @@ def whole_characters(text: str) -> str:
 def finished_characters(text: str) -> tuple[str, str]:
     """The text that can be passed on, and a last half that must wait for its other."""
     end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
-    return whole_characters(text[:end]), text[end:]
+    return repair_surrogates(text[:end]), text[end:]

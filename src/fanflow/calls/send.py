@@ -22,17 +22,17 @@ from fanflow.calls.retry import (
 from fanflow.errors import AgentTimeout, FlowError
 from fanflow.usage import Meter, span_attributes
 
-StandIn = Callable[[Request, Transport], Transport]
+Interceptor = Callable[[Request, Transport], Transport]
 """Gives the transport to use in place of the one that it is shown."""
 
-_stand_ins: list[StandIn] = []  # Not a context variable, which would not reach a served app.
+_interceptors: list[Interceptor] = []  # Not a context variable, which would not reach a served app.
 
 _tracer = trace.get_tracer("fanflow")
 
 
 async def send(request: Request, transport: Transport) -> Reply:
     attempt = current_attempt.get() or Attempt(node="")
-    tries = _Tries(request, _with_stand_ins(request, transport), attempt)
+    tries = _Tries(request, _intercepted(request, transport), attempt)
     # An agent or a tool may act on what it accepts, and a model only answers. Counted from the
     # start, as a node may fail on one call while another is about to send.
     acts = not (isinstance(request.callee, Agent) or request.is_listing)
@@ -48,25 +48,25 @@ async def send(request: Request, transport: Transport) -> Reply:
 
 async def send_to_tool(request: ToolRequest) -> Reply:
     """A function tool runs in this process, so it has no rate limit and is never tried again."""
-    transport = _with_stand_ins(request, ToolTransport())
+    transport = _intercepted(request, ToolTransport())
     await transport.prepare(request)
     return await transport.send(request, None)
 
 
-def _with_stand_ins(request: Request, transport: Transport) -> Transport:
-    for stand_in in _stand_ins:
-        transport = stand_in(request, transport)
+def _intercepted(request: Request, transport: Transport) -> Transport:
+    for interceptor in _interceptors:
+        transport = interceptor(request, transport)
     return transport
 
 
 @contextmanager
-def standing_in(stand_in: StandIn) -> Iterator[None]:
+def intercept(interceptor: Interceptor) -> Iterator[None]:
     """For every request of the process."""
-    _stand_ins.append(stand_in)
+    _interceptors.append(interceptor)
     try:
         yield
     finally:
-        _stand_ins.remove(stand_in)
+        _interceptors.remove(interceptor)
 
 
 def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:

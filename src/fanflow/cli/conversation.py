@@ -5,20 +5,20 @@ import shlex
 import signal
 from pathlib import Path
 
-from fanflow.calls.sanitize import harmless
+from fanflow.calls.sanitize import strip_control_characters
 from fanflow.cli.console import err, on_terminal, show_json
 from fanflow.cli.run_output import AnswerText, Progress, show_files, verdicts
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.project import flow_name_and_id
 from fanflow.runs.identity import identity_of
 from fanflow.runs.invoke import BuildGraph, load_flow
-from fanflow.runs.run import LOCAL, LONGEST_ID, Message, Run, is_id
+from fanflow.runs.run import LOCAL, MAX_ID_LENGTH, Message, Run, is_id
 from fanflow.runs.service import open_service
 from fanflow.settings import Settings
 from fanflow.state.attachments import files_of
-from fanflow.state.merging import readable
+from fanflow.state.merging import display_text
 from fanflow.usage import as_report, total
 
 
@@ -33,7 +33,7 @@ async def converse(
 ) -> tuple[Run, list[str]]:
     """The run as it ended or paused, and how its fan-outs were decided."""
     if thread is not None and not is_id(thread):
-        raise UsageError(f"--thread takes 1 to {LONGEST_ID} printable characters")
+        raise UsageError(f"--thread takes 1 to {MAX_ID_LENGTH} printable characters")
     graph = await load_flow(build_graph, settings)
     thread, progress = thread or secrets.token_hex(6), Progress(graph, answer)
     here = settings.model_copy(update={"temporal_address": None})
@@ -47,7 +47,7 @@ async def converse(
             if run.output is None:
                 answer.break_off()
             elif streams:  # Before any warning, which would land in the middle of its line.
-                answer.finish(readable(run.output))
+                answer.finish(display_text(run.output))
             if run.state != "failed":  # Then its error names the branches.
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
@@ -57,12 +57,12 @@ async def converse(
         if run.output is None:
             return run, []
         events, _ = await service.events(run)
-        return run, list(verdicts(find_fan_outs(model_of(graph)), events, run.output))
+        return run, list(verdicts(find_fan_outs(graph_model_of(graph)), events, run.output))
 
 
 def _ask(question: Message) -> str:
     """The answer, or "" at the end of input."""
-    err.print(harmless(question.text), style="bold")
+    err.print(strip_control_characters(question.text), style="bold")
     # The event loop's handler would hold Ctrl-C back until a line had been typed.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -91,7 +91,7 @@ def show_ending(
     if run.output is not None and as_json:
         _show_json(run, run.output)
     elif run.output is not None and not run.streams:
-        answer.finish(readable(run.output))
+        answer.finish(display_text(run.output))
     for line in () if as_json else decided:
         err.print(line, style="dim")
     if run.usage and not as_json:
@@ -104,7 +104,7 @@ def show_ending(
         if as_json:
             _show_json(run, {"question": run.messages[-1].text})
         raise FlowError(
-            f"the flow is waiting for an answer: {harmless(run.messages[-1].text)}",
+            f"the flow is waiting for an answer: {strip_control_characters(run.messages[-1].text)}",
             code="INPUT_REQUIRED",
             hint=f'give it with `{again} "ANSWER"`'
             if is_kept
@@ -112,7 +112,9 @@ def show_ending(
         )
     if run.state != "completed":
         why = run.problem or Problem("CANCELLED", "the run was cancelled")
-        raise FlowError(harmless(why.message), code=why.code, hint=why.hint, at=why.at)
+        raise FlowError(
+            strip_control_characters(why.message), code=why.code, hint=why.hint, at=why.at
+        )
     if err.is_terminal and is_kept and not as_json:
         err.print(f'\nTo follow up: {again} "..."', style="dim")
 

@@ -16,30 +16,30 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from fanflow.calls.models.agent import Agent
-from fanflow.calls.sanitize import harmless
-from fanflow.calls.send import standing_in
+from fanflow.calls.sanitize import strip_control_characters
+from fanflow.calls.send import intercept
 from fanflow.cli.console import err, out, show_json, show_problem, warn
 from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use
-from fanflow.engine.flow_graph import FlowGraph, model_of
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of
 from fanflow.errors import FlowError, Problem
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import Purse
+from fanflow.evals.costs import Budget
 from fanflow.evals.findings import (
+    BranchStats,
     Findings,
     Row,
-    Standing,
     branch_rows,
     columns_of,
     flow_row,
     option_rows,
     summary_of,
 )
-from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.options import listed, percent
+from fanflow.evals.flow_under_test import FlowUnderTest
+from fanflow.evals.options import join_names, percent
 from fanflow.evals.replies import finish_fresh_run, open_replies
 from fanflow.evals.report import page_of
-from fanflow.evals.runner import CaseRunner, Measured
+from fanflow.evals.runner import CaseResult, CaseRunner
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.tools import ToolLog, graph_file_tools, mcp_name, names_of
 from fanflow.project import project_value
@@ -47,15 +47,15 @@ from fanflow.runs.invoke import load_flow
 from fanflow.settings import Settings
 from fanflow.usage import as_fields, dollars
 
-MOST_OPTIONS, FEWEST_BRANCHES = 3, 6
+MAX_OPTIONS, MIN_BRANCHES = 3, 6
 OTHER_LINES = 18  # About what all but the branches take.
-LONGEST_REASON = 200
+MAX_REASON_LENGTH = 200
 LEAST_NEEDED = ("p95", "Agrees", "p50")  # These columns go first, where there is no room.
 
 
 def show_findings(found: Findings) -> None:
     branches = branch_rows(found)
-    room = max(out.height - OTHER_LINES, FEWEST_BRANCHES) if out.is_terminal else len(branches)
+    room = max(out.height - OTHER_LINES, MIN_BRANCHES) if out.is_terminal else len(branches)
     best = sorted(branches, key=lambda row: (not row.is_recommended, -(row.score or 0)))[:room]
     out.print(summary_of(found), style="bold")
     _show_standings([*(row for row in branches if row in best), flow_row(found)])
@@ -82,16 +82,20 @@ def show_remarks(found: Findings) -> None:
         err.print(note, style="dim")
 
 
-def reason_of(standing: Standing) -> str:
+def reason_of(standing: BranchStats) -> str:
     """Its commonest error, on one line."""
-    return shorten(harmless(standing.commonest_error or ""), LONGEST_REASON, placeholder=" ...")
+    return shorten(
+        strip_control_characters(standing.commonest_error or ""),
+        MAX_REASON_LENGTH,
+        placeholder=" ...",
+    )
 
 
 def _few(options: list[Row]) -> list[Row]:
     """The recommended one and its neighbours in cost, or else those that score best."""
     at = next((i for i, row in enumerate(options) if row.is_recommended), len(options))
-    start = max(min(at - 1, len(options) - MOST_OPTIONS), 0)
-    return options[start : start + MOST_OPTIONS]
+    start = max(min(at - 1, len(options) - MAX_OPTIONS), 0)
+    return options[start : start + MAX_OPTIONS]
 
 
 def _show_standings(rows: list[Row]) -> None:
@@ -134,21 +138,24 @@ ASSUMED = (
 
 
 def _announce(tools: list[str]) -> None:
-    err.print(f"Tools that will really run if called: {harmless(listed(tools))}.", style="yellow")
+    err.print(
+        f"Tools that will really run if called: {strip_control_characters(join_names(tools))}.",
+        style="yellow",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     cases: Sequence[Case]
     scorer: Scorer
-    purse: Purse
+    purse: Budget
     concurrency: int
     offline: bool
     fresh: bool
     tolerance: float
     tools: ToolLog = field(default_factory=lambda: ToolLog(_announce))
 
-    def measure(self, settings: Settings) -> tuple[Findings, list[Measured]]:
+    def measure(self, settings: Settings) -> tuple[Findings, list[CaseResult]]:
         # What a node prints is not the result.
         with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
             graph = loop.run(load_flow(project_value("graph", "build_graph"), settings))
@@ -161,16 +168,18 @@ class Evaluation:
         if not measured:
             raise self.stopped(0)
         missed = sum(each.missed for each in measured)
-        found = Analysis(Subject(model_of(graph)), measured, self.scorer, self.tolerance).findings()
+        found = Analysis(
+            FlowUnderTest(graph_model_of(graph)), measured, self.scorer, self.tolerance
+        ).findings()
         return replace(found, warnings=[*_unrecorded(missed, found), *found.warnings]), measured
 
-    async def _run(self, graph: FlowGraph) -> list[Measured]:
+    async def _run(self, graph: FlowGraph) -> list[CaseResult]:
         columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
         spent = TextColumn("{task.description}", markup=False)
         bar = Progress(*columns, spent, console=err, transient=True, disable=not err.is_terminal)
         task, has_warned = bar.add_task("", total=len(self.cases)), False
 
-        def on_case(measured: Measured) -> None:
+        def on_case(measured: CaseResult) -> None:
             nonlocal has_warned
             used = self.purse.spent
             bar.update(task, advance=1, description=str(used) if used.calls else "")
@@ -183,7 +192,7 @@ class Evaluation:
             err.print(f"Waiting for the calls under way ({calls}). Ctrl-C again drops them.")
 
         recording = open_replies(fresh=self.fresh, offline=self.offline)
-        with recording, bar, standing_in(self.tools):
+        with recording, bar, intercept(self.tools):
             runner = CaseRunner(
                 recording, self.purse, offline=self.offline, on_case=on_case, on_stop=on_stop
             )
@@ -195,14 +204,14 @@ class Evaluation:
             warn(ASSUMED.format(recording.assumed))
         return measured
 
-    def show(self, found: Findings, measured: Sequence[Measured], *, as_json: bool) -> None:
+    def show(self, found: Findings, measured: Sequence[CaseResult], *, as_json: bool) -> None:
         if as_json:
             show_json({**found.as_json(), "spent": as_fields(self.purse.spent)})
         else:
             show_findings(found)
         show_remarks(found)
         if replayed := sorted({name for each in measured for name in each.replayed_tools}):
-            note = f"Replayed, not run: {listed(replayed)}. After changing a tool, use --fresh."
+            note = f"Replayed, not run: {join_names(replayed)}. After changing a tool, use --fresh."
             err.print(note, style="dim")
         err.print(self._what_was_used(), style="dim")
 
@@ -211,7 +220,7 @@ class Evaluation:
         lines = [f"Measuring used: {spent}"] if spent.calls else []
         if runs:
             counts = [f"{name} {n:,} time{'s' * (n != 1)}" for name, n in runs.items()]
-            lines.append(f"Tools that were called: {harmless(listed(counts))}.")
+            lines.append(f"Tools that were called: {strip_control_characters(join_names(counts))}.")
         nothing = "No call was paid for." if self.tools.requests else "No call was made."
         return "\n".join(lines) or nothing
 
@@ -250,7 +259,7 @@ def _unrecorded(missed: int, found: Findings) -> list[Problem]:
     return [warning] if missed else []
 
 
-def write_report(path: Path, found: Findings, measured: Sequence[Measured], title: str) -> None:
+def write_report(path: Path, found: Findings, measured: Sequence[CaseResult], title: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page_of(found, measured, title), encoding="utf-8", errors="replace")

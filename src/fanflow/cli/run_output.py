@@ -21,17 +21,17 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
-from fanflow.calls.sanitize import harmless
+from fanflow.calls.sanitize import strip_control_characters
 from fanflow.cli.console import err, show_problem
-from fanflow.engine.flow_graph import FlowGraph, model_of
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of
 from fanflow.errors import FlowError, Problem
-from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, Timed
+from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, TimedEvent
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import arbiter_of
 from fanflow.merges.vote import winning_key
 from fanflow.state.attachments import File, name_of, size_of
 
-LONGEST_STEM, LONGEST_SUFFIX = 50, 10  # Characters, of up to four bytes each.
+MAX_STEM_LENGTH, MAX_SUFFIX_LENGTH = 50, 10  # Characters, of up to four bytes each.
 
 
 class AnswerText:
@@ -42,12 +42,12 @@ class AnswerText:
         self._shown = ""
 
     def add(self, chunk: str) -> None:
-        self._shown += (chunk := harmless(chunk))
+        self._shown += (chunk := strip_control_characters(chunk))
         self._write(chunk)
 
     def finish(self, text: str) -> None:
         """All of it again, if the node made something else of what it had streamed."""
-        text = harmless(text) if self.is_on_terminal else text
+        text = strip_control_characters(text) if self.is_on_terminal else text
         if not text.startswith(self._shown):
             self.break_off()
             self._write("\n")
@@ -65,9 +65,9 @@ class AnswerText:
 
 def show_files(files: list[File], folder: Path | None) -> None:
     for file in files:
-        name = harmless(name_of(file)).replace("\n", " ")
+        name = strip_control_characters(name_of(file)).replace("\n", " ")
         if "base64" not in file:
-            link = harmless(file["url"]).replace("\n", " ")
+            link = strip_control_characters(file["url"]).replace("\n", " ")
             err.print(f"Link: {link}" if name == link else f"Link: {name}, at {link}")
         elif folder:
             err.print(f"Saved: {_saved(file, folder)}")
@@ -105,11 +105,11 @@ def _safe_name(file: File) -> tuple[str, str]:
         name = f"file{mimetypes.guess_extension(file.get('media_type', '')) or ''}"
     path = PureWindowsPath(name)
     is_device = re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name)
-    return "_" * bool(is_device) + path.stem[:LONGEST_STEM], path.suffix[:LONGEST_SUFFIX]
+    return "_" * bool(is_device) + path.stem[:MAX_STEM_LENGTH], path.suffix[:MAX_SUFFIX_LENGTH]
 
 
-MOST_NAMES = 6
-LONGEST_BALLOT = 40
+MAX_NAMES = 6
+MAX_BALLOT_LENGTH = 40
 
 
 def _may_decide(fan: FanOut) -> bool:
@@ -117,7 +117,7 @@ def _may_decide(fan: FanOut) -> bool:
 
 
 def verdicts(
-    fans: Sequence[FanOut], events: Sequence[Timed], output: Mapping[str, Any]
+    fans: Sequence[FanOut], events: Sequence[TimedEvent], output: Mapping[str, Any]
 ) -> Iterator[str]:
     """The ballots are those of the output, and so of the fan-out that has their branches."""
     ended = {e.event.source: e.event.status for e in events if isinstance(e.event, BranchEvent)}
@@ -132,14 +132,16 @@ def verdicts(
             how = f"{'Answered first' if fan.policy.first else 'Answered'}: {_names(answered)}."
         rest = {"Cancelled": cancelled, "Skipped": skipped}
         if how:
-            yield harmless(" ".join([how, *(f"{k}: {_names(v)}." for k, v in rest.items() if v)]))
+            yield strip_control_characters(
+                " ".join([how, *(f"{k}: {_names(v)}." for k, v in rest.items() if v)])
+            )
 
 
 def _by_vote(data: object, branches: Mapping[str, str], arbiter: str | None) -> str:
     match data:
         case {"answer": answer, "votes": votes} if _is_vote_of(data, branches):
             piles = "; ".join(
-                f"{_ballot(key)} by {_names(votes[key])}" for key in [*votes][:MOST_NAMES]
+                f"{_ballot(key)} by {_names(votes[key])}" for key in [*votes][:MAX_NAMES]
             )
             is_ruled = any(arbiter in names for names in votes.values())
             way = "the arbiter" if is_ruled else "vote"
@@ -155,21 +157,21 @@ def _is_vote_of(data: Any, branches: Mapping[str, str]) -> bool:
 def _ballot(ballot: object) -> str:
     text = ballot if isinstance(ballot, str) else json.dumps(ballot, ensure_ascii=False)
     text = " ".join(text.split())
-    return f'"{text[:LONGEST_BALLOT]}{"…" * (len(text) > LONGEST_BALLOT)}"'
+    return f'"{text[:MAX_BALLOT_LENGTH]}{"…" * (len(text) > MAX_BALLOT_LENGTH)}"'
 
 
 def _names(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES} more" if names[MOST_NAMES:] else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    more = f" and {len(names) - MAX_NAMES} more" if names[MAX_NAMES:] else ""
+    return ", ".join(names[:MAX_NAMES]) + more
 
 
-MOST_LINES = 10
+MAX_LINES = 10
 COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red", "skipped": "dim"}
 
 
 class Progress:
     def __init__(self, graph: FlowGraph, answer: AnswerText) -> None:
-        model = model_of(graph)
+        model = graph_model_of(graph)
         self._in_branches = {name for fan in find_fan_outs(model) for name in fan.members}
         self._width = max(map(len, model.by_name), default=0)
         self._started: dict[str, float] = {}
@@ -205,11 +207,12 @@ class Progress:
 
     def warn_of_missing(self) -> None:
         missing, self._missing = list(self._missing.values()), {}
-        for each in missing[:MOST_LINES]:
-            message = f'no answer from "{each.source}": {harmless(each.error or each.status)}'
+        for each in missing[:MAX_LINES]:
+            reason = strip_control_characters(each.error or each.status)
+            message = f'no answer from "{each.source}": {reason}'
             show_problem(Problem("BRANCH_FAILED", message, each.hint, each.at, "warning"))
-        if missing[MOST_LINES:]:
-            message = f"no answer from {len(missing) - MOST_LINES} more branches"
+        if missing[MAX_LINES:]:
+            message = f"no answer from {len(missing) - MAX_LINES} more branches"
             show_problem(Problem("BRANCH_FAILED", message, severity="warning"))
 
     def _show(self, name: str, status: str) -> None:
@@ -222,9 +225,9 @@ class Progress:
 
     def _running(self) -> Group:
         running = list(self._started.items())  # A copy, as this runs in the display's thread.
-        lines = [self._line(name, "running", started) for name, started in running[:MOST_LINES]]
-        if running[MOST_LINES:]:
-            lines.append(Text(f"and {len(running) - MOST_LINES} more", "dim"))
+        lines = [self._line(name, "running", started) for name, started in running[:MAX_LINES]]
+        if running[MAX_LINES:]:
+            lines.append(Text(f"and {len(running) - MAX_LINES} more", "dim"))
         return Group(*lines)
 
     def _line(self, name: str, status: str, started: float) -> Text:

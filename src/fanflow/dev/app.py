@@ -15,10 +15,10 @@ from fanflow.dev.description import describe_card, describe_graph
 from fanflow.dev.responses import LoadOutcome
 from fanflow.dev.routes import RunRoutes
 from fanflow.engine.builder import GraphBuilder
-from fanflow.engine.flow_graph import FlowGraph, model_of
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of
 from fanflow.errors import StorageError
 from fanflow.graph.model import END, START
-from fanflow.graphfile.file_graph import reading_of
+from fanflow.graphfile.file_graph import checked_file_of
 from fanflow.runs.identity import Identity
 from fanflow.runs.invoke import BuildGraph
 from fanflow.runs.service import Service, open_service
@@ -65,12 +65,12 @@ class DevApp:
         await self.flow_app(scope, receive, send)
 
     def _routes(self, graph: FlowGraph, flow: Identity, service: Service) -> list[BaseRoute]:
-        self._service, reading = service, reading_of(graph)
+        self._service, reading = service, checked_file_of(graph)
         self.outcome = LoadOutcome(
             reading.warnings if reading else [],
             description={
                 "card": describe_card(self._card, service.settings),
-                "graph": describe_graph(model_of(graph)),
+                "graph": describe_graph(graph_model_of(graph)),
                 "maxBodyBytes": service.settings.max_body_bytes,
             },
             storage=pickle.dumps((flow, service.settings)),

@@ -25,7 +25,7 @@ from fanflow.errors import FlowError
 from fanflow.log import show_logs
 from fanflow.project import enter_project, project_value
 from fanflow.server.a2a.agent_card import project_card
-from fanflow.server.sockets import bound
+from fanflow.server.sockets import bind_listener
 from fanflow.settings import load_settings
 
 ORPHAN_WAIT = 5.0  # Seconds.
@@ -71,7 +71,7 @@ class _ChildServer(uvicorn.Server):
     async def serve_once_loaded(self, loading: Loading) -> None:
         async with loading as (app, outcome):
             self.config.app = LocalOnly(app)
-            with bound("127.0.0.1", 0) as listener:
+            with bind_listener("127.0.0.1", 0) as listener:
                 self._has_loaded = True
                 self.tell(replace(outcome, port=listener.getsockname()[1]))
                 await self.serve([listener])

@@ -11,12 +11,12 @@ from rich.filesize import decimal
 from starlette.responses import FileResponse, Response
 
 from fanflow.dev.responses import error_reply
-from fanflow.events import NodeEvent, Timed
+from fanflow.events import NodeEvent, TimedEvent
 from fanflow.runs.run import Run
 from fanflow.state.attachments import File, files_of, media_type_of, name_of, size_of
 from fanflow.urls import is_http_url
 
-MOST_ARTIFACTS = 200
+MAX_ARTIFACTS = 200
 PICTURES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
 TEXTS = ("text/", "application/json", "application/yaml", "application/xml", "image/svg")
 
@@ -36,14 +36,14 @@ def describe_file(file: File, run: Run) -> dict[str, Any]:
 
 def describe_artifacts(run: Run) -> list[dict[str, Any]]:
     paths = (path for path in run.artifacts.rglob("*") if path.is_file())
-    names = [path.relative_to(run.artifacts).as_posix() for path in islice(paths, MOST_ARTIFACTS)]
+    names = [path.relative_to(run.artifacts).as_posix() for path in islice(paths, MAX_ARTIFACTS)]
     return [
         {"name": name, "href": f"/dev/runs/{run.id}/artifacts/{quote(name, errors='replace')}"}
         for name in sorted(names)
     ]
 
 
-def file_reply(run: Run, events: Sequence[Timed], key: str) -> Response:
+def file_reply(run: Run, events: Sequence[TimedEvent], key: str) -> Response:
     for file in _files_in(run, events):
         if "base64" in file and _key_of(file) == key:
             try:
@@ -64,7 +64,7 @@ def artifact_reply(run: Run, name: str) -> Response:
     return error_reply(404, "the run has no such artifact")
 
 
-def _files_in(run: Run, events: Sequence[Timed]) -> Iterator[File]:
+def _files_in(run: Run, events: Sequence[TimedEvent]) -> Iterator[File]:
     for message in run.messages:
         yield from message.files
     yield from files_of(run.output or {})

@@ -28,12 +28,12 @@ from fanflow.dev.markdown import views_of
 from fanflow.dev.responses import Json, LoadOutcome, error_reply
 from fanflow.dev.supervisor import Report, Supervisor, start_fork_server, stop_children
 from fanflow.log import log, show_logs
-from fanflow.server.sockets import bound
+from fanflow.server.sockets import bind_listener
 
 # The requests that only read or cancel stored runs, and so need none of the project's code.
 RUN_PATHS = re.compile(r"/dev/runs(/.*)?|(/v1)?/tasks/[^/:]+(:cancel)?")
 RUN_METHODS = re.compile(rb'"method"\s*:\s*"(GetTask|CancelTask|tasks/get|tasks/cancel)"')
-LONGEST_RUN_REQUEST = 1000  # Bytes.
+MAX_RUN_REQUEST_BYTES = 1000  # Bytes.
 OF_ONE_HOP = {b"connection", b"date", b"expect", b"keep-alive", b"server", b"transfer-encoding"}
 
 
@@ -54,7 +54,7 @@ class Relay:
                 answering.cancel()
 
     async def _answer(self, request: Request, body: bytes, send: Send) -> None:
-        is_short = len(body) <= LONGEST_RUN_REQUEST
+        is_short = len(body) <= MAX_RUN_REQUEST_BYTES
         if RUN_PATHS.fullmatch(request.url.path) or (is_short and RUN_METHODS.search(body)):
             child = await self._supervisor.child_for_runs()
         else:
@@ -111,7 +111,7 @@ def serve_front(host: str, port: int, report: Report) -> None:
     """Until stopped."""
     show_logs()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with bound(host, port) as listener:
+    with bind_listener(host, port) as listener:
         start_fork_server()
         host, port = listener.getsockname()[:2]
         log.info("open http://%s:%d/dev", f"[{host}]" if ":" in host else host, port)

@@ -13,8 +13,8 @@ from typing import Any
 from fanflow.dev.files import describe_artifacts, describe_file
 from fanflow.dev.responses import describe_problem
 from fanflow.engine.fan_out.race import NOT_NEEDED, OUTRUN
-from fanflow.events import BranchEvent, Event, NodeEvent, Timed
-from fanflow.graphfile.format.channels import VERDICTS, in_words
+from fanflow.events import BranchEvent, Event, NodeEvent, TimedEvent
+from fanflow.graphfile.format.channels import VERDICTS, describe_verdict
 from fanflow.merges.vote import winning_key
 from fanflow.runs.run import Message, Run, State
 from fanflow.state.attachments import File, files_of, name_of
@@ -22,7 +22,7 @@ from fanflow.state.merging import data_of, runtime_output_text
 from fanflow.state.plain import as_json
 from fanflow.usage import Usage, total
 
-MOST_WARNINGS_SHOWN = 12
+MAX_WARNINGS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def caveats_of(output: Mapping[str, object], events: Sequence[Event]) -> Caveats
         f"{failures} of {len(statuses)} {parts} failed": failures,
         f"{len(warnings)} warning{'s' * (len(warnings) > 1)}": len(warnings),
     }
-    if unshown := warnings[MOST_WARNINGS_SHOWN:]:
-        warnings[MOST_WARNINGS_SHOWN:] = [f"And {len(unshown)} more."]
+    if unshown := warnings[MAX_WARNINGS_SHOWN:]:
+        warnings[MAX_WARNINGS_SHOWN:] = [f"And {len(unshown)} more."]
     return Caveats(", ".join(words for words, count in counts.items() if count), warnings)
 
 
@@ -89,7 +89,7 @@ def _warnings_in(data: object) -> list[str]:
     return []
 
 
-LONGEST_TITLE = 200
+MAX_TITLE_LENGTH = 200
 NOTHING_MERGED: object = {"results": {}, "errors": {}}
 # In the words that nodes and branches use.
 STATUSES: dict[State, str] = {
@@ -111,7 +111,7 @@ def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
         "conversation": run.context_id,
         "created": run.created / 1000,
         "status": "warning" if caveats.summary else STATUSES[run.state],
-        "title": title[:LONGEST_TITLE],
+        "title": title[:MAX_TITLE_LENGTH],
     }
 
 
@@ -145,7 +145,7 @@ def describe_usage(run: Run) -> dict[str, Any] | None:
     return {"run": str(total(run.usage.values())), "nodes": by_node} if by_node else None
 
 
-def describe_event(timed: Timed, run: Run) -> dict[str, Any]:
+def describe_event(timed: TimedEvent, run: Run) -> dict[str, Any]:
     event = timed.event
     fields = {"type": type(event).__name__, "time": timed.time, "leg": timed.leg, **vars(event)}
     details = dict(fields.pop("details", None) or {})
@@ -189,7 +189,7 @@ def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
     """A judge writes its verdict to one of our own keys, none of which is the user's data."""
     if not (isinstance(written, dict) and any(key.startswith("__fanflow") for key in written)):
         return text, written
-    verdicts = "\n\n".join(map(in_words, written.get(VERDICTS, {}).values()))
+    verdicts = "\n\n".join(map(describe_verdict, written.get(VERDICTS, {}).values()))
     own = {key: value for key, value in written.items() if not key.startswith("__fanflow")}
     return text or verdicts, own or None
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from fanflow.dev.responses import LoadOutcome, describe_problem
-from fanflow.dev.watch import TEXT, Snapshot, stirrings_in
+from fanflow.dev.watch import TEXT, Snapshot, file_events
 from fanflow.errors import Problem
 from fanflow.log import log
 
@@ -102,9 +102,9 @@ def stop_children() -> None:
         child.join()
 
 
-GLANCE = 0.03  # Seconds.
-MOST_NAMES = 5
-MOST_OVERTAKEN = 3
+POLL_SECONDS = 0.03  # Seconds.
+MAX_NAMES = 5
+MAX_OVERTAKEN = 3
 
 Report = Callable[[Problem], None]
 
@@ -141,7 +141,7 @@ class Supervisor:
         """The one that has every edit made so far, once it has loaded or failed to."""
         self._notice_edits()
         while not (self._outcome or self._is_stopping):  # noqa: ASYNC110
-            await asyncio.sleep(GLANCE)
+            await asyncio.sleep(POLL_SECONDS)
         self._has_had_work = self._is_ready
         return self._child
 
@@ -152,7 +152,7 @@ class Supervisor:
             self._stand_in.hear()
             if self._stand_in.outcome:
                 return self._stand_in
-            await asyncio.sleep(GLANCE)
+            await asyncio.sleep(POLL_SECONDS)
         return self._child if self._outcome else await self.child_for_code()
 
     async def keep_up(self, should_stop: Callable[[], bool]) -> None:
@@ -163,12 +163,12 @@ class Supervisor:
                 self._child.hear()
                 if self._child.outcome is not self._outcome:
                     self._take_outcome()
-                await asyncio.sleep(GLANCE)
+                await asyncio.sleep(POLL_SECONDS)
             watching.cancel()
         self._is_stopping = True
 
     async def _watch(self) -> None:
-        async for _ in stirrings_in(self._root):
+        async for _ in file_events(self._root):
             self._notice_edits()
 
     def _notice_edits(self) -> None:
@@ -183,7 +183,7 @@ class Supervisor:
         self._child.retire()
         self._child, self._outcome, self._has_had_work = Child(), None, False
         # A child cannot tell of what a program that it starts writes.
-        restless = (path for path, count in self._overtakers.items() if count >= MOST_OVERTAKEN)
+        restless = (path for path, count in self._overtakers.items() if count >= MAX_OVERTAKEN)
         if taken_as_output := {path for path in restless if path.suffix in TEXT}:
             log.warning("%s changes at each load, so is taken as output", _names(taken_as_output))
             self._child.written |= taken_as_output
@@ -209,5 +209,5 @@ class Supervisor:
 
 def _names(paths: Collection[Path]) -> str:
     names = sorted(path.as_posix() for path in paths)
-    more = f" and {len(names) - MOST_NAMES} more" if names[MOST_NAMES:] else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    more = f" and {len(names) - MAX_NAMES} more" if names[MAX_NAMES:] else ""
+    return ", ".join(names[:MAX_NAMES]) + more

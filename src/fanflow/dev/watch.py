@@ -69,7 +69,7 @@ class Snapshot:
         return stamps
 
 
-def stirrings_in(root: Path) -> AsyncIterator[object]:
+def file_events(root: Path) -> AsyncIterator[object]:
     """One after each batch of file events that may be an edit."""
     package = package_of(root)
 

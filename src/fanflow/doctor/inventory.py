@@ -16,7 +16,7 @@ from fanflow.calls.models.agent import Agent
 from fanflow.graphfile.load import load_graph
 from fanflow.graphfile.read import read_file
 from fanflow.graphfile.runtime.callees import Callees
-from fanflow.project import package_of, place, users_code
+from fanflow.project import catching_user_errors, format_location, package_of
 from fanflow.urls import begins_as_url
 
 AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
@@ -67,13 +67,13 @@ def unnamed_callees() -> Iterator[str]:
         reached = {*named, *(part for agent in agents for part in ast.walk(agent))}  # Its tools.
         for call in (each for each in ast.walk(tree) if isinstance(each, ast.Call)):
             if call not in reached and _value(call.func, module) in (Agent, Remote, Mcp):
-                yield place(str(module.__file__), call.lineno)
+                yield format_location(str(module.__file__), call.lineno)
 
 
 def _app_modules() -> list[ModuleType]:
     """The config first, then all else that the graph imports."""
     package = package_of()
-    with users_code():
+    with catching_user_errors():
         for name in ("config", "graph", "nodes"):  # A graph file imports its own as it loads.
             if Path(package, f"{name}.py").is_file():
                 import_module(f"{package}.{name}")
@@ -128,7 +128,7 @@ def _first_arguments(
             match call:
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [first, *_]):
                     if name in functions and isinstance(value := _value(first, module), str):
-                        yield place(str(module.__file__), call.lineno), value
+                        yield format_location(str(module.__file__), call.lineno), value
 
 
 def _tree(module: ModuleType) -> ast.Module:

@@ -19,10 +19,10 @@ from fanflow.calls.http import Server, origin_of
 from fanflow.calls.mcp.server import Mcp, find_tool
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent, model_name
-from fanflow.calls.models.chat_models import model_of
+from fanflow.calls.models.chat_models import chat_model_of
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import quoted
+from fanflow.calls.sanitize import quote_reason
 from fanflow.calls.send import send
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
@@ -34,7 +34,7 @@ _UNLESS_HEADERS = f"{KEYLESS_HINT}, unless its node passes headers="
 CALLS_ITSELF = "a flow that calls itself is a cycle"
 
 
-class Doubt(FlowError):
+class ProbeWarning(FlowError):
     """Nothing is known to be wrong, and something deserves a look."""
 
 
@@ -47,12 +47,14 @@ async def probe_agent(reference: str | Remote, flow: str | None = None) -> str:
         if agent.key_env or not failure.is_denial:
             raise
         problem = f"{agent.name} is there, and shows its card only to a caller with a key"
-        raise Doubt(problem, hint=_UNLESS_HEADERS) from None
+        raise ProbeWarning(problem, hint=_UNLESS_HEADERS) from None
     server, interface, shown = found.server, found.interfaces[0], display_address(agent.text)
     if server.transport:
-        raise Doubt(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
+        raise ProbeWarning(f"{shown} is a demo agent", hint="put in a real agent's URL or id")
     if interface.agent_name == flow:
-        raise Doubt(f"{shown} has this flow's name: {CALLS_ITSELF}", hint="give another agent")
+        raise ProbeWarning(
+            f"{shown} has this flow's name: {CALLS_ITSELF}", hint="give another agent"
+        )
     if agent.key_env:  # A card is most often open to all, and so proves nothing of a key.
         refusal = await _failure_at(server, interface)
         if isinstance(refusal, HttpFailure) and refusal.is_denial:
@@ -60,11 +62,13 @@ async def probe_agent(reference: str | Remote, flow: str | None = None) -> str:
     if origin_of(found.named) != server.origin:
         raise await _astray(agent.name, found)
     if found.asks_for_a_key and not (agent.key_env or server.headers):
-        raise Doubt(f"{agent.name} is there, and its card asks for a key", hint=_UNLESS_HEADERS)
+        raise ProbeWarning(
+            f"{agent.name} is there, and its card asks for a key", hint=_UNLESS_HEADERS
+        )
     protocol = f"A2A {interface.version}, {interface.binding}"
     protocol += f", with {agent.key_env}" if agent.key_env else ""
     # The card's name is often in the path too, and is not masked: it tells the agents apart.
-    return f"{shown}{quoted(interface.agent_name, [agent.key])} ({protocol})"
+    return f"{shown}{quote_reason(interface.agent_name, [agent.key])} ({protocol})"
 
 
 def is_own_address(reference: str | Remote, settings: Settings) -> bool:
@@ -88,7 +92,7 @@ async def _astray(name: str, found: Found) -> FlowError:
             if used == str(found.named):
                 why = "as no agent answers beside the card"
                 hint = "if you mean it, give that address"
-            return Doubt(f"{problem}; calls go to {display_address(used)}, {why}", hint=hint)
+            return ProbeWarning(f"{problem}; calls go to {display_address(used)}, {why}", hint=hint)
     return AgentError(f"{problem}, which is down", hint=hint)
 
 
@@ -110,10 +114,10 @@ async def _failure_at(server: Server, interface: Interface) -> AgentError | None
 
 
 async def probe_model(agent: Agent) -> str:
-    name, model = model_name(agent), model_of(agent)
+    name, model = model_name(agent), chat_model_of(agent)
     if not isinstance(agent.model, str):
         problem = f"{name} is a LangChain model of your own, and was not tried"
-        raise Doubt(problem, hint="try it with `flow run`")
+        raise ProbeWarning(problem, hint="try it with `flow run`")
     chat = await in_thread(model.connect)
     try:
         with hiding_logged_urls():
@@ -141,7 +145,9 @@ async def probe_mcp(server: Mcp, needed: Iterable[str]) -> str:
     for name in needed:
         find_tool(name, tools, server)
     if not tools:
-        raise Doubt(f"the MCP server {server} has no tools", hint="check that it is the one meant")
+        raise ProbeWarning(
+            f"the MCP server {server} has no tools", hint="check that it is the one meant"
+        )
     return f"the MCP server {server} ({len(tools)} tool{'s' * (len(tools) > 1)})"
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from langgraph.types import Checkpointer
 from typing_extensions import is_typeddict
 
-from fanflow.engine.compile import lower
+from fanflow.engine.compile import compile_graph
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.subgraphs import AnyGraph
 from fanflow.errors import FlowError, InvalidGraph
@@ -24,7 +24,7 @@ from fanflow.graph.model import (
     StateDeclaration,
 )
 from fanflow.log import log
-from fanflow.project import place
+from fanflow.project import format_location
 from fanflow.state.flow_state import FlowState
 
 _Returned = Mapping[str, Any] | None
@@ -121,13 +121,13 @@ class GraphBuilder:
             raise InvalidGraph(problems)
         for warning in problems:
             log.warning("%s (%s); %s", warning.message, warning.at, warning.hint)
-        return lower(model, self._state, checkpointer=checkpointer)
+        return compile_graph(model, self._state, checkpointer=checkpointer)
 
 
 def _caller() -> str:
     """Where the user called the method that calls this."""
     frame = sys._getframe(2)
-    return place(frame.f_code.co_filename, frame.f_lineno)
+    return format_location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _inputs(given: object, at: str) -> tuple[str, ...] | None:

@@ -16,7 +16,7 @@ from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.new_run import NewRun
-from fanflow.engine.node import Choice, LoneStep, NodeWork
+from fanflow.engine.node import Choice, NodeStep, NodeWork
 from fanflow.engine.schema import Schema
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Chain, Edge, GraphModel, Link, Node, Route
@@ -26,12 +26,12 @@ from fanflow.state.channels import (
     ANSWERS,
     ASKED,
     CONVERSATION,
-    JOURNAL,
     LATEST,
     PASSES,
     PROGRESS,
     REPORTS,
     RESULTS,
+    WRITE_LOG,
 )
 
 NEW_RUN = "__new_turn__"
@@ -45,11 +45,11 @@ OUR_CHANNELS = {
     ASKED: Annotated[dict[str, Any], operator.or_],
     REPORTS: Annotated[list[Any], Topic(dict)],
     PASSES: Annotated[dict[str, int], operator.or_],
-    JOURNAL: Annotated[list[Any], operator.add],
+    WRITE_LOG: Annotated[list[Any], operator.add],
 }
 
 
-def lower(
+def compile_graph(
     model: GraphModel,
     state: type[Any],
     *,
@@ -58,10 +58,10 @@ def lower(
     private: Collection[str] = (),
 ) -> FlowGraph:
     """Each run starts with the values in `fresh`. Callers are not shown the `private` keys."""
-    return Lowering(model, Schema(state), fresh or {}).compile(checkpointer, private)
+    return Compiler(model, Schema(state), fresh or {}).compile(checkpointer, private)
 
 
-class Lowering:
+class Compiler:
     """`fresh` is None for a chain, which starts no run, and may be `in_branch` as a whole.
 
     A subclass that gives other gates, steps or work makes the same graph run another way.
@@ -145,7 +145,7 @@ class Lowering:
             self._add_step(name, self.step_for(self.work[name], gate.fan, onward))
             self.graph.add_edge(name, gate.name)
         else:
-            self._add_step(name, LoneStep(self.work[name]))
+            self._add_step(name, NodeStep(self.work[name]))
             self._add_way_on(name, name)
 
     def _add_step(self, name: str, step: object) -> None:

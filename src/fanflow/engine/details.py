@@ -10,10 +10,10 @@ from fanflow.graph.model import Node
 from fanflow.state.attachments import files_of
 from fanflow.state.channels import BranchRecord, Write
 from fanflow.state.merging import data_of, output_of
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 from fanflow.usage import Usage, as_fields
 
-LONGEST_DATA = 200_000  # Characters of JSON. Events are kept for as long as their run is.
+MAX_DATA_LENGTH = 200_000  # Characters of JSON. Events are kept for as long as their run is.
 
 
 def at_start(node: Node, branch: BranchRecord | None = None) -> Details:
@@ -52,7 +52,7 @@ def _of_answer(answer: Mapping[str, Any], usage: Usage) -> Details:
 def _storable(value: object) -> Any:
     """No run fails over what is only shown."""
     try:
-        size = len(json.dumps(data := plain(value), ensure_ascii=False))
+        size = len(json.dumps(data := to_jsonable(value), ensure_ascii=False))
     except Exception:
         return f"(a {type(value).__name__} that JSON cannot hold)"
-    return data if size <= LONGEST_DATA else f"({size:,} characters, too many to keep)"
+    return data if size <= MAX_DATA_LENGTH else f"({size:,} characters, too many to keep)"

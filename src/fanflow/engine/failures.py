@@ -10,7 +10,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from fanflow.errors import AgentTimeout, FlowError, WiringError
-from fanflow.project import place_of
+from fanflow.project import location_of
 
 _contained = ContextVar("exits_are_contained", default=False)
 
@@ -32,7 +32,7 @@ def exit_as_failure() -> Iterator[None]:
             raise
         hint = f"raise an exception in place of sys.exit({leaving.code!r})"
         message = "a node tried to end the process with sys.exit()"
-        raise WiringError(message, code="NODE_EXITED", hint=hint, at=place_of(leaving)) from None
+        raise WiringError(message, code="NODE_EXITED", hint=hint, at=location_of(leaving)) from None
 
 
 @dataclass(frozen=True)

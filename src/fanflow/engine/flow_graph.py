@@ -133,7 +133,7 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return self.get_graph(config, xray=xray)
 
 
-def model_of(graph: FlowGraph) -> GraphModel:
+def graph_model_of(graph: FlowGraph) -> GraphModel:
     return graph._model
 
 

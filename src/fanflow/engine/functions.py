@@ -9,7 +9,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Send
 
 from fanflow.errors import WiringError, did_you_mean
-from fanflow.graph.model import Route, quoted
+from fanflow.graph.model import Route, quote_node
 from fanflow.graph.parameters import extras_of, is_async
 from fanflow.threads import in_thread
 
@@ -21,7 +21,7 @@ _EXTRAS: dict[str, Callable[[], object]] = {
 }
 
 
-def prepared(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
+def as_async_node(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
     """Worth keeping where it is called often, as reading a signature is slow."""
     wanted, awaits = extras_of(function), is_async(function)
 
@@ -37,7 +37,7 @@ def prepared(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awai
 
 async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:
     """The nodes that a router picks: one, several or none."""
-    picked = await prepared(route.router)(state)
+    picked = await as_async_node(route.router)(state)
     if _is_key(route, picked):
         return [route.choices[picked]]
     several = isinstance(picked, Iterable) and not isinstance(picked, str | Mapping)
@@ -49,7 +49,7 @@ async def choose_one(route: Route, state: Mapping[str, Any]) -> str:
     targets = await choose_any(route, state)
     if len(targets) != 1:
         raise WiringError(
-            f"the router after {quoted(route.source)} chose {len(targets)} targets, not one",
+            f"the router after {quote_node(route.source)} chose {len(targets)} targets, not one",
             code="INVALID_ROUTE",
             hint='to pick several or none, let them meet at a node with node_kind="merge"',
             at=route.at,
@@ -70,7 +70,7 @@ def _target(route: Route, key: Any) -> str:
     known = [str(each) for each in route.choices]
     hint = did_you_mean(str(key), known) or f"return one of {', '.join(known)}"
     raise WiringError(
-        f"the router after {quoted(route.source)} returned {key!r}, not one of its targets",
+        f"the router after {quote_node(route.source)} returned {key!r}, not one of its targets",
         code="UNKNOWN_NODE",
         hint="return names; for one branch an item, use fan_out" if isinstance(key, Send) else hint,
         at=route.at,

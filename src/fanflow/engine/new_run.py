@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
-from fanflow.attempt import ABOUT_KEYS, ABOUT_THE_REQUEST
+from fanflow.attempt import REQUEST_METADATA, REQUEST_METADATA_KEYS
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.gate import Gate
 from fanflow.engine.schema import Schema
@@ -17,13 +17,13 @@ from fanflow.state.channels import (
     ANSWERS,
     ASKED,
     CONVERSATION,
-    JOURNAL,
     LATEST,
     PASSES,
     PROGRESS,
     RESULTS,
+    WRITE_LOG,
 )
-from fanflow.state.merging import is_tagged, readable, this_run
+from fanflow.state.merging import display_text, is_tagged, this_run
 from fanflow.state.reading import latest_answer
 
 
@@ -39,8 +39,8 @@ class NewRun:
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
         execution = Execution.of(config)
         cleared = _records_cleared(values) | ({} if execution.embedded else self._cleared(values))
-        if not execution.outer and ABOUT_THE_REQUEST in config["configurable"]:
-            cleared |= _with_about({**values, **cleared}, config["configurable"][ABOUT_THE_REQUEST])
+        if not execution.outer and REQUEST_METADATA in config["configurable"]:
+            cleared |= _with_about({**values, **cleared}, config["configurable"][REQUEST_METADATA])
         if execution.notes and not execution.embedded and _is_first_turn(config):
             cleared[CONVERSATION] = str(uuid.uuid4())
         opened = await self.gate.advance(execution, {**values, **cleared}) if self.gate else []
@@ -67,14 +67,14 @@ def _is_first_turn(config: RunnableConfig) -> bool:
 def _records_cleared(values: dict[str, Any]) -> dict[str, Any]:
     """A graph inside another has some too, if it was built with `checkpointer=True`."""
     cleared = {key: None for key in (PROGRESS, RESULTS, LATEST) if values.get(key) is not None}
-    return cleared | {key: _emptied(values[key]) for key in (PASSES, JOURNAL) if values[key]}
+    return cleared | {key: _emptied(values[key]) for key in (PASSES, WRITE_LOG) if values[key]}
 
 
 def _with_about(values: dict[str, Any], about: Mapping[str, Any]) -> dict[str, Any]:
     """The input cannot bring these: a reducer would leave an earlier request's beside them."""
     if not isinstance(metadata := values.get("metadata"), dict):
         return {}
-    rest = {key: value for key, value in metadata.items() if key not in ABOUT_KEYS}
+    rest = {key: value for key, value in metadata.items() if key not in REQUEST_METADATA_KEYS}
     return {"metadata": {**rest, **about}} if about or len(rest) < len(metadata) else {}
 
 
@@ -103,9 +103,9 @@ def _with_last_answer(values: dict[str, Any], messages: list[Any]) -> dict[str, 
 def _answer(values: dict[str, Any], messages: list[Any]) -> str:
     """The last run's, if it is about to be cleared. A plain message stays where it is."""
     if values.get("output"):
-        return readable(values["output"])
+        return display_text(values["output"])
     if not any(map(is_tagged, messages)):
         return ""
     last_run = messages[: -len(this_run(values))]
     present = {key: value for key, value in values.items() if value is not None}
-    return readable(latest_answer({**present, "messages": last_run}))
+    return display_text(latest_answer({**present, "messages": last_run}))

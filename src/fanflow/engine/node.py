@@ -22,7 +22,7 @@ from fanflow.engine.details import at_end, at_start
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is_timeout
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.functions import choose_one, prepared
+from fanflow.engine.functions import as_async_node, choose_one
 from fanflow.engine.schema import Schema, answers_in, isolated
 from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
 from fanflow.engine.tracing import node_span
@@ -37,11 +37,11 @@ from fanflow.langgraph_private import (
     skip_failed_tries,
     write_state,
 )
-from fanflow.state.channels import ANSWERED, ASKED, ITEM, JOURNAL, LATEST, PASSES, Write
+from fanflow.state.channels import ANSWERED, ASKED, ITEM, LATEST, PASSES, WRITE_LOG, Write
 from fanflow.state.merging import runtime_output_text, text_of
 
 FIRST_BACKOFF_SECONDS = 0.25
-LONGEST_BACKOFF_SECONDS = 8.0
+MAX_BACKOFF_SECONDS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class NodeWork:
 
     @cached_property
     def _function(self) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
-        return prepared(self.node.action)
+        return as_async_node(self.node.action)
 
     def name_in(self, source: str | None) -> str:
         """`node`, or `node[3]` in the branch of an item."""
@@ -87,7 +87,7 @@ class NodeWork:
                 if attempt.sends or not is_failure(error) or isinstance(error, WiringError):
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
-            backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
+            backoff = min(backoff * 2, MAX_BACKOFF_SECONDS)
             rewind_pauses()
         return await self._once(execution, self._attempt(execution, source), state, source)
 
@@ -151,7 +151,7 @@ class NodeWork:
         with Execution(get_config(), lent={}) as execution:
             for step in self.steps:
                 done = await step.do(execution, isolated(state), None)
-                state = {**self.schema.after(state, done), **dict(latest_note(done))}
+                state = {**self.schema.after(state, done), **dict(latest_answer_marker(done))}
                 writes += done
         return self.schema.compact(writes)
 
@@ -169,8 +169,8 @@ class NodeWork:
         return [(PASSES, {name: passes})]
 
 
-def journalled(execution: Execution, writes: list[Write]) -> list[Write]:
-    return [*writes, (JOURNAL, writes)] if execution.embedded and writes else writes
+def with_write_log(execution: Execution, writes: list[Write]) -> list[Write]:
+    return [*writes, (WRITE_LOG, writes)] if execution.embedded and writes else writes
 
 
 def as_update(writes: list[Write]) -> object:
@@ -179,7 +179,7 @@ def as_update(writes: list[Write]) -> object:
     return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
 
 
-def latest_note(writes: list[Write]) -> list[Write]:
+def latest_answer_marker(writes: list[Write]) -> list[Write]:
     """The note of which key now holds the latest answer, if these writes hold one."""
     if dict(writes).get("output"):
         return [(LATEST, "output")]
@@ -187,7 +187,7 @@ def latest_note(writes: list[Write]) -> list[Write]:
 
 
 @dataclass(frozen=True)
-class LoneStep:
+class NodeStep:
     work: NodeWork
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
@@ -207,7 +207,9 @@ class LoneStep:
         details = at_end(writes, meter.total) if execution.wants_details else None
         execution.tell(NodeEvent(name, name, "ok", _answer_text(writes), details=details))
         finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
-        return as_update([*journalled(execution, writes), *passes, *latest_note(writes), *finished])
+        return as_update(
+            [*with_write_log(execution, writes), *passes, *latest_answer_marker(writes), *finished]
+        )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.state.channels import ITEM, JOURNAL, PASSES, SHOWN_TO_NODES, Write
+from fanflow.state.channels import ITEM, PASSES, SHOWN_TO_NODES, WRITE_LOG, Write
 
 
 class Schema:
@@ -36,7 +36,7 @@ class Schema:
     def replacing(self, key: str, value: object) -> object:
         """The write that sets a key to this value, whatever its reducer would do."""
         reduces = isinstance(self.channels.get(key), BinaryOperatorAggregate | DeltaChannel)
-        return Overwrite(value) if reduces or key in (PASSES, JOURNAL) else value
+        return Overwrite(value) if reduces or key in (PASSES, WRITE_LOG) else value
 
     def writes_of(self, node: Node, update: object) -> list[Write]:
         """What a node returned, checked. LangGraph would drop a misspelt key without a word."""

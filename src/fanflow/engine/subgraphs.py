@@ -13,10 +13,10 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langgraph.pregel import Pregel
 
-from fanflow.engine.flow_graph import FlowGraph, model_of, schema_of
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of, schema_of
 from fanflow.engine.schema import Schema
 from fanflow.graph.model import Edge
-from fanflow.state.channels import ITEM, JOURNAL, SHOWN_TO_NODES, Write
+from fanflow.state.channels import ITEM, SHOWN_TO_NODES, WRITE_LOG, Write
 from fanflow.state.merging import is_tagged, tagged, this_run
 from fanflow.state.reading import item_text
 
@@ -53,7 +53,7 @@ async def item_writes(graph: AnyGraph, outer: Schema, state: Mapping[str, Any]) 
 
 
 def _expects_an_item(graph: AnyGraph) -> bool:
-    links = model_of(graph).links if isinstance(graph, FlowGraph) else ()
+    links = graph_model_of(graph).links if isinstance(graph, FlowGraph) else ()
     has_own_items = any(isinstance(link, Edge) and link.items for link in links)
     return "item" in graph.channels and not has_own_items
 
@@ -62,10 +62,10 @@ async def _journal(graph: FlowGraph, outer: Schema, state: Mapping[str, Any]) ->
     inner = schema_of(graph)
     final = await graph.ainvoke(
         {key: inner.replacing(key, state[key]) for key in inner.channels if key in state},
-        output_keys=[*inner.channels, JOURNAL],
+        output_keys=[*inner.channels, WRITE_LOG],
         _lent={key: state[key] for key in ("item", ITEM, *SHOWN_TO_NODES) if key in state},
     )
-    writes = [write for write in (final or {}).get(JOURNAL, ()) if write[0] in outer.channels]
+    writes = [write for write in (final or {}).get(WRITE_LOG, ()) if write[0] in outer.channels]
     return outer.compact(
         (key, value if outer.has_reducer(key) else final[key])
         for key, value in inner.compact(writes)

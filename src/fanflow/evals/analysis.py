@@ -10,39 +10,43 @@ import numpy as np
 
 from fanflow.errors import Problem
 from fanflow.evals.applying import steps_to
-from fanflow.evals.findings import Advice, Findings, Standing
-from fanflow.evals.flow_under_test import Subject
+from fanflow.evals.findings import Advice, BranchStats, Findings
+from fanflow.evals.flow_under_test import FlowUnderTest
 from fanflow.evals.options import (
     Option,
     all_options,
     choose,
-    listed,
+    join_names,
     percent,
     points,
     why,
     worth_listing,
 )
-from fanflow.evals.runner import ABSTAINS, Measured, Outcome
-from fanflow.evals.score_matrix import Arrangement, Panel
+from fanflow.evals.runner import ABSTAINS, CaseResult, Outcome
+from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.statistics import Scores, are_alike, beats, cases_to_tell, interval_of
 from fanflow.graph.model import END
 from fanflow.usage import Usage, total
 
 SMALLEST_GAP = 0.01  # That is worth telling, whatever the tolerance.
-MOST_FAILING = 0.25  # Beyond this share of the cases, a branch's score is that of an outage.
+MAX_FAILING = 0.25  # Beyond this share of the cases, a branch's score is that of an outage.
 
 
 class Analysis:
     def __init__(
-        self, subject: Subject, measured: Sequence[Measured], scorer: Scorer, tolerance: float
+        self,
+        subject: FlowUnderTest,
+        measured: Sequence[CaseResult],
+        scorer: Scorer,
+        tolerance: float,
     ) -> None:
         self._subject, self._measured = subject, measured
         self._scorer, self._tolerance = scorer, tolerance
         self._is_scored = measured[0].flow.score is not None
         self._scores = np.array([each.flow.score or 0.0 for each in measured])
         compared = subject.fan.branches if subject.fan else ()
-        self._panel = Panel(measured, {n: subject.model.by_name[n].weight for n in compared})
+        self._panel = ScoreMatrix(measured, {n: subject.model.by_name[n].weight for n in compared})
 
     def findings(self) -> Findings:
         flow = _standing([each.flow for each in self._measured], is_compared=True)
@@ -59,7 +63,7 @@ class Analysis:
         )
         return self._with_options(found) if self._has_options else found
 
-    def _branch(self, name: str) -> Standing:
+    def _branch(self, name: str) -> BranchStats:
         unreached = Outcome(score=0 if self._is_scored else None)
         outcomes = [each.branches.get(name, unreached) for each in self._measured]
         if name not in self._panel.names:
@@ -147,7 +151,7 @@ class Analysis:
     def _objection_to(self, option: Option, found: Findings, flow_price: float) -> str | None:
         """Why the flow should be left as it is, for now."""
         name = max(self._panel.names, key=lambda name: found.branches[name].failed)
-        if (failed := found.branches[name].failed) > MOST_FAILING * found.cases:
+        if (failed := found.branches[name].failed) > MAX_FAILING * found.cases:
             return f"{name} failed on {failed:,} of the cases: mend or remove it, and run again"
         if not self._built and self._scores.mean() >= option.score and flow_price <= option.price:
             return "the flow as it is does as well, for no more"
@@ -174,7 +178,7 @@ class Analysis:
     def _notes(self) -> Iterator[str]:
         marked = {node.name for node in self._subject.model.nodes if node.side_effects}
         if left_out := marked.union(*map(attrgetter("left_out"), self._measured)):
-            yield f"Not run, as marked with side_effects: {listed(sorted(left_out))}."
+            yield f"Not run, as marked with side_effects: {join_names(sorted(left_out))}."
         if not self._is_scored:
             yield "The cases have no expected answers, so there are no scores and no options."
         elif self._why_no_options:
@@ -182,7 +186,7 @@ class Analysis:
         elif self._is_never_right:
             yield "No answer is right, so there are no options. See them with --report."
         elif self._unpriced:
-            yield f"Calls stand for cost, as no price is known for {listed(self._unpriced)}."
+            yield f"Calls stand for cost, as no price is known for {join_names(self._unpriced)}."
         if self._is_scored and any(self._worth(name) is None for name in self._panel.names):
             yield "Worth is left out, as it needs new calls or a second run of more than the merge."
         if self._is_scored and self._lists_answers:
@@ -198,10 +202,10 @@ class Analysis:
         return any(each.flow.answer.startswith(headings) for each in self._measured)
 
 
-def _standing(outcomes: Sequence[Outcome], *, is_compared: bool) -> Standing:
+def _standing(outcomes: Sequence[Outcome], *, is_compared: bool) -> BranchStats:
     errors = Counter(each.error for each in outcomes if each.error is not None)
     commonest = max(errors, key=errors.__getitem__, default=None)
-    standing = Standing(total(each.usage for each in outcomes), errors.total(), commonest)
+    standing = BranchStats(total(each.usage for each in outcomes), errors.total(), commonest)
     if not is_compared:
         return standing
     p50, p95 = np.percentile([each.seconds for each in outcomes], [50, 95]).round(4).tolist()

@@ -8,20 +8,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fanflow.evals.flow_under_test import Subject
+from fanflow.evals.flow_under_test import FlowUnderTest
 from fanflow.evals.score_matrix import Arrangement
 from fanflow.evals.scoring import Scorer
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import START
-from fanflow.project import package_of, place
+from fanflow.project import format_location, package_of
 
 TESTS = "tests/test_flow.py"
 REMOVE = "uv run flow branch remove {} --yes"
-FEWEST_BRANCHES = 2  # That `flow branch remove` leaves.
-MOST_COMMANDS = 2
+MIN_BRANCHES = 2  # That `flow branch remove` leaves.
+MAX_COMMANDS = 2
 
 
-def steps_to(way: Arrangement, subject: Subject, scorer: Scorer) -> Iterator[str]:
+def steps_to(way: Arrangement, subject: FlowUnderTest, scorer: Scorer) -> Iterator[str]:
     """They name no line's number, as each step moves the lines."""
     assert subject.fan
     change = _Change(way, subject, subject.fan, scorer)
@@ -31,7 +31,7 @@ def steps_to(way: Arrangement, subject: Subject, scorer: Scorer) -> Iterator[str
 @dataclass(frozen=True)
 class _Change:
     way: Arrangement
-    subject: Subject
+    subject: FlowUnderTest
     fan: FanOut
     scorer: Scorer
 
@@ -104,7 +104,10 @@ class _Change:
         merge = self.subject.model.by_name[self.fan.join].action
         where, name = self.graph, f'the node "{self.fan.join}"'
         if inspect.isfunction(merge) and merge.__name__.isidentifier():
-            where, name = _file_of(place(merge.__code__.co_filename, None)), merge.__name__
+            where, name = (
+                _file_of(format_location(merge.__code__.co_filename, None)),
+                merge.__name__,
+            )
         answer = '{"output": branch_results(state)[0].output}'
         if self.way.kind != "single":
             answer = "config.VOTE.merge(branch_results(state))"
@@ -132,8 +135,8 @@ class _Change:
         # Standbys first, or a fan-out might be left with nothing else.
         dropped = [name for name in self.fan.branches if name not in self.way.members]
         dropped.sort(key=lambda name: name not in self.fan.standbys)
-        names = dropped[: len(self.fan.branches) - FEWEST_BRANCHES]
-        if len(names) > MOST_COMMANDS:
+        names = dropped[: len(self.fan.branches) - MIN_BRANCHES]
+        if len(names) > MAX_COMMANDS:
             yield f"run: for b in {shlex.join(names)}; do {REMOVE.format('$b')}; done"
         else:
             yield from (f"run: {REMOVE.format(shlex.quote(name))}" for name in names)

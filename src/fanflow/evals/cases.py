@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 from fanflow.errors import FlowError, UsageError, did_you_mean
 
-MOST_CASES = 100_000
-MOST_TITLE_LINES = 20
-LONGEST_CELL = 2**24
+MAX_CASES = 100_000
+MAX_TITLE_LINES = 20
+MAX_CELL_LENGTH = 2**24
 DELIMITERS = ",;\t"
 
 _TWO_WAYS_TO_READ = re.compile(r"-?[1-9]\d{0,2},\d{3}")
@@ -51,15 +51,15 @@ class CaseFile:
             raise UsageError(f"{self.name} is neither a .csv nor a .jsonl file", hint=hint)
         try:
             with self.path.open(encoding="utf-8-sig") as file:
-                rows = list(islice(reader(file), MOST_CASES + 1))
+                rows = list(islice(reader(file), MAX_CASES + 1))
         except OSError as error:
             raise self.error(f"cannot read the cases: {error.strerror}", "check the path") from None
         except UnicodeError:
             raise self.error("the file is not UTF-8", "save it as UTF-8, or CSV UTF-8") from None
         if not rows:
             raise self.error("there are no cases", "write one to a row, under the header")
-        if len(rows) > MOST_CASES:
-            raise self.error(f"there are more than {MOST_CASES:,} cases", "use a sample of them")
+        if len(rows) > MAX_CASES:
+            raise self.error(f"there are more than {MAX_CASES:,} cases", "use a sample of them")
         columns = list(dict.fromkeys(name for _, row in rows for name in row))
         self._require(self.input_column, columns, "--input-column", 1)
         if self.expected_column:
@@ -118,7 +118,7 @@ class CaseFile:
             yield line, {_name(k): v.strip() if isinstance(v, str) else v for k, v in row.items()}
 
     def _csv(self, file: TextIO) -> Rows:
-        top = list(islice(file, MOST_TITLE_LINES))
+        top = list(islice(file, MAX_TITLE_LINES))
         start, delimiter = self._header_among(top)
         rows = self._cells(chain(top[start:], file), delimiter, start)
         line, written = next(rows, (1, []))
@@ -157,7 +157,7 @@ class CaseFile:
     def _cells(
         self, lines: Iterator[str], delimiter: str, skipped: int
     ) -> Iterator[tuple[int, list[str]]]:
-        csv.field_size_limit(LONGEST_CELL)
+        csv.field_size_limit(MAX_CELL_LENGTH)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         line = skipped + 1
         try:

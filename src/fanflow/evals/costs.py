@@ -24,13 +24,13 @@ from fanflow.usage import NO_USAGE, Usage, as_fields, total
 _is_in_a_request: ContextVar[bool] = ContextVar("is_in_a_request", default=False)
 
 
-class Refused(AgentError):
+class BudgetExceeded(AgentError):
     """The purse is closed or empty, so the request was not sent."""
 
     code = "STOPPED"
 
 
-class Purse:
+class Budget:
     """It is a stand-in."""
 
     def __init__(self, most_dollars: float | None = None) -> None:
@@ -51,7 +51,7 @@ class Purse:
     def admit(self) -> None:
         is_empty = self.most_dollars is not None and (self.spent.cost or 0) >= self.most_dollars
         if (self._is_closed or is_empty) and not _is_in_a_request.get():
-            raise Refused("flow eval is stopping")
+            raise BudgetExceeded("flow eval is stopping")
         self.under_way += 1
 
     def pay(self, usage: Usage) -> None:
@@ -61,7 +61,7 @@ class Purse:
 
 @dataclass
 class _Paid(Transport):
-    purse: Purse
+    purse: Budget
     real: Transport
 
     async def prepare(self, request: Request) -> None:
@@ -87,7 +87,7 @@ OUTSIDE: Place = ()
 
 
 @dataclass(frozen=True)
-class Ruling:
+class SimulatedJoin:
     branches: list[BranchRecord]
     """Any that are still `running` were stopped by the join's failure, or by a pause."""
     started: list[BranchRecord]
@@ -97,7 +97,7 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class FanOutResult:
     """A fan-out's branches, each as it ended when left to run."""
 
     fan: FanOut
@@ -108,7 +108,7 @@ class Meeting:
 
 
 @dataclass
-class Account:
+class BranchCost:
     """`charges` are each under the name of a node or a branch."""
 
     seconds: float = 0
@@ -119,13 +119,13 @@ class Account:
         return total(usage for _, usage in self.charges)
 
 
-class CaseLedger:
+class CaseCosts:
     """It is a stand-in. Its clocks move only by calls, so a replay tells the same time."""
 
-    def __init__(self, recorder: Recorder, purse: Purse) -> None:
+    def __init__(self, recorder: Recorder, purse: Budget) -> None:
         self.recorder, self.purse = recorder, purse
-        self.accounts: dict[Place, Account] = {OUTSIDE: Account()}
-        self.meetings: list[Meeting] = []
+        self.accounts: dict[Place, BranchCost] = {OUTSIDE: BranchCost()}
+        self.meetings: list[FanOutResult] = []
         """Those of the fan-outs that are inside no branch."""
         self.joined_at = 0
         """How many charges there were when the last of those ended."""
@@ -138,7 +138,7 @@ class CaseLedger:
         return _Charged(self, self.recorder(request, self.purse(request, real)))
 
     @property
-    def account(self) -> Account:
+    def account(self) -> BranchCost:
         """The current branch's. A graph that a node or a tool invokes itself is charged to it."""
         place = _attempt().sources
         while place not in self.accounts:
@@ -146,16 +146,16 @@ class CaseLedger:
         return self.accounts[place]
 
     def open(self, branch: BranchRecord) -> None:
-        self.accounts.setdefault((*_attempt().sources, branch["source"]), Account())
+        self.accounts.setdefault((*_attempt().sources, branch["source"]), BranchCost())
 
     def closed(self, branch: BranchRecord) -> BranchRecord:
         """With the usage and time of its calls. One that made none keeps the time that it took."""
-        account = self.accounts.pop((*_attempt().sources, branch["source"]), Account())
+        account = self.accounts.pop((*_attempt().sources, branch["source"]), BranchCost())
         if not account.charges:
             return {"seconds": 0, **branch, "usage": {}}
         return {**branch, "usage": as_fields(account.usage), "seconds": account.seconds}
 
-    def meet(self, meeting: Meeting, ruling: Ruling) -> None:
+    def meet(self, meeting: FanOutResult, ruling: SimulatedJoin) -> None:
         """The flow pays in full for each branch that it would have started."""
         account = self.account
         account.seconds += ruling.seconds
@@ -165,11 +165,11 @@ class CaseLedger:
             self.joined_at = len(account.charges)
 
 
-current_ledger: ContextVar[CaseLedger] = ContextVar("current_ledger")
+current_ledger: ContextVar[CaseCosts] = ContextVar("current_ledger")
 
 
 class _Charged(Transport):
-    def __init__(self, ledger: CaseLedger, inner: Transport) -> None:
+    def __init__(self, ledger: CaseCosts, inner: Transport) -> None:
         self.is_replay, self._ledger, self._inner = inner.is_replay, ledger, inner
 
     async def prepare(self, request: Request) -> None:
@@ -188,7 +188,7 @@ class _Charged(Transport):
         except GraphInterrupt:  # A tool has paused, which is no failure of the request.
             raise
         except BaseException as failure:
-            if isinstance(failure, Refused):
+            if isinstance(failure, BudgetExceeded):
                 self._ledger.recorder.missed[node] = str(failure)
             self._ledger.failures[node] = str(failure) or "it timed out"
             charge(usage_of_failed(request, failure), time.monotonic() - really_began)

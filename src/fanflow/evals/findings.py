@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fanflow.errors import Problem
-from fanflow.evals.options import Option, listed, percent
+from fanflow.evals.options import Option, join_names, percent
 from fanflow.usage import Usage, as_fields, dollars
 
 Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Standing:
+class BranchStats:
     """How the flow, or one branch, did on all the cases."""
 
     usage: Usage
@@ -43,8 +43,8 @@ class Advice:
         way, now = self.option.arrangement, ", as the flow is now" * self.option.is_built
         described = {
             "single": f"{way.branches[0]} alone",
-            "vote": f"a vote of {listed(way.branches)}",
-            "cascade": f"a cascade of {listed(way.branches)}, then {way.arbiter}",
+            "vote": f"a vote of {join_names(way.branches)}",
+            "cascade": f"a cascade of {join_names(way.branches)}, then {way.arbiter}",
         }
         return f"Recommended: {described[way.kind]}{now}, for {percent(self.option.score)}."
 
@@ -52,8 +52,8 @@ class Advice:
 @dataclass(frozen=True)
 class Findings:
     cases: int
-    flow: Standing
-    branches: dict[str, Standing]
+    flow: BranchStats
+    branches: dict[str, BranchStats]
     options: dict[Option, Interval] = field(default_factory=dict)
     advice: Advice | None = None
     is_priced: bool = True
@@ -83,7 +83,7 @@ class Findings:
         return who | score | as_fields(option.usage)
 
 
-def _standing_fields(standing: Standing) -> dict[str, Any]:
+def _standing_fields(standing: BranchStats) -> dict[str, Any]:
     fields = {name: each for name, each in vars(standing).items() if name != "usage"}
     return {"score": standing.score, **as_fields(standing.usage), **fields}
 
@@ -134,7 +134,7 @@ def summary_of(found: Findings) -> str:
     return f"{cases}: {right:,} right, {flow.wrong:,} wrong, {flow.failed:,} failed."
 
 
-def _row(name: str, standing: Standing, is_recommended: bool) -> Row:
+def _row(name: str, standing: BranchStats, is_recommended: bool) -> Row:
     cells = _cells(standing.usage, standing.score, standing.interval)
     cells["Failed"] = f"{standing.failed:,}"
     if standing.worth is not None:

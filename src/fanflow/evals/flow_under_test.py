@@ -13,7 +13,7 @@ from fanflow.merges.vote import Vote
 
 
 @dataclass(frozen=True)
-class Subject:
+class FlowUnderTest:
     model: GraphModel
 
     @cached_property

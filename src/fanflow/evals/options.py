@@ -16,12 +16,12 @@ from itertools import accumulate, combinations, count
 
 import numpy as np
 
-from fanflow.evals.score_matrix import Arrangement, Panel
+from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.statistics import Scores, beats
 from fanflow.usage import Usage
 
 FOLDS = 10
-MOST_OF_A_KIND = 3000
+MAX_OF_A_KIND = 3000
 BEST_TO_COMBINE, CHEAPEST_TO_COMBINE = 8, 4
 
 Price = Callable[[Usage], float]
@@ -44,7 +44,7 @@ class Option:
         return len(self.arrangement.members)
 
 
-def all_options(panel: Panel, price: Price, built: dict[Arrangement, Usage]) -> list[Option]:
+def all_options(panel: ScoreMatrix, price: Price, built: dict[Arrangement, Usage]) -> list[Option]:
     """Cheapest first. `built` has the flow's own arrangement, if it is one, with its true usage."""
     options = []
     for arrangement in dict.fromkeys([*_arrangements(panel, price), *built]):
@@ -62,7 +62,7 @@ def worth_listing(options: Sequence[Option]) -> list[Option]:
     return [o for o, best in zip(options, to_beat, strict=False) if o.size == 1 or o.score > best]
 
 
-def _arrangements(panel: Panel, price: Price) -> Iterator[Arrangement]:
+def _arrangements(panel: ScoreMatrix, price: Price) -> Iterator[Arrangement]:
     """All of them for up to 9 branches. Of more, the small ones, and votes of the best."""
     yield from (Arrangement((name,)) for name in panel.names)
     best = sorted(panel.names, key=lambda name: -panel.scores[name].mean())
@@ -81,17 +81,17 @@ def _arrangements(panel: Panel, price: Price) -> Iterator[Arrangement]:
 def _sizes(least: int, most: int, count: Callable[[int], int]) -> list[int]:
     sizes = range(least, most + 1)
     so_far = accumulate(map(count, sizes))
-    return [size for size, total in zip(sizes, so_far, strict=True) if total <= MOST_OF_A_KIND]
+    return [size for size, total in zip(sizes, so_far, strict=True) if total <= MAX_OF_A_KIND]
 
 
-def _as_declared(panel: Panel, names: Sequence[str]) -> tuple[str, ...]:
+def _as_declared(panel: ScoreMatrix, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in panel.names if name in names)
 
 
 ABOUT_AS_CHEAP = 1.1
 
 
-def choose(options: Sequence[Option], panel: Panel, tolerance: float) -> Option:
+def choose(options: Sequence[Option], panel: ScoreMatrix, tolerance: float) -> Option:
     """`options` are cheapest first."""
     single, combined = best_of(options, size=1), [each for each in options if each.size > 1]
     bar, luck = single.score - tolerance, 0.0
@@ -113,7 +113,7 @@ def best_of(options: Sequence[Option], size: int) -> Option:
     return max((each for each in options if each.size <= size), key=lambda each: each.score)
 
 
-def _held_out(options: Sequence[Option], panel: Panel) -> Scores:
+def _held_out(options: Sequence[Option], panel: ScoreMatrix) -> Scores:
     """Each case's score by the option that does best on the other nine tenths."""
     sums = np.array([each.fold_sums for each in options])
     picks = (sums.sum(axis=1, keepdims=True) - sums).argmax(axis=0)
@@ -123,11 +123,16 @@ def _held_out(options: Sequence[Option], panel: Panel) -> Scores:
     return scores
 
 
-MOST_NAMES = 3
+MAX_NAMES = 3
 
 
 def why(
-    chosen: Option, options: Sequence[Option], panel: Panel, tolerance: float, *, is_priced: bool
+    chosen: Option,
+    options: Sequence[Option],
+    panel: ScoreMatrix,
+    tolerance: float,
+    *,
+    is_priced: bool,
 ) -> str:
     best = best_of(options, size=1)
     (name,), scores = best.arrangement.branches, panel.played(chosen.arrangement)[0]
@@ -140,8 +145,8 @@ def why(
             why_alone = "the cheaper options that do as well here may only have been lucky"
         if not level:
             return f"It beats every other branch by more than chance, and {why_alone}."
-        shown = level if len(level) <= MOST_NAMES else [f"{len(level)} other branches"]
-        return f"These cases cannot tell it from {listed(shown)}, and {why_alone}."
+        shown = level if len(level) <= MAX_NAMES else [f"{len(level)} other branches"]
+        return f"These cases cannot tell it from {join_names(shown)}, and {why_alone}."
     theirs = f"the best branch, {name} ({percent(best.score)})"
     spending = "cost" if is_priced else "calls"
     share = f", at {_share(chosen.price / best.price)} its {spending}" if best.price else ""
@@ -165,5 +170,5 @@ def points(share: float) -> str:
     return f"{shown} point{'s' * (shown != '1')}"
 
 
-def listed(names: Sequence[str]) -> str:
+def join_names(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else "".join(names)

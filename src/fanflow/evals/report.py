@@ -18,14 +18,14 @@ from fanflow.evals.findings import (
     option_rows,
     summary_of,
 )
-from fanflow.evals.runner import ABSTAINS, Measured
-from fanflow.evals.scoring import as_text
+from fanflow.evals.runner import ABSTAINS, CaseResult
+from fanflow.evals.scoring import answer_as_text
 from fanflow.usage import dollars
 
-MOST_CASES_SHOWN = 500
+MAX_CASES_SHOWN = 500
 
 
-def page_of(found: Findings, measured: Sequence[Measured], title: str) -> str:
+def page_of(found: Findings, measured: Sequence[CaseResult], title: str) -> str:
     marks = [
         *((row, "branch", row.name) for row in branch_rows(found)),
         (flow_row(found), "flow", "the flow"),
@@ -40,7 +40,7 @@ def page_of(found: Findings, measured: Sequence[Measured], title: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["as_text"] = as_text
+    pages.filters["as_text"] = answer_as_text
     return pages.get_template("report.html.jinja").render(
         title=title,
         found=found,
@@ -57,18 +57,18 @@ def page_of(found: Findings, measured: Sequence[Measured], title: str) -> str:
         },
         plot=plot_of(marks, is_priced=found.is_priced and found.flow.usage.cost is not None),
         compared=compared,
-        cases=notable[:MOST_CASES_SHOWN],
+        cases=notable[:MAX_CASES_SHOWN],
         notable=len(notable),
     )
 
 
-def _is_notable(measured: Measured, compared: Sequence[str]) -> bool:
+def _is_notable(measured: CaseResult, compared: Sequence[str]) -> bool:
     """Something failed, the flow is wrong, or the branches differ."""
     ballots = {measured.branches[name].ballot for name in compared if name in measured.branches}
     return not all(_urgency(measured)) or len(ballots) > 1 or ABSTAINS in ballots
 
 
-def _urgency(measured: Measured) -> tuple[bool, ...]:
+def _urgency(measured: CaseResult) -> tuple[bool, ...]:
     """Sorted by this, failures come first, and then wrong answers."""
     all_answered = all(each.error is None for each in measured.branches.values())
     return measured.flow.error is None, all_answered, measured.flow.score in (None, 1)

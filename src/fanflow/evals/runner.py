@@ -16,22 +16,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fanflow.attempt import Attempt, current_attempt, skip_side_effects
-from fanflow.calls.a2a.contexts import UnstoredNotes
+from fanflow.calls.a2a.contexts import MemoryNotes
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
-from fanflow.calls.send import standing_in
-from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
+from fanflow.calls.send import intercept
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, schema_of
 from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import OUTSIDE, CaseLedger, Meeting, Purse, current_ledger
-from fanflow.evals.flow_under_test import Subject
-from fanflow.evals.scoring import Output, Scorer, answer_of, as_text
-from fanflow.evals.simulate import PAUSED, Rehearsal, Remerge
+from fanflow.evals.costs import OUTSIDE, Budget, CaseCosts, FanOutResult, current_ledger
+from fanflow.evals.flow_under_test import FlowUnderTest
+from fanflow.evals.scoring import Output, Scorer, answer_as_text, answer_of
+from fanflow.evals.simulate import PAUSED, EvalCompiler, Remerge
 from fanflow.events import Watcher
 from fanflow.graph.results import BranchResult
 from fanflow.merges.vote import Vote
-from fanflow.project import place_of
+from fanflow.project import location_of
 from fanflow.state.channels import results_of
 from fanflow.usage import NO_USAGE, Usage, total
 
@@ -52,7 +52,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Measured:
+class CaseResult:
     case: Case
     flow: Outcome
     branches: Mapping[str, Outcome]
@@ -71,31 +71,31 @@ class Measured:
     """The requests that had no recorded reply, and were not sent."""
 
 
-LONGEST_SHOWN = 400
+MAX_SHOWN_LENGTH = 400
 
 
-class Trials:
+class CaseEvaluator:
     """`artifacts` is a folder for the files that the flow writes."""
 
     def __init__(
-        self, graph: FlowGraph, scorer: Scorer, recording: Recording, purse: Purse, artifacts: Path
+        self, graph: FlowGraph, scorer: Scorer, recording: Recording, purse: Budget, artifacts: Path
     ) -> None:
-        self.subject = subject = Subject(model_of(graph))
-        self._graph, self._schema = Rehearsal.again(graph), schema_of(graph)
+        self.subject = subject = FlowUnderTest(graph_model_of(graph))
+        self._graph, self._schema = EvalCompiler.again(graph), schema_of(graph)
         self._scorer, self._recording, self._purse = scorer, recording, purse
         self._artifacts = artifacts
         self._vote = subject.vote or scorer.vote
         merges_again = subject.fan and not subject.only_votes and subject.may_merge_again
         self._remerge = Remerge(subject.merge, self._schema) if merges_again else None
 
-    async def measure(self, case: Case, *, may_ask: bool) -> Measured:
+    async def measure(self, case: Case, *, may_ask: bool) -> CaseResult:
         # With notes, a relayed question pauses the flow, as it does under `flow run`.
-        current_attempt.set(Attempt(node="", notes=UnstoredNotes()))
+        current_attempt.set(Attempt(node="", notes=MemoryNotes()))
         with self._ledger(may_ask=may_ask) as ledger:
             skip_side_effects.set(ledger.left_out.add)
             flow, account = await self._outcome(case), ledger.accounts[OUTSIDE]
             flow = replace(flow, usage=account.usage, seconds=account.seconds)
-            measured = Measured(case, flow, self._uncompared(ledger), shared=flow.usage)
+            measured = CaseResult(case, flow, self._uncompared(ledger), shared=flow.usage)
             if ledger.meetings and ledger.meetings[-1].fan == self.subject.fan:
                 measured = await self._with_branches(measured, ledger)
         return replace(
@@ -106,9 +106,9 @@ class Trials:
         )
 
     @contextmanager
-    def _ledger(self, *, may_ask: bool) -> Iterator[CaseLedger]:
+    def _ledger(self, *, may_ask: bool) -> Iterator[CaseCosts]:
         recorder = Recorder(self._recording, may_ask, hint="run it without --offline")
-        token = current_ledger.set(ledger := CaseLedger(recorder, self._purse))
+        token = current_ledger.set(ledger := CaseCosts(recorder, self._purse))
         try:
             yield ledger
         finally:
@@ -130,14 +130,14 @@ class Trials:
         try:
             output = await self._run(case)
         except Exception as error:
-            at = None if isinstance(error, FlowError) else place_of(error)
+            at = None if isinstance(error, FlowError) else location_of(error)
             return self._failure(Watcher().describe(error) + (f", at {at}" if at else ""), case)
         return await self._scored(output, case)
 
     async def _scored(self, output: Output, case: Case) -> Outcome:
         """A judge's calls are not the flow's, and each scoring of one text gets the same reply."""
         recorder, vote = current_ledger.get().recorder, self.subject.vote
-        answer = as_text(answer_of(output, vote))[:LONGEST_SHOWN]
+        answer = answer_as_text(answer_of(output, vote))[:MAX_SHOWN_LENGTH]
         with self._ledger(may_ask=recorder.may_ask) as judging:
             try:
                 return Outcome(score=await self._scorer.score(output, case, vote), answer=answer)
@@ -149,7 +149,7 @@ class Trials:
     def _failure(self, error: str, case: Case) -> Outcome:
         return Outcome(score=0 if self._scorer.can_score(case) else None, error=error)
 
-    def _uncompared(self, ledger: CaseLedger) -> dict[str, Outcome]:
+    def _uncompared(self, ledger: CaseCosts) -> dict[str, Outcome]:
         """The branches that are only counted. In a flow with none, the nodes that make calls."""
         parts = [
             (result.source.partition("[")[0], result.usage, result.error)
@@ -165,7 +165,7 @@ class Trials:
             outcomes[name] = Outcome(so_far.usage + usage, error=so_far.error or error)
         return outcomes
 
-    async def _with_branches(self, measured: Measured, ledger: CaseLedger) -> Measured:
+    async def _with_branches(self, measured: CaseResult, ledger: CaseCosts) -> CaseResult:
         meeting, charges = ledger.meetings[-1], ledger.accounts[OUTSIDE].charges
         fan, results = meeting.fan, results_of(meeting.whole)
         ballots, branches = _ballots_of(self._vote, results), dict(measured.branches)
@@ -198,7 +198,7 @@ class Trials:
         return await self._scored(output, case)
 
     async def _scores_without(
-        self, meeting: Meeting, measured: Measured
+        self, meeting: FanOutResult, measured: CaseResult
     ) -> dict[str, float | None]:
         """The merge's scores stand for the flow's, unless a node after it has changed the score."""
         if not self._remerge or measured.flow.score is None:
@@ -209,7 +209,7 @@ class Trials:
         return {name: await score_without(name) for name in meeting.fan.branches}
 
     async def _merged_score(
-        self, remerge: Remerge, meeting: Meeting, case: Case, without: str | None
+        self, remerge: Remerge, meeting: FanOutResult, case: Case, without: str | None
     ) -> float | None:
         """None if that would need a call, or if the merge cannot run without it or by itself."""
         with self._ledger(may_ask=False) as ledger:
@@ -234,10 +234,10 @@ class CaseRunner:
     def __init__(
         self,
         recording: Recording,
-        purse: Purse,
+        purse: Budget,
         *,
         offline: bool = False,
-        on_case: Callable[[Measured], None] = lambda _: None,
+        on_case: Callable[[CaseResult], None] = lambda _: None,
         on_stop: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._recording, self._purse, self._may_ask = recording, purse, not offline
@@ -245,18 +245,18 @@ class CaseRunner:
 
     async def run(
         self, graph: FlowGraph, cases: Sequence[Case], scorer: Scorer, concurrency: int
-    ) -> list[Measured]:
+    ) -> list[CaseResult]:
         """In the order of the cases. Once the purse is empty, only those that were finished."""
         if self._may_ask:
             self._recording.check_writable()
-        done: dict[int, Measured] = {}
+        done: dict[int, CaseResult] = {}
         waiting = iter(enumerate(cases))
         # A question that comes twice is paid for once.
         turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-        async def work(trials: Trials) -> None:
+        async def work(trials: CaseEvaluator) -> None:
             for index, case in waiting:
-                async with turns[as_text(case.input)]:
+                async with turns[answer_as_text(case.input)]:
                     measured = await trials.measure(case, may_ask=self._may_ask)
                 if self._recording.fault:
                     raise self._recording.fault
@@ -267,9 +267,9 @@ class CaseRunner:
 
         with (
             TemporaryDirectory() as artifacts,
-            standing_in(lambda request, real: current_ledger.get(self._purse)(request, real)),
+            intercept(lambda request, real: current_ledger.get(self._purse)(request, real)),
         ):
-            trials = Trials(graph, scorer, self._recording, self._purse, Path(artifacts))
+            trials = CaseEvaluator(graph, scorer, self._recording, self._purse, Path(artifacts))
             await self._wait_for([asyncio.create_task(work(trials)) for _ in cases[:concurrency]])
         return [done[index] for index in sorted(done)]
 

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fanflow.evals.runner import ABSTAINS, Measured, Outcome
+from fanflow.evals.runner import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
 from fanflow.merges.vote import Vote, first_winner
@@ -42,10 +42,10 @@ class Arrangement:
         return Arrangement(rest, None if name == self.arbiter else self.arbiter)
 
 
-class Panel:
+class ScoreMatrix:
     """`weights` has the branches in the order declared."""
 
-    def __init__(self, measured: Sequence[Measured], weights: dict[str, float]) -> None:
+    def __init__(self, measured: Sequence[CaseResult], weights: dict[str, float]) -> None:
         self.names, self.weights = list(weights), weights
         self._shared = total(each.shared for each in measured)
         outcomes = {

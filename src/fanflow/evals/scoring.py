@@ -19,8 +19,8 @@ from fanflow.errors import AgentError, FlowError, UsageError, did_you_mean
 from fanflow.evals.cases import Case
 from fanflow.graph.parameters import is_async
 from fanflow.merges.vote import Vote, comparable
-from fanflow.project import is_from_an_import, package_of, users_code
-from fanflow.state.merging import readable
+from fanflow.project import catching_user_errors, is_from_an_import, package_of
+from fanflow.state.merging import display_text
 from fanflow.threads import in_thread
 
 Output = dict[str, Any]
@@ -41,7 +41,7 @@ def _exact(answer: object, expected: object) -> bool:
 
 def _contains(answer: object, expected: object) -> bool:
     """A number is not found inside a longer one."""
-    text, wanted = comparable(as_text(answer)), comparable(as_text(expected))
+    text, wanted = comparable(answer_as_text(answer)), comparable(answer_as_text(expected))
     if (number := _number_in(wanted)) is None:
         return wanted in text
     written = re.findall(r"(?:(?<!\w)-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?", text)
@@ -88,7 +88,7 @@ class Scorer:
 
     async def _judged(self, function: Callable[..., Any], output: Output, case: Case) -> float:
         try:
-            with users_code():
+            with catching_user_errors():
                 call = partial(function, output, case.as_dict())
                 score = call() if is_async(function) else await in_thread(call)
                 score = await score if inspect.isawaitable(score) else score
@@ -105,7 +105,7 @@ class Scorer:
 
 def _function_named(name: str) -> Callable[..., Any]:
     hint = "name a module of the project, and in it a function of (output, case)"
-    with users_code():
+    with catching_user_errors():
         try:
             function: Callable[..., Any] = pkgutil.resolve_name(name)
             inspect.signature(function).bind("output", "case")
@@ -120,7 +120,7 @@ def answer_of(output: Mapping[str, Any], vote: Vote | None) -> object:
     """A vote's `answer`, as its winner wrote it. Of any other output, its text."""
     data = output.get("output_data")
     if not (vote and isinstance(data, Mapping) and "answer" in data):
-        return readable(output)
+        return display_text(output)
     written = [] if vote.key else [output.get("output_text")]
     if isinstance(vote.key, str):  # A graph file has its `state` in place of `results`.
         fields = [each.get("output_data") for each in data.get("results", {}).values()]
@@ -129,13 +129,13 @@ def answer_of(output: Mapping[str, Any], vote: Vote | None) -> object:
     return next((each for each in texts if comparable(each) == data["answer"]), data["answer"])
 
 
-def as_text(value: object) -> str:
+def answer_as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _meaning(value: object) -> object:
     """Equal for two ways to write one answer. A cell can hold a list or a dict only as JSON."""
-    text = comparable(as_text(value))
+    text = comparable(answer_as_text(value))
     if text.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)

@@ -19,19 +19,19 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 from typing_extensions import override
 
-from fanflow.engine.compile import Lowering
+from fanflow.engine.compile import Compiler
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import NodeTimeout
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate, new_branch
 from fanflow.engine.fan_out.race import Race, as_pending, cut_short
 from fanflow.engine.flow_graph import FlowGraph
-from fanflow.engine.functions import prepared
+from fanflow.engine.functions import as_async_node
 from fanflow.engine.input_output import answer_in, question_in
-from fanflow.engine.node import NodeWork, latest_note
+from fanflow.engine.node import NodeWork, latest_answer_marker
 from fanflow.engine.schema import Schema
 from fanflow.errors import JoinFailed
-from fanflow.evals.costs import Meeting, Ruling, current_ledger
+from fanflow.evals.costs import FanOutResult, SimulatedJoin, current_ledger
 from fanflow.evals.scoring import Output
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
@@ -50,7 +50,7 @@ from fanflow.state.merging import is_tagged
 PAUSED = "it paused to ask: "  # The start of the error of a branch that did.
 
 
-def ruling_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Ruling:
+def simulate_join(fan: FanOut, whole: Sequence[BranchRecord]) -> SimulatedJoin:
     """It obeys the join's own rule as a race does, on a clock that only jumps."""
     standing = [_unstarted(each) for each in whole]
     reserve = deque(i for i, each in enumerate(whole) if each["source"] in fan.standbys)
@@ -68,7 +68,7 @@ def ruling_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Ruling:
                 last_start = now
             case Wait() if running[0][0] == math.inf:
                 question = str(whole[running[0][1]]["error"]).removeprefix(PAUSED)
-                return Ruling(standing, started, now, question)
+                return SimulatedJoin(standing, started, now, question)
             case Wait(seconds) if seconds and now + seconds < running[0][0]:
                 now = math.nextafter(now + seconds, math.inf)  # Rounded down, it would wait again.
             case Wait():
@@ -81,12 +81,12 @@ def ruling_of(fan: FanOut, whole: Sequence[BranchRecord]) -> Ruling:
                 for index in (*queue, *reserve, *(index for _, index in running)):
                     cut = "skipped" if index in reserve else status
                     standing[index] = cut_short(fan, standing[index], cut)
-                return Ruling(standing, started, now)
+                return SimulatedJoin(standing, started, now)
             case _:
-                return Ruling(standing, started, now)
+                return SimulatedJoin(standing, started, now)
 
 
-def obeyed(fan: FanOut, ruling: Ruling, schema: Schema) -> list[BranchRecord]:
+def apply_join(fan: FanOut, ruling: SimulatedJoin, schema: Schema) -> list[BranchRecord]:
     """Raises what the real race would have, for too few answers or for writes that conflict."""
     ended: dict[int, BranchRecord] = {
         index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
@@ -111,7 +111,7 @@ def _unstarted(branch: BranchRecord) -> BranchRecord:
 _PASSED_OVER = "passed_over"  # In a fan-out's record: the branches that its router did not pick.
 
 
-class Rehearsal(Lowering):
+class EvalCompiler(Compiler):
     def gate_for(self, fan: FanOut) -> Gate:
         to_the_end = replace(fan.policy, require=0, first=None, until=None, hedge=None)
         opened = replace(fan, policy=to_the_end, standbys=())
@@ -179,11 +179,11 @@ class _OpenGate(Gate):
         ledger, passed_over = current_ledger.get(), cast(Any, progress).get(_PASSED_OVER, ())
         whole = [ledger.closed(each) for each in progress["branches"]]
         picked = [each for each in whole if each["source"] not in passed_over]
-        ruling = ruling_of(self.as_built, picked)
-        ledger.meet(Meeting(self.as_built, whole, picked, self.schema.view(values)), ruling)
+        ruling = simulate_join(self.as_built, picked)
+        ledger.meet(FanOutResult(self.as_built, whole, picked, self.schema.view(values)), ruling)
         if ruling.question is not None:
             interrupt(ruling.question)
-        branches = obeyed(self.as_built, ruling, self.schema)
+        branches = apply_join(self.as_built, ruling, self.schema)
         return {**progress, "branches": branches, "step": list(range(len(branches)))}
 
 
@@ -191,16 +191,16 @@ class Remerge:
     """`merge` is None where the branches lead straight to the end."""
 
     def __init__(self, merge: Node | None, schema: Schema) -> None:
-        self._merge = merge and (merge, prepared(merge.action))
+        self._merge = merge and (merge, as_async_node(merge.action))
         self._schema = schema
 
-    async def without(self, name: str | None, meeting: Meeting) -> Output:
+    async def without(self, name: str | None, meeting: FanOutResult) -> Output:
         """With None, no branch is left out. Raises JoinFailed if the flow would give no answer."""
         schema = self._schema
-        ruling = ruling_of(meeting.fan, [e for e in meeting.picked if e["source"] != name])
+        ruling = simulate_join(meeting.fan, [e for e in meeting.picked if e["source"] != name])
         if ruling.question is not None:
             raise JoinFailed("it would pause")
-        branches = obeyed(meeting.fan, ruling, schema)
+        branches = apply_join(meeting.fan, ruling, schema)
         state = schema.after(meeting.state, schema.compact(w for b in branches for w in b["held"]))
         state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
         if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.
@@ -208,7 +208,7 @@ class Remerge:
         if self._merge:
             node, function = self._merge
             writes = schema.writes_of(node, await function(state))
-            state = {**schema.after(state, writes), **dict(latest_note(writes))}
+            state = {**schema.after(state, writes), **dict(latest_answer_marker(writes))}
         return answer_in(state)
 
 

@@ -9,7 +9,7 @@ from fanflow.calls.mcp.for_models import McpTool
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.output_type import ANSWER
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.engine.flow_graph import FlowGraph, model_of
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of
 from fanflow.graph.model import Chain
 from fanflow.graphfile.runtime.nodes import ModelWork
 
@@ -79,7 +79,7 @@ def graph_file_tools(action: object) -> Iterator[str]:
         for step in action.steps:
             yield from graph_file_tools(step)
     elif isinstance(action, FlowGraph):
-        for node in model_of(action).nodes:
+        for node in graph_model_of(action).nodes:
             if not node.side_effects:
                 yield from graph_file_tools(node.action)
 

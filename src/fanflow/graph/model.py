@@ -222,7 +222,7 @@ def label(name: str) -> str:
     return {START: "START", END: "END"}.get(name, name)
 
 
-def quoted(name: str) -> str:
+def quote_node(name: str) -> str:
     """A node's name in a message."""
     return label(name) if name in (START, END) else f'"{name}"'
 

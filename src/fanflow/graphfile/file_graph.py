@@ -9,14 +9,14 @@ from langchain_core.runnables import RunnableConfig
 
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.graphfile.format.channels import RUN_ID
-from fanflow.graphfile.read import Reading
+from fanflow.graphfile.read import CheckedFile
 from fanflow.graphfile.runtime.middleware import LEDGER, Ledger
 
 
 class FileGraph(FlowGraph):
     """It gives each run an id, and each run a ledger of its tool calls."""
 
-    def __init__(self, *, _reading: Reading, **attributes: Any) -> None:
+    def __init__(self, *, _reading: CheckedFile, **attributes: Any) -> None:
         super().__init__(**attributes)
         self._reading = _reading
 
@@ -33,6 +33,6 @@ class FileGraph(FlowGraph):
                 yield chunk
 
 
-def reading_of(graph: FlowGraph) -> Reading | None:
+def checked_file_of(graph: FlowGraph) -> CheckedFile | None:
     """The file that a graph came from, if it did."""
     return graph._reading if isinstance(graph, FileGraph) else None

@@ -10,16 +10,16 @@ from langgraph.types import Checkpointer
 
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
-from fanflow.engine.compile import lower
+from fanflow.engine.compile import compile_graph
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError, InvalidGraph, Problem, did_you_mean
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import GraphModel, Node, vote_of
 from fanflow.graphfile.file_graph import FileGraph
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, tool_id
-from fanflow.graphfile.format.loops import find_loops, with_ways_out
+from fanflow.graphfile.format.loops import find_loops, with_loop_exits
 from fanflow.graphfile.format.outline import Outline
-from fanflow.graphfile.format.to_graph import wired
+from fanflow.graphfile.format.to_graph import to_graph_model
 from fanflow.graphfile.read import read_file
 from fanflow.graphfile.runtime.approval import with_pauses
 from fanflow.graphfile.runtime.artifacts import FinalWork
@@ -66,7 +66,7 @@ def load_graph(
     for warning in reading.warnings:
         log.warning("%s (%s)", warning.message, warning.at)
     fresh = fresh_values(reading.outline.file.state_schema)
-    graph = lower(
+    graph = compile_graph(
         loader.runnable(), loader.state, checkpointer=checkpointer, fresh=fresh, private=PRIVATE
     )
     return FileGraph(_reading=reading, **vars(graph))
@@ -84,7 +84,7 @@ class _Loader:
         self.servers = [each for each in own if isinstance(each, Mcp)]
         self.box = toolbox(tools, [each for each in own if not isinstance(each, Mcp)])
         self.state = state_class(self.file.state_schema)
-        self.model = wired(outline)
+        self.model = to_graph_model(outline)
         self.loops = find_loops(self.model)
         self.in_branches = {name for fan in find_fan_outs(self.model) for name in fan.members}
 
@@ -127,7 +127,7 @@ class _Loader:
                 )
 
     def runnable(self) -> GraphModel:
-        return replace(with_ways_out(self.model), nodes=tuple(map(self._node, self.model.nodes)))
+        return replace(with_loop_exits(self.model), nodes=tuple(map(self._node, self.model.nodes)))
 
     def _node(self, idle: Node) -> Node:
         if idle.name == FINALIZE:

@@ -12,10 +12,10 @@ from fanflow.graph.checks.all import errors_among
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import GraphModel, label
 from fanflow.graphfile.checks import groups, nodes, shape
-from fanflow.graphfile.format.document import INVALID_FILE, MOST_BYTES, Document, too_large
+from fanflow.graphfile.format.document import INVALID_FILE, MAX_BYTES, Document, too_large
 from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.parsing import parse
-from fanflow.project import place
+from fanflow.project import format_location
 
 # Each check, and the fields without which it would blame the wrong thing.
 CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
@@ -34,20 +34,20 @@ CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckedFile:
     """A file that has no errors."""
 
     outline: Outline
     warnings: list[Problem]
 
 
-def read_file(path: Path) -> Reading:
+def read_file(path: Path) -> CheckedFile:
     """Raises InvalidGraph with all the file's problems, if any is an error."""
-    name = place(str(path), 1).removesuffix(":1")
+    name = format_location(str(path), 1).removesuffix(":1")
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
             raise too_large(name)
         return read_text(content.decode("utf-8-sig"), name)
     except OSError as error:
@@ -58,7 +58,7 @@ def read_file(path: Path) -> Reading:
     raise InvalidGraph([Problem(INVALID_FILE, message, hint, at)])
 
 
-def read_text(text: str, name: str) -> Reading:
+def read_text(text: str, name: str) -> CheckedFile:
     """`read_file`, for the text of the file `name`."""
     document = Document(text, name)
     parsed = parse(document)
@@ -68,7 +68,7 @@ def read_text(text: str, name: str) -> Reading:
     problems = sorted(dict.fromkeys(found), key=lambda each: int(str(each.at).rpartition(":")[2]))
     if errors_among(problems):
         raise InvalidGraph(problems)
-    return Reading(outline, problems)
+    return CheckedFile(outline, problems)
 
 
 def checklist(model: GraphModel, outline: Outline | None) -> str:

@@ -11,7 +11,7 @@ from fanflow.errors import FlowError
 from fanflow.graph.parameters import is_plain_function
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _NO_BREAK_SPACES = str.maketrans("\xa0\u202f", "  ")  # Models and spreadsheets write them unseen.
@@ -92,7 +92,7 @@ class Vote:
         data = result.output.get("output_data")
         if not (isinstance(data, Mapping) and self.key in data):
             raise FlowError(f'its data has no "{self.key}"')
-        value = plain(data[self.key])
+        value = to_jsonable(data[self.key])
         return comparable(value) if isinstance(value, str) else value
 
 
@@ -148,7 +148,7 @@ class _Count:
 
     def add(self, place: int, given: object) -> None:
         """Ballots are the same if they are equal, or if their JSON is."""
-        ballot = given if type(given) is str else plain(given)
+        ballot = given if type(given) is str else to_jsonable(given)
         if ballot is None or ballot == "":
             return
         for pile in self._by_json.values():

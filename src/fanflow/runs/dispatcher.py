@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fanflow.calls.a2a.shielded import lasting_work_done
+from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
 from fanflow.errors import FlowError, StorageError
 from fanflow.log import log
 from fanflow.runs.background import repeating
 from fanflow.runs.run import ACTIVE, LOCAL, TEMPORAL, Run
 from fanflow.runs.runner import ABANDONED, STOP_WAIT
-from fanflow.runs.store.database import patiently
+from fanflow.runs.store.database import retry_during_outage
 from fanflow.runs.store.storage import Storage
 from fanflow.settings import Settings
 
@@ -54,7 +54,7 @@ class Dispatcher:
             finally:
                 await self._stop()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(lasting_work_done(), STOP_WAIT)
+                    await asyncio.wait_for(wait_for_shielded_tasks(), STOP_WAIT)
 
     async def admit(self, store: Callable[[Run], Awaitable[Run | None]], run: Run) -> Run | None:
         """Store a new or answered run if there is room, and start it if we are `running`."""
@@ -160,7 +160,7 @@ class Dispatcher:
 
 async def _carry_out(carry: Callable[[Run], Awaitable[object]], run: Run) -> None:
     try:
-        with patiently(), suppress(StorageError):
+        with retry_during_outage(), suppress(StorageError):
             await carry(run)
     except Exception:
         log.exception("run %s was interrupted, and will be taken up again", run.id)

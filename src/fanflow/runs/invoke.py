@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
-from fanflow.attempt import ABOUT_THE_REQUEST, WITH_THE_ANSWER
-from fanflow.engine.flow_graph import FlowGraph, inputs_of, model_of, schema_of
+from fanflow.attempt import ANSWER_ATTACHMENTS, REQUEST_METADATA
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, schema_of
 from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import AgentError, FlowError, Problem, StorageError
 from fanflow.events import Watcher
-from fanflow.project import built, end_of, place_of, problem_of
+from fanflow.project import call_build_graph, last_line_of, location_of, problem_of
 from fanflow.runs.questions import Dialogue
 from fanflow.runs.run import Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
@@ -25,13 +25,13 @@ STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
 
 
 async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
-    graph: object = await built(build_graph, settings)
+    graph: object = await call_build_graph(build_graph, settings)
     if not isinstance(graph, FlowGraph):
         raise FlowError(
             f"build_graph returned a {type(graph).__name__}, not a built flow",
             code="PROJECT_ERROR",
             hint="return `GraphBuilder()….build()`; a plain LangGraph graph can be a node in it",
-            at=end_of(build_graph),
+            at=last_line_of(build_graph),
         )
     return graph
 
@@ -64,7 +64,7 @@ class Invoker:
             if pauses := state.get("__interrupt__"):
                 question = dialogue.question(await self._first_declared(run, pauses))
                 return replace(run, state="paused", messages=[*run.messages, question])
-            return replace(run, state="completed", output=plain(answer_in(state)))
+            return replace(run, state="completed", output=to_jsonable(answer_in(state)))
         except StorageError:
             raise
         except Exception as error:
@@ -88,7 +88,7 @@ class Invoker:
         return any(pause.id == run.messages[-2].interrupt for pause in pauses)
 
     async def _first_declared(self, run: Run, pauses: Sequence[Interrupt]) -> Interrupt:
-        order = model_of(self._graph).order
+        order = graph_model_of(self._graph).order
         tasks = (await self._graph.aget_state(_config(run))).tasks
         ranks = {
             pause.id: (order.get(task.name, 0), index)
@@ -100,9 +100,12 @@ class Invoker:
 
 def _config(run: Run) -> RunnableConfig:
     options: dict[str, Any] = {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()}
-    options[ABOUT_THE_REQUEST] = run.messages[0].about
+    options[REQUEST_METADATA] = run.messages[0].about
     if run.leg:
-        options[WITH_THE_ANSWER] = {"data": run.messages[-1].data, "files": run.messages[-1].files}
+        options[ANSWER_ATTACHMENTS] = {
+            "data": run.messages[-1].data,
+            "files": run.messages[-1].files,
+        }
     return {"configurable": options, "metadata": {STARTED_BY: run.id}}
 
 
@@ -110,7 +113,7 @@ def _problem(error: Exception, watcher: Watcher) -> Problem:
     if isinstance(error, FlowError):
         node = error.node if isinstance(error, AgentError) else None
         message = f'node "{node}": {error}' if node else str(error)
-        return Problem(str(error.code), message, error.hint, error.at or place_of(error))
+        return Problem(str(error.code), message, error.hint, error.at or location_of(error))
     problem = replace(problem_of(error), message=watcher.describe(error))
     if "not msgpack serializable" in str(error):
         return replace(problem, hint="the state is stored, so have nodes put only data in it")

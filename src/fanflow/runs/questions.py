@@ -12,7 +12,7 @@ from fanflow.engine.input_output import question_in
 from fanflow.langgraph_private import InterruptCall, answering_on_demand
 from fanflow.log import log
 from fanflow.runs.run import Message, Run
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 _MUST_FIT = "\nThe answer must fit this JSON schema: "
 
@@ -39,7 +39,7 @@ class Dialogue:
     def question(self, pause: Interrupt) -> Message:
         """What to ask the caller, for a pause that got no answer."""
         schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
-        data = None if isinstance(pause.value, str) else plain(pause.value)
+        data = None if isinstance(pause.value, str) else to_jsonable(pause.value)
         asked = Message(question_in(pause), data, interrupt=pause.id, schema=schema)
         if pause.id in self._invalid:
             return replace(asked, text=asked.text + _MUST_FIT + json.dumps(schema))

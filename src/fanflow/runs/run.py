@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from fanflow.call_chain import TRAIL
+from fanflow.call_chain import CALL_CHAIN
 from fanflow.errors import Problem
 from fanflow.usage import Usage
 
@@ -16,8 +16,8 @@ LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors 
 ANYONE = "anyone"  # Every caller of a server that has no keys.
 TEMPORAL = "temporal"  # How the holder of a run starts, once Temporal has it.
 ARTIFACTS = Path(".flow/artifacts")
-LONGEST_ID = 256
-TRACE_KEYS = ("traceparent", "tracestate", TRAIL)  # Those of a request that its run keeps.
+MAX_ID_LENGTH = 256
+TRACE_KEYS = ("traceparent", "tracestate", CALL_CHAIN)  # Those of a request that its run keeps.
 FRESH_FOR = 60 * 10**6  # For so long after a run, the same request is a retry. In microseconds.
 
 State = Literal["submitted", "working", "cancelling", "paused", "completed", "failed", "cancelled"]
@@ -30,7 +30,7 @@ def new_id() -> str:
 
 
 def is_id(text: str) -> bool:
-    return 0 < len(text) <= LONGEST_ID and text.isprintable()
+    return 0 < len(text) <= MAX_ID_LENGTH and text.isprintable()
 
 
 def now() -> int:

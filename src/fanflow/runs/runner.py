@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from opentelemetry import context, propagate
 
-from fanflow.call_chain import TRAIL, current_trail
+from fanflow.call_chain import CALL_CHAIN, current_call_chain
 from fanflow.engine.failures import contain_exits
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
@@ -63,7 +63,7 @@ def _line(subject: str, status: str, started: float, used: str, *details: str | 
     log.info("%s %s in %.2f s%s%s", subject, status, time.monotonic() - started, used, ending)
 
 
-MOST_TRIES = 3
+MAX_TRIES = 3
 # Both in seconds.
 LAST_TRY_WAIT = 5.0
 STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
@@ -72,7 +72,7 @@ ABANDONED = "the process that ran it has stopped"
 SUPERSEDED = "a later message in the conversation took its place"
 KEEPS_CRASHING = Problem(
     "TOO_MANY_TRIES",
-    f"gave up after {MOST_TRIES} tries, each of which ended with the death of the process",
+    f"gave up after {MAX_TRIES} tries, each of which ended with the death of the process",
     "look for a node that runs out of memory, or that ends its process",
 )
 
@@ -139,11 +139,11 @@ class Runner:
         async with self._in_order if run.tries else nullcontext():
             checkpoint = await self._invoker.checkpoint_of(run)
         tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
-        if tries >= MOST_TRIES:
+        if tries >= MAX_TRIES:
             failed = replace(run, state="failed", problem=KEEPS_CRASHING)
             RunLog(run).end(failed)
             return await self._runs.save(failed)
-        async with self._apart(tries == MOST_TRIES - 1):
+        async with self._apart(tries == MAX_TRIES - 1):
             run = replace(run, tries=tries + 1, checkpoint=checkpoint)
             started = await self._runs.save(run, durable=False)
             return started and await self._to_its_end(started, resumes=bool(checkpoint))
@@ -190,7 +190,7 @@ class Runner:
     async def _leg(self, run: Run, resumes: bool, run_log: RunLog, goes_on: asyncio.Event) -> Run:
         # All three are for this task, and those that it starts.
         context.attach(propagate.extract(run.trace))
-        current_trail.set(run.trace.get(TRAIL, ""))
+        current_call_chain.set(run.trace.get(CALL_CHAIN, ""))
         contain_exits()
         async with (
             self._storage.events.recording(run) as record,

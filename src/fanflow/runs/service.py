@@ -14,12 +14,12 @@ from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from fanflow.call_chain import TRAIL, extended, refuse_cycle
+from fanflow.call_chain import CALL_CHAIN, extend_chain, refuse_cycle
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.input_output import check_inputs
 from fanflow.errors import FlowError, Problem, StorageError
-from fanflow.events import Event, Timed
-from fanflow.extras import needing_extra
+from fanflow.events import Event, TimedEvent
+from fanflow.extras import requiring_extra
 from fanflow.runs.dispatcher import Busy, Dispatcher
 from fanflow.runs.identity import Identity
 from fanflow.runs.retention import remove_expired, removing_expired
@@ -36,12 +36,12 @@ from fanflow.runs.run import (
     now,
 )
 from fanflow.runs.runner import STOP_WAIT, Runner
-from fanflow.runs.store.database import patiently
+from fanflow.runs.store.database import retry_during_outage
 from fanflow.runs.store.storage import Storage, check_database, open_storage
 from fanflow.settings import Settings
 
 
-def receipt_of(run: Run, conversation: str | None) -> str:
+def idempotency_key(run: Run, conversation: str | None) -> str:
     """`conversation` is the one that the caller named. The local user's runs are never retries."""
     if run.caller == LOCAL:
         return run.id
@@ -59,7 +59,7 @@ def has_just_had(run: Run, answer: Message) -> bool:
     return run.caller != LOCAL and answer in run.messages[2::2] and is_fresh(run)
 
 
-GLANCE = 0.25  # Seconds.
+POLL_SECONDS = 0.25  # Seconds.
 
 
 class Follower:
@@ -73,16 +73,16 @@ class Follower:
         self._leg = run.leg
         self._seen = 0
 
-    async def news(self) -> list[Run | Timed]:
+    async def news(self) -> list[Run | TimedEvent]:
         """New events, and then the run if its state has changed. Nothing, after a short wait."""
-        await self._watch.until(self._has_news, GLANCE)
+        await self._watch.until(self._has_news, POLL_SECONDS)
         if self._storage.database.stalled:
             message = f"the database is unavailable; task {self.run.id} goes on when it is back"
             raise StorageError(message)
         try:
             return await self._read() if self._has_news() else []
         except StorageError:
-            await asyncio.sleep(GLANCE)
+            await asyncio.sleep(POLL_SECONDS)
             return []
 
     def _has_news(self) -> bool:
@@ -91,7 +91,7 @@ class Follower:
     def _has_changed(self) -> bool:
         return self._watch.revision > self.run.revision
 
-    async def _read(self) -> list[Run | Timed]:
+    async def _read(self) -> list[Run | TimedEvent]:
         # The run comes first: by the time it has ended, all its events are stored.
         latest = await self._latest() if self._has_changed() else self.run
         events = await self._new_events() if self._wants_events else []
@@ -104,7 +104,7 @@ class Follower:
             return saved
         return await self._storage.runs.latest(self.run)
 
-    async def _new_events(self) -> list[Timed]:
+    async def _new_events(self) -> list[TimedEvent]:
         known = self._watch.events  # Which may be those of an earlier leg.
         events, last = await self._storage.events.read(self.run.id, leg=self._leg, after=self._seen)
         self._seen = max(last, known)
@@ -144,7 +144,7 @@ async def open_service(
     With `inputs`, a request is refused if its data has any other key.
     """
     if settings.temporal_address:
-        with needing_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
+        with requiring_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
             import temporalio  # noqa: F401
     async with open_storage(settings, flow) as storage:
         runner = Runner(graph, storage, listen, wants_drafts=wants_drafts)
@@ -171,7 +171,7 @@ class Service:
         context_id = conversation or new_id()
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
         run = self._marked(replace(run, flow=self._runs.flow, **fields))
-        receipt = receipt_of(run, conversation)
+        receipt = idempotency_key(run, conversation)
         add = partial(self._runs.add, receipt=receipt)
         try:
             stored = await self.dispatcher.admit(add, run) or await self._runs.with_receipt(receipt)
@@ -198,9 +198,11 @@ class Service:
         """With its own mark at the end of its trail."""
         said = run.messages[-1]
         request = json.dumps([said.text, said.data, said.files, said.about], sort_keys=True)
-        trail = extended(run.trace.get(TRAIL, ""), self._storage.id + self._storage.copy, request)
+        trail = extend_chain(
+            run.trace.get(CALL_CHAIN, ""), self._storage.id + self._storage.copy, request
+        )
         refuse_cycle(trail, self.settings.max_nesting)
-        return replace(run, trace={**run.trace, TRAIL: trail})
+        return replace(run, trace={**run.trace, CALL_CHAIN: trail})
 
     async def say(self, caller: str, message: Message, conversation: str, **fields: Any) -> Run:
         """Answer the conversation's open question if it has one, or else start a run."""
@@ -214,7 +216,7 @@ class Service:
         """Carry it out here and now, to its end or to a pause."""
         return await self._runner.finish(run)
 
-    async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | Timed]:
+    async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | TimedEvent]:
         """The run at each change of state, and its events, until it pauses or ends or we stop."""
         follower = Follower(self._storage, run, events=events)
         with self.dispatcher.keeping_open():
@@ -238,7 +240,7 @@ class Service:
         while watch.revision <= run.revision:
             if self.dispatcher.draining:
                 return run
-            await watch.past(run.revision, GLANCE)
+            await watch.past(run.revision, POLL_SECONDS)
         return await self._runs.latest(run)
 
     async def cancel(self, caller: str, run_id: str) -> Run:
@@ -266,7 +268,7 @@ class Service:
     async def count(self, selection: Selection) -> int:
         return await self._runs.count(selection)
 
-    async def events(self, run: Run, after: int = 0) -> tuple[Sequence[Timed], int]:
+    async def events(self, run: Run, after: int = 0) -> tuple[Sequence[TimedEvent], int]:
         """And the `after` with which to ask for later ones."""
         return await self._storage.events.read(run.id, after=after)
 
@@ -301,7 +303,7 @@ class Service:
 
     async def carry(self, run_id: str, leg: int) -> bool:
         """For a worker. False if the leg must wait for an earlier run of its conversation."""
-        with patiently():
+        with retry_during_outage():
             while (run := await self._runs.get(run_id)) and run.state in ACTIVE and run.leg == leg:
                 # A holder for each attempt, so that an earlier one that is still alive stops.
                 if taken := await self._runs.save(replace(run, holder=f"{TEMPORAL}/{new_id()}")):

@@ -29,7 +29,7 @@ from fanflow.scaffold.catalog import (
     choose_template,
 )
 from fanflow.scaffold.kinds import BranchSpec, parse_branch
-from fanflow.scaffold.names import as_text, branch_name, package_name
+from fanflow.scaffold.names import branch_name, decode_argument, package_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,8 +137,9 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
     provider = PROVIDERS[choose("provider", options.named_provider or DEFAULT_PROVIDER, PROVIDERS)]
     model = provider.default_model if options.model is None else options.model
     answers = Answers(
-        name=" ".join(as_text(Path(os.path.realpath(options.destination)).name).split()) or "flow",
-        description=as_text(options.description or "").strip() or template.summary,
+        name=" ".join(decode_argument(Path(os.path.realpath(options.destination)).name).split())
+        or "flow",
+        description=decode_argument(options.description or "").strip() or template.summary,
         template=template.name,
         runtime_source=source,
         provider=provider.name,

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from fanflow.errors import UsageError
 from fanflow.keys import VARIABLE_HINT, is_variable
-from fanflow.scaffold.names import as_text
+from fanflow.scaffold.names import decode_argument
 from fanflow.urls import begins_as_url, holds_secret, is_http_url
 
 _SECRET_ARGUMENT = re.compile(
@@ -31,7 +31,7 @@ _FOR_A_SHELL = re.compile(r"([&|;<>]+$|[~$])")
 
 
 def model_name(typed: str) -> str:
-    if not re.fullmatch(r"\S+", name := as_text(typed).strip()):
+    if not re.fullmatch(r"\S+", name := decode_argument(typed).strip()):
         raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
     return name
 
@@ -45,7 +45,7 @@ def tool_name(typed: str) -> str:
 def mcp_server(typed: str) -> str:
     """No message shows it, as it may hold a key."""
     hint = "give a URL such as http://localhost:9001/mcp, or a command such as 'python server.py'"
-    server = as_text(typed).strip()
+    server = decode_argument(typed).strip()
     try:
         words = [server] if begins_as_url(server) else shlex.split(server)
     except ValueError:

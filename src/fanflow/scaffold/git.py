@@ -8,7 +8,7 @@ from fanflow.errors import FlowError
 from fanflow.project import RECORD
 
 TIMEOUT = 60
-MOST_FILES_NAMED = 5
+MAX_FILES_NAMED = 5
 
 
 def start_repository(root: Path) -> None:
@@ -31,7 +31,7 @@ def require_committed(root: Path) -> None:
     if not paths and _git(root, "ls-files", "--error-unmatch", RECORD).returncode:
         paths = [RECORD]  # Git ignores it, and perhaps the whole project.
     if paths:
-        named = ", ".join(paths[:MOST_FILES_NAMED]) + (", …" if paths[MOST_FILES_NAMED:] else "")
+        named = ", ".join(paths[:MAX_FILES_NAMED]) + (", …" if paths[MAX_FILES_NAMED:] else "")
         raise FlowError(
             f"there are uncommitted changes, which an update would get mixed up with: {named}",
             code="NOT_COMMITTED",

@@ -17,7 +17,7 @@ from fanflow.scaffold.callees import (
     tool_name,
 )
 from fanflow.scaffold.catalog import DEMOS, choose
-from fanflow.scaffold.names import as_text
+from fanflow.scaffold.names import decode_argument
 from fanflow.urls import begins_as_url, is_http_url
 
 MCP_REQUIREMENT = "mcp>=2.4,<3"  # That of the extra.
@@ -73,7 +73,11 @@ class BranchSpec:
 
     def given(self, **typed: str | None) -> "BranchSpec":
         """With these of `base_url`, `key_env` and `instructions`, as the user typed them."""
-        values = {field: as_text(text).strip() for field, text in typed.items() if text is not None}
+        values = {
+            field: decode_argument(text).strip()
+            for field, text in typed.items()
+            if text is not None
+        }
         for field, value in values.items():
             if field not in self.kind.settings(self):
                 flag = f"--{field.replace('_', '-')}"
@@ -134,7 +138,7 @@ class _AgentKind(BranchKind):
     example = DEMOS[0]
 
     def parse(self, name: str, typed: str) -> BranchSpec:
-        reference = as_text(typed).strip()
+        reference = decode_argument(typed).strip()
         if not reference:
             raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
         check_no_key("the agent's URL", reference)
@@ -239,7 +243,7 @@ class _McpKind(BranchKind):
     example = "mcp:search@http://localhost:9001/mcp"
 
     def parse(self, name: str, typed: str) -> BranchSpec | None:
-        if not (text := as_text(typed).strip()).startswith("mcp:"):
+        if not (text := decode_argument(typed).strip()).startswith("mcp:"):
             return None
         tool, at, server = text.removeprefix("mcp:").partition("@")
         if not at or "://" in tool:

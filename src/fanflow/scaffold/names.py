@@ -11,8 +11,8 @@ from importlib.machinery import PathFinder
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 
-LONGEST_BRANCH_NAME = 64
-LONGEST_PACKAGE_NAME = 40
+MAX_BRANCH_NAME_LENGTH = 64
+MAX_PACKAGE_NAME_LENGTH = 40
 
 # The ends of a graph, and the words that Python or YAML would read as values.
 _RESERVED = {"start", "end", "finalize", "true", "false", "none", "null"}
@@ -29,10 +29,10 @@ def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection
             f'"{typed}" cannot name a branch, as the name goes into Python identifiers',
             hint="start with a letter, and use only a to z, digits, - and _",
         )
-    if len(name) > LONGEST_BRANCH_NAME:
+    if len(name) > MAX_BRANCH_NAME_LENGTH:
         raise UsageError(
             f'the branch name "{name[:20]}…" has {len(name)} characters',
-            hint=f"use at most {LONGEST_BRANCH_NAME}",
+            hint=f"use at most {MAX_BRANCH_NAME_LENGTH}",
         )
     if keyword.iskeyword(name) or name in _RESERVED:
         raise UsageError(f"{subject} is a reserved word", hint=f'try "{name}_agent"')
@@ -51,10 +51,10 @@ def distribution_name(folder: str) -> str:
 def package_name(typed: str) -> str:
     """`My-Flow` as `my_flow`, unless that would hide a module that the project imports."""
     name = _identifier(typed)
-    if not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{LONGEST_PACKAGE_NAME - 1}}}", name):
+    if not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{MAX_PACKAGE_NAME_LENGTH - 1}}}", name):
         raise UsageError(
             f'"{typed[:50]}" cannot name a package',
-            hint=f"start with a letter, and use up to {LONGEST_PACKAGE_NAME} of a-z, 0-9 and _",
+            hint=f"start with a letter, and use up to {MAX_PACKAGE_NAME_LENGTH} of a-z, 0-9 and _",
         )
     if keyword.iskeyword(name) or name in _IN_A_PROJECT or _is_installed(name):
         problem = f'Python or the project already has a meaning for "{name}"'
@@ -76,6 +76,6 @@ def _unaccented(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def as_text(argument: str) -> str:
+def decode_argument(argument: str) -> str:
     """An argument may hold bytes that are not text, which no file could be written with."""
     return argument.encode(errors="surrogateescape").decode(errors="replace")

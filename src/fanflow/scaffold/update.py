@@ -23,9 +23,9 @@ from fanflow.scaffold.dependency import (
 from fanflow.scaffold.record import Record, read_record
 from fanflow.scaffold.render import fragments, render
 from fanflow.scaffold.uv import (
-    doubts_about_member,
     fanflow_paths_of_others,
     member_path_of,
+    member_warnings,
     workspace_of,
 )
 from fanflow.scaffold.vendor import VENDOR, Dependency, plan_dependency
@@ -70,7 +70,7 @@ def plan_update(root: Path, typed_spec: str | None) -> UpdatePlan:
     card_id = old.answers.card_id or random_id()
     answers = replace(old.answers, runtime_spec=spec, member=member_path_of(root), card_id=card_id)
     new = Record(answers, render(answers), this_version())
-    plan.warnings += doubts_about_member(root, answers)
+    plan.warnings += member_warnings(root, answers)
     _merge_files(root, old, new, moved.spec if moved else None, plan)
     if moved and moved.wheel:
         plan.add(moved.wheel, "updated" if moved.wheel.before else "added")

@@ -36,7 +36,7 @@ def member_path_of(project: Path) -> str | None:
     return way.as_posix() if way.parts else None
 
 
-def doubts_about_member(project: Path, answers: Answers) -> Iterator[str]:
+def member_warnings(project: Path, answers: Answers) -> Iterator[str]:
     package, runtime_path = answers.package, relative_path_in(answers.runtime_spec)
     project, root = Path(os.path.realpath(project)), workspace_of(project)
     if root == project:

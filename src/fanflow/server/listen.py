@@ -12,7 +12,7 @@ from fanflow.errors import FlowError
 from fanflow.log import log, show_logs
 from fanflow.runs.runner import STOP_WAIT
 from fanflow.server.guard import check_listen_address
-from fanflow.server.sockets import bound
+from fanflow.server.sockets import bind_listener
 from fanflow.settings import Settings, load_settings
 
 
@@ -30,7 +30,7 @@ def listen(app: ASGIApp, settings: Settings) -> None:
     check_listen_address(settings)
     show_logs()
     # Bound first, so that a server that cannot listen takes up no runs.
-    with bound(settings.host, settings.port) as listener:
+    with bind_listener(settings.host, settings.port) as listener:
         config = uvicorn.Config(
             app,
             lifespan="on",

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict
 
 from fanflow.errors import FlowError
 
-MOST_FILE_BYTES = 20 * 2**20  # As base64, it still fits in the 32 MiB that a reply may have.
+MAX_FILE_BYTES = 20 * 2**20  # As base64, it still fits in the 32 MiB that a reply may have.
 _BYTES = "application/octet-stream"
 
 File: TypeAlias = dict[str, str]
@@ -37,11 +37,11 @@ def as_files(given: GivenFiles | None) -> list[File]:
 def read_file(path: Path) -> File:
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_FILE_BYTES + 1)
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise _invalid(f"cannot read {path}: {error.strerror}", "check its path") from None
-    if len(content) > MOST_FILE_BYTES:
-        raise _invalid(f"{path} is over {MOST_FILE_BYTES // 2**20} MiB", "send a part of it")
+    if len(content) > MAX_FILE_BYTES:
+        raise _invalid(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB", "send a part of it")
     name = path.name.encode(errors="replace").decode()
     # Much source code has no listed type, and some agents drop a file that has none.
     kind = media_type_of({"filename": name}) or (_BYTES if b"\0" in content else "text/plain")

@@ -17,7 +17,7 @@ LATEST = "__fanflow_latest__"  # This run's latest answer, or the key that holds
 PASSES = "__fanflow_passes__"  # How often each loop has been entered in this run.
 ANSWERS = "__fanflow_answers__"  # By the id of an earlier question, its answer, or None.
 ASKED = "__fanflow_asked__"  # The id of the latest `question`, and whether it `is_answered`.
-JOURNAL = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
+WRITE_LOG = "__fanflow_journal__"  # The writes of a graph that runs as another's node.
 CONVERSATION = "__fanflow_conversation__"  # A random id, as two flows may use one thread id.
 ITEM = "__fanflow_item__"  # Not stored: the item that a fan_out's worker has as its question.
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of, name_of
 from fanflow.state.channels import RESULTS, results_of
-from fanflow.state.plain import as_json, plain
+from fanflow.state.plain import as_json, to_jsonable
 
 RESULT_KEYS = ("output_text", "output_data", "files")
 
@@ -47,7 +47,7 @@ def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
         if result.status == "ok":
             data["results"][result.source] = result.output
             files += files_of(result.output)
-            sections.append(f"[{result.source}]\n{result.text or readable(result.output)}")
+            sections.append(f"[{result.source}]\n{result.text or display_text(result.output)}")
         elif result.status != "skipped":
             reason = data["errors"][result.source] = result.error or result.status
             sections.append(f"[{result.source}]\n(no answer: {reason})")
@@ -61,7 +61,7 @@ def runtime_output_text(output: object) -> str:
     return "" if text is None else str(text)
 
 
-def readable(output: object) -> str:
+def display_text(output: object) -> str:
     """An answer for a person or a prompt: its text, or else its data, or else its files' names."""
     result = as_result(as_output(output))
     files = result["files"] if isinstance(result["files"], list) else ()
@@ -89,7 +89,7 @@ def as_output(reply: object) -> dict[str, Any]:
     if isinstance(reply, BaseMessage):
         return {"output_text": reply.text}
     if _is_typed(reply):
-        return {"output_text": as_json(reply), "output_data": plain(reply)}
+        return {"output_text": as_json(reply), "output_data": to_jsonable(reply)}
     return {"output_text": runtime_output_text(reply)}
 
 

@@ -10,10 +10,10 @@ from fanflow.state.channels import ANSWERS, ITEM, LATEST, RESULTS
 from fanflow.state.merging import (
     as_output,
     branch_results,
+    display_text,
     is_tagged,
     merge_results,
     output_of,
-    readable,
     runtime_output_text,
     text_of,
     this_run,
@@ -50,7 +50,7 @@ def build_agent_context(state: Mapping[str, Any]) -> str:
     In the worker of a `fan_out`, the question is the item.
     """
     question = item_text(state[ITEM]) if ITEM in state else extract_query(state)
-    upstream = readable(latest_answer(state))
+    upstream = display_text(latest_answer(state))
     return f"{question}\n\n{UPSTREAM_HEADING}\n{upstream}" if upstream else question
 
 

@@ -22,7 +22,7 @@ from fanflow import (
     create_registry_node,
 )
 from fanflow.calls.a2a import delivery
-from fanflow.calls.a2a.shielded import lasting_work_done
+from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
 from tests.support.agents import nobody_listening
 from tests.support.graphs import run, wired
 from tests.support.scripted import DROP, Response, Stream
@@ -151,7 +151,7 @@ async def test_a_timeout_cancels_the_task(agent, monkeypatch):
     agent.on(GET, lambda request: limits[0].reschedule(0) or Stream(asyncio.Event()))
     with pytest.raises(AgentTimeout, match="timed out after 120 s"):
         await call_agent(agent.url, "?")
-    await lasting_work_done()
+    await wait_for_shielded_tasks()
     assert [each.body["params"]["id"] for each in agent.seen[CANCEL]] == ["job-7"]
 
 
@@ -167,7 +167,7 @@ async def test_a_task_is_cancelled_even_if_its_id_comes_after_we_were(agent, mon
     with pytest.raises(asyncio.CancelledError):
         await call
     name_it.set()
-    await lasting_work_done()
+    await wait_for_shielded_tasks()
     assert len(agent.seen[CANCEL]) == 1
     assert our_tasks() == before
 
@@ -184,7 +184,7 @@ async def test_a_frozen_agent_cannot_hold_up_a_cancelled_call(agent, monkeypatch
     call.cancel()
     with pytest.raises(asyncio.CancelledError):
         await call
-    await lasting_work_done()
+    await wait_for_shielded_tasks()
     assert our_tasks() == before
 
 

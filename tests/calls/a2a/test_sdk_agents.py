@@ -7,7 +7,7 @@ import pytest
 
 from fanflow import AgentError, AgentTimeout, InputRequired, call_agent
 from fanflow.calls.a2a import delivery
-from fanflow.calls.a2a.shielded import lasting_work_done
+from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
 from tests.support.agents import agent_process, sdk_agent
 
 KINDS = list(product(["JSONRPC", "HTTP+JSON"], ["1.0", "0.3"], [True, False]))
@@ -44,7 +44,7 @@ async def test_an_sdk_agent_answers_fails_asks_and_is_cancelled(binding, version
         await asyncio.to_thread(agent.working.wait, 60)
         call.cancel()
         await asyncio.wait([call])
-        await lasting_work_done()
+        await wait_for_shielded_tasks()
         assert agent.cancelled.is_set()
 
 
@@ -75,5 +75,5 @@ async def test_an_agent_on_sdk_0_3_is_cancelled_on_a_timeout(older):
     assert await call_agent(older.url, "cancelled?") == {"output_text": "0"}
     with pytest.raises(AgentTimeout):
         await call_agent(older.url, "hang", timeout=1)
-    await lasting_work_done()
+    await wait_for_shielded_tasks()
     assert await call_agent(older.url, "cancelled?") == {"output_text": "1"}

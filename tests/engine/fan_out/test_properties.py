@@ -23,7 +23,7 @@ from fanflow import (
     branch_results,
     tagged,
 )
-from fanflow.engine.flow_graph import model_of
+from fanflow.engine.flow_graph import graph_model_of
 from fanflow.graph.drawing.text import draw_text
 from tests.support.clock import skipping
 from tests.support.graphs import THREAD, Logged, fan, logs
@@ -174,7 +174,7 @@ async def test_any_wiring_is_refused_with_a_place_or_runs_each_node_once():
         except InvalidGraph as error:
             assert all(problem.at and problem.hint for problem in error.problems)
             continue
-        assert all(name in draw_text(model_of(graph)) for name in names)
+        assert all(name in draw_text(graph_model_of(graph)) for name in names)
         log = (await graph.ainvoke({"log": []}))["log"]
         assert len(log) == len(set(log))
         for edge in graph.get_graph().edges:

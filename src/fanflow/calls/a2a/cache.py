@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 LIFETIME = 300.0
-MOST_ENTRIES = 1024
+MAX_ENTRIES = 1024
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Cache(Generic[T]):
         self._entries.pop(key, None)
 
     def _keep(self, key: Hashable, value: T) -> T:
-        if len(self._entries) >= MOST_ENTRIES:
+        if len(self._entries) >= MAX_ENTRIES:
             self._entries.clear()
         self._entries[key] = (time.monotonic(), value)
         return value

@@ -16,9 +16,9 @@ import httpx
 from a2a.client.transports import ClientTransport, JsonRpcTransport, RestTransport
 from a2a.types import AgentCard
 
-from fanflow.calls.a2a.normalize import mend
+from fanflow.calls.a2a.normalize import normalize
 from fanflow.calls.http import Server, http_url
-from fanflow.calls.sanitize import whole_characters
+from fanflow.calls.sanitize import repair_surrogates
 from fanflow.errors import AgentError
 from fanflow.urls import display_address
 
@@ -67,7 +67,7 @@ def transport_for(interface: Interface, http: httpx.AsyncClient) -> ClientTransp
     """The SDK's Client would drop a stream, unclosed, at its first message."""
     is_rest, card = interface.binding == "HTTP+JSON", AgentCard()
     http.headers["A2A-Version"] = interface.version
-    http.event_hooks["response"].append(mend)
+    http.event_hooks["response"].append(normalize)
     if interface.version == "1.0":
         return (RestTransport if is_rest else JsonRpcTransport)(http, card, interface.url)
     # A fifth of a second, which only the callers of older agents need pay.
@@ -80,10 +80,10 @@ def transport_for(interface: Interface, http: httpx.AsyncClient) -> ClientTransp
 def _interfaces(document: object) -> Iterator[Interface]:
     """As they are written, in the form of either protocol version."""
     card = fields_of(document)
-    offered, version = listed(card.get("supportedinterfaces")), "1.0"
+    offered, version = as_list(card.get("supportedinterfaces")), "1.0"
     if not offered and card.get("url"):
         main = {"url": card["url"], "transport": card.get("preferredtransport")}
-        offered, version = [main, *listed(card.get("additionalinterfaces"))], "0.3"
+        offered, version = [main, *as_list(card.get("additionalinterfaces"))], "0.3"
     for each in map(fields_of, offered):
         yield Interface(
             url=_text(each.get("url")).strip(),
@@ -99,10 +99,12 @@ def _unusable(server: Server, offered: list[Interface], spoken: list[Interface])
     hint = "its card must give an http(s) URL for JSONRPC or HTTP+JSON, in A2A 1.0 or 0.3"
     if offered and not spoken:
         offers = sorted({f"{each.binding} {each.version}" for each in offered})
-        problem = f"{server.name} has no interface that we speak{server.quoted(', '.join(offers))}"
+        problem = (
+            f"{server.name} has no interface that we speak{server.quote_reason(', '.join(offers))}"
+        )
     elif spoken and spoken[0].url:
         problem = f"the card of {server.name} has a URL that is not valid"
-        problem += server.quoted(display_address(spoken[0].url))
+        problem += server.quote_reason(display_address(spoken[0].url))
     else:
         problem = (
             f"the card of {server.name} gives no `url`, at its top or in `supportedInterfaces`"
@@ -140,12 +142,12 @@ def fields_of(node: object) -> dict[str, Any]:
     return {name.replace("_", "").lower(): value for name, value in fields}
 
 
-def listed(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
 
 
 def _text(value: object) -> str:
-    return whole_characters(value) if isinstance(value, str) else ""
+    return repair_surrogates(value) if isinstance(value, str) else ""
 
 
 _BEARERS = ("oauth2", "openidconnect")
@@ -192,7 +194,7 @@ def security_of(document: object) -> Security:
 
 def _requirements(card: dict[str, Any]) -> Iterator[list[str]]:
     """Any one of them will do, so an empty one lets everyone in."""
-    for each in listed(card.get("securityrequirements") or card.get("security")):
+    for each in as_list(card.get("securityrequirements") or card.get("security")):
         names = each.get("schemes", each) if isinstance(each, dict) else None
         yield list(names) if isinstance(names, dict) else []
 

@@ -12,13 +12,13 @@ from a2a.utils.errors import InvalidParamsError
 
 from fanflow.attempt import Notes, current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
-from fanflow.calls.a2a.reply_builder import Assembly
+from fanflow.calls.a2a.reply_builder import ReplyBuilder
 from fanflow.calls.request import Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 from fanflow.urls import without_secrets
 
-MOST_UNSTORED = 10_000
+MAX_UNSTORED = 10_000
 
 _UNKNOWN_CONTEXT = re.compile(
     r"(unknown|invalid|no such) context(?! (length|window))"
@@ -27,19 +27,19 @@ _UNKNOWN_CONTEXT = re.compile(
 )
 
 
-class UnstoredNotes(dict[str, Any]):
+class MemoryNotes(dict[str, Any]):
     """For a conversation with no checkpointer."""
 
     async def read(self, name: str) -> Any:
         return self.get(name)
 
     async def write(self, name: str, value: Any) -> None:
-        if len(self) >= MOST_UNSTORED:
+        if len(self) >= MAX_UNSTORED:
             self.clear()
         self[name] = value
 
 
-_unstored = UnstoredNotes()
+_unstored = MemoryNotes()
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Context:
     notes: Notes | None = None
     note: str = ""
 
-    def drop(self, error: AgentError, heard: Assembly) -> bool:
+    def drop(self, error: AgentError, heard: ReplyBuilder) -> bool:
         """If the agent may have refused it, and has done no work, go on with none."""
         # The protocol asks only for an error. Whoever finds a request invalid has not acted on it.
         is_invalid = isinstance(error.__cause__, InvalidParamsError) or (

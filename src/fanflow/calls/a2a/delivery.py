@@ -8,8 +8,8 @@ from a2a.types import CancelTaskRequest, GetTaskRequest, Message, SendMessageReq
 from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
 from fanflow.calls.a2a.cards import Interface, transport_for
-from fanflow.calls.a2a.reply_builder import Assembly, usage_between
-from fanflow.calls.a2a.shielded import LastingTask
+from fanflow.calls.a2a.reply_builder import ReplyBuilder, usage_between
+from fanflow.calls.a2a.shielded import ShieldedTask
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk
 from fanflow.calls.retry import HttpFailure, resending
@@ -33,7 +33,7 @@ class Delivery:
         self, server: Server, interface: Interface, message: Message, send_chunk: OnChunk | None
     ) -> None:
         self.may_be_accepted = False
-        self.heard = Assembly(send_chunk)
+        self.heard = ReplyBuilder(send_chunk)
         self._server, self._interface, self._message = server, interface, message
         self._has_heard = False
         self._is_left = False
@@ -48,7 +48,7 @@ class Delivery:
 
     async def run(self) -> dict[str, Any]:
         # In a task of its own, which goes on to cancel the agent's once we are cancelled.
-        talking = LastingTask(self._talk_then_cancel())
+        talking = ShieldedTask(self._talk_then_cancel())
         try:
             await asyncio.wait([talking])
         except asyncio.CancelledError:

@@ -54,8 +54,8 @@ def _serve(name: str, request: httpx.Request) -> httpx.Response:
     return httpx.Response(200, json={"jsonrpc": "2.0", "id": call["id"], "result": result})
 
 
-MOST_KEYWORDS = 5
-LONGEST_SUMMARY = 300
+MAX_KEYWORDS = 5
+MAX_SUMMARY_LENGTH = 300
 
 _SENTENCE_END = re.compile(r"(?<=[.!?؟।])\s+|(?<=[。！？])|\n\s*\n")
 # What a flow and the other demos put around an answer is no part of its subject.
@@ -82,15 +82,15 @@ def summary(text: str) -> dict[str, Any]:
     best = max(
         _sentences(text), key=lambda each: sum(counts[t] for t in set(_terms(each))), default=""
     )
-    if len(best) > LONGEST_SUMMARY:
-        best = f"{best[:LONGEST_SUMMARY]}…"
+    if len(best) > MAX_SUMMARY_LENGTH:
+        best = f"{best[:MAX_SUMMARY_LENGTH]}…"
     return {"output_text": f"Summary: {best or '(no text)'}"}
 
 
 def keywords(text: str) -> dict[str, Any]:
     """The most used words. Of words used equally often, the longer tend to say more."""
     counts = Counter(_terms(text) or map(str.lower, _words(text)))
-    found = sorted(counts, key=lambda word: (-counts[word], -len(word)))[:MOST_KEYWORDS]
+    found = sorted(counts, key=lambda word: (-counts[word], -len(word)))[:MAX_KEYWORDS]
     return {
         "output_text": f"Keywords: {', '.join(found) or '(none)'}",
         "output_data": {"keywords": found},

@@ -12,7 +12,7 @@ import httpx
 from a2a.client.transports.http_helpers import parse_sse_stream
 from a2a.types import Part
 
-from fanflow.calls.sanitize import has_halves, whole_characters
+from fanflow.calls.sanitize import has_surrogates, repair_surrogates
 
 _HIDDEN = dict(zip(range(0xD800, 0xE000), range(0x10F800, 0x110000), strict=True))
 _RESTORED = {hidden: half for half, hidden in _HIDDEN.items()}
@@ -20,7 +20,7 @@ _ANY_HIDDEN = re.compile("[\U0010f800-\U0010ffff]")
 _SENDERS_OWN = ("data", "metadata")
 
 
-async def mend(response: httpx.Response) -> None:
+async def normalize(response: httpx.Response) -> None:
     """An httpx response hook."""
     if not response.is_closed:  # Or it has been read already.
         response.stream = _Mended(response)
@@ -57,7 +57,7 @@ class _Mended(httpx.AsyncByteStream):
 
     def _mended(self, node: Any, key: str = "") -> Any:
         if key in _SENDERS_OWN:
-            return json.loads(whole_characters(json.dumps(node, ensure_ascii=False)))
+            return json.loads(repair_surrogates(json.dumps(node, ensure_ascii=False)))
         if isinstance(node, list):
             return [self._mended(each) for each in node]
         if isinstance(node, dict):
@@ -69,6 +69,6 @@ class _Mended(httpx.AsyncByteStream):
             # As 0.3 spelt them. Protobuf would read them as unset, and the task would never end.
             word = node.upper().replace("-", "_").replace("CANCELLED", "CANCELED")
             return f"TASK_STATE_{word}" if key == "state" else f"ROLE_{word}"
-        if has_halves(node):
-            return node.translate(_HIDDEN) if key == "text" else whole_characters(node)
+        if has_surrogates(node):
+            return node.translate(_HIDDEN) if key == "text" else repair_surrogates(node)
         return node

@@ -12,9 +12,9 @@ from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Struct, Value
 
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
-LARGEST_EXACT = 2**53  # Of the integers, in a float.
+MAX_EXACT_INTEGER = 2**53  # Of the integers, in a float.
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def text_part(text: str) -> Part:
 
 
 def data_part(data: object) -> Part:
-    return Part(data=ParseDict(_unrounded(plain(data)), Value()))
+    return Part(data=ParseDict(_unrounded(to_jsonable(data)), Value()))
 
 
 def _unrounded(data: Any) -> Any:
@@ -50,7 +50,7 @@ def _unrounded(data: Any) -> Any:
         return {key: _unrounded(each) for key, each in data.items()}
     if isinstance(data, list):
         return [_unrounded(each) for each in data]
-    return str(data) if isinstance(data, int) and abs(data) > LARGEST_EXACT else data
+    return str(data) if isinstance(data, int) and abs(data) > MAX_EXACT_INTEGER else data
 
 
 def result_of(text: str, parts: Sequence[Part]) -> dict[str, Any]:
@@ -75,7 +75,9 @@ def _plain(value: Value) -> Any:
             return [_plain(each) for each in value.list_value.values]
         case "number_value":
             number = value.number_value  # Always a float, so 3 arrives as 3.0.
-            return int(number) if number.is_integer() and abs(number) <= LARGEST_EXACT else number
+            return (
+                int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number
+            )
         case "string_value":
             return value.string_value
         case "bool_value":

@@ -17,7 +17,7 @@ from fanflow.settings import Settings
 from fanflow.urls import begins_as_url, display_address
 
 TIMEOUT = 30.0
-MOST_FILE_BYTES = 2**20
+MAX_FILE_BYTES = 2**20
 
 _FILE_FORM = "write one `id: https://…` a line"
 
@@ -135,7 +135,7 @@ def _look_up_in_file(path: str, agent_id: str) -> Listing:
 def _read(path: str) -> str:
     try:
         file = Path(path).expanduser()
-        if file.stat().st_size > MOST_FILE_BYTES:
+        if file.stat().st_size > MAX_FILE_BYTES:
             raise _bad_file("it is over 1 MiB", path, "use an HTTP registry for so many agents")
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from fanflow.attempt import WITH_THE_ANSWER, current_journals
+from fanflow.attempt import ANSWER_ATTACHMENTS, current_journals
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.a2a.transport import A2ATransport
 from fanflow.calls.journal import (
@@ -107,7 +107,7 @@ class _Relay:
 def _answer_to(asked: Outcome, first: Request) -> Request:
     answer = interrupt(asked["question"])
     text, data = (answer, None) if isinstance(answer, str) else ("", answer)
-    brought = get_config()["configurable"].get(WITH_THE_ANSWER, {"data": data, "files": ()})
+    brought = get_config()["configurable"].get(ANSWER_ATTACHMENTS, {"data": data, "files": ()})
     return replace(first.afresh(), messages=[HumanMessage(text)], **brought, **asked["ids"])
 
 

@@ -26,7 +26,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from fanflow.calls.a2a import answer_text
 from fanflow.calls.a2a.parts import result_of
 from fanflow.calls.http import Server
-from fanflow.calls.sanitize import finished_characters, has_halves, whole_characters
+from fanflow.calls.sanitize import finished_characters, has_surrogates, repair_surrogates
 from fanflow.errors import AgentError, InputRequired
 from fanflow.usage import UNKNOWN_CALL, Usage
 
@@ -50,7 +50,7 @@ class _Artifact:
         return _Artifact(parts, self.texts if repeats else [text])
 
 
-class Assembly:
+class ReplyBuilder:
     """All that an agent has said so far. `send_chunk` is given its text as that grows."""
 
     def __init__(self, send_chunk: Callable[[str], None] | None = None) -> None:
@@ -129,7 +129,7 @@ class Assembly:
         ):
             problem = f"{server.name} completed its task without an answer"
             raise AgentError(problem, hint="see its log: some agents do so when their model fails")
-        text = whole_characters(self._text_made() or answer_text.as_whole_parts(said))
+        text = repair_surrogates(self._text_made() or answer_text.as_whole_parts(said))
         self._catch_up(text)
         return result_of(text, said) | result_of(text, made)
 
@@ -143,13 +143,13 @@ class Assembly:
         return recorded if recorded and (is_same or is_fuller) else streamed
 
     def _error(self, server: Server) -> AgentError:
-        reason = whole_characters(
+        reason = repair_surrogates(
             answer_text.reason_in(self.status.message.parts or self._spoken())
         )
         state = self.status.state
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             return InputRequired(
-                f"{server.name} needs input{server.quoted(reason)}",
+                f"{server.name} needs input{server.quote_reason(reason)}",
                 question=reason,
                 task_id=self.task_id,
                 context_id=self.context_id,
@@ -157,7 +157,9 @@ class Assembly:
                 "or catch InputRequired, and answer with its task_id and context_id",
             )
         hint = server.access_hint if state == TaskState.TASK_STATE_AUTH_REQUIRED else None
-        return AgentError(f"{server.name} {_ENDINGS[state]}{server.quoted(reason)}", hint=hint)
+        return AgentError(
+            f"{server.name} {_ENDINGS[state]}{server.quote_reason(reason)}", hint=hint
+        )
 
     def _name(self, task_id: str, context_id: str) -> None:
         self.task_id = task_id or self.task_id
@@ -192,10 +194,10 @@ class Assembly:
         else:
             artifact = artifact.replaced_by(parts, answer_text.as_whole_parts(parts))
         self._artifacts[key] = artifact
-        if update.append and key == self._growing and not has_halves(text):
+        if update.append and key == self._growing and not has_surrogates(text):
             self._send(text)  # The usual case, which must not read the whole text again.
         else:
-            is_last = text and not has_halves(text) and key == next(reversed(self._artifacts))
+            is_last = text and not has_surrogates(text) and key == next(reversed(self._artifacts))
             self._growing = key if is_last else None
             self._catch_up()
 

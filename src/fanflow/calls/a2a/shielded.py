@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_running: set["LastingTask[Any]"] = set()
+_running: set["ShieldedTask[Any]"] = set()
 
 
-class LastingTask(asyncio.Task[T]):
+class ShieldedTask(asyncio.Task[T]):
     """For work that limits its own time.
 
     `asyncio.run` stops its loop, cancels the tasks that are left, and runs the loop until they have
@@ -25,7 +25,7 @@ class LastingTask(asyncio.Task[T]):
         return self.get_loop().is_running() and super().cancel(msg)
 
 
-async def lasting_work_done() -> None:
+async def wait_for_shielded_tasks() -> None:
     """For a process that a signal is about to end, with no orderly end to its loop."""
     loop = asyncio.get_running_loop()
     if ours := [task for task in _running.copy() if task.get_loop() is loop]:

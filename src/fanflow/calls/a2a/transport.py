@@ -12,7 +12,7 @@ from fanflow.calls.a2a.parts import message_parts
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import masked
+from fanflow.calls.sanitize import mask_secrets
 from fanflow.errors import AgentError, InputRequired
 
 
@@ -45,7 +45,7 @@ class A2ATransport(Transport):
                     reply = Reply.of(await delivery.run())
                 except InputRequired as asked:
                     secrets = [agent.key, *found.server.url_secrets]
-                    asked.question = masked(asked.question, secrets)  # It may be stored.
+                    asked.question = mask_secrets(asked.question, secrets)  # It may be stored.
                     await context.keep(heard.context_id)
                     raise
                 except AgentError as error:

@@ -15,7 +15,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from fanflow.call_chain import onward
+from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import CONNECT_TIMEOUT
 from fanflow.calls.environment import (
     causes_of,
@@ -24,12 +24,12 @@ from fanflow.calls.environment import (
     proxy_advice,
     ssl_context,
 )
-from fanflow.calls.http import MOST_BYTES, Server
+from fanflow.calls.http import MAX_BYTES, Server
 from fanflow.calls.mcp.processes import client_of_process
 from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp, find_tool, text_argument_of
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import masked, quoted
+from fanflow.calls.sanitize import mask_secrets, quote_reason
 from fanflow.errors import AgentError, FlowError
 from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.log import hiding_logged_urls
@@ -59,11 +59,11 @@ class Connection:
         if server.key_env and not self._key:
             raise missing_key(self.name, server.key_env)
 
-    def quoted(self, words: str) -> str:
-        return quoted(words, self._secrets)
+    def quote_reason(self, words: str) -> str:
+        return quote_reason(words, self._secrets)
 
-    def masked(self, words: str) -> str:
-        return masked(words, self._secrets)
+    def mask_secrets(self, words: str) -> str:
+        return mask_secrets(words, self._secrets)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Client]:
@@ -97,7 +97,7 @@ class Connection:
         streams = streamable_http_client(
             str(place.url),
             http_client=http,
-            max_sse_event_size=MOST_BYTES,
+            max_sse_event_size=MAX_BYTES,
             keep_open_on_network_error=True,
         )
         with hiding_logged_urls():
@@ -131,8 +131,8 @@ class Connection:
         if isinstance(error, ConnectionClosedError):
             return HttpFailure(f"the connection to {self.name} broke", hint="look at its log")
         if isinstance(error, MCPError):
-            return AgentError(f"{self.name} reported an error{self.quoted(str(error))}")
-        detail = f"{type(error).__name__}{self.quoted(str(error))}"
+            return AgentError(f"{self.name} reported an error{self.quote_reason(str(error))}")
+        detail = f"{type(error).__name__}{self.quote_reason(str(error))}"
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
 
     def _refusal(self, response: httpx2.Response) -> HttpFailure:
@@ -158,7 +158,7 @@ def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
             yield from secrets_in(word.split("=", 1)[-1] if word.startswith("-") else word)
 
 
-MOST_PAGES = 100
+MAX_PAGES = 100
 
 
 async def start(request: Request) -> None:
@@ -182,24 +182,24 @@ async def exchange(request: Request) -> Reply:
             if arguments is None:
                 arguments = {text_argument_of(tool): request.messages[-1].text}
             connection.has_called = True
-            meta: Any = onward() or None
+            meta: Any = chain_headers() or None
             result = await client.call_tool(request.tool, arguments, meta=meta)
         reply = replace(_reply_of(result), usage=usage)
         if result.is_error and not request.is_for_a_model:
             problem = f'the tool "{request.tool}" of {connection.name} failed'
-            raise AgentError(f"{problem}{connection.quoted(reply.text)}")
+            raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
     except BaseException as failure:  # A cancellation too. `send` reads these two marks.
         is_accepted = connection.has_called and getattr(failure, "may_be_accepted", True)
         vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
         raise
     if result.is_error:  # A model is told of it, and it is stored with the tool loop.
-        return replace(reply, text=connection.masked(reply.text), other_keys={IS_ERROR: True})
+        return replace(reply, text=connection.mask_secrets(reply.text), other_keys={IS_ERROR: True})
     return reply
 
 
 async def _tools_of(client: Client) -> list[ListedTool]:
     tools, cursor = [], None
-    for _ in range(MOST_PAGES):
+    for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
         if not (cursor := page.next_cursor):

@@ -15,10 +15,10 @@ from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
-from fanflow.state.merging import readable
+from fanflow.state.merging import display_text
 from fanflow.state.plain import as_json
 
-LONGEST_NAME = 64  # Of letters, digits, _ and -, which is what every provider accepts.
+MAX_NAME_LENGTH = 64  # Of letters, digits, _ and -, which is what every provider accepts.
 
 
 async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]) -> list[BaseTool]:
@@ -28,7 +28,7 @@ async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]
     for server in dict.fromkeys(servers):
         listing = Request(callee=server, messages=[HumanMessage("")], is_for_a_model=True, **timing)
         for listed in (await send(listing, McpTransport())).data:
-            name = re.sub(r"[^\w-]", "_", listed["name"], flags=re.ASCII)[:LONGEST_NAME]
+            name = re.sub(r"[^\w-]", "_", listed["name"], flags=re.ASCII)[:MAX_NAME_LENGTH]
             if name in tools or name in taken:
                 raise AgentError(
                     f'the MCP server {server} has a tool "{name}", and the Agent has another',
@@ -53,7 +53,7 @@ class McpTool(BaseTool):
     async def _arun(self, /, **arguments: Any) -> str:
         request = replace(self.request, data=arguments, messages=[HumanMessage(as_json(arguments))])
         reply = await send(request, McpTransport())
-        text = readable(replace(reply, other_keys={}).as_result())
+        text = display_text(replace(reply, other_keys={}).as_result())
         if reply.other_keys.get(IS_ERROR):
             raise ToolException(text)
         return text

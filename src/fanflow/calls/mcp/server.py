@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, TypedDict
 
-from fanflow.calls.sanitize import quoted
+from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError, FlowError, did_you_mean
 from fanflow.keys import check_key_env
 from fanflow.urls import display_address, is_http_url
@@ -69,7 +69,9 @@ class ListedTool(TypedDict):
 def find_tool(name: str, tools: Sequence[ListedTool], server: Mcp) -> ListedTool:
     by_name = {each["name"]: each for each in tools}
     if name not in by_name:
-        hint = did_you_mean(name, by_name) or f"it has{quoted(', '.join(by_name) or 'none', ())}"
+        hint = (
+            did_you_mean(name, by_name) or f"it has{quote_reason(', '.join(by_name) or 'none', ())}"
+        )
         problem = f'the MCP server {server} has no tool "{name}"'
         raise AgentError(problem, code="UNKNOWN_TOOL", hint=hint)
     return by_name[name]
@@ -83,5 +85,6 @@ def text_argument_of(tool: ListedTool) -> str:
             return name
     raise AgentError(
         f'the tool "{tool["name"]}" does not take a text alone',
-        hint=f"give call_tool a dict of its arguments{quoted(', '.join(arguments) or 'none', ())}",
+        hint="give call_tool a dict of its arguments"
+        + quote_reason(", ".join(arguments) or "none", ()),
     )

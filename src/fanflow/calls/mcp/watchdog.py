@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 # Both in seconds.
-GLANCE = 0.05
+POLL_SECONDS = 0.05
 LAST_WORDS = 1.0
 
 
@@ -21,7 +21,7 @@ def hold(flow: int, command: list[str]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.closerange(0, 2)  # Or the flow would not see the server close its ends.
     while server.poll() is None and os.getppid() == flow:
-        time.sleep(GLANCE)
+        time.sleep(POLL_SECONDS)
     os.killpg(0, signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         server.wait(LAST_WORDS)

@@ -16,7 +16,7 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.json import parse_json_markdown
 
-from fanflow.calls.models.output_type import Misfit
+from fanflow.calls.models.output_type import SchemaMismatch
 from fanflow.calls.models.transport import ModelTransport
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
@@ -73,8 +73,8 @@ async def typed_value(
     """`messages` led to the reply. If `fit` raises Misfit, the model is asked once more."""
     try:
         return fit(value := _value_in(reply))
-    except Misfit as misfit:
-        correction = HumanMessage(f"That answer cannot be used: {misfit}. Give it again.")
+    except SchemaMismatch as mismatch:
+        correction = HumanMessage(f"That answer cannot be used: {mismatch}. Give it again.")
     # As plain text, since servers refuse a user's message straight after a tool call or result.
     before = messages[:-1] if isinstance(messages[-1], AIMessage) else messages
     first = AIMessage(reply.text or ("(nothing)" if value is None else json.dumps(value)))

@@ -15,7 +15,7 @@ from fanflow.calls.environment import causes_of, connection_fault, environment_f
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
 from fanflow.calls.models.ollama import TOO_LONG, ollama_options
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import quoted, stated_reason
+from fanflow.calls.sanitize import quote_reason, stated_reason
 from fanflow.errors import AgentError
 from fanflow.keys import key_hint, key_in, missing_key
 from fanflow.providers import PROVIDERS, Provider
@@ -45,7 +45,7 @@ _NO_KEY = "none"  # Given no key at all, a provider's package would look for its
 _importing = threading.Lock()
 
 
-def model_of(agent: Agent) -> HostedModel | OwnModel:
+def chat_model_of(agent: Agent) -> HostedModel | OwnModel:
     address = address_of(agent)
     if not isinstance(agent.model, str):
         return OwnModel(agent.model, address)
@@ -164,7 +164,7 @@ class HostedModel:
         kinds = {type(cause).__name__ for cause in causes_of(error)}
         if status := getattr(error, "status_code", None):
             body = getattr(error, "body", None) or getattr(error, "error", None)
-            problem, hint = self._refusal(status, quoted(stated_reason(body), self._secrets))
+            problem, hint = self._refusal(status, quote_reason(stated_reason(body), self._secrets))
             responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
             later = next((each.headers.get("retry-after", "") for each in responses), "")
             failure = HttpFailure(
@@ -222,7 +222,7 @@ class HostedModel:
 
 def _no_answer(name: str, error: Exception, secrets: list[str]) -> AgentError:
     """For an error that we know nothing of. Its text goes in the hint, which stays local."""
-    detail = f"{type(error).__name__}{quoted(str(error), secrets)}"
+    detail = f"{type(error).__name__}{quote_reason(str(error), secrets)}"
     return environment_fault(name, error) or AgentError(f"{name} gave no answer", hint=detail)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fanflow.calls.models.agent import Agent, model_name, provider_of
-from fanflow.calls.sanitize import harmless
+from fanflow.calls.sanitize import strip_control_characters
 from fanflow.errors import AgentError
 from fanflow.state.attachments import File, media_type_of, name_of
 from fanflow.state.plain import as_json
@@ -61,6 +61,6 @@ def _text(agent: Agent, file: File) -> str:
 
 
 def _refusal(agent: Agent, file: File, why: str, hint: str) -> AgentError:
-    name = harmless(file.get("filename") or without_secrets(name_of(file)))[:200]
+    name = strip_control_characters(file.get("filename") or without_secrets(name_of(file)))[:200]
     problem = f"the model {model_name(agent)} cannot take the file {name}: {why}"
     return AgentError(problem, code="BAD_FILE", hint=hint)

@@ -10,7 +10,7 @@ from fanflow.calls.models.agent import Agent, has_token_limit
 from fanflow.calls.models.prices import usage_of
 from fanflow.calls.models.thinking import without_thinking
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.sanitize import quoted
+from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 
 DROPPED = "dropped"
@@ -91,10 +91,10 @@ def _error_for(name: str, ending: str, refusal: str) -> AgentError:
         )
     reword = "reword the request, or use another model"
     if ending == "refusal":
-        return AgentError(f"{name} refused to answer{quoted(refusal, ())}", hint=reword)
+        return AgentError(f"{name} refused to answer{quote_reason(refusal, ())}", hint=reword)
     if _FILTERED.search(ending):
         return AgentError(f"{name} was stopped by a content filter ({ending})", hint=reword)
-    problem = f"{name} stopped before it had answered{quoted(ending, ())}"
+    problem = f"{name} stopped before it had answered{quote_reason(ending, ())}"
     return AgentError(problem, hint="try again, or see the server's log")
 
 

@@ -14,13 +14,13 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from fanflow.errors import FlowError
 
 ANSWER = "final_answer"  # The name under which a model is shown a schema.
-MOST_FAULTS = 5
+MAX_FAULTS = 5
 
 _WRAPPER = "answer"
 _DEFINITIONS = ["$defs", "definitions"]
 
 
-class Misfit(FlowError):
+class SchemaMismatch(FlowError):
     """A reply does not fit its schema."""
 
     code = "INVALID_REPLY"
@@ -47,7 +47,7 @@ class OutputType:
     def fit(self, value: object) -> Any:
         """The value, validated, as plain JSON. Raises Misfit."""
         if value is None:
-            raise Misfit("it is not JSON")
+            raise SchemaMismatch("it is not JSON")
         if self._is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}:
             value = value[_WRAPPER]
         return self._check(value)
@@ -120,9 +120,9 @@ def _describable(kind: Any) -> Any:
     return origin[parts if parts[1:] else parts[0]]
 
 
-def _misfit(faults: Iterable[tuple[Iterable[object], str]]) -> Misfit:
+def _misfit(faults: Iterable[tuple[Iterable[object], str]]) -> SchemaMismatch:
     lines = [": ".join(filter(None, (".".join(map(str, at)), why[:200]))) for at, why in faults]
-    return Misfit("; ".join(lines[:MOST_FAULTS]))
+    return SchemaMismatch("; ".join(lines[:MAX_FAULTS]))
 
 
 def _unusable(why: str) -> FlowError:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from fanflow.calls.sanitize import finished_characters, whole_characters
+from fanflow.calls.sanitize import finished_characters, repair_surrogates
 
 _CLOSERS = {
     "<think>": "</think>",
@@ -17,7 +17,7 @@ _LONE_CLOSER = re.compile(r"""(?<![ \t"'(])</think>""")
 
 def without_thinking(text: str) -> str:
     """A tag that comes later than the start is part of the answer."""
-    text = whole_characters(text)
+    text = repair_surrogates(text)
     if lone := _LONE_CLOSER.search(text):
         before = text[: lone.start()]
         if "<think>" not in before and before.count("`") % 2 == 0:  # Nor is it shown as code.

@@ -36,7 +36,7 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send_to_tool
 from fanflow.errors import AgentError
 from fanflow.log import log
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
 
@@ -85,7 +85,7 @@ def _is_of(request: Request, stored: CheckpointTuple) -> bool:
     return False
 
 
-MOST_ROUNDS = 25
+MAX_ROUNDS = 25
 
 RunTool = Callable[[ToolCallRequest], Awaitable[Any]]
 
@@ -132,9 +132,9 @@ class _Rounds:
     bind = bind_tools
 
     async def ainvoke(self, messages: Sequence[BaseMessage]) -> AIMessage:
-        if len(self.replies) >= MOST_ROUNDS:
+        if len(self.replies) >= MAX_ROUNDS:
             raise AgentError(
-                f"the model had not answered after {MOST_ROUNDS} rounds of tool calls",
+                f"the model had not answered after {MAX_ROUNDS} rounds of tool calls",
                 hint="tell it in its instructions when to stop",
             )
         reply = await ask_model(replace(self.request, messages=messages))
@@ -170,7 +170,7 @@ class _ToolRequests(AgentMiddleware):
         messages, own = call.state["messages"], call.tool_call
         calls = [each for message in messages for each in getattr(message, "tool_calls", ())]
         position = {each["id"]: index for index, each in enumerate(calls)}.get(own["id"])
-        this_call = json.dumps([position, own["name"], own["args"], *answers], default=plain)
+        this_call = json.dumps([position, own["name"], own["args"], *answers], default=to_jsonable)
         return ToolRequest(
             callee=self._request.callee,
             messages=[*messages, HumanMessage(this_call)],

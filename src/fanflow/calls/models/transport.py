@@ -7,7 +7,7 @@ from langchain_core.messages import message_chunk_to_message
 
 from fanflow.calls.models import endings
 from fanflow.calls.models.agent import Agent, provider_of
-from fanflow.calls.models.chat_models import model_of
+from fanflow.calls.models.chat_models import chat_model_of
 from fanflow.calls.models.ollama import with_images_as_bytes
 from fanflow.calls.models.output_type import ANSWER
 from fanflow.calls.models.thinking import AnswerChunks
@@ -23,7 +23,7 @@ class ModelTransport(Transport):
 
     async def prepare(self, request: Request) -> None:
         assert isinstance(request.callee, Agent)
-        self._model = model_of(request.callee)
+        self._model = chat_model_of(request.callee)
         self._chat = await in_thread(self._model.connect)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from fanflow.errors import FlowError
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 FORMAT = 1
 
@@ -157,7 +157,7 @@ def _fingerprint_in(key: str) -> str:
 
 
 def _line_of(entry: Entry) -> bytes:
-    line = json.dumps(entry, ensure_ascii=False, default=plain)
+    line = json.dumps(entry, ensure_ascii=False, default=to_jsonable)
     return f"{line}\n".encode(errors="backslashreplace")  # JSON's own form of a lone surrogate.
 
 

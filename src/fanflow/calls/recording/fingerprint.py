@@ -23,7 +23,7 @@ from fanflow.calls.a2a.remote import reference_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of, listed_name, provider_of
 from fanflow.calls.request import Callee, Request
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 from fanflow.urls import without_secrets
 
 # The options of the providers' classes that cannot change an answer. Every other option counts.
@@ -67,13 +67,13 @@ def _hash(request: Request, attempt: Attempt, normalize: _Normalize) -> str:
         "output": request.output_type,
         "tools": [_offered(each) for each in request.tools],
         "settings": normalize(request.settings),
-        "headers": request.auth and plain(normalize({"headers": request.auth}))["headers"],
+        "headers": request.auth and to_jsonable(normalize({"headers": request.auth}))["headers"],
         "context": request.context_id,
         "task": request.task_id,
     }
     # Without the empty ones, a field that is added here leaves old recordings as good as they were.
     given = {name: each for name, each in sent.items() if each not in (None, {}, [], ())}
-    return hashlib.sha256(json.dumps(given, default=plain).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(given, default=to_jsonable).encode()).hexdigest()[:32]
 
 
 def _callee(callee: Callee, normalize: _Normalize) -> object:

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage, ToolMessage, message_to_dict, m
 from langgraph.types import Command, Send
 
 from fanflow.calls.function_tools import RecordedPause
-from fanflow.state.plain import plain
+from fanflow.state.plain import to_jsonable
 
 _TYPE = "__type__"
 _CLASSES = {each.__name__: each for each in (Command, Send, RecordedPause)}
@@ -28,7 +28,7 @@ def encode_result(result: object, call_id: str | None) -> Any:
             case RecordedPause():
                 fields = vars(value)
             case _:
-                return plain(value)
+                return to_jsonable(value)
         return {_TYPE: type(value).__name__, **fields}
 
     return json.loads(json.dumps(result, default=encode, skipkeys=True))

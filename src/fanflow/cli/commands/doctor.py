@@ -56,17 +56,17 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
 
 
 async def _own_address() -> str:
-    from fanflow.doctor.probes import CALLS_ITSELF, Doubt
+    from fanflow.doctor.probes import CALLS_ITSELF, ProbeWarning
 
     hint = "move that agent to another port, or this flow with FLOW_PORT"
-    raise Doubt(f"`flow serve` listens at this address, and {CALLS_ITSELF}", hint=hint)
+    raise ProbeWarning(f"`flow serve` listens at this address, and {CALLS_ITSELF}", hint=hint)
 
 
 async def _out_of_reach() -> str:
-    from fanflow.doctor.probes import Doubt
+    from fanflow.doctor.probes import ProbeWarning
 
     hint = f"make its Agent, Remote or Mcp a constant in {package_of()}/config.py"
-    raise Doubt("this was not tried", hint=hint)
+    raise ProbeWarning("this was not tried", hint=hint)
 
 
 async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:
@@ -86,7 +86,7 @@ async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:
 
 async def _outcome(probe: Awaitable[str]) -> tuple[str, str]:
     from fanflow.calls.retry import time_limit
-    from fanflow.doctor.probes import Doubt
+    from fanflow.doctor.probes import ProbeWarning
 
     try:
         async with time_limit(TIME_LIMIT, "it", "check its address, and the network"):
@@ -94,4 +94,4 @@ async def _outcome(probe: Awaitable[str]) -> tuple[str, str]:
     except FlowError as error:
         at = f" at {error.at}" if error.at else ""
         fix = f"; {error.hint}" if error.hint else ""
-        return "warn" if isinstance(error, Doubt) else "FAIL", f"{error}{at}{fix}"
+        return "warn" if isinstance(error, ProbeWarning) else "FAIL", f"{error}{at}{fix}"

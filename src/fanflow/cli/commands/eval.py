@@ -60,7 +60,7 @@ def eval(
     cases = source.read()[:limit]
 
     from fanflow.cli.eval_output import Evaluation, write_report
-    from fanflow.evals.costs import Purse
+    from fanflow.evals.costs import Budget
     from fanflow.evals.scoring import Scorer
 
     show_logged_warnings()
@@ -70,7 +70,7 @@ def eval(
     evaluation = Evaluation(
         cases=cases,
         scorer=scorer,
-        purse=Purse(max_cost),
+        purse=Budget(max_cost),
         concurrency=concurrency,
         offline=offline,
         fresh=fresh,

@@ -15,7 +15,7 @@ from fanflow.errors import FlowError, Problem, UsageError
 
 if TYPE_CHECKING:
     from fanflow.graph.model import GraphModel
-    from fanflow.graphfile.read import Reading
+    from fanflow.graphfile.read import CheckedFile
 
 graph = typer.Typer(help="Check, draw or compile a graph.", no_args_is_help=True)
 
@@ -90,34 +90,34 @@ def _validate_as_json(file: Path | None) -> None:
     raise typer.Exit(0 if valid else 1)
 
 
-def _warnings(model: GraphModel, reading: Reading | None) -> list[Problem]:
+def _warnings(model: GraphModel, reading: CheckedFile | None) -> list[Problem]:
     from fanflow.graph.checks.all import check
 
     return reading.warnings if reading else check(model)
 
 
-def _opened(file: Path | None) -> tuple[GraphModel, Reading | None]:
+def _opened(file: Path | None) -> tuple[GraphModel, CheckedFile | None]:
     if file is None:
         return _project_graph()
     if file.suffix == ".py":
         hint = "leave the file out, and the project's own graph is used"
         raise UsageError(f"{file} is Python, not a graph file", hint=hint)
-    from fanflow.graphfile.format.loops import with_ways_out
-    from fanflow.graphfile.format.to_graph import wired
+    from fanflow.graphfile.format.loops import with_loop_exits
+    from fanflow.graphfile.format.to_graph import to_graph_model
     from fanflow.graphfile.read import read_file
 
     reading = read_file(file)
-    return with_ways_out(wired(reading.outline)), reading
+    return with_loop_exits(to_graph_model(reading.outline)), reading
 
 
-def _project_graph() -> tuple[GraphModel, Reading | None]:
+def _project_graph() -> tuple[GraphModel, CheckedFile | None]:
     import asyncio
     import logging
     import sys
     from contextlib import redirect_stdout
 
     from fanflow.log import log
-    from fanflow.project import built, end_of, enter_project, project_value
+    from fanflow.project import call_build_graph, enter_project, last_line_of, project_value
 
     try:
         settings = enter_project()
@@ -128,13 +128,13 @@ def _project_graph() -> tuple[GraphModel, Reading | None]:
     log.setLevel(logging.ERROR)  # Warnings are this command's to show.
     with redirect_stdout(sys.stderr):  # What the project prints is no part of the result.
         build_graph = project_value("graph", "build_graph")
-        flow: object = asyncio.run(built(build_graph, settings))
+        flow: object = asyncio.run(call_build_graph(build_graph, settings))
 
-    from fanflow.engine.flow_graph import FlowGraph, model_of
-    from fanflow.graphfile.file_graph import reading_of
+    from fanflow.engine.flow_graph import FlowGraph, graph_model_of
+    from fanflow.graphfile.file_graph import checked_file_of
 
     if not isinstance(flow, FlowGraph):
         message = f"build_graph returned a {type(flow).__name__}, not a fanflow graph"
         hint = "return what GraphBuilder's build() or load_graph() gives"
-        raise FlowError(message, code="PROJECT_ERROR", hint=hint, at=end_of(build_graph))
-    return model_of(flow), reading_of(flow)
+        raise FlowError(message, code="PROJECT_ERROR", hint=hint, at=last_line_of(build_graph))
+    return graph_model_of(flow), checked_file_of(flow)

@@ -16,7 +16,7 @@ from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_collisions, check_destination, plan_project
 from fanflow.scaffold.dependency import runtime_spec as requirement
 from fanflow.scaffold.git import start_repository
-from fanflow.scaffold.uv import doubts_about_member, member_path_of
+from fanflow.scaffold.uv import member_path_of, member_warnings
 from fanflow.scaffold.vendor import plan_dependency
 from fanflow.scaffold.versions import check_fits_templates
 
@@ -127,7 +127,7 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     elif wheel:
         changes.append(wheel)
     check_collisions(folder, changes, answers.package)
-    for doubt in doubts_about_member(folder, answers):
+    for doubt in member_warnings(folder, answers):
         warn(doubt)
     if dry_run:
         _show_plan(folder, changes)

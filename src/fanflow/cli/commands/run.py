@@ -68,11 +68,11 @@ def run(
 
 
 def _value_of(data: str) -> Any:
-    from fanflow.state.plain import is_no_deeper
+    from fanflow.state.plain import is_within_depth
 
     try:
         value = json.loads(data.removeprefix("\ufeff"), parse_constant=str)
-        if not is_no_deeper(value, DEEPEST):
+        if not is_within_depth(value, DEEPEST):
             raise RecursionError
         return value
     except json.JSONDecodeError as error:

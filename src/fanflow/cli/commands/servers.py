@@ -15,7 +15,7 @@ import typer
 
 from fanflow.cli.console import show_problem
 from fanflow.errors import FlowError, UsageError
-from fanflow.extras import needing_mcp
+from fanflow.extras import requiring_mcp
 from fanflow.log import show_logs
 from fanflow.project import enter_project, find_project, flow_name_and_id, project_value
 
@@ -46,14 +46,14 @@ def serve(host: Host = None, port: Port = None) -> None:
 def mcp() -> None:
     """Serve the flow as an MCP tool, over standard input and output."""
     settings = enter_project()
-    with needing_mcp("flow mcp"):
-        from fanflow.server.mcp.stdio import serve_stdio, taken_stdout
+    with requiring_mcp("flow mcp"):
+        from fanflow.server.mcp.stdio import reserve_stdout, serve_stdio
 
     import asyncio
 
     from fanflow.server.a2a.agent_card import project_card
 
-    wire = taken_stdout()  # Before the project is imported, which may print.
+    wire = reserve_stdout()  # Before the project is imported, which may print.
     build_graph, card = project_value("graph", "build_graph"), project_card(settings)
     # Handled, it would wait for the thread that reads the input, and so for another line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

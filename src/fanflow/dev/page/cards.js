@@ -3,9 +3,9 @@
 import { h } from "./dom.js";
 import { icon, textView, timeOf } from "./parts.js";
 import { branchesOf, hasFailed, isRunning, spansByBranch } from "./run.js";
-import { saidView, sourceTextOf } from "./said.js";
+import { saidView, sourceTextOf } from "./message.js";
 
-const MOST_CARDS = 12;
+const MAX_CARDS = 12;
 const SPEAKERS = new Set(["registry_node", "llm"]);
 
 /** For each of the run's stages, its `cards`, and the `ballots` if it was put to a vote. */
@@ -64,11 +64,11 @@ function ballotsOf({ branches }, laterAnswers) {
 }
 
 export function groupView({ cards, ballots }, run, desk) {
-  const isLong = cards.length > MOST_CARDS || cards.some((card) => "item" in card);
+  const isLong = cards.length > MAX_CARDS || cards.some((card) => "item" in card);
   const ordered = isLong
     ? cards.toSorted((one, other) => hasFailed(other) - hasFailed(one))
     : cards;
-  const shown = desk.showsAll ? ordered : ordered.slice(0, MOST_CARDS);
+  const shown = desk.showsAll ? ordered : ordered.slice(0, MAX_CARDS);
   const showAll = h("button", { onclick: () => desk.showAll() }, `Show all ${cards.length}`);
   return h(
     "div.stage",

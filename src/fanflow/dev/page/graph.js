@@ -6,7 +6,7 @@ import { icon } from "./parts.js";
 import { hasFailed, isDone, overallStatus } from "./run.js";
 import { Stack } from "./stack.js";
 
-const LONGEST_LABEL = 26;
+const MAX_LABEL_LENGTH = 26;
 
 /** `room` is the width that it may take, in pixels. */
 export function graphView(graph, run, room) {
@@ -58,8 +58,8 @@ function textsFor(labels) {
 }
 
 function shortened(text) {
-  const [letters, half] = [[...text], LONGEST_LABEL / 2];
-  if (letters.length <= LONGEST_LABEL + 1) return text;
+  const [letters, half] = [[...text], MAX_LABEL_LENGTH / 2];
+  if (letters.length <= MAX_LABEL_LENGTH + 1) return text;
   return [...letters.slice(0, half), "…", ...letters.slice(-half)].join("");
 }
 

@@ -2,7 +2,7 @@
 
 import { groupsOf } from "./cards.js";
 import { Composer } from "./composer.js";
-import { Desk } from "./desk.js";
+import { Desk } from "./view_state.js";
 import { byId, h, render } from "./dom.js";
 import { keepingFocus } from "./focus.js";
 import { graphView } from "./graph.js";

@@ -3,7 +3,7 @@
 import { copyButton, inputView } from "./cards.js";
 import { h } from "./dom.js";
 import { icon, timeOf } from "./parts.js";
-import { saidView } from "./said.js";
+import { saidView } from "./message.js";
 
 /** `answers` are all that can be chosen from. */
 export function readerView(answers, run, desk) {

@@ -4,7 +4,7 @@ import { groupView, toolsView } from "./cards.js";
 import { h } from "./dom.js";
 import { WORDS, duration, icon, langOf, onEnter, problemView, textView } from "./parts.js";
 import { hasEnded, isRunning } from "./run.js";
-import { dataView, filesView, saidView } from "./said.js";
+import { dataView, filesView, saidView } from "./message.js";
 import { timelineView } from "./timeline.js";
 
 /** `groups` are its cards, and `nodes` those of the graph, by name. */

@@ -3,9 +3,9 @@
 import { h } from "./dom.js";
 import { duration, lengthOf, timeOf } from "./parts.js";
 import { branchesOf, hasEnded, hasFailed, isDone, spansByBranch } from "./run.js";
-import { saidView } from "./said.js";
+import { saidView } from "./message.js";
 
-const MOST_ITEM_ROWS = 12; // More items than this share one row.
+const MAX_ITEM_ROWS = 12; // More items than this share one row.
 // Both in seconds.
 const NOTICEABLE = 0.001;
 const LEAST_DELAY = 0.05;
@@ -25,7 +25,7 @@ export function timelineView(run, nodes) {
 
 function rowsOf(run) {
   const byNode = Map.groupBy(run.spans, (span) => span.node);
-  const isCrowded = (node) => namesOf(byNode.get(node)).length > MOST_ITEM_ROWS;
+  const isCrowded = (node) => namesOf(byNode.get(node)).length > MAX_ITEM_ROWS;
   const crowded = new Set([...byNode.keys()].filter(isCrowded));
   return Map.groupBy(run.spans, (span) => (crowded.has(span.node) ? span.node : span.name));
 }
@@ -74,7 +74,7 @@ function reach(span, run) {
 function mostTelling(spans, run) {
   const order = (one, other) =>
     hasFailed(other) - hasFailed(one) || lengthOf(other, run) - lengthOf(one, run);
-  return spans.toSorted(order).slice(0, MOST_ITEM_ROWS);
+  return spans.toSorted(order).slice(0, MAX_ITEM_ROWS);
 }
 
 function detail(span, run, hasPasses) {

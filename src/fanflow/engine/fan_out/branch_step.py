@@ -18,16 +18,16 @@ from fanflow.engine.details import at_branch_end, at_start
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
-from fanflow.engine.fan_out.race import CutOff, NotCalledYet, Race, settled
+from fanflow.engine.fan_out.race import CutOff, Race, StandbyNotStarted, settled
 from fanflow.engine.functions import choose_one
-from fanflow.engine.node import NodeWork, as_update, journalled, stop_event
+from fanflow.engine.node import NodeWork, as_update, stop_event, with_write_log
 from fanflow.engine.schema import answers_in
 from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Link, Route
 from fanflow.langgraph_private import has_answers, read_state, writes_before_resume
-from fanflow.project import place_of
+from fanflow.project import location_of
 from fanflow.state.channels import (
     ITEM,
     LATEST,
@@ -104,7 +104,7 @@ class BranchStep:
             branch, writes = await self._contend(execution, race, index, values, config, spending)
         except CutOff:
             branch = race.cut_off(index)
-        except NotCalledYet:
+        except StandbyNotStarted:
             if race.has_pause and _may_wait(config):
                 raise GraphInterrupt(()) from None  # It asks nothing, and runs again on the resume.
             return {}
@@ -125,7 +125,7 @@ class BranchStep:
         if wave_of(self.fan, step) != step or (self.fan.standbys and not _may_wait(config)):
             branch, writes = {**branch, "held": [*branch["held"], *writes]}, []
         report = (REPORTS, {"index": index, "branch": branch})
-        return as_update([*journalled(execution, writes), *passes, report])
+        return as_update([*with_write_log(execution, writes), *passes, report])
 
     async def _resumed_race(
         self, execution: Execution, values: dict[str, Any], config: RunnableConfig
@@ -215,7 +215,7 @@ class BranchStep:
             details = at_branch_end(writes, branch) if execution.wants_details else None
             execution.tell(NodeEvent(node, name, node_status, text, error, details))
         if status != "running":
-            hint, at = getattr(cause, "hint", None), place_of(cause) if cause else None
+            hint, at = getattr(cause, "hint", None), location_of(cause) if cause else None
             execution.tell(BranchEvent(branch["source"], status, text, error, hint, at))
 
     def _tell_stop(self, execution: Execution, branch: BranchRecord, error: BaseException) -> None:

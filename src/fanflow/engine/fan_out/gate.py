@@ -14,13 +14,13 @@ from langgraph.types import Command, Send
 
 from fanflow.engine.execution import Execution
 from fanflow.engine.fan_out.race import Race, settled
-from fanflow.engine.functions import choose_any, prepared
-from fanflow.engine.node import journalled
+from fanflow.engine.functions import as_async_node, choose_any
+from fanflow.engine.node import with_write_log
 from fanflow.engine.schema import Schema
 from fanflow.errors import FlowError, WiringError
 from fanflow.events import BranchEvent
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import END, Edge, GraphModel, Node, Route, label, quoted
+from fanflow.graph.model import END, Edge, GraphModel, Node, Route, label, quote_node
 from fanflow.langgraph_private import showing_pauses
 from fanflow.state.channels import (
     ANSWERED,
@@ -76,7 +76,7 @@ class Gate:
         writes: list[Write] = []
         if not progress["waiting"]:
             progress, held = self._next_step(self.after_step(progress, values))
-            writes = journalled(execution, held)
+            writes = with_write_log(execution, held)
         if not progress["waiting"]:
             execution.race = None
             finished = [ANSWERED] if self.fan.join == END else []
@@ -99,7 +99,7 @@ class Gate:
         for link in self.model.links_from[self.fan.fork]:
             if isinstance(link, Edge) and link.items:
                 worker = self.model.by_name[link.target]
-                items = _listed(link, await prepared(link.items)(state))
+                items = _listed(link, await as_async_node(link.items)(state))
                 selected[worker.name] = [
                     {**new_branch(worker), "source": f"{worker.name}[{number}]", "item": item}
                     for number, item in enumerate(items)
@@ -162,7 +162,7 @@ def new_branch(head: Node) -> BranchRecord:
 
 
 def _listed(edge: Edge, items: object) -> list[Any]:
-    subject = f'the fan_out from {quoted(edge.source)} to "{edge.target}"'
+    subject = f'the fan_out from {quote_node(edge.source)} to "{edge.target}"'
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         message = f"{subject} was given a {type(items).__name__} as its items"
         raise WiringError(message, code="INVALID_ITEMS", hint="return a list", at=edge.at)

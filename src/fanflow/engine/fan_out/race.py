@@ -24,12 +24,12 @@ from fanflow.graph.join import (
     decide,
     may_close_early,
 )
-from fanflow.graph.model import END, quoted
+from fanflow.graph.model import END, quote_node
 from fanflow.graph.results import BranchResult
-from fanflow.project import place_of
+from fanflow.project import location_of
 from fanflow.state.channels import BranchRecord, Report, result_of, results_of
 
-MOST_REASONS_SHOWN = 8
+MAX_REASONS_SHOWN = 8
 NOT_NEEDED = "cancelled, as others had decided"  # Stored, and compared.
 OUTRUN = "cancelled, as others answered first"
 CUT_SHORT = ("cancelled", "skipped")  # These follow from a verdict, and have no part in it.
@@ -63,14 +63,16 @@ def join_failed(
 ) -> JoinFailed:
     errors = {each["source"]: each["error"] for each in branches if each["error"] is not None}
     reasons = [f"{source}: {error}" for source, error in errors.items()]
-    if len(reasons) > MOST_REASONS_SHOWN:
-        reasons[MOST_REASONS_SHOWN:] = [f"and {len(reasons) - MOST_REASONS_SHOWN} more"]
-    subject = f"the fan-out from {quoted(fan.fork)}" if fan.join == END else quoted(fan.join)
+    if len(reasons) > MAX_REASONS_SHOWN:
+        reasons[MAX_REASONS_SHOWN:] = [f"and {len(reasons) - MAX_REASONS_SHOWN} more"]
+    subject = (
+        f"the fan-out from {quote_node(fan.fork)}" if fan.join == END else quote_node(fan.join)
+    )
     failure = JoinFailed(
         f"{subject} {reason}, and {len(errors)} failed ({'; '.join(reasons)})",
         errors=errors,
-        hint="; ".join(sorted(hints)[:MOST_REASONS_SHOWN]) or None,
-        at=place_of(cause) if cause else None,
+        hint="; ".join(sorted(hints)[:MAX_REASONS_SHOWN]) or None,
+        at=location_of(cause) if cause else None,
     )
     failure.__cause__ = cause
     return failure
@@ -83,7 +85,7 @@ class CutOff(Exception):
     """The fan-out has ended without this branch."""
 
 
-class NotCalledYet(Exception):
+class StandbyNotStarted(Exception):
     """This standby may still be needed, and nothing more in this step can tell."""
 
 
@@ -227,7 +229,7 @@ class Race:
                 return
             if not (may_wait and (self._busy or called in self._standing_by)):
                 self._standing_by.discard(index)
-                raise NotCalledYet
+                raise StandbyNotStarted
             with suppress(TimeoutError):
                 async with asyncio.timeout(
                     decision.seconds if isinstance(decision, Wait) else None

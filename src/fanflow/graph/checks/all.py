@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 from fanflow.errors import Problem
 from fanflow.graph.checks import declarations, fan_outs, paths, standbys
-from fanflow.graph.checks.facts import Survey
+from fanflow.graph.checks.facts import GraphFacts
 from fanflow.graph.model import GraphModel
 
-CHECKS: tuple[Callable[[Survey], Iterator[Problem]], ...] = (
+CHECKS: tuple[Callable[[GraphFacts], Iterator[Problem]], ...] = (
     declarations.duplicate_nodes,
     declarations.unknown_nodes,
     declarations.invalid_arguments,
@@ -40,5 +40,5 @@ def errors_among(problems: list[Problem]) -> list[Problem]:
 
 def check(model: GraphModel) -> list[Problem]:
     """All that is wrong with a graph, less what only follows from another problem."""
-    survey = Survey(model)
-    return list(dict.fromkeys(problem for each in CHECKS for problem in each(survey)))
+    facts = GraphFacts(model)
+    return list(dict.fromkeys(problem for each in CHECKS for problem in each(facts)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from fanflow.errors import Problem, did_you_mean
-from fanflow.graph.checks.facts import Stray, Survey
+from fanflow.graph.checks.facts import GraphFacts, UnknownEndpoint
 from fanflow.graph.model import (
     END,
     RESERVED_KEYS,
@@ -20,7 +20,7 @@ from fanflow.graph.model import (
     is_count,
     is_duration,
     is_number,
-    quoted,
+    quote_node,
 )
 from fanflow.graph.parameters import EXTRAS, extras_of
 
@@ -30,43 +30,47 @@ NODE_NAME = re.compile(r"(?!__)[^:|\[\]\x00-\x1f]+")
 Fault = tuple[str, str]  # What is wrong, and the fix.
 
 
-def duplicate_nodes(survey: Survey) -> Iterator[Problem]:
+def duplicate_nodes(facts: GraphFacts) -> Iterator[Problem]:
     first: dict[str, Node] = {}
-    for node in survey.declared.nodes:
+    for node in facts.declared.nodes:
         if (twin := first.setdefault(node.name, node)) is not node:
             message = f'there are two nodes named "{node.name}"'
             yield Problem("DUPLICATE_NODE", message, f"rename this, or that at {twin.at}", node.at)
 
 
-def unknown_nodes(survey: Survey) -> Iterator[Problem]:
-    for stray in survey.strays:
+def unknown_nodes(facts: GraphFacts) -> Iterator[Problem]:
+    for stray in facts.strays:
         yield Problem("UNKNOWN_NODE", *_stray_fault(stray), stray.link.at)
 
 
-def _stray_fault(stray: Stray) -> Fault:
-    edge = f"an edge {'starts at' if stray.is_source else 'leads to'} {quoted(stray.name)}"
+def _stray_fault(stray: UnknownEndpoint) -> Fault:
+    edge = f"an edge {'starts at' if stray.is_source else 'leads to'} {quote_node(stray.name)}"
     if stray.name in (START, END):
         return f"{edge}, which none can", "edges run from START, between nodes, and to END"
-    hint = f"did you mean {quoted(stray.meant)}?" if stray.meant else "declare it, or drop the edge"
+    hint = (
+        f"did you mean {quote_node(stray.meant)}?"
+        if stray.meant
+        else "declare it, or drop the edge"
+    )
     return f"{edge}, and there is no such node", hint
 
 
-def invalid_arguments(survey: Survey) -> Iterator[Problem]:
-    model = survey.declared
+def invalid_arguments(facts: GraphFacts) -> Iterator[Problem]:
+    model = facts.declared
     for node in model.nodes:
         for fault, hint in (*_option_faults(node), *_action_faults(node.action)):
             yield Problem("INVALID_ARGUMENT", f'node "{node.name}" {fault}', hint, node.at)
     for link in model.links:
         for fault, hint in _link_faults(link):
-            message = f"the edge from {quoted(link.source)} {fault}"
+            message = f"the edge from {quote_node(link.source)} {fault}"
             yield Problem("INVALID_ARGUMENT", message, hint, link.at)
     if model.max_iterations is not None and not is_count(model.max_iterations, least=1):
         message = f"max_iterations={model.max_iterations!r} is not valid"
         yield Problem("INVALID_ARGUMENT", message, "give a whole number, 1 or more", model.at)
 
 
-def invalid_inputs(survey: Survey) -> Iterator[Problem]:
-    if not (state := survey.declared.state):
+def invalid_inputs(facts: GraphFacts) -> Iterator[Problem]:
+    if not (state := facts.declared.state):
         return
     for key in state.inputs or ():
         if key not in state.keys:

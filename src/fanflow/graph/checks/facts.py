@@ -9,11 +9,11 @@ from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, GraphModel, Link, Route
 from fanflow.graph.paths import reach
 
-MOST_GUESSES = 20  # Each guess reads every name, so guessing without end would be quadratic.
+MAX_GUESSES = 20  # Each guess reads every name, so guessing without end would be quadratic.
 
 
 @dataclass(frozen=True)
-class Stray:
+class UnknownEndpoint:
     """A link's end that is no node."""
 
     name: str
@@ -22,7 +22,7 @@ class Stray:
     meant: str | None
 
 
-class Survey:
+class GraphFacts:
     """`declared` is the graph as written. `model` is the same without links to unknown nodes."""
 
     def __init__(self, declared: GraphModel) -> None:
@@ -41,9 +41,11 @@ class Survey:
         return link if link.target in self._targets else None
 
     @cached_property
-    def strays(self) -> list[Stray]:
+    def strays(self) -> list[UnknownEndpoint]:
         return [
-            Stray(name, link, is_source, self._guess(name) if index < MOST_GUESSES else None)
+            UnknownEndpoint(
+                name, link, is_source, self._guess(name) if index < MAX_GUESSES else None
+            )
             for index, (name, link, is_source) in enumerate(self._stray_ends())
         ]
 

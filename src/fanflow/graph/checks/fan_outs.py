@@ -11,11 +11,11 @@ from functools import lru_cache, partial
 from types import CodeType
 
 from fanflow.errors import Problem
-from fanflow.graph.checks.facts import Survey
+from fanflow.graph.checks.facts import GraphFacts
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import END, Chain, Edge, quoted
+from fanflow.graph.model import END, Chain, Edge, quote_node
 from fanflow.graph.paths import reach
-from fanflow.project import place
+from fanflow.project import format_location
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -31,7 +31,7 @@ def output_return(action: object) -> str | None:
         if _is_source_of(code, function):
             for value in _returned(function):
                 if _has_output(value):
-                    return place(code.co_filename, value.lineno)
+                    return format_location(code.co_filename, value.lineno)
     return None
 
 
@@ -93,85 +93,87 @@ def _has_output(value: ast.expr) -> bool:
 NESTED = "PARALLEL_NESTED_GROUP_FORBIDDEN"
 
 
-def nested_fan_outs(survey: Survey) -> Iterator[Problem]:
-    for outer, inner in survey.nested:
-        if outer.join != END and END in survey.model.successors[inner.fork]:
-            yield _ends_early(survey, outer, inner.fork, f'the branch at "{inner.fork}"')
+def nested_fan_outs(facts: GraphFacts) -> Iterator[Problem]:
+    for outer, inner in facts.nested:
+        if outer.join != END and END in facts.model.successors[inner.fork]:
+            yield _ends_early(facts, outer, inner.fork, f'the branch at "{inner.fork}"')
             continue
-        message = f'"{inner.fork}" fans out, and is itself in a branch of {quoted(outer.fork)}'
+        message = f'"{inner.fork}" fans out, and is itself in a branch of {quote_node(outer.fork)}'
         hint = "put the fan-outs in a row, or make them one wider fan-out"
-        yield Problem(NESTED, message, hint, survey.place(inner.fork))
+        yield Problem(NESTED, message, hint, facts.place(inner.fork))
 
 
-def shared_joins(survey: Survey) -> Iterator[Problem]:
+def shared_joins(facts: GraphFacts) -> Iterator[Problem]:
     first: dict[str, FanOut] = {}
-    for fan in survey.flat_fan_outs:
+    for fan in facts.flat_fan_outs:
         if fan.join != END and (twin := first.setdefault(fan.join, fan)) is not fan:
-            forks = f"{quoted(twin.fork)} and {quoted(fan.fork)}"
+            forks = f"{quote_node(twin.fork)} and {quote_node(fan.fork)}"
             message = f'the fan-outs from {forks} share the join "{fan.join}"'
             hint = "give each a join of its own; to repeat a fan-out, loop back to its fork"
-            yield Problem("PARALLEL_JOIN_MULTIPLE", message, hint, survey.place(fan.join))
+            yield Problem("PARALLEL_JOIN_MULTIPLE", message, hint, facts.place(fan.join))
 
 
-def branches_that_meet_early(survey: Survey) -> Iterator[Problem]:
-    for fan in survey.flat_fan_outs:
+def branches_that_meet_early(facts: GraphFacts) -> Iterator[Problem]:
+    for fan in facts.flat_fan_outs:
         owners: dict[str, str] = {}
-        for head, names in _joining_branches(survey, fan).items():
+        for head, names in _joining_branches(facts, fan).items():
             shared = next((name for name in names if owners.setdefault(name, head) != head), None)
             if shared:
                 message = (
                     f'the branches "{owners[shared]}" and "{head}" meet at "{shared}", '
-                    f"before all meet at {quoted(fan.join)}"
+                    f"before all meet at {quote_node(fan.join)}"
                 )
                 hint = "put two fan-outs in a row, or lead each branch to the join by itself"
-                yield Problem(NESTED, message, hint, survey.place(shared))
+                yield Problem(NESTED, message, hint, facts.place(shared))
 
 
-def branches_that_miss_the_join(survey: Survey) -> Iterator[Problem]:
-    successors = survey.model.successors
-    for fan in survey.flat_fan_outs:
+def branches_that_miss_the_join(facts: GraphFacts) -> Iterator[Problem]:
+    successors = facts.model.successors
+    for fan in facts.flat_fan_outs:
         if fan.join != END and END in successors[fan.fork]:
-            yield _ends_early(survey, fan, fan.fork, "the fan-out from " + quoted(fan.fork))
+            yield _ends_early(facts, fan, fan.fork, "the fan-out from " + quote_node(fan.fork))
         for head, names in fan.branches.items():
-            if fan.join != END and (last := _first_to_lead_to(survey, names, END)):
-                yield _ends_early(survey, fan, last, f'the branch "{head}"')
-            elif last := _first_to_lead_to(survey, names, fan.fork) or _stuck(survey, fan, names):
-                message = f'the branch "{head}" can stop short of {quoted(fan.join)}, at "{last}"'
-                hint = f'lead "{last}" to {quoted(fan.join)}; a loop may go back from there'
-                yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, survey.place(last))
+            if fan.join != END and (last := _first_to_lead_to(facts, names, END)):
+                yield _ends_early(facts, fan, last, f'the branch "{head}"')
+            elif last := _first_to_lead_to(facts, names, fan.fork) or _stuck(facts, fan, names):
+                message = (
+                    f'the branch "{head}" can stop short of {quote_node(fan.join)}, at "{last}"'
+                )
+                hint = f'lead "{last}" to {quote_node(fan.join)}; a loop may go back from there'
+                yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, facts.place(last))
 
 
-def forks_that_are_their_own_branch(survey: Survey) -> Iterator[Problem]:
-    for fan in survey.fan_outs:
+def forks_that_are_their_own_branch(facts: GraphFacts) -> Iterator[Problem]:
+    for fan in facts.fan_outs:
         if fan.fork in fan.branches:
             message = f'"{fan.fork}" fans out to itself, and that branch can never join'
             hint = "to repeat it, use one conditional edge that chooses between it and the next"
-            at = survey.model.link_between(fan.fork, fan.fork).at
+            at = facts.model.link_between(fan.fork, fan.fork).at
             yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, at)
 
 
-def branches_entered_from_outside(survey: Survey) -> Iterator[Problem]:
-    model = survey.model
-    for fan in survey.flat_fan_outs:
-        twins = [each for each in survey.flat_fan_outs if each.join == fan.join != END] or [fan]
+def branches_entered_from_outside(facts: GraphFacts) -> Iterator[Problem]:
+    model = facts.model
+    for fan in facts.flat_fan_outs:
+        twins = [each for each in facts.flat_fan_outs if each.join == fan.join != END] or [fan]
         inside = {name for each in twins for name in (each.fork, *each.members)}
-        for name in (name for names in _joining_branches(survey, fan).values() for name in names):
+        for name in (name for names in _joining_branches(facts, fan).values() for name in names):
             for source in model.predecessors[name]:
-                if source in survey.reachable and source not in inside:
+                if source in facts.reachable and source not in inside:
                     message = (
-                        f'"{name}" is in a branch of {quoted(fan.fork)}, '
-                        f"but {quoted(source)} leads to it from outside"
+                        f'"{name}" is in a branch of {quote_node(fan.fork)}, '
+                        f"but {quote_node(source)} leads to it from outside"
                     )
                     hint = "lead to the fork instead, adding a node as the fork if it is START"
                     at = model.link_between(source, name).at
                     yield Problem("PARALLEL_FAN_OUT_MISSING", message, hint, at)
 
 
-def joins_without_a_fan_out(survey: Survey) -> Iterator[Problem]:
-    model = survey.model
-    if survey.strays or survey.nested or not survey.reachable.issuperset(model.by_name):
+def joins_without_a_fan_out(facts: GraphFacts) -> Iterator[Problem]:
+    model = facts.model
+    if facts.strays or facts.nested or not facts.reachable.issuperset(model.by_name):
         return  # Mending that may well supply the fan-out.
-    placed = {name for fan in survey.fan_outs for name in (fan.join, *fan.members)}
+    placed = {name for fan in facts.fan_outs for name in (fan.join, *fan.members)}
     for node in model.nodes:
         if node.join is not None and node.name not in placed:
             message = f'"{node.name}" has a Join, but no fan-out ends there'
@@ -179,69 +181,69 @@ def joins_without_a_fan_out(survey: Survey) -> Iterator[Problem]:
             yield Problem("PARALLEL_FAN_OUT_MISSING", message, hint, node.at)
 
 
-def items_without_a_worker(survey: Survey) -> Iterator[Problem]:
-    for fan in survey.flat_fan_outs:
-        links = survey.model.links_from[fan.fork]
+def items_without_a_worker(facts: GraphFacts) -> Iterator[Problem]:
+    for fan in facts.flat_fan_outs:
+        links = facts.model.links_from[fan.fork]
         for link in links:
             if isinstance(link, Edge) and link.items:
                 shared = any(link.target in other.targets for other in links if other is not link)
                 if shared or link.target not in fan.branches:
-                    message = f"{quoted(link.target)} cannot be the worker of this fan_out"
+                    message = f"{quote_node(link.target)} cannot be the worker of this fan_out"
                     hint = "name a node that is not the join, and that no other edge leads to"
                     yield Problem("INVALID_ARGUMENT", message, hint, link.at)
 
 
-def side_effects(survey: Survey) -> Iterator[Problem]:
-    for name in _branch_nodes(survey):
-        if survey.model.by_name[name].side_effects:
+def side_effects(facts: GraphFacts) -> Iterator[Problem]:
+    for name in _branch_nodes(facts):
+        if facts.model.by_name[name].side_effects:
             message = f'"{name}" has side effects, and a branch may be cancelled or run again'
             hint = "do that work in a node after the join"
-            yield Problem("PARALLEL_SIDE_EFFECT_FORBIDDEN", message, hint, survey.place(name))
+            yield Problem("PARALLEL_SIDE_EFFECT_FORBIDDEN", message, hint, facts.place(name))
 
 
-def output_writes(survey: Survey) -> Iterator[Problem]:
-    for name in _branch_nodes(survey):
-        if at := output_return(survey.model.by_name[name].action):
+def output_writes(facts: GraphFacts) -> Iterator[Problem]:
+    for name in _branch_nodes(facts):
+        if at := output_return(facts.model.by_name[name].action):
             message = f'"{name}" is in a branch, and returns "output"'
             hint = f'return tagged("{name}", reply), and let the merge node write "output"'
             yield Problem("PARALLEL_OUTPUT_WRITE", message, hint, at)
 
 
-def _joining_branches(survey: Survey, fan: FanOut) -> dict[str, tuple[str, ...]]:
+def _joining_branches(facts: GraphFacts, fan: FanOut) -> dict[str, tuple[str, ...]]:
     """Less those that run past the join, whose later nodes are not really theirs."""
     return {
         head: names
         for head, names in fan.branches.items()
-        if fan.join == END or not _first_to_lead_to(survey, names, END)
+        if fan.join == END or not _first_to_lead_to(facts, names, END)
     }
 
 
-def _branch_nodes(survey: Survey) -> list[str]:
+def _branch_nodes(facts: GraphFacts) -> list[str]:
     found: set[str] = set()
-    for fan in survey.fan_outs:
-        found.update(fan.branches, *_joining_branches(survey, fan).values())
-    return [name for name in survey.model.by_name if name in found]
+    for fan in facts.fan_outs:
+        found.update(fan.branches, *_joining_branches(facts, fan).values())
+    return [name for name in facts.model.by_name if name in found]
 
 
-def _first_to_lead_to(survey: Survey, names: tuple[str, ...], target: str) -> str | None:
-    return next((name for name in names if target in survey.model.successors[name]), None)
+def _first_to_lead_to(facts: GraphFacts, names: tuple[str, ...], target: str) -> str | None:
+    return next((name for name in names if target in facts.model.successors[name]), None)
 
 
-def _stuck(survey: Survey, fan: FanOut, names: tuple[str, ...]) -> str | None:
+def _stuck(facts: GraphFacts, fan: FanOut, names: tuple[str, ...]) -> str | None:
     """The last node of a branch that has no way to the join."""
     if fan.join == END:
         return None
     exits = [
         name
         for name in names
-        if name in survey.maybe_left or fan.join in survey.model.successors[name]
+        if name in facts.maybe_left or fan.join in facts.model.successors[name]
     ]
     inside = set(names)
-    arriving = set(reach(exits, survey.model.predecessors, stop=lambda name: name not in inside))
+    arriving = set(reach(exits, facts.model.predecessors, stop=lambda name: name not in inside))
     return next((name for name in reversed(names) if name not in arriving), None)
 
 
-def _ends_early(survey: Survey, fan: FanOut, last: str, subject: str) -> Problem:
+def _ends_early(facts: GraphFacts, fan: FanOut, last: str, subject: str) -> Problem:
     message = f'{subject} can reach the end without passing its join "{fan.join}"'
-    at = survey.model.link_between(last, END).at
+    at = facts.model.link_between(last, END).at
     return Problem("PARALLEL_FINALIZE_BEFORE_JOIN", message, f'lead it to "{fan.join}"', at)

@@ -7,7 +7,7 @@ from fanflow.errors import Problem, did_you_mean
 from fanflow.graph.checks.fan_outs import NESTED
 from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, Group
-from fanflow.graphfile.format.hints import listed
+from fanflow.graphfile.format.hints import join_quoted
 from fanflow.graphfile.format.outline import Block, Outline, WayIn
 
 ENDS_EARLY = "PARALLEL_FINALIZE_BEFORE_JOIN"
@@ -58,7 +58,7 @@ def unfit_votes(outline: Outline) -> Iterator[Problem]:
             yield Problem(INVALID_FILE, message, "make it an llm node", outline.place(head))
         asked = [node for node in voters.values() if node and (node.writes_state or not node.agent)]
         if key and (silent := [node.id for node in asked if key not in node.writes_state]):
-            message = f'the vote is on "{key}", which is not written by {listed(silent)}'
+            message = f'the vote is on "{key}", which is not written by {join_quoted(silent)}'
             fix = "add it to the writes_state of each branch's last node"
             hint = did_you_mean(key, outline.file.state_schema.keys() - {key}) or fix
             yield Problem("UNKNOWN_STATE_KEY", message, hint, at)
@@ -82,7 +82,7 @@ def lost_writes(outline: Outline) -> Iterator[Problem]:
             ):
                 yield Problem(
                     "PARALLEL_NONDETERMINISTIC_MERGE",
-                    f'the branches {listed(heads)} write "{key}", and {schema[key].merge} '
+                    f'the branches {join_quoted(heads)} write "{key}", and {schema[key].merge} '
                     "keeps only one value",
                     "give each branch its own key, or use a merge that combines them",
                     outline.at("state_schema", key),
@@ -103,12 +103,12 @@ def tangled_groups(outline: Outline) -> Iterator[Problem]:
             message = f'"{group.join}" is both a branch and the join of group "{group.id}"'
             yield Problem(INVALID_FILE, message, "take it out of the branches", at)
         if inner := [name for name in group.branches if name in outline.inner_groups]:
-            message = f'group "{group.id}" has the group {listed(inner)} as a branch'
+            message = f'group "{group.id}" has the group {join_quoted(inner)} as a branch'
             yield Problem(NESTED, message, FLATTEN, at)
         if group.id in outline.inner_groups:
             continue
         if (twin := by_join.setdefault(group.join, group)) is not group:
-            message = f'the groups {listed([twin.id, group.id])} share the join "{group.join}"'
+            message = f'the groups {join_quoted([twin.id, group.id])} share the join "{group.join}"'
             hint = "give each a join of its own, or make them one group"
             yield Problem("PARALLEL_JOIN_MULTIPLE", message, hint, at)
 
@@ -119,7 +119,9 @@ def groups_side_by_side(outline: Outline) -> Iterator[Problem]:
     for block in _flat(outline):
         for way in block.ways_in:
             if (twin := first.setdefault(way, block.group)).join != block.group.join:
-                message = f'the groups {listed([twin.id, block.group.id])} both start at "{way[0]}"'
+                message = (
+                    f'the groups {join_quoted([twin.id, block.group.id])} both start at "{way[0]}"'
+                )
                 yield Problem(NESTED, message, FLATTEN, outline.at("parallel_groups", block.index))
                 break
 
@@ -161,7 +163,7 @@ def early_meetings(outline: Outline) -> Iterator[Problem]:
         )
         for one, other, name in islice(meetings, 1):
             join = block.group.join
-            message = f'the branches {listed([one, other])} meet at "{name}", before "{join}"'
+            message = f'the branches {join_quoted([one, other])} meet at "{name}", before "{join}"'
             hint = f'lead each to "{join}" by itself, or correct the join of "{block.group.id}"'
             yield Problem(NESTED, message, hint, outline.at("parallel_groups", block.index, "join"))
 

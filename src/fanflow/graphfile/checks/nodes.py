@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fanflow.errors import Problem
 from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, tool_id
-from fanflow.graphfile.format.hints import Guesser, listed
+from fanflow.graphfile.format.hints import Guesser, join_quoted
 from fanflow.graphfile.format.outline import Outline
 from fanflow.keys import VARIABLE_HINT, is_variable
 from fanflow.urls import is_http_url
@@ -126,13 +126,15 @@ def _uncovered(outline: Outline, judge: FileNode, edges: dict[int, FileEdge]) ->
     unknown = {index: edge for index, edge in edges.items() if edge.route not in routes}
     fix = "write `when: judge.route == VALUE`, with a value from its route_values"
     if untested:  # Most likely the same mistake, seen from the other side.
-        fix = f"{fix}: there is no edge for {listed(untested)}"
+        fix = f"{fix}: there is no edge for {join_quoted(untested)}"
     for index, edge in unknown.items():
         tests = f'is for "{edge.route}", which it never gives' if edge.route else "has no route"
         message = f'the edge from the judge "{judge.id}" to "{edge.target}" {tests}'
         yield Problem(COVERAGE, message, fix, outline.at("edges", index, "when"))
     if untested and not unknown and judge.id not in outline.maybe_left:
-        message = f'the judge "{judge.id}" may give {listed(untested)}, for which it has no edge'
+        message = (
+            f'the judge "{judge.id}" may give {join_quoted(untested)}, for which it has no edge'
+        )
         hint = f"add one with `when: judge.route == {untested[0]}`, or drop the value"
         yield Problem(COVERAGE, message, hint, outline.place(judge.id, "judge", "route_values"))
 
@@ -143,7 +145,7 @@ def ambiguous_routes(outline: Outline) -> Iterator[Problem]:
     for index, edge in enumerate(outline.file.edges):
         one = first.setdefault((edge.source, edge.route), edge.target) if edge.route else None
         if one and group_of.get(one, one) != group_of.get(edge.target, edge.target):
-            targets = listed([one, edge.target])
+            targets = join_quoted([one, edge.target])
             message = f'the verdict "{edge.route}" of "{edge.source}" leads to both {targets}'
             hint = "keep one edge for each verdict, or make these the branches of a group"
             yield Problem(COVERAGE, message, hint, outline.at("edges", index))

@@ -9,9 +9,9 @@ from fanflow.graph.paths import back_edges
 from fanflow.graphfile.checks import groups, nodes
 from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE
-from fanflow.graphfile.format.hints import listed
+from fanflow.graphfile.format.hints import join_quoted
 from fanflow.graphfile.format.outline import Outline
-from fanflow.graphfile.format.to_graph import wired
+from fanflow.graphfile.format.to_graph import to_graph_model
 
 UNBOUNDED = "UNBOUNDED_CYCLE"
 
@@ -63,7 +63,7 @@ def shape(outline: Outline) -> Iterator[Problem]:
     if names or entries:
         hidden = hidden | {"UNREACHABLE_NODE"}
     hidden = hidden | {each.code for each in links if each.code == UNBOUNDED}
-    yield from _without(hidden | SAID_HERE, check(wired(outline)))
+    yield from _without(hidden | SAID_HERE, check(to_graph_model(outline)))
 
 
 def _without(codes: set[str], problems: list[Problem]) -> Iterator[Problem]:
@@ -111,6 +111,6 @@ def _entries(outline: Outline) -> Iterator[Problem]:
         hint = "the entry has no incoming edge: if a loop goes back to it, put a node before it"
         yield Problem("NO_ENTRY_NODE", message, hint, outline.at("edges"))
     elif len(heads) > 1:
-        message = f"no edge leads to {listed(heads)}, and there can be only one entry"
+        message = f"no edge leads to {join_quoted(heads)}, and there can be only one entry"
         hint = "add the edge that is missing, or make them the branches of one group"
         yield Problem("MULTIPLE_ENTRY_NODES", message, hint, outline.place(heads[1]))

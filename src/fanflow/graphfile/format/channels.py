@@ -23,6 +23,6 @@ class Verdict(TypedDict):
     """The choice that the run took, which is not `route` once a loop has reached its bound."""
 
 
-def in_words(verdict: Verdict) -> str:
+def describe_verdict(verdict: Verdict) -> str:
     ruling = f"{verdict['route']}, with a score of {verdict['score']:g}: {verdict['reason']}"
     return "\n".join([ruling, *(f"- {each}" for each in verdict["suggestions"])])

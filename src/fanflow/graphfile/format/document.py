@@ -13,11 +13,11 @@ import yaml
 
 from fanflow.errors import InvalidGraph, Problem
 
-MOST_BYTES = 1024 * 1024
-MOST_DEPTH = 32
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 32
 # These two count an alias as all that it stands for.
-MOST_VALUES = 100_000
-MOST_CHARACTERS = 4 * MOST_BYTES
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 4 * MAX_BYTES
 
 INVALID_FILE = "INVALID_FILE"
 NULLS = ("", "~", "null", "Null", "NULL")
@@ -102,7 +102,7 @@ class _Parser:
         self._values = self._characters = self._deepest = 0
 
     def parse(self) -> _Item:
-        if len(self._text.encode()) > MOST_BYTES:
+        if len(self._text.encode()) > MAX_BYTES:
             raise too_large(self._name)
         try:
             starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
@@ -184,11 +184,11 @@ class _Parser:
         self._values += values
         self._characters += characters
         self._deepest = max(self._deepest, depth)
-        if depth > MOST_DEPTH:
-            message = f"the file is nested more than {MOST_DEPTH} levels deep"
+        if depth > MAX_DEPTH:
+            message = f"the file is nested more than {MAX_DEPTH} levels deep"
             raise self._refusal(message, "check its brackets and indentation", line)
-        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            message = f"the file expands to more than {MOST_VALUES:,} values, or 4 MiB of text"
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            message = f"the file expands to more than {MAX_VALUES:,} values, or 4 MiB of text"
             raise self._refusal(message, "use fewer aliases, or split the graph", line)
 
     def _bad_syntax(self, error: yaml.MarkedYAMLError) -> InvalidGraph:

@@ -23,8 +23,8 @@ from fanflow.providers import PROVIDERS
 
 FINALIZE = "finalize"
 FILE_WRITE = "file.write"
-MOST_NODES = 1000
-LONGEST_NAME = 200
+MAX_NODES = 1000
+MAX_NAME_LENGTH = 200
 
 StateType = Literal["string", "integer", "float", "list", "dict"]
 Merge = Literal["append_list", "sum_int", "concat_str", "last_write", "first_write"]
@@ -55,8 +55,8 @@ def _fault(wanted: str, hint: str) -> PydanticCustomError:
 
 
 def _name(name: str) -> str:
-    if not NODE_NAME.fullmatch(name) or len(name) > LONGEST_NAME:
-        hint = f"use up to {LONGEST_NAME} characters, none of : | [ ], and do not start with __"
+    if not NODE_NAME.fullmatch(name) or len(name) > MAX_NAME_LENGTH:
+        hint = f"use up to {MAX_NAME_LENGTH} characters, none of : | [ ], and do not start with __"
         raise _fault("a name", hint)
     return name
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterable
 
 from fanflow.errors import nearest
-from fanflow.graph.checks.facts import MOST_GUESSES
+from fanflow.graph.checks.facts import MAX_GUESSES
 
-MOST_NAMES_SHOWN = 8
+MAX_NAMES_SHOWN = 8
 
 
 class Guesser:
     """Guesses at misspelt names, up to a limit, as each guess reads every known name."""
 
     def __init__(self) -> None:
-        self._guesses_left = MOST_GUESSES
+        self._guesses_left = MAX_GUESSES
 
     def meant(self, word: str, known: Collection[str]) -> str | None:
         self._guesses_left -= 1
@@ -23,9 +23,9 @@ class Guesser:
         return f'did you mean "{meant}"?' if meant else otherwise
 
 
-def listed(names: Iterable[str]) -> str:
+def join_quoted(names: Iterable[str]) -> str:
     """`"a", "b" and "c"`."""
     words = [f'"{name}"' for name in names]
-    if len(words) > MOST_NAMES_SHOWN:
-        words[MOST_NAMES_SHOWN:] = [f"{len(words) - MOST_NAMES_SHOWN} more"]
+    if len(words) > MAX_NAMES_SHOWN:
+        words[MAX_NAMES_SHOWN:] = [f"{len(words) - MAX_NAMES_SHOWN} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

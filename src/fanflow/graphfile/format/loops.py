@@ -34,7 +34,7 @@ def find_loops(model: GraphModel) -> dict[str, Loop]:
     return loops
 
 
-def with_ways_out(model: GraphModel) -> GraphModel:
+def with_loop_exits(model: GraphModel) -> GraphModel:
     loops = find_loops(model)
     links = [
         replace(link, choices={**link.choices, loop.way_out: loop.exit})

@@ -12,10 +12,10 @@ from pydantic_core import ErrorDetails
 from fanflow.errors import InvalidGraph, Problem
 from fanflow.graphfile.format.compiled import without_version
 from fanflow.graphfile.format.document import INVALID_FILE, Document, Where
-from fanflow.graphfile.format.fields import MOST_NODES, GraphFile, Section
+from fanflow.graphfile.format.fields import MAX_NODES, GraphFile, Section
 from fanflow.graphfile.format.hints import Guesser
 
-LONGEST_QUOTE = 60
+MAX_QUOTE_LENGTH = 60
 WANTED = {
     "string": "text",
     "int": "a whole number",
@@ -64,8 +64,8 @@ def _validated(data: dict[str, Any], document: Document) -> GraphFile:
         (len(file.nodes), "nodes", document.at("nodes")),
         (branches, "branches", document.at("parallel_groups")),
     ):
-        if count > MOST_NODES:
-            message = f"the graph has {count:,} {things}, and the limit is {MOST_NODES:,}"
+        if count > MAX_NODES:
+            message = f"the graph has {count:,} {things}, and the limit is {MAX_NODES:,}"
             raise InvalidGraph([Problem(INVALID_FILE, message, "split it into several", at)])
     return file
 
@@ -103,7 +103,7 @@ def _wanted(fault: ErrorDetails, guesser: Guesser) -> tuple[str, str]:
         return context["wanted"], context["hint"]
     if fault["type"] == "literal_error":
         choices = re.findall(r"'(\w+)'", context["expected"])
-        hint = guesser.hint(str(fault["input"])[:LONGEST_QUOTE].lower(), choices, "choose one")
+        hint = guesser.hint(str(fault["input"])[:MAX_QUOTE_LENGTH].lower(), choices, "choose one")
         return f"one of {', '.join(choices)}", hint
     if fault["loc"][-1] in ("from", "to") and isinstance(fault["input"], list):
         return "one name", "write an edge for each"
@@ -128,7 +128,7 @@ def _subject(where: Where, data: Any) -> str:
 
 def _shown(value: object) -> str:
     if isinstance(value, str):
-        text = value if len(value) <= LONGEST_QUOTE else f"{value[:LONGEST_QUOTE]}…"
+        text = value if len(value) <= MAX_QUOTE_LENGTH else f"{value[:MAX_QUOTE_LENGTH]}…"
         return f'"{text}"' if text.isprintable() else ascii(text)
     return "empty" if value is None else "a list" if isinstance(value, list) else "a mapping"
 

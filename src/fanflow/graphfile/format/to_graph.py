@@ -19,7 +19,7 @@ KINDS: dict[str, NodeKind] = {
 }
 
 
-def wired(outline: Outline) -> GraphModel:
+def to_graph_model(outline: Outline) -> GraphModel:
     """The edges that a group lacks are filled in, so that nothing else is blamed for them."""
     groups = outline.file.parallel_groups
     joins = {group.vote_node if group.vote else group.join: _join(group) for group in groups}

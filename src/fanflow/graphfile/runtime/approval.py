@@ -12,7 +12,7 @@ from typing import Any
 
 from langgraph.types import interrupt
 
-from fanflow.engine.compile import lower
+from fanflow.engine.compile import compile_graph
 from fanflow.errors import FlowError
 from fanflow.graph.model import END, START, Edge, GraphModel, Node
 from fanflow.graphfile.format.channels import UNAPPROVED
@@ -51,7 +51,7 @@ def with_pauses(work: Node, node: FileNode, state: type[Any]) -> Node:
     steps = (*before, replace(work, kind="business", join=None, standby=False), *after)
     names = [START, *(step.name for step in steps), END]
     model = GraphModel(steps, tuple(Edge(*pair) for pair in pairwise(names)))
-    return replace(work, action=lower(model, state), timeout=None, retries=0)
+    return replace(work, action=compile_graph(model, state), timeout=None, retries=0)
 
 
 async def _before(node: Node, state: Mapping[str, Any]) -> None:

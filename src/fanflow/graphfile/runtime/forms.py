@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonSchema
 
-from fanflow.calls.models.output_type import ANSWER, Misfit
+from fanflow.calls.models.output_type import ANSWER, SchemaMismatch
 from fanflow.graphfile.format.fields import StateKey, StateType
 
 # Any item is accepted, but texts are asked for: left free, a small model invents long objects.
@@ -41,7 +41,7 @@ class Form:
     def filled(self, reply: object, *, partly: bool = False) -> dict[str, Any]:
         """A reply's values, with the counts added. Raises Misfit."""
         if not isinstance(reply, Mapping):
-            raise Misfit("it is not a JSON object")
+            raise SchemaMismatch("it is not a JSON object")
         values, faults = {}, []
         for name, kind in self.fields.items():
             try:
@@ -52,7 +52,7 @@ class Form:
             except ValidationError as error:
                 faults.append(f'"{name}" {error.errors()[0]["msg"].removeprefix("Input ")}')
         if faults:
-            raise Misfit("; ".join(faults))
+            raise SchemaMismatch("; ".join(faults))
         if self.counted in values:
             values |= dict.fromkeys(self.counts, len(values[self.counted]))
         return values
@@ -62,8 +62,8 @@ class Form:
         given = {name: values[name] for name in self.fields if name in values}
         texts = [value for value in given.values() if not isinstance(value, int | float)]
         if len(texts) == 1:
-            return as_text(texts[0])
-        return "\n\n".join(f"{name}:\n{as_text(value)}" for name, value in given.items())
+            return value_as_text(texts[0])
+        return "\n\n".join(f"{name}:\n{value_as_text(value)}" for name, value in given.items())
 
 
 def form_for(keys: Sequence[str], schema: Mapping[str, StateKey]) -> Form:
@@ -86,7 +86,7 @@ def verdict_fields(routes: Sequence[str]) -> dict[str, TypeAdapter[Any]]:
     }
 
 
-def as_text(value: object) -> str:
+def value_as_text(value: object) -> str:
     if value is None or value == []:
         return "(none)"
     if isinstance(value, list):

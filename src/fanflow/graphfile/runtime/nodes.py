@@ -7,8 +7,8 @@ from typing import Any
 
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.call_agent import call_agent_as_node
-from fanflow.calls.models.output_type import Misfit
-from fanflow.engine.functions import prepared
+from fanflow.calls.models.output_type import SchemaMismatch
+from fanflow.engine.functions import as_async_node
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graphfile.format.channels import (
     ADVICE,
@@ -16,18 +16,18 @@ from fanflow.graphfile.format.channels import (
     UNAPPROVED,
     VERDICTS,
     Verdict,
-    in_words,
+    describe_verdict,
 )
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.format.loops import Loop
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
-from fanflow.graphfile.runtime.forms import TYPES, Form, as_text
+from fanflow.graphfile.runtime.forms import TYPES, Form, value_as_text
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, attached_for, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE
 from fanflow.state.flow_state import Update
-from fanflow.state.merging import is_tagged, readable, runtime_output_text, tagged, text_of
+from fanflow.state.merging import display_text, is_tagged, runtime_output_text, tagged, text_of
 
 State = Mapping[str, Any]
 
@@ -43,9 +43,9 @@ class FileNodeWork(ABC):
     async def __call__(self, state: State) -> Update:
         try:
             answer, update = await self.work(state)
-        except Misfit as misfit:
-            message = f'the answer of node "{self.node.id}" does not fit its schema: {misfit}'
-            raise Misfit(message, hint=self.cure, at=self.at) from None
+        except SchemaMismatch as mismatch:
+            message = f'the answer of node "{self.node.id}" does not fit its schema: {mismatch}'
+            raise SchemaMismatch(message, hint=self.cure, at=self.at) from None
         values = {key: answer.values[key] for key in self.node.writes_state if key in answer.values}
         return {**self._records(answer, state), **values, **update}
 
@@ -108,7 +108,7 @@ class JudgeWork(ModelWork):
         )
         hearers = self.next_nodes.get(verdict["way"], ())
         advice = {self.node.id: None, **dict.fromkeys(hearers, suggestions)}
-        shown = Answer(in_words(verdict), answer.values)
+        shown = Answer(describe_verdict(verdict), answer.values)
         return shown, {VERDICTS: {self.node.id: verdict}, ADVICE: advice}
 
     def _way(self, route: str, count: int) -> str:
@@ -128,11 +128,11 @@ class AgentWork(FileNodeWork):
         attached = attached_for(self.node, self.defaults, state)
         reply = await call_agent_as_node(self.agent, prompt, relay=relay, **attached)
         text, data = reply["output_text"], reply.get("output_data")
-        said = readable(reply)
+        said = display_text(reply)
         from_text = {TYPES["string"]: said, TYPES["list"]: [said] if said else []}
         given = {key: from_text[t] for key, t in self.form.fields.items() if t in from_text}
         values = self.form.filled(given | (data if isinstance(data, dict) else {}))
-        text = text or self.form.text_of(values) or (as_text(data) if data else "")
+        text = text or self.form.text_of(values) or (value_as_text(data) if data else "")
         if self.votes and values:  # The vote reads them there.
             reply = {**reply, "output_data": (data if isinstance(data, dict) else {}) | values}
         return Answer(text, values), tagged(self.node.id, {**reply, "output_text": text})
@@ -145,7 +145,7 @@ class PythonWork(FileNodeWork):
 
     async def work(self, state: State) -> tuple[Answer, Update]:
         shown = {key: value for key, value in state.items() if key not in PRIVATE}
-        returned = await prepared(self.function)(shown)
+        returned = await as_async_node(self.function)(shown)
         update = self._checked({"output": returned} if isinstance(returned, str) else returned)
         values = self.form.filled(update, partly=True)
         messages = update.get("messages") or []

@@ -7,9 +7,9 @@ from typing import Any
 from fanflow.engine.fan_out.race import NOT_NEEDED
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
-from fanflow.graphfile.runtime.forms import Form, as_text
+from fanflow.graphfile.runtime.forms import Form, value_as_text
 from fanflow.state.attachments import Attachments, attachments
-from fanflow.state.merging import branch_results, readable
+from fanflow.state.merging import branch_results, display_text
 from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
 
 
@@ -53,13 +53,13 @@ def missing_branches(state: Mapping[str, Any]) -> dict[str, str]:
 
 def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:
     if node.reads_state:
-        yield from (f"{key}:\n{as_text(state.get(key))}" for key in node.reads_state)
+        yield from (f"{key}:\n{value_as_text(state.get(key))}" for key in node.reads_state)
         if missing := [f"{source}: {why}" for source, why in missing_branches(state).items()]:
-            yield f"These branches gave no answer:\n{as_text(missing)}"
-    elif upstream := readable(latest_answer(state)):
+            yield f"These branches gave no answer:\n{value_as_text(missing)}"
+    elif upstream := display_text(latest_answer(state)):
         yield f"{UPSTREAM_HEADING}\n{upstream}"
     if advice := state[ADVICE].get(node.id):
-        yield f"The judge suggests:\n{as_text(advice)}"
+        yield f"The judge suggests:\n{value_as_text(advice)}"
 
 
 def _joined(*parts: str | None) -> str:

@@ -32,7 +32,7 @@ _patient = ContextVar("patient", default=False)
 
 
 @contextmanager
-def patiently() -> Iterator[None]:
+def retry_during_outage() -> Iterator[None]:
     """In here, and in tasks started here, a call waits for the database instead of failing."""
     token = _patient.set(True)
     try:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from fanflow.events import BranchEvent, Chunk, DraftChunk, Event, NodeEvent, Timed
+from fanflow.events import BranchEvent, Chunk, DraftChunk, Event, NodeEvent, TimedEvent
 from fanflow.runs.run import LOCAL, Run
 from fanflow.runs.store.database import Database, stored_json
 from fanflow.runs.store.notifier import Changes
@@ -38,13 +38,15 @@ class Events:
         self._query = database.query
         self._changes = changes
 
-    async def read(self, run_id: str, *, leg: int = 0, after: int = 0) -> tuple[list[Timed], int]:
+    async def read(
+        self, run_id: str, *, leg: int = 0, after: int = 0
+    ) -> tuple[list[TimedEvent], int]:
         """A run's events from one leg on, and the `after` with which to ask for later ones."""
         sql = """SELECT number, leg, batch FROM flow_events
                  WHERE run = ? AND leg >= ? AND number > ? ORDER BY number"""
         rows = await self._query(sql, run_id, leg, after)
         events = [
-            Timed(moment, _TYPES[kind](**fields), own_leg)
+            TimedEvent(moment, _TYPES[kind](**fields), own_leg)
             for _, own_leg, batch in rows
             for moment, kind, fields in json.loads(batch)
         ]
@@ -53,7 +55,7 @@ class Events:
     @asynccontextmanager
     async def recording(self, run: Run) -> AsyncIterator[Callable[[Event], None]]:
         """A listener whose events are stored in batches, the last before the block ends."""
-        pending: list[Timed] = []
+        pending: list[TimedEvent] = []
         arrived, ended = asyncio.Event(), asyncio.get_running_loop().create_future()
 
         def record(event: Event) -> None:
@@ -81,7 +83,7 @@ class Events:
             arrived.set()
             await writer
 
-    async def _write(self, run: Run, events: list[Timed]) -> None:
+    async def _write(self, run: Run, events: list[TimedEvent]) -> None:
         if events:
             batch = [(each.time, _KINDS[type(each.event)], _fields(each.event)) for each in events]
             sql = "INSERT INTO flow_events (run, leg, batch) VALUES (?, ?, ?) RETURNING number"
@@ -94,9 +96,9 @@ def _fields(event: Event) -> dict[str, object]:
     return {name: value for name, value in vars(event).items() if value is not None}
 
 
-def _add(events: list[Timed], event: Event) -> None:
+def _add(events: list[TimedEvent], event: Event) -> None:
     """Pieces of one text that follow one another become one."""
     is_piece = events and isinstance(event, Chunk | DraftChunk)
     if is_piece and replace(events[-1].event, text=event.text) == event:
         event = replace(event, text=events.pop().event.text + event.text)
-    events.append(Timed(time.time(), event))
+    events.append(TimedEvent(time.time(), event))

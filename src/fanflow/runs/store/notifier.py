@@ -7,7 +7,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from fanflow.runs.run import Run
-from fanflow.runs.store.database import Database, patiently
+from fanflow.runs.store.database import Database, retry_during_outage
 
 POLL_SECONDS = 0.2
 
@@ -59,7 +59,7 @@ class Changes:
 
     async def poll(self) -> None:
         if ids := list(self._watches):
-            with patiently():
+            with retry_during_outage():
                 await self._look_at(ids)
 
     async def _look_at(self, ids: list[str]) -> None:

@@ -23,7 +23,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from fanflow.runs.store.database import Database, Row, T, Tables
 
-MOST_AT_ONCE = 64  # Other processes wait for the lock meanwhile.
+MAX_AT_ONCE = 64  # Other processes wait for the lock meanwhile.
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Commits:
     def _serve(self) -> None:
         while True:
             batch = [self._queue.get()]
-            while len(batch) < MOST_AT_ONCE and not self._queue.empty():
+            while len(batch) < MAX_AT_ONCE and not self._queue.empty():
                 batch.append(self._queue.get())
             jobs = [job for job in batch if job and not job.future.cancelled()]
             self._commit(jobs)
@@ -114,7 +114,7 @@ def _settle(jobs: list[Job]) -> None:
 
 
 LOCK_WAIT = 5.0  # Seconds.
-MOST_IDLE_LOG_BYTES = 4 * 2**20
+MAX_IDLE_LOG_BYTES = 4 * 2**20
 
 
 class _UncommittedSaver(SqliteSaver):
@@ -143,7 +143,7 @@ class Sqlite(Database):
     @cached_property
     def _saver(self) -> SqliteSaver:
         connection = sqlite3.connect(self._path or ":memory:", timeout=LOCK_WAIT)
-        connection.execute(f"PRAGMA journal_size_limit = {MOST_IDLE_LOG_BYTES}")
+        connection.execute(f"PRAGMA journal_size_limit = {MAX_IDLE_LOG_BYTES}")
         return _UncommittedSaver(connection)
 
     def submit(self, work: Callable[[], T]) -> Future[T]:

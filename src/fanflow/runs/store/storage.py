@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fanflow.errors import FlowError, StorageError
-from fanflow.extras import needing_extra
+from fanflow.extras import requiring_extra
 from fanflow.runs.background import repeating
 from fanflow.runs.identity import Identity
 from fanflow.runs.run import new_id, now
@@ -72,7 +72,7 @@ async def check_database(settings: Settings) -> str:
 def _database(settings: Settings) -> Database:
     url = settings.database_url
     if url.startswith("postgresql://"):
-        with needing_extra("postgres", "FLOW_DATABASE_URL"):
+        with requiring_extra("postgres", "FLOW_DATABASE_URL"):
             from fanflow.runs.store.postgres import Postgres
         return Postgres(url)
     from fanflow.runs.store.sqlite import Sqlite

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from textwrap import dedent, indent
 
-from fanflow.graph.model import START, quoted
+from fanflow.graph.model import START, quote_node
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import PYPROJECT, Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
@@ -38,7 +38,9 @@ def adding(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Steps:
         calls = indent(re.sub(r"(?m)^\.", f"{builder}.", dedent(calls)), "    ")
     steps[f"In {draft.graph}, add these above the line that calls `.build()`:"] = calls
     if group.template.grows == "sequence":
-        steps[f"There, delete the edge from {quoted(group.fork)} to {quoted(group.join)}."] = ""
+        steps[
+            f"There, delete the edge from {quote_node(group.fork)} to {quote_node(group.join)}."
+        ] = ""
     if group.template.grows == "route":
         step = (
             f'Add "{branch.name}" to the router\'s targets. For ROUTES in {draft.config}, that is:'
@@ -58,7 +60,7 @@ def removing(draft: Draft, group: BranchGroup, name: str) -> Steps:
     ]
     if not lines:
         return {}
-    steps = {f"Take out {' and '.join(map(quoted, names))}, with the edges:": "\n".join(lines)}
+    steps = {f"Take out {' and '.join(map(quote_node, names))}, with the edges:": "\n".join(lines)}
     if group.template.grows == "sequence":
         steps["Add an edge from the step before it to the step after it."] = ""
     steps[f"Delete its function in {draft.nodes}, and its constant in {draft.config}."] = ""

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanflow.errors import FlowError, UsageError, did_you_mean
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
-from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quoted
+from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quote_node
 from fanflow.graph.paths import reach
 from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.catalog import Growth, Template, template_like
@@ -81,7 +81,7 @@ def check_standby(group: BranchGroup) -> None:
         raise _refusal(f"{why}, whose answer would end the vote before a second started", hint)
     if group.needs_all:
         hint = "first give the join `first`, a vote, or a number to `require`"
-        raise _refusal(f"{quoted(group.join)} needs every branch, so none can stand by", hint)
+        raise _refusal(f"{quote_node(group.join)} needs every branch, so none can stand by", hint)
 
 
 def check_removal(group: BranchGroup, name: str) -> None:
@@ -114,7 +114,7 @@ def group_to_grow(groups: Sequence[BranchGroup], join: str | None) -> BranchGrou
     if join is None:
         raise UsageError("the graph has several fan-outs", hint=f"choose one with {choices}")
     hint = did_you_mean(join, joins) or f"use {choices}"
-    raise UsageError(f"no fan-out ends at {quoted(join)}", hint=hint)
+    raise UsageError(f"no fan-out ends at {quote_node(join)}", hint=hint)
 
 
 def group_with(groups: Sequence[BranchGroup], typed: str) -> tuple[BranchGroup, str]:

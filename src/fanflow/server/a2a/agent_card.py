@@ -8,7 +8,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from starlette.requests import Request
 
 from fanflow.errors import FlowError
-from fanflow.project import place_of_value, project_value
+from fanflow.project import location_of_value, project_value
 from fanflow.server.card import Card, Skill
 from fanflow.settings import Settings
 from fanflow.urls import WILDCARDS
@@ -23,7 +23,7 @@ def project_card(settings: Settings) -> Card:
     try:
         agent_card(card, settings)
     except FlowError as error:
-        error.at = place_of_value("agent_card", "CARD")
+        error.at = location_of_value("agent_card", "CARD")
         raise
     return card
 

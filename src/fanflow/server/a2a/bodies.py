@@ -11,7 +11,7 @@ from a2a.utils.errors import InvalidParamsError
 from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.message import Message
 
-from fanflow.calls.a2a.parts import LARGEST_EXACT
+from fanflow.calls.a2a.parts import MAX_EXACT_INTEGER
 
 STORABLE_INTEGERS = range(-(2**63), 2**64)  # What a checkpoint holds.
 
@@ -35,7 +35,7 @@ def _tagged(value: Any, *, is_free_form: bool) -> Any:
         }
     if isinstance(value, list):
         return [_tagged(each, is_free_form=is_free_form) for each in value]
-    is_large = isinstance(value, int) and abs(value) > LARGEST_EXACT
+    is_large = isinstance(value, int) and abs(value) > MAX_EXACT_INTEGER
     return f"{_TAG}{value}" if is_large and is_free_form else value
 
 

@@ -26,7 +26,7 @@ from fanflow.log import log
 from fanflow.runs.dispatcher import Busy
 from fanflow.runs.run import (
     FINISHED,
-    LONGEST_ID,
+    MAX_ID_LENGTH,
     TRACE_KEYS,
     Message,
     Run,
@@ -196,7 +196,7 @@ def _checked(params: a2a.SendMessageRequest) -> Message:
         raise errors.PushNotificationNotSupportedError
     if params.message.context_id and not is_id(params.message.context_id):
         raise errors.InvalidParamsError(
-            f"a context id is at most {LONGEST_ID} printable characters"
+            f"a context id is at most {MAX_ID_LENGTH} printable characters"
         )
     message = message_of(params)
     if not (message.text.strip() or message.files) and message.data is None:

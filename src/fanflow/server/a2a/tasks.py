@@ -19,12 +19,12 @@ from fanflow.calls.a2a.parts import (
     result_of_message,
     text_part,
 )
-from fanflow.events import BranchEvent, Chunk, DraftChunk, Timed
+from fanflow.events import BranchEvent, Chunk, DraftChunk, TimedEvent
 from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
 from fanflow.server.a2a.bodies import untagged
 from fanflow.server.guard import has_more_values
 from fanflow.state.merging import as_result
-from fanflow.state.plain import is_no_deeper
+from fanflow.state.plain import is_within_depth
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
@@ -33,8 +33,8 @@ IN_REPLY_TO = "fanflow.inReplyTo"
 REPLACES = "fanflow.replaces"
 DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
 # Both in values, as protobuf is slow. On a page that is too long, the longer data goes as text.
-LONGEST_PAGE = 20_000
-LONGEST_LISTED_DATA = 1000
+MAX_PAGE_VALUES = 20_000
+MAX_LISTED_VALUES = 1000
 TASK_STATES: dict[State, TaskState] = {
     "submitted": TaskState.TASK_STATE_SUBMITTED,
     "working": TaskState.TASK_STATE_WORKING,
@@ -78,7 +78,7 @@ def task_of(run: Run, asked: HistoryLengthConfig | None = None) -> a2a.Task:
 def page_of(runs: Sequence[Run], asked: a2a.ListTasksRequest) -> list[a2a.Task]:
     runs = runs if asked.include_artifacts else [replace(run, output=None) for run in runs]
     data = [[run.output, *(each.data for each in _history(run, asked))] for run in runs]
-    is_long = has_more_values(json.dumps(data).encode(), LONGEST_PAGE)
+    is_long = has_more_values(json.dumps(data).encode(), MAX_PAGE_VALUES)
     return [task_of(_lightened(run) if is_long else run, asked) for run in runs]
 
 
@@ -93,7 +93,7 @@ def _as_listed(data: Any) -> Any:
     if not isinstance(data, dict | list):
         return data
     text = json.dumps(data)
-    return text if has_more_values(text.encode(), LONGEST_LISTED_DATA) else data
+    return text if has_more_values(text.encode(), MAX_LISTED_VALUES) else data
 
 
 def _history(run: Run, asked: HistoryLengthConfig | None) -> list[Message]:
@@ -114,7 +114,7 @@ class Updates:
         self._ids: dict[str, Any] = {"task_id": run.id, "context_id": run.context_id}
         self._appends = False
 
-    def of(self, news: Run | Timed) -> Iterator[Update]:
+    def of(self, news: Run | TimedEvent) -> Iterator[Update]:
         if isinstance(news, Run):
             yield from self._of_state(news)
         elif isinstance(news.event, Chunk):
@@ -132,7 +132,7 @@ class Updates:
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run), metadata=_metadata(run))
 
-    def _of_progress(self, timed: Timed) -> Iterator[Update]:
+    def _of_progress(self, timed: TimedEvent) -> Iterator[Update]:
         if self._run.caller == LOCAL:
             data = timed.as_progress()
         elif isinstance(event := timed.event, BranchEvent):
@@ -181,7 +181,7 @@ def _parts(result: dict[str, Any]) -> list[a2a.Part]:
     """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
     text, data = result["output_text"], result["output_data"]
     with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
-        if is_no_deeper(data, DEEPEST):
+        if is_within_depth(data, DEEPEST):
             return message_parts(text, data, result["files"])
     rest = {key: result[key] for key in ("output_data", "files") if result[key]}
     return message_parts(text, json.dumps(rest), ())

@@ -19,7 +19,7 @@ from fanflow.server.mcp.tool import server_of
 from fanflow.settings import Settings
 
 
-def taken_stdout() -> TextIO:
+def reserve_stdout() -> TextIO:
     """For the protocol alone. Whatever is printed from now on goes to standard error."""
     wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     os.dup2(2, 1)

@@ -14,14 +14,14 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fanflow.calls.sanitize import whole_characters
+from fanflow.calls.sanitize import repair_surrogates
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
-from fanflow.runs.run import LOCAL, LONGEST_ID, TRACE_KEYS, Message, Run, is_id, new_id
+from fanflow.runs.run import LOCAL, MAX_ID_LENGTH, TRACE_KEYS, Message, Run, is_id, new_id
 from fanflow.runs.service import Service
 from fanflow.server.a2a.bodies import STORABLE_INTEGERS
 from fanflow.state.attachments import File, files_of, media_type_of, name_of
-from fanflow.state.merging import as_result, readable
+from fanflow.state.merging import as_result, display_text
 from fanflow.usage import as_fields, total
 
 NAME = "ask"
@@ -89,7 +89,7 @@ def _asked(arguments: dict[str, Any] | None) -> Asked:
     if not asked.question.strip() and asked.data is None:
         raise FlowError("the question is empty")
     if asked.conversation and not is_id(asked.conversation):
-        raise FlowError(f"`conversation` is at most {LONGEST_ID} printable characters")
+        raise FlowError(f"`conversation` is at most {MAX_ID_LENGTH} printable characters")
     if not _has_only_storable_numbers(asked.data):
         raise FlowError("a number in `data` is infinite, NaN or past 64 bits; send it as a string")
     return asked
@@ -123,7 +123,7 @@ async def _followed(service: Service, run: Run, context: ServerRequestContext[An
                     run = news
                 elif isinstance(event := news.event, BranchEvent):
                     words = ": ".join(filter(None, (event.source, event.status, event.error)))
-                    await report(next(steps), None, whole_characters(words))
+                    await report(next(steps), None, repair_surrogates(words))
     except asyncio.CancelledError:
         # That is how MCP cancels. At a shutdown, the run is for the next process.
         if not service.dispatcher.draining:
@@ -139,7 +139,7 @@ def _result_of(run: Run) -> types.CallToolResult:
     if run.output is None:
         return _failure(_why_no_answer(run), about)
     result, files = as_result(run.output), files_of(run.output)
-    text = whole_characters(readable(run.output))
+    text = repair_surrogates(display_text(run.output))
     return types.CallToolResult(
         content=[types.TextContent(text=text), *map(_block_of, files)],
         structured_content={"output_text": text, "output_data": result["output_data"], **about},
@@ -159,7 +159,7 @@ def _why_no_answer(run: Run) -> str:
 
 
 def _failure(reason: str, about: dict[str, Any] | None = None) -> types.CallToolResult:
-    content: Any = [types.TextContent(text=whole_characters(reason))]
+    content: Any = [types.TextContent(text=repair_surrogates(reason))]
     return types.CallToolResult(content=content, structured_content=about, is_error=True)
 
 

@@ -12,7 +12,7 @@ from fanflow.scaffold.branch.dependencies import drop_mcp, drop_provider
 from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.imports import add_import, drop_unused_imports, needs_of
-from fanflow.scaffold.branch.python.read import model_of
+from fanflow.scaffold.branch.python.read import provider_and_model_of
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments_to,
@@ -58,7 +58,7 @@ def drop_constant(draft: Draft, agent: Code, group: BranchGroup, written: list[s
     if not found or found.source.path != draft.config:
         return
     meant = value(draft, agent)
-    provider, model = model_of(draft, meant) or (None, None)
+    provider, model = provider_and_model_of(draft, meant) or (None, None)
     if provider in PROVIDERS:
         name = agent.last_name.removesuffix(f"_{MODEL.constant_suffix}").lower()
         is_ours = _same(

@@ -77,7 +77,7 @@ def asked_by(draft: Draft, action: Code, calls: Collection[str] = ASKING) -> Ite
                 reached.append(found)
 
 
-def model_of(draft: Draft, code: Code) -> tuple[str, str] | None:
+def provider_and_model_of(draft: Draft, code: Code) -> tuple[str, str] | None:
     """The provider and the model of an `Agent(…)`, where they are written out."""
     written = arguments_to("Agent", code, "model") or {}
     given = {name: string(value(draft, each)) for name, each in written.items()}
@@ -100,5 +100,5 @@ def _shown(draft: Draft, agent: Code) -> str:
     if mcp := arguments_to("Mcp", meant, "server"):
         with suppress(FlowError, KeyError, SyntaxError, ValueError):
             return f"mcp:{Mcp(ast.literal_eval(value(draft, mcp['server']).text))}"
-    written = string(meant) or ":".join(model_of(draft, meant) or ())
+    written = string(meant) or ":".join(provider_and_model_of(draft, meant) or ())
     return written or (agent.text if agent.last_name else "chosen as it runs")

@@ -17,7 +17,7 @@ from fanflow.scaffold.branch.draft import Draft, Unsure
 from fanflow.scaffold.branch.splices import Span
 
 _CLOSING_COMMENTS = re.compile(r"([ \t]*#[^\r\n]*)?(\s*\n[ \t]+#[^\r\n]*)*")
-_MOST_HOPS = 8  # So that `a = b` with `b = a` ends.
+_MAX_HOPS = 8  # So that `a = b` with `b = a` ends.
 
 
 class Import(NamedTuple):
@@ -157,7 +157,7 @@ def definition(draft: Draft, code: Code) -> Code | None:
 
 def value(draft: Draft, code: Code) -> Code:
     """What a constant stands for. Any other expression stands for itself."""
-    for _ in range(_MOST_HOPS):
+    for _ in range(_MAX_HOPS):
         found = definition(draft, code)
         if not (found and (given := assignment(found.node))):
             break

@@ -5,7 +5,7 @@ from textwrap import dedent, indent
 
 import libcst as cst
 
-from fanflow.graph.model import END, START, Edge, label, quoted
+from fanflow.graph.model import END, START, Edge, label, quote_node
 from fanflow.graph.paths import reach
 from fanflow.scaffold import code
 from fanflow.scaffold.branch import splices
@@ -41,7 +41,7 @@ def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
 def unwire(draft: Draft, group: BranchGroup, name: str) -> None:
     builder = BuilderCalls(draft)
     if len(group.branches[name]) > 1:
-        steps = ", ".join(map(quoted, group.branches[name]))
+        steps = ", ".join(map(quote_node, group.branches[name]))
         raise Unsure(f"the branch has several nodes: {steps}", at=builder.model.by_name[name].at)
     expected = {arrow for arrow in builder.arrows if name not in arrow}
     if group.template.grows == "sequence":
@@ -55,7 +55,7 @@ def unwire(draft: Draft, group: BranchGroup, name: str) -> None:
 def _confirm(draft: Draft, expected: Arrows) -> None:
     """Read the result afresh. A list that two calls share, say, changes more than was meant."""
     for source, target in sorted(BuilderCalls(draft).checked().arrows ^ expected):
-        edge = f"the edge from {quoted(source)} to {quoted(target)}"
+        edge = f"the edge from {quote_node(source)} to {quote_node(target)}"
         raise Unsure(f"the edit would also change {edge}", at=draft.graph)
 
 

@@ -13,7 +13,7 @@ from textwrap import dedent
 from typing import Any
 
 from fanflow.errors import FlowError, InvalidGraph
-from fanflow.graph.model import quoted
+from fanflow.graph.model import quote_node
 from fanflow.graphfile.format.document import NULLS, Where
 from fanflow.graphfile.format.fields import FileNode, GraphFile
 from fanflow.graphfile.format.outline import Block, Outline
@@ -132,14 +132,14 @@ class GraphFileEditor:
         places = list(_places_of(outline.file, members, keys))
         try:
             if len(members) > 1:
-                steps = ", ".join(map(quoted, members))
+                steps = ", ".join(map(quote_node, members))
                 raise Unsure(f"the branch has several nodes: {steps}", at=outline.place(name))
             self._save(draft, map(Edit, places), outline.place(name))
         except Unsure as unsure:
             lines = dict.fromkeys(
                 f"{outline.at(*where)}, in `{field_of(where)}`" for where in places
             )
-            step = f"Take out {', '.join(map(quoted, [*members, *keys]))} at:"
+            step = f"Take out {', '.join(map(quote_node, [*members, *keys]))} at:"
             raise unsure.by_hand({step: "\n".join(lines)}) from None
         remove_function(draft, group, outline.nodes[name], outline.file, answers)
         if provider := outline.nodes[name].provider:

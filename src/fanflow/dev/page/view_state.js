@@ -1,7 +1,7 @@
 // How the user is looking at the open run. Each run that is opened gets a clear desk.
 
 import { Markdown } from "./markdown.js";
-import { sourceTextOf } from "./said.js";
+import { sourceTextOf } from "./message.js";
 
 const COPIED_FOR = 1500; // Milliseconds.
 
