@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -27,6 +28,13 @@ def pytest_configure():
     # Or each of the many processes that the tests start would compile fanflow again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     gc.set_threshold(50_000)
+    # A background job starts with some signals ignored or blocked, and its children inherit that.
+    stops = {signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
+    for number in stops:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            is_ctrl_c = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
 
 
 def pytest_collection_finish():

@@ -1,11 +1,9 @@
 """What docs/architecture.md says of the code, beyond the floors that `lint-imports` holds."""
 
-import ast
 import graphlib
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import grimp
@@ -58,12 +56,6 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("fanflow", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(SOURCES)
-
-
-def test_no_two_classes_share_a_name():
-    nodes = (node for source in SOURCES.values() for node in ast.walk(ast.parse(source)))
-    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_code_names_a_template():

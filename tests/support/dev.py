@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from fanflow.dev.app import DevApp
 from fanflow.dev.guard import LocalOnly
 from fanflow.dev.proxy import front_of
 from tests.support.callers import Caller
-from tests.support.commands import FLOW
+from tests.support.commands import FLOW, child_process
 from tests.support.flows import CARD, until
 from tests.support.servers import running
 
@@ -85,18 +85,11 @@ class Dev:
 
 @contextmanager
 def flow_dev(folder, **env):
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(
-            [FLOW, "dev", "--port", "0"],
-            cwd=folder,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **env},
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        try:
-            yield Dev(process, Path(log.name))
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+    env = {**os.environ, "PYTHONPATH": str(ROOT), **env}
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        child_process(
+            [FLOW, "dev", "--port", "0"], cwd=folder, env=env, stdout=log, stderr=log
+        ) as process,
+    ):
+        yield Dev(process, Path(log.name))

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from tests.support.callers import Caller
+from tests.support.commands import child_process
 from tests.support.flows import until
 
 CHECKOUT = Path(__file__).parents[2]
@@ -46,16 +46,12 @@ def started(*command, saying, **options):
     """The match of what it says once it is ready. It and its children are killed afterwards."""
     with (
         NamedTemporaryFile("r") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True, **options) as it,
+        child_process(command, stdout=log, stderr=log, **options) as process,
     ):
-        said = Path(log.name).read_text
-        try:
-            until(lambda: re.search(saying, said()) or it.poll() is not None)
-            assert it.poll() is None, said()
-            yield re.search(saying, said())
-        finally:
-            if it.poll() is None:
-                os.killpg(it.pid, signal.SIGKILL)
+        output = Path(log.name).read_text
+        until(lambda: re.search(saying, output()) or process.poll() is not None)
+        assert process.poll() is None, output()
+        yield re.search(saying, output())
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import re
-import signal
 import socket
 import sys
 import threading
@@ -131,7 +130,6 @@ class Project:
 def _flow(args, env, files, without):
     os.chdir(files.parent)
     os.environ.update(env)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     sys.dont_write_bytecode = True  # A test may rewrite a file within the second.
     sys.modules.update(dict.fromkeys(without))
     sys.stdin = files.with_suffix(".in").open()
