@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
+from itertools import count
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
-from langgraph._internal._config import ensure_config
+from langgraph._internal._config import ensure_config, patch_configurable
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
@@ -246,6 +247,45 @@ def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig
     for name in ("get_tuple", "put", "put_writes", "get_delta_channel_history"):
         setattr(adapted, f"a{name}", _awaitable(getattr(saver, name)))
     return {**config, "configurable": {**config["configurable"], CONFIG_KEY_CHECKPOINTER: adapted}}
+
+
+@contextmanager
+def reserved_subgraph_namespace() -> Iterator[None]:
+    """Reserve the next subgraph's checkpoint namespace, whether or not the block runs a subgraph.
+
+    LangGraph numbers a node's subgraphs as they start. If a resumed node skipped one, the numbers
+    would shift, and a later subgraph would not find the checkpoint at which it paused.
+    """
+    config = var_child_runnable_config.get()
+    if config and (scratchpad := config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)):
+        number = scratchpad.subgraph_counter()
+        fixed = replace(scratchpad, subgraph_counter=lambda: number)
+        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: fixed})
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def preset_answers(config: RunnableConfig, answers: list[Any]) -> None:
+    """Make the `interrupt` calls that run under `config` return `answers`, in order."""
+    options, unused = config["configurable"], answers[-1:]
+
+    def last_answer(consume: bool = False) -> Any:
+        return (unused.pop() if consume else unused[0]) if unused else None
+
+    options[CONFIG_KEY_SCRATCHPAD] = replace(
+        options[CONFIG_KEY_SCRATCHPAD],
+        interrupt_counter=count().__next__,
+        resume=answers[:-1],
+        get_null_resume=last_answer,
+    )
+
+
+def config_with_saver(saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
+    """Return a config under which a subgraph uses `saver` in place of its parent's checkpointer."""
+    return {"configurable": {CONFIG_KEY_CHECKPOINTER: saver}}
 
 
 def _awaitable(method: Any) -> Any:

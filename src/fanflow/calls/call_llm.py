@@ -58,9 +58,9 @@ async def call_llm(
 def _tool_loop_namespace(agent: Agent) -> AbstractContextManager[None]:
     if not agent.tools:
         return nullcontext()
-    from fanflow.calls.models.tool_loop import reserved_namespace  # It imports LangGraph.
+    from fanflow.langgraph_private import reserved_subgraph_namespace  # It imports LangGraph.
 
-    return reserved_namespace()
+    return reserved_subgraph_namespace()
 
 
 async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]:

@@ -4,12 +4,10 @@ A tool that pauses `call_llm`. The answer must reach the very tool call that ask
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from langchain.agents import create_agent
@@ -18,12 +16,8 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
-from langgraph._internal._config import patch_configurable
-from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
@@ -35,29 +29,11 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send_to_tool
 from fanflow.errors import AgentError
+from fanflow.langgraph_private import INTERRUPT, config_with_saver, preset_answers, saver_of
 from fanflow.log import log
 from fanflow.state.plain import to_jsonable
 from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
-
-
-@contextmanager
-def reserved_namespace() -> Iterator[None]:
-    """Take the checkpoint namespace of a call's tool loop now, whether or not the loop will run.
-
-    LangGraph numbers a node's subgraphs as they start. Without this, a call that is answered from
-    the journal would shift the numbers, and a later call would not find its paused loop.
-    """
-    config = var_child_runnable_config.get()
-    if config and (scratchpad := config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)):
-        number = scratchpad.subgraph_counter()
-        fixed = replace(scratchpad, subgraph_counter=lambda: number)
-        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: fixed})
-    token = var_child_runnable_config.set(config)
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
 
 
 async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[Any]) -> Any:
@@ -70,7 +46,7 @@ async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[A
 
     view = copy(saver)
     vars(view)["aget_tuple"] = own_checkpoint
-    config = {"configurable": {CONFIG_KEY_CHECKPOINTER: view}}
+    config = config_with_saver(view)
     return await loop.ainvoke({"messages": request.messages}, config, durability="exit")
 
 
@@ -79,7 +55,7 @@ def _is_of(request: Request, stored: CheckpointTuple) -> bool:
     said = [each.text for each in stored.checkpoint["channel_values"].get("messages", ())]
     if said[: len(request.messages)] == [each.text for each in request.messages]:
         return True
-    if any(channel == "__interrupt__" for _, channel, _ in stored.pending_writes or ()):
+    if any(channel == INTERRUPT for _, channel, _ in stored.pending_writes or ()):
         cause = "its prompt or instructions have changed since it paused"
         log.warning("the call to %s starts over, as %s", request.name, cause)
     return False
@@ -104,7 +80,7 @@ async def run_tools(
         middleware=[*middleware, _ToolRequests(request)],  # Last, so budgets hold in a replay.
         response_format=ToolStrategy(request.output_type) if request.output_type else None,
     )
-    saver = ensure_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+    saver = saver_of(ensure_config(), None)
     start: Any = {"messages": request.messages}
     async with in_time(request):
         if saver and not stores_each_round:
@@ -185,17 +161,7 @@ class _ToolRequests(AgentMiddleware):
 async def _run_tool(call: ToolCallRequest, handler: RunTool, answers: list[Any]) -> Any:
     """The tool's `interrupt` calls get the `answers` that its recorded pauses have taken."""
     if answers:
-        options, unused = call.runtime.config["configurable"], answers[-1:]
-
-        def last_answer(consume: bool = False) -> Any:
-            return (unused.pop() if consume else unused[0]) if unused else None
-
-        options[CONFIG_KEY_SCRATCHPAD] = replace(
-            options[CONFIG_KEY_SCRATCHPAD],
-            interrupt_counter=count().__next__,
-            resume=answers[:-1],
-            get_null_resume=last_answer,
-        )
+        preset_answers(call.runtime.config, answers)
     return await handler(call)
 
 
