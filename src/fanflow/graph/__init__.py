@@ -1,1 +1,1 @@
-"""A graph as data: its nodes and links, its fan-outs, and the rule of a join."""
+"""A graph as data: its nodes, links and fan-outs, its checks and drawings, and the join logic."""

@@ -1,4 +1,4 @@
-"""The rule of a join: given how its branches stand, what happens next. No clock, and no I/O."""
+"""Decides what a join does next, given the state of its branches. Uses no clock and no I/O."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,30 +12,34 @@ DEFAULT_CONCURRENCY = 64
 
 @dataclass(frozen=True)
 class Wait:
-    """Until a branch starts or ends, or for `seconds` at most."""
+    """Wait until a branch starts or ends, but no longer than `seconds`."""
 
     seconds: float | None
 
 
 @dataclass(frozen=True)
 class Start:
+    """Start `count` more branches."""
+
     count: int
 
 
 @dataclass(frozen=True)
 class CallStandby:
-    """Start the next one."""
+    """Start the next standby branch."""
 
 
 @dataclass(frozen=True)
 class Close:
-    """Wait for no more. Any branch that has not ended does so with this status, or is skipped."""
+    """Stop waiting. Each unfinished branch ends with `unfinished_status`, or is skipped."""
 
-    status_of_the_rest: Literal["cancelled", "timeout"]
+    unfinished_status: Literal["cancelled", "timeout"]
 
 
 @dataclass(frozen=True)
 class Fail:
+    """Fail the join, because too few branches can still succeed."""
+
     reason: str
 
 
@@ -43,10 +47,13 @@ Decision = Wait | Start | CallStandby | Close | Fail
 
 
 class Ended(list[BranchResult]):
-    """Results that keep count, so that a join of 10,000 does not read them all at each end."""
+    """The results of the branches that have ended, with a running count of the successes.
+
+    The count saves a join of 10,000 branches from rereading every result each time one ends.
+    """
 
     is_enough = False
-    """What the join's `until` said of them."""
+    """Whether the join's `until` function returned true for these results."""
 
     def __init__(self, results: Iterable[BranchResult] = ()) -> None:
         super().__init__(results)
@@ -67,27 +74,30 @@ def decide(
     standbys: int = 0,
     quiet: float = 0,
 ) -> Decision:
-    """Ask again after each change. Once those that time out have ended, it may be a failure.
+    """Return the join's next action.
 
-    `standbys` have not been called, and `quiet` is the time since a branch last started. A paused
-    branch is among the `unstarted`, and so holds the standbys back.
+    Call it again after every change, even after `Close("timeout")`: once the timed-out branches
+    have ended, the decision may be `Fail`.
+
+    `standbys` is the number of standbys not yet started, and `quiet` is the seconds since a branch
+    last started. A paused branch counts as `unstarted`, and so keeps the standbys from starting.
     """
     ended = ended if isinstance(ended, Ended) else Ended(ended)
-    left = running + unstarted + standbys
-    selected, wanted = len(ended) + left, join.first or join.require
+    remaining = running + unstarted + standbys
+    selected, wanted = len(ended) + remaining, join.first or join.require
     required = selected if wanted == "all" else min(wanted, selected)
-    if ended.successes + left < required:
+    if ended.successes + remaining < required:
         return Fail(f"needs {required} of {selected} branches to succeed")
     is_satisfied = ended.successes >= required and (ended.is_enough or not join.until)
-    if not left or (is_satisfied and (join.first or join.until or left == standbys)):
+    if not remaining or (is_satisfied and (join.first or join.until or remaining == standbys)):
         return Close("cancelled")
     if join.timeout and elapsed >= join.timeout:
         return Close("timeout")
-    room = (join.max_concurrency or DEFAULT_CONCURRENCY) - running
-    if unstarted and room > 0:
-        return Start(min(unstarted, room))
+    free_slots = (join.max_concurrency or DEFAULT_CONCURRENCY) - running
+    if unstarted and free_slots > 0:
+        return Start(min(unstarted, free_slots))
     waits = [join.timeout - elapsed] if join.timeout else []
-    if standbys and room > 0 and not is_satisfied:
+    if standbys and free_slots > 0 and not is_satisfied:
         if not running or (join.hedge and quiet >= join.hedge):
             return CallStandby()
         waits += [join.hedge - quiet] if join.hedge else []
@@ -95,4 +105,5 @@ def decide(
 
 
 def may_close_early(join: Join) -> bool:
+    """Return whether the join can close while some of its branches are still running."""
     return bool(join.first or join.until or join.timeout)

@@ -1,4 +1,4 @@
-"""Walks over a graph's edges."""
+"""Graph traversals: reachability, and finding loops."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -8,22 +8,25 @@ Neighbours = Mapping[str, Sequence[str]]
 def reach(
     starts: Iterable[str], neighbours: Neighbours, stop: Callable[[str], bool] = lambda _: False
 ) -> list[str]:
-    """The starts and all that they lead to, nearest first. The walk does not go past a stop."""
+    """Return `starts` and every node reachable from them, in breadth-first order.
+
+    A node for which `stop` is true is included, but its neighbours are not followed.
+    """
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for name in found:
         if not stop(name):
-            fresh = [each for each in neighbours[name] if each not in seen]
-            seen.update(fresh)
-            found.extend(fresh)
+            unseen = [each for each in neighbours[name] if each not in seen]
+            seen.update(unseen)
+            found.extend(unseen)
     return found
 
 
 def back_edges(start: str, successors: Neighbours) -> list[tuple[str, str]]:
-    """The edges that close a loop. Without them, what `start` leads to has none."""
+    """Return the edges that close a loop. Without them, the graph from `start` is acyclic."""
     found = []
     seen = {start}
-    path = {start: iter(successors[start])}  # A stack, as a long graph would overflow recursion.
+    path = {start: iter(successors[start])}  # A stack: recursion would overflow on a long graph.
     while path:
         source = next(reversed(path))
         target = next(path[source], None)

@@ -1,4 +1,4 @@
-"""BranchResult, alone: a checkpoint may name this module, so the class cannot move."""
+"""The result of a branch. Checkpoints may store this module's path, so the class cannot move."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -20,6 +20,6 @@ class BranchResult:
     weight: float = 1.0
     usage: Usage = field(default=NO_USAGE, compare=False)
     seconds: float = field(default=0.0, compare=False)
-    """The time that its nodes took, without any wait for a turn to start or for a person."""
+    """How long the branch's nodes ran, excluding time spent queued or waiting for a person."""
     position: int = field(default=0, compare=False, repr=False)
-    """Among its fan-out's branches as they were declared, which breaks a vote's tie."""
+    """The branch's index in its fan-out, in declared order. It breaks ties in a vote."""

@@ -1,1 +1,1 @@
-"""Graphs in YAML."""
+"""Graph files: reading, checking and running graphs that are declared in YAML."""

@@ -1,4 +1,4 @@
-"""What `load_graph` returns."""
+"""The class of the graph that `load_graph` returns."""
 
 import uuid
 from collections.abc import AsyncIterator, Mapping
@@ -10,11 +10,11 @@ from langchain_core.runnables import RunnableConfig
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.read import CheckedFile
-from fanflow.graphfile.runtime.middleware import LEDGER, Ledger
+from fanflow.graphfile.runtime.tool_budgets import TOOL_CALL_COUNTER, ToolCallCounter
 
 
 class FileGraph(FlowGraph):
-    """It gives each run an id, and each run a ledger of its tool calls."""
+    """A graph loaded from a file. It gives each run an id and a counter of its tool calls."""
 
     def __init__(self, *, _reading: CheckedFile, **attributes: Any) -> None:
         super().__init__(**attributes)
@@ -26,13 +26,13 @@ class FileGraph(FlowGraph):
         if isinstance(input, Mapping):
             input = {**input, RUN_ID: uuid.uuid4().hex}
         config = config or {}
-        config = {**config, "configurable": {**config.get("configurable", {}), LEDGER: Ledger()}}
-        chunks: Any = super().astream(input, config, **options)
+        configurable = {**config.get("configurable", {}), TOOL_CALL_COUNTER: ToolCallCounter()}
+        chunks: Any = super().astream(input, {**config, "configurable": configurable}, **options)
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
 
 
 def checked_file_of(graph: FlowGraph) -> CheckedFile | None:
-    """The file that a graph came from, if it did."""
+    """Return the file that a graph was loaded from, or None if it was built in Python."""
     return graph._reading if isinstance(graph, FileGraph) else None

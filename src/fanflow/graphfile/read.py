@@ -1,7 +1,4 @@
-"""Reading a graph file and finding all that is wrong with it. Nothing that it names is imported.
-
-What a valid graph comes to, in a few lines that a person can check against what they meant.
-"""
+"""Reads a graph file and runs every check on it, without importing any code that it names."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,40 +6,39 @@ from pathlib import Path
 
 from fanflow.errors import InvalidGraph, Problem
 from fanflow.graph.checks.all import errors_among
-from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import GraphModel, label
 from fanflow.graphfile.checks import groups, nodes, shape
 from fanflow.graphfile.format.document import INVALID_FILE, MAX_BYTES, Document, too_large
 from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.parsing import parse
 from fanflow.project import format_location
 
-# Each check, and the fields without which it would blame the wrong thing.
+# Each check, with the fields that it depends on. If one of those is invalid the check is skipped,
+# because it would report the wrong problem.
 CHECKS: dict[Callable[[Outline], Iterator[Problem]], set[str]] = {
     nodes.reserved_names: set(),
-    nodes.unfit_merges: set(),
+    nodes.merge_type_mismatches: set(),
     nodes.unknown_state_keys: {"state_schema"},
-    nodes.ungated_tools: {"mode"},
-    nodes.unfit_fields: {"kind", "agent", "call"},
+    nodes.unapproved_forced_tools: {"mode"},
+    nodes.invalid_fields: {"kind", "agent", "call"},
     groups.branch_counts: {"defaults", "max_parallel_branches"},
     groups.missing_schema: {"state_schema", "vote"},
-    groups.silent_branches: {"writes_state", "vote"},
-    groups.unfit_votes: {"writes_state"},
+    groups.branches_without_writes: {"writes_state", "vote"},
+    groups.invalid_votes: {"writes_state"},
     groups.lost_writes: {"vote"},
-    shape.shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when", "vote"},
+    shape.check_shape: {"defaults", "max_iterations", "parallel_groups", "kind", "when", "vote"},
 }
 
 
 @dataclass(frozen=True)
 class CheckedFile:
-    """A file that has no errors."""
+    """A graph file that passed its checks, with any warnings."""
 
     outline: Outline
     warnings: list[Problem]
 
 
 def read_file(path: Path) -> CheckedFile:
-    """Raises InvalidGraph with all the file's problems, if any is an error."""
+    """Read and check a graph file. If it has an error, raise InvalidGraph with all its problems."""
     name = format_location(str(path), 1).removesuffix(":1")
     try:
         with path.open("rb") as file:
@@ -59,44 +55,13 @@ def read_file(path: Path) -> CheckedFile:
 
 
 def read_text(text: str, name: str) -> CheckedFile:
-    """`read_file`, for the text of the file `name`."""
+    """Check the text of a graph file, as `read_file` does. Messages call the file `name`."""
     document = Document(text, name)
     parsed = parse(document)
     outline = Outline(parsed.file, document)
-    checks = [check for check, needs in CHECKS.items() if needs.isdisjoint(parsed.unread)]
+    checks = [check for check, needs in CHECKS.items() if needs.isdisjoint(parsed.invalid_fields)]
     found = [*parsed.problems, *(problem for check in checks for problem in check(outline))]
     problems = sorted(dict.fromkeys(found), key=lambda each: int(str(each.at).rpartition(":")[2]))
     if errors_among(problems):
         raise InvalidGraph(problems)
     return CheckedFile(outline, problems)
-
-
-def checklist(model: GraphModel, outline: Outline | None) -> str:
-    """`outline` is that of the graph's file, where it has one."""
-    state = list(_state_keys(outline)) if outline else []
-    sections = {"state": state, "groups" if outline else "fan-outs": list(_groups(model, outline))}
-    return "\n".join(
-        line
-        for heading, rows in sections.items()
-        if rows
-        for line in (f"{heading}:", *(f"  {row}" for row in rows))
-    )
-
-
-def _state_keys(outline: Outline) -> Iterator[str]:
-    writers: dict[str, list[str]] = {name: [] for name in outline.file.state_schema}
-    for node in outline.file.nodes:
-        for name in node.writes_state:
-            writers[name].append(node.id)
-    for name, key in outline.file.state_schema.items():
-        written = ", ".join(writers[name]) or "no node"
-        yield f"{name} ({key.type}, {key.merge}): written by {written}"
-
-
-def _groups(model: GraphModel, outline: Outline | None) -> Iterator[str]:
-    groups = outline.file.parallel_groups if outline else []
-    ids = {join: group.id for group in groups for join in (group.join, group.vote_node)}
-    for fan in find_fan_outs(model):
-        name = ids.get(fan.join, f"from {label(fan.fork)}")
-        heads = (f"{head} (standby)" if head in fan.standbys else head for head in fan.branches)
-        yield f"{name}: {', '.join(heads)} -> {label(fan.join)}"

@@ -93,7 +93,7 @@ async def test_nodes_share_the_same_limit_on_the_same_agent(tmp_path):
     [
         ("key_env: sk-secret-1", "not a variable's name"),
         ("options: {api_key: sk-secret-1}", "has a key in its `options`"),
-        ("base_url: 'ann:sk-secret-1@gpu'", "`base_url` that is no URL"),
+        ("base_url: 'ann:sk-secret-1@gpu'", "`base_url` that is not a URL"),
         ("provider: openai", "no `model`"),
         ("provider: groq, model: m", "a provider"),
         ("kind: agent, agent: web, model: m", "is of kind agent"),

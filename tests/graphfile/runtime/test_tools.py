@@ -72,7 +72,7 @@ async def test_tools_may_be_given_by_name_in_a_list_or_on_the_agent(tmp_path):
     [
         ({"file.write": print}, "taken"),
         ({"a.b": lambda: "", "a_b": lambda: ""}, "taken"),
-        ({"검색": lambda: ""}, "no valid name"),
+        ({"검색": lambda: ""}, "an invalid name"),
         (["web.search"], "not a function"),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -15,17 +16,20 @@ from fanflow.errors import FlowError, Problem, UsageError
 
 if TYPE_CHECKING:
     from fanflow.graph.model import GraphModel
+    from fanflow.graphfile.format.outline import Outline
     from fanflow.graphfile.read import CheckedFile
 
 graph = typer.Typer(help="Check, draw or compile a graph.", no_args_is_help=True)
 
 FileOrProject = Annotated[
     Path | None,
-    typer.Argument(help="A YAML or compiled graph. Without it, the project's own graph."),
+    typer.Argument(help="A YAML or compiled graph file. Defaults to the project's graph."),
 ]
 
 
 class Format(StrEnum):
+    """The formats in which `flow graph show` can draw a graph."""
+
     text = "text"
     mermaid = "mermaid"
 
@@ -35,54 +39,52 @@ def validate(
     file: FileOrProject = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the problems as JSON.")] = False,
 ) -> None:
-    """Report all that is wrong with a graph."""
-    from fanflow.graphfile.read import checklist
-
+    """Check a graph, and report all its problems."""
     if as_json:
         return _validate_as_json(file)
-    model, reading = _opened(file)
-    for warning in _warnings(model, reading):
+    model, checked = _load_model(file)
+    for warning in _warnings(model, checked):
         show_problem(warning)
-    out.print(f"{reading.outline.file.id if reading else 'The graph'} is valid.")
-    if lines := checklist(model, reading.outline if reading else None):
-        out.print(lines)
+    out.print(f"{checked.outline.file.id if checked else 'The graph'} is valid.")
+    if summary := _summary(model, checked.outline if checked else None):
+        out.print(summary)
     return None
 
 
 @graph.command()
 def show(
     file: FileOrProject = None,
-    style: Annotated[Format, typer.Option("--format", help="How to draw it.")] = Format.text,
+    style: Annotated[Format, typer.Option("--format", help="The output format.")] = Format.text,
 ) -> None:
     """Draw a graph."""
     from fanflow.graph.drawing.mermaid import draw_mermaid
     from fanflow.graph.drawing.text import draw_text
 
-    model, _ = _opened(file)
+    model, _ = _load_model(file)
     out.print(draw_mermaid(model) if style is Format.mermaid else draw_text(model, out.width))
 
 
 @graph.command("compile")
 def compile_file(
-    file: Annotated[Path, typer.Argument(help="A YAML graph.")],
+    file: Annotated[Path, typer.Argument(help="A YAML graph file.")],
     target: Annotated[Path, typer.Option("--out", help="The JSON file to write.")],
 ) -> None:
-    """Write a graph as normalised JSON, which load_graph reads too."""
+    """Write a graph file as normalised JSON, which load_graph can also read."""
     from fanflow.graphfile.format.compiled import write_compiled
     from fanflow.graphfile.read import read_file
 
-    reading = read_file(file)
+    checked = read_file(file)
     if target.exists() and target.samefile(file):
         raise UsageError("--out is the file being compiled", hint="give another name")
-    for warning in reading.warnings:
+    for warning in checked.warnings:
         show_problem(warning)
-    write_compiled(reading.outline.file, target)
+    write_compiled(checked.outline.file, target)
     out.print(f"Wrote {target}.")
 
 
 def _validate_as_json(file: Path | None) -> None:
     try:
-        problems = _warnings(*_opened(file))
+        problems = _warnings(*_load_model(file))
     except FlowError as error:
         problems = list(error.problems)
     valid = all(problem.severity == "warning" for problem in problems)
@@ -90,27 +92,67 @@ def _validate_as_json(file: Path | None) -> None:
     raise typer.Exit(0 if valid else 1)
 
 
-def _warnings(model: GraphModel, reading: CheckedFile | None) -> list[Problem]:
+def _summary(model: GraphModel, outline: Outline | None) -> str:
+    """List a valid graph's state keys and fan-outs, for its author to compare with their intent.
+
+    `outline` is None for a graph that was built in Python.
+    """
+    sections = {
+        "state": list(_describe_state_keys(outline)) if outline else [],
+        "groups" if outline else "fan-outs": list(_describe_fan_outs(model, outline)),
+    }
+    return "\n".join(
+        line
+        for heading, rows in sections.items()
+        if rows
+        for line in (f"{heading}:", *(f"  {row}" for row in rows))
+    )
+
+
+def _describe_state_keys(outline: Outline) -> Iterator[str]:
+    writers: dict[str, list[str]] = {name: [] for name in outline.file.state_schema}
+    for node in outline.file.nodes:
+        for name in node.writes_state:
+            writers[name].append(node.id)
+    for name, key in outline.file.state_schema.items():
+        written = ", ".join(writers[name]) or "no node"
+        yield f"{name} ({key.type}, {key.merge}): written by {written}"
+
+
+def _describe_fan_outs(model: GraphModel, outline: Outline | None) -> Iterator[str]:
+    from fanflow.graph.fan_outs import find_fan_outs
+    from fanflow.graph.model import label
+
+    groups = outline.file.parallel_groups if outline else []
+    ids = {join: group.id for group in groups for join in (group.join, group.vote_node)}
+    for fan in find_fan_outs(model):
+        name = ids.get(fan.join, f"from {label(fan.fork)}")
+        heads = (f"{head} (standby)" if head in fan.standbys else head for head in fan.branches)
+        yield f"{name}: {', '.join(heads)} -> {label(fan.join)}"
+
+
+def _warnings(model: GraphModel, checked: CheckedFile | None) -> list[Problem]:
     from fanflow.graph.checks.all import check
 
-    return reading.warnings if reading else check(model)
+    return checked.warnings if checked else check(model)
 
 
-def _opened(file: Path | None) -> tuple[GraphModel, CheckedFile | None]:
+def _load_model(file: Path | None) -> tuple[GraphModel, CheckedFile | None]:
+    """Load the graph in `file`, or else the project's. Also return its checked file, if any."""
     if file is None:
-        return _project_graph()
+        return _load_project_model()
     if file.suffix == ".py":
-        hint = "leave the file out, and the project's own graph is used"
+        hint = "leave the file out to use the project's own graph"
         raise UsageError(f"{file} is Python, not a graph file", hint=hint)
     from fanflow.graphfile.format.loops import with_loop_exits
     from fanflow.graphfile.format.to_graph import to_graph_model
     from fanflow.graphfile.read import read_file
 
-    reading = read_file(file)
-    return with_loop_exits(to_graph_model(reading.outline)), reading
+    checked = read_file(file)
+    return with_loop_exits(to_graph_model(checked.outline)), checked
 
 
-def _project_graph() -> tuple[GraphModel, CheckedFile | None]:
+def _load_project_model() -> tuple[GraphModel, CheckedFile | None]:
     import asyncio
     import logging
     import sys
@@ -125,8 +167,8 @@ def _project_graph() -> tuple[GraphModel, CheckedFile | None]:
         if error.code == "NO_PROJECT":
             error.hint = "name a graph file, or change to the project's folder"
         raise
-    log.setLevel(logging.ERROR)  # Warnings are this command's to show.
-    with redirect_stdout(sys.stderr):  # What the project prints is no part of the result.
+    log.setLevel(logging.ERROR)  # The command prints the warnings itself, so do not log them too.
+    with redirect_stdout(sys.stderr):  # Keep the project's own prints out of the command's output.
         build_graph = project_value("graph", "build_graph")
         flow: object = asyncio.run(call_build_graph(build_graph, settings))
 

@@ -1,1 +1,1 @@
-"""Finding a graph's mistakes."""
+"""The checks that validate a graph."""

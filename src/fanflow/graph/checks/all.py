@@ -1,4 +1,4 @@
-"""Every check of a graph. A check is a small function from the graph to its problems."""
+"""Runs every check on a graph. A check is a small function from the graph to its problems."""
 
 from collections.abc import Callable, Iterator
 
@@ -34,11 +34,12 @@ CHECKS: tuple[Callable[[GraphFacts], Iterator[Problem]], ...] = (
 )
 
 
-def errors_among(problems: list[Problem]) -> list[Problem]:
-    return [problem for problem in problems if problem.severity == "error"]
-
-
 def check(model: GraphModel) -> list[Problem]:
-    """All that is wrong with a graph, less what only follows from another problem."""
+    """Return all of a graph's problems, except those that are only a consequence of another."""
     facts = GraphFacts(model)
     return list(dict.fromkeys(problem for each in CHECKS for problem in each(facts)))
+
+
+def errors_among(problems: list[Problem]) -> list[Problem]:
+    """Return the problems that are errors, leaving out warnings."""
+    return [problem for problem in problems if problem.severity == "error"]

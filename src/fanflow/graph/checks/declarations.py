@@ -1,4 +1,4 @@
-"""Checks of each node, link and input by itself."""
+"""Checks of individual declarations: each node, link and input."""
 
 import inspect
 import re
@@ -22,40 +22,32 @@ from fanflow.graph.model import (
     is_number,
     quote_node,
 )
-from fanflow.graph.parameters import EXTRAS, extras_of
+from fanflow.graph.parameters import INJECTABLE, extras_of
 
-# LangGraph keeps `:` and `|` for itself, and brackets mark the items of a fan_out.
+# LangGraph reserves `:` and `|`, and brackets mark the items of a fan_out.
 NODE_NAME = re.compile(r"(?!__)[^:|\[\]\x00-\x1f]+")
 
-Fault = tuple[str, str]  # What is wrong, and the fix.
+Fault = tuple[str, str]  # A message, and its hint.
 
 
 def duplicate_nodes(facts: GraphFacts) -> Iterator[Problem]:
+    """Report nodes that have the same name as an earlier one."""
     first: dict[str, Node] = {}
     for node in facts.declared.nodes:
-        if (twin := first.setdefault(node.name, node)) is not node:
+        if (earlier := first.setdefault(node.name, node)) is not node:
             message = f'there are two nodes named "{node.name}"'
-            yield Problem("DUPLICATE_NODE", message, f"rename this, or that at {twin.at}", node.at)
+            hint = f"rename this node, or the one at {earlier.at}"
+            yield Problem("DUPLICATE_NODE", message, hint, node.at)
 
 
 def unknown_nodes(facts: GraphFacts) -> Iterator[Problem]:
-    for stray in facts.strays:
-        yield Problem("UNKNOWN_NODE", *_stray_fault(stray), stray.link.at)
-
-
-def _stray_fault(stray: UnknownEndpoint) -> Fault:
-    edge = f"an edge {'starts at' if stray.is_source else 'leads to'} {quote_node(stray.name)}"
-    if stray.name in (START, END):
-        return f"{edge}, which none can", "edges run from START, between nodes, and to END"
-    hint = (
-        f"did you mean {quote_node(stray.meant)}?"
-        if stray.meant
-        else "declare it, or drop the edge"
-    )
-    return f"{edge}, and there is no such node", hint
+    """Report edges whose source or target is not a declared node."""
+    for endpoint in facts.unknown_endpoints:
+        yield Problem("UNKNOWN_NODE", *_endpoint_fault(endpoint), endpoint.link.at)
 
 
 def invalid_arguments(facts: GraphFacts) -> Iterator[Problem]:
+    """Report invalid options and functions given for a node, a link or the graph."""
     model = facts.declared
     for node in model.nodes:
         for fault, hint in (*_option_faults(node), *_action_faults(node.action)):
@@ -70,6 +62,7 @@ def invalid_arguments(facts: GraphFacts) -> Iterator[Problem]:
 
 
 def invalid_inputs(facts: GraphFacts) -> Iterator[Problem]:
+    """Report keys in `inputs` that the state lacks, or that are reserved."""
     if not (state := facts.declared.state):
         return
     for key in state.inputs or ():
@@ -78,9 +71,20 @@ def invalid_inputs(facts: GraphFacts) -> Iterator[Problem]:
             hint = did_you_mean(key, state.possible_inputs) or "add it to the state's class"
             yield Problem("UNKNOWN_STATE_KEY", message, hint, state.at)
         elif key in RESERVED_KEYS:
-            message = f'`inputs` names "{key}", which each run sets for itself'
+            message = f'`inputs` names "{key}", which fanflow sets at the start of each run'
             hint = "leave it out, and give the caller's value a key of its own"
             yield Problem("INVALID_ARGUMENT", message, hint, state.at)
+
+
+def _endpoint_fault(endpoint: UnknownEndpoint) -> Fault:
+    verb = "starts at" if endpoint.is_source else "leads to"
+    edge = f"an edge {verb} {quote_node(endpoint.name)}"
+    if endpoint.name in (START, END):
+        return f"{edge}, which is not allowed", "an edge can only leave START, and only enter END"
+    hint = "declare it, or drop the edge"
+    if endpoint.suggestion:
+        hint = f"did you mean {quote_node(endpoint.suggestion)}?"
+    return f"{edge}, and there is no such node", hint
 
 
 def _option_faults(node: Node) -> Iterator[Fault]:
@@ -108,7 +112,7 @@ def _action_faults(action: object) -> Iterator[Fault]:
             yield "is a chain with no steps", "give chain() at least one"
         for step in action.steps:
             yield from _action_faults(step)
-    elif not hasattr(action, "get_subgraphs"):  # Only a built graph has this.
+    elif not hasattr(action, "get_subgraphs"):  # Only a built graph has this method.
         yield from _function_faults(action)
 
 
@@ -124,20 +128,20 @@ def _link_faults(link: Link) -> Iterator[Fault]:
 def _function_faults(function: object) -> Iterator[Fault]:
     if not callable(function):
         kind = type(function).__name__
-        yield f"was given a {kind}, not a function", _how_to_pass(function)
+        yield f"was given a {kind}, not a function", _hint_for_non_function(function)
         return
     try:
         inspect.signature(function).bind("state", **dict.fromkeys(extras_of(function)))
     except TypeError:
-        hint = f"give it one parameter, and after that only {', '.join(EXTRAS)}"
+        hint = f"give it one parameter for the state, and after that only {', '.join(INJECTABLE)}"
         yield "has a function that cannot be called with the state alone", hint
     except ValueError:
-        pass  # A built-in with no signature to read.
+        pass  # Some built-in functions have no signature.
 
 
-def _how_to_pass(thing: object) -> str:
-    if hasattr(thing, "ainvoke"):
+def _hint_for_non_function(value: object) -> str:
+    if hasattr(value, "ainvoke"):
         return "pass a function that calls it, or its `ainvoke` if that takes the state"
-    if hasattr(thing, "conditional_edge") or hasattr(thing, "add_conditional_edges"):
+    if hasattr(value, "conditional_edge") or hasattr(value, "add_conditional_edges"):
         return "build or compile the graph first"
     return "pass the function itself, without calling it"

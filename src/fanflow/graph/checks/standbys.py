@@ -1,4 +1,4 @@
-"""Checks of the fan-outs that decide: their standbys, their hedge and their arbiter."""
+"""Checks of fan-outs that may not need every branch: their standbys, hedge and arbiter."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,18 +9,20 @@ from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import Edge, arbiter_of, quote_node
 
 MISPLACED = "STANDBY_MISPLACED"
-ONE_NODE = "make its steps one node: in Python, a chain(…) or a built graph"
+ONE_NODE_HINT = "make its steps one node: in Python, a chain(…) or a built graph"
 
 
 def misplaced_standbys(facts: GraphFacts) -> Iterator[Problem]:
+    """Report standbys that do not start a branch, or that are in a fan-out over items."""
     model = facts.model
-    if facts.strays or not facts.reachable.issuperset(model.by_name):
-        return  # Mending that may well make it a branch.
+    if facts.unknown_endpoints or not facts.reachable.issuperset(model.by_name):
+        return  # The graph has other errors, and fixing them may put the standby in a branch.
     heads = {head for fan in facts.fan_outs for head in fan.branches}
     for node in model.nodes:
         if node.standby and node.name not in heads:
             message = f'"{node.name}" is a standby, but not the first node of a branch'
-            yield Problem(MISPLACED, message, "move `standby` to such a node, or drop it", node.at)
+            hint = "move `standby` to the first node of a branch, or drop it"
+            yield Problem(MISPLACED, message, hint, node.at)
     for fan in _with_standbys(facts):
         if any(isinstance(link, Edge) and link.items for link in model.links_from[fan.fork]):
             message = f'the standby "{fan.standbys[0]}" is in a fan-out over items'
@@ -29,6 +31,7 @@ def misplaced_standbys(facts: GraphFacts) -> Iterator[Problem]:
 
 
 def standbys_that_every_run_needs(facts: GraphFacts) -> Iterator[Problem]:
+    """Report standbys whose join requires every branch, so that they would always run."""
     for fan in _with_standbys(facts):
         if fan.policy.require == "all" and not fan.policy.first:
             message = (
@@ -39,7 +42,10 @@ def standbys_that_every_run_needs(facts: GraphFacts) -> Iterator[Problem]:
 
 
 def races_in_lockstep(facts: GraphFacts) -> Iterator[Problem]:
-    """A branch's second step waits for the first step of every other."""
+    """Report branches of several steps in a fan-out whose branches race.
+
+    Branches advance in lockstep: a branch's second step waits for the first step of every other.
+    """
     for fan in facts.flat_fan_outs:
         is_race = fan.standbys or ((fan.policy.first or fan.policy.until) and len(fan.branches) > 1)
         for head, names in fan.branches.items() if is_race else ():
@@ -47,11 +53,12 @@ def races_in_lockstep(facts: GraphFacts) -> Iterator[Problem]:
                 message = (
                     f'the branch "{head}" has several steps, which wait for the other branches'
                 )
-                problem = Problem("RACE_IN_LOCKSTEP", message, ONE_NODE, facts.place(head))
+                problem = Problem("RACE_IN_LOCKSTEP", message, ONE_NODE_HINT, facts.place(head))
                 yield problem if fan.standbys else replace(problem, severity="warning")
 
 
 def hedges_without_a_standby(facts: GraphFacts) -> Iterator[Problem]:
+    """Warn of joins that have a `hedge`, but no standby to start."""
     for fan in facts.flat_fan_outs:
         if fan.policy.hedge and not fan.standbys:
             message = f"{quote_node(fan.join)} has a hedge, and no standby for it to start"
@@ -60,6 +67,7 @@ def hedges_without_a_standby(facts: GraphFacts) -> Iterator[Problem]:
 
 
 def unknown_arbiters(facts: GraphFacts) -> Iterator[Problem]:
+    """Report votes whose arbiter is not one of the join's branches."""
     for fan in facts.flat_fan_outs:
         arbiter = arbiter_of(fan.policy)
         if arbiter is not None and arbiter.partition("[")[0] not in fan.branches:

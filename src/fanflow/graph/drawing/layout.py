@@ -1,4 +1,4 @@
-"""Where each node goes in a drawing of the graph: in columns, with no edge through a node."""
+"""Lays a graph out in columns and rows, so that no edge passes through a node."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,14 +17,17 @@ Place = tuple[int, float]  # A column and a row.
 
 @dataclass(frozen=True)
 class Layout:
-    """`paths` gives the places that each edge passes, from its source's to its target's."""
+    """The position of each node, and the positions that each edge passes from source to target."""
 
     places: dict[str, Place]
     paths: dict[Arrow, list[Place]]
 
 
-class _Stop(NamedTuple):
-    """A node, or an edge to it as it crosses a column. Nodes are given by their declared order."""
+class _Point(NamedTuple):
+    """A node, or the point where an edge to that node crosses a column.
+
+    `node` and `edge_from` are indexes in the order in which the nodes were declared.
+    """
 
     column: int
     node: int
@@ -32,7 +35,8 @@ class _Stop(NamedTuple):
 
 
 def lay_out(model: GraphModel) -> Layout:
-    nodes = {name: _Stop(column, model.order[name]) for name, column in _columns(model).items()}
+    """Assign a column and a row to every node, and a path to every edge."""
+    nodes = {name: _Point(column, model.order[name]) for name, column in _columns(model).items()}
     paths = {
         (source, target): _path(nodes[source], nodes[target])
         for source, targets in model.successors.items()
@@ -40,13 +44,13 @@ def lay_out(model: GraphModel) -> Layout:
     }
     places = _places(paths.values())
     return Layout(
-        {name: places[stop] for name, stop in nodes.items()},
-        {arrow: [places[stop] for stop in path] for arrow, path in paths.items()},
+        {name: places[point] for name, point in nodes.items()},
+        {arrow: [places[point] for point in path] for arrow, path in paths.items()},
     )
 
 
 def _columns(model: GraphModel) -> dict[str, int]:
-    """Each node stands after all that lead to it, loops aside, and END stands last."""
+    """Put each node in a column after its predecessors, ignoring loops, and END in the last."""
     loops = set(back_edges(START, model.successors))
     before = {
         name: [source for source in sources if (source, name) not in loops]
@@ -59,28 +63,28 @@ def _columns(model: GraphModel) -> dict[str, int]:
     return columns
 
 
-def _path(source: _Stop, target: _Stop) -> list[_Stop]:
+def _path(source: _Point, target: _Point) -> list[_Point]:
     step = 1 if source.column < target.column else -1
     crossed = range(source.column + step, target.column, step)
-    return [source, *(_Stop(column, target.node, source.node) for column in crossed), target]
+    return [source, *(_Point(column, target.node, source.node) for column in crossed), target]
 
 
-def _places(paths: Iterable[list[_Stop]]) -> dict[_Stop, Place]:
-    """Column by column, each stop as near as it can be to those on its left."""
-    lefts: defaultdict[_Stop, set[_Stop]] = defaultdict(set)
+def _places(paths: Iterable[list[_Point]]) -> dict[_Point, Place]:
+    """Assign rows column by column, keeping each point near its neighbours on the left."""
+    on_left: defaultdict[_Point, set[_Point]] = defaultdict(set)
     for path in paths:
         for left, right in pairwise(sorted(set(path))):
-            lefts[right].add(left)
-    places: dict[_Stop, Place] = {_Stop(0, 0): (0, 0)}
-    for column, stops in groupby(sorted(lefts), key=lambda stop: stop.column):
-        wanted = {stop: fmean(places[left][1] for left in lefts[stop]) for stop in stops}
-        places |= {stop: (column, row) for stop, row in _spread(wanted).items()}
+            on_left[right].add(left)
+    places: dict[_Point, Place] = {_Point(0, 0): (0, 0)}
+    for column, points in groupby(sorted(on_left), key=lambda point: point.column):
+        preferred = {point: fmean(places[left][1] for left in on_left[point]) for point in points}
+        places |= {point: (column, row) for point, row in _spread(preferred).items()}
     return places
 
 
-def _spread(wanted: dict[_Stop, float]) -> dict[_Stop, float]:
-    """At least a row apart, and centred where they wanted to be."""
-    stops = sorted(wanted, key=wanted.__getitem__)
-    rows = list(accumulate(sorted(wanted.values()), lambda above, row: max(row, above + 1)))
-    shift = fmean(rows) - fmean(wanted.values())
-    return {stop: row - shift for stop, row in zip(stops, rows, strict=True)}
+def _spread(preferred: dict[_Point, float]) -> dict[_Point, float]:
+    """Move points at least one row apart, keeping them centred on their preferred rows."""
+    points = sorted(preferred, key=preferred.__getitem__)
+    rows = list(accumulate(sorted(preferred.values()), lambda above, row: max(row, above + 1)))
+    shift = fmean(rows) - fmean(preferred.values())
+    return {point: row - shift for point, row in zip(points, rows, strict=True)}

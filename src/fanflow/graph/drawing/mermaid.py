@@ -1,10 +1,10 @@
-"""A graph as a Mermaid flowchart."""
+"""Draws a graph as a Mermaid flowchart."""
 
 import re
 
 from fanflow.graph.model import END, START, GraphModel, Link, Route, label
 
-STANDBY = '-.->|"standby"|'
+STANDBY_ARROW = '-.->|"standby"|'
 PLAIN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 KEYWORD = re.compile(
     r"START|END|end|graph|flowchart|subgraph|direction|style|linkStyle|class|classDef|click|call"
@@ -13,13 +13,14 @@ KEYWORD = re.compile(
 
 
 def draw_mermaid(model: GraphModel) -> str:
+    """Return the source of a Mermaid flowchart of the graph."""
     ids = {name: _id(name, number) for name, number in model.order.items()}
     nodes = [
-        f"{ids[name]}([{label(name)}])" if name in (START, END) else f"{ids[name]}[{_text(name)}]"
+        f"{ids[name]}([{label(name)}])" if name in (START, END) else f"{ids[name]}[{_quote(name)}]"
         for name in ids
     ]
     edges = [
-        f"{ids[link.source]} {STANDBY if model.is_standby(target) else arrow} {ids[target]}"
+        f"{ids[link.source]} {STANDBY_ARROW if model.is_standby(target) else arrow} {ids[target]}"
         for link in model.links
         for arrow, target in _arrows(link)
     ]
@@ -30,7 +31,7 @@ def _arrows(link: Link) -> list[tuple[str, str]]:
     if not isinstance(link, Route):
         return [('==>|"each item"|' if link.items else "-->", link.target)]
     return [
-        ("-.->" if key == target else f"-.->|{_text(str(key))}|", target)
+        ("-.->" if key == target else f"-.->|{_quote(str(key))}|", target)
         for key, target in link.choices.items()
     ]
 
@@ -41,6 +42,6 @@ def _id(name: str, number: int) -> str:
     return name if PLAIN_ID.fullmatch(name) and not KEYWORD.fullmatch(name) else f"node{number}"
 
 
-def _text(text: str) -> str:
-    """Quoted, with all that Mermaid might read as markup given as entity codes."""
-    return '"' + re.sub(r"[^\w .,-]", lambda found: f"#{ord(found[0])};", text) + '"'
+def _quote(text: str) -> str:
+    """Quote text for Mermaid, writing any character that might be markup as an entity code."""
+    return '"' + re.sub(r"[^\w .,-]", lambda match: f"#{ord(match[0])};", text) + '"'

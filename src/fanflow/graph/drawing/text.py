@@ -1,10 +1,10 @@
-"""A graph as text for a terminal.
+"""Draws a graph as text for a terminal.
 
     START ─┬─ agent_a ─┬─ merge ── END
            └─ agent_b ─┘
 
-A solid line is always taken, and a dashed one where a router says so or to a standby. A choice ends
-its drawing, and what it leads to is drawn below.
+A solid line is an edge that is always taken. A dashed line is a router's edge, or leads to a
+standby. A line of nodes ends at a choice, and the choice's targets are drawn below it.
 """
 
 from collections.abc import Iterator
@@ -19,8 +19,9 @@ Block = list[str]  # Rows of text. The first is the main line.
 
 
 def draw_text(model: GraphModel, width: int = 100) -> str:
+    """Return a drawing of the graph, wrapped to `width`, and then notes on its nodes' options."""
     parts = _Drawing(model, width).parts()
-    notes = [f"{node.name}: {'; '.join(said)}" for node in model.nodes if (said := [*_notes(node)])]
+    notes = [f"{node.name}: {text}" for node in model.nodes if (text := "; ".join(_notes(node)))]
     if model.max_iterations:
         notes.append(f"a loop makes at most {model.max_iterations} passes")
     return "\n\n".join("\n".join(row.rstrip() for row in part) for part in (*parts, notes) if part)
@@ -35,16 +36,16 @@ class _Drawing:
         self.starts = [START]
 
     def parts(self) -> Iterator[Block]:
-        for start in self.starts:  # Grows as choices are met.
+        for start in self.starts:  # The list grows as choices are drawn.
             if start not in self.drawn and start != END:
                 yield from self._line(start)
 
     def _line(self, name: str) -> Iterator[Block]:
-        """From one node to the end, a choice, or a node drawn before, wrapped to the width."""
+        """Draw from a node until END, a choice or a node already drawn, wrapping at the width."""
         rows = [label(name)]
         while name != END and name not in self.drawn:
             self.drawn.add(name)
-            block, following = self._way_on(name)
+            block, following = self._next_segment(name)
             if len(rows[0]) > len(label(name)) and _width(rows) + _width(block) > self.width:
                 yield rows
                 rows = [label(name)]
@@ -52,7 +53,8 @@ class _Drawing:
             name = following
         yield rows
 
-    def _way_on(self, name: str) -> tuple[Block, str]:
+    def _next_segment(self, name: str) -> tuple[Block, str]:
+        """Return the drawing of what follows a node, and the node at which to continue."""
         if fan := self.fan_outs.get(name):
             return _beside(self._fan_out(fan), [label(fan.join)]), fan.join
         link = self.model.links_from[name][0]
@@ -63,7 +65,7 @@ class _Drawing:
         return [f" ── {label(link.target)}"], link.target
 
     def _fan_out(self, fan: FanOut) -> Block:
-        rows = [self._branch(fan, link, head) for link, head in _ways_out(self.model, fan.fork)]
+        rows = [self._branch(fan, link, head) for link, head in _outgoing(self.model, fan.fork)]
         longest = max(map(cell_len, rows))
         rows = [row + "─" * (longest + 1 - cell_len(row)) for row in rows]
         meet = ["┬─ ", *["┤"] * (len(rows) - 2), "┘"] if len(rows) > 1 else ["─ "]
@@ -89,7 +91,7 @@ class _Drawing:
         return f"{lead} {' ── '.join(names)} " if names else lead
 
 
-def _ways_out(model: GraphModel, fork: str) -> list[tuple[Link, str]]:
+def _outgoing(model: GraphModel, fork: str) -> list[tuple[Link, str]]:
     return [(model.link_between(fork, head), head) for head in model.successors[fork]]
 
 
@@ -114,6 +116,7 @@ def _beside(left: Block, right: Block) -> Block:
 
 
 def _notes(node: Node) -> Iterator[str]:
+    """Describe a node's join and options, in one phrase each."""
     if join := node.join:
         if join.first:
             yield f"goes on after the first {join.first} to succeed"

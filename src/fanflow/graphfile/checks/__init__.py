@@ -1,1 +1,1 @@
-"""Finding a graph file's mistakes."""
+"""The checks that validate a graph file."""

@@ -1,4 +1,4 @@
-"""Checks of a file's groups, and that its edges agree with them."""
+"""Checks of a graph file's parallel groups, and that its edges agree with them."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,15 +11,16 @@ from fanflow.graphfile.format.hints import join_quoted
 from fanflow.graphfile.format.outline import Block, Outline, WayIn
 
 ENDS_EARLY = "PARALLEL_FINALIZE_BEFORE_JOIN"
-FLATTEN = "put the groups in a row, or make one wider group"
+FLATTEN_HINT = "put the groups in a row, or make one wider group"
 
 
 def branch_counts(outline: Outline) -> Iterator[Problem]:
-    most = outline.file.defaults.max_parallel_branches
+    """Report groups that have too many branches, or fewer than two."""
+    limit = outline.file.defaults.max_parallel_branches
     for index, group in enumerate(outline.file.parallel_groups):
         count, at = len(group.branches), outline.at("parallel_groups", index, "branches")
-        if count > most:
-            message = f'group "{group.id}" has {count} branches, and the limit is {most}'
+        if count > limit:
+            message = f'group "{group.id}" has {count} branches, and the limit is {limit}'
             hint = "split it into groups in a row"
             yield Problem("PARALLEL_BRANCH_LIMIT_EXCEEDED", message, hint, at)
         elif count < 2:
@@ -29,6 +30,7 @@ def branch_counts(outline: Outline) -> Iterator[Problem]:
 
 
 def missing_schema(outline: Outline) -> Iterator[Problem]:
+    """Report a file whose groups need a `state_schema` that it does not have."""
     if outline.file.lacks_schema:
         message = "the graph has parallel groups, but no state_schema"
         hint = (
@@ -37,16 +39,18 @@ def missing_schema(outline: Outline) -> Iterator[Problem]:
         yield Problem("PARALLEL_STATE_SCHEMA_MISSING", message, hint, outline.at("parallel_groups"))
 
 
-def silent_branches(outline: Outline) -> Iterator[Problem]:
+def branches_without_writes(outline: Outline) -> Iterator[Problem]:
+    """Report branches that write no state key, except in a group that votes."""
     for block in outline.blocks:
         for head, names in () if block.group.vote else block.branches.items():
             if not any(outline.nodes[name].writes_state for name in names):
-                message = f'the branch "{head}" has no writes_state, so the state loses its work'
+                message = f'the branch "{head}" has no writes_state, so its work is not kept'
                 hint = "list the state keys that it writes"
                 yield Problem("PARALLEL_METADATA_DROPPED", message, hint, outline.place(head))
 
 
-def unfit_votes(outline: Outline) -> Iterator[Problem]:
+def invalid_votes(outline: Outline) -> Iterator[Problem]:
+    """Report votes that are combined with `first`, or in which a branch can cast no ballot."""
     for block in outline.blocks:
         group, at = block.group, outline.at("parallel_groups", block.index, "vote")
         if group.vote and group.first:
@@ -54,23 +58,25 @@ def unfit_votes(outline: Outline) -> Iterator[Problem]:
             yield Problem(INVALID_FILE, message, "keep one of them", at)
         key, voters = group.vote and group.vote.key, outline.voters(block)
         for head in (head for head, node in voters.items() if not node):
-            message = f'the branch "{head}" only judges, and so casts no ballot'
+            message = f'the branch "{head}" has only judge nodes, so it casts no ballot'
             yield Problem(INVALID_FILE, message, "make it an llm node", outline.place(head))
-        asked = [node for node in voters.values() if node and (node.writes_state or not node.agent)]
-        if key and (silent := [node.id for node in asked if key not in node.writes_state]):
-            message = f'the vote is on "{key}", which is not written by {join_quoted(silent)}'
+        # An agent node with no `writes_state` is exempt: the key may be in its reply's data.
+        typed = [node for node in voters.values() if node and (node.writes_state or not node.agent)]
+        if key and (lacking := [node.id for node in typed if key not in node.writes_state]):
+            message = f'the vote is on "{key}", which is not written by {join_quoted(lacking)}'
             fix = "add it to the writes_state of each branch's last node"
             hint = did_you_mean(key, outline.file.state_schema.keys() - {key}) or fix
             yield Problem("UNKNOWN_STATE_KEY", message, hint, at)
 
 
 def lost_writes(outline: Outline) -> Iterator[Problem]:
+    """Warn where several branches write a key whose merge keeps only one value."""
     schema = outline.file.state_schema
     for block in outline.blocks:
         writers: dict[str, dict[str, str]] = {}
         voters = {node.id for node in outline.voters(block).values() if node}
         for head, names in block.branches.items():
-            for name in names if _is_whole(outline, block, names) else [head]:
+            for name in names if _stays_before_join(outline, block, names) else [head]:
                 for key in filter(schema.__contains__, outline.nodes[name].writes_state):
                     writers.setdefault(key, {})[head] = name
         for key, heads in writers.items():
@@ -90,7 +96,8 @@ def lost_writes(outline: Outline) -> Iterator[Problem]:
                 )
 
 
-def tangled_groups(outline: Outline) -> Iterator[Problem]:
+def conflicting_groups(outline: Outline) -> Iterator[Problem]:
+    """Report groups that share an id or a join, are nested, or list their join as a branch."""
     by_join: dict[str, Group] = {}
     by_id: dict[str, Group] = {}
     for index, group in enumerate(outline.file.parallel_groups):
@@ -104,34 +111,41 @@ def tangled_groups(outline: Outline) -> Iterator[Problem]:
             yield Problem(INVALID_FILE, message, "take it out of the branches", at)
         if inner := [name for name in group.branches if name in outline.inner_groups]:
             message = f'group "{group.id}" has the group {join_quoted(inner)} as a branch'
-            yield Problem(NESTED, message, FLATTEN, at)
+            yield Problem(NESTED, message, FLATTEN_HINT, at)
         if group.id in outline.inner_groups:
             continue
-        if (twin := by_join.setdefault(group.join, group)) is not group:
-            message = f'the groups {join_quoted([twin.id, group.id])} share the join "{group.join}"'
+        if (earlier := by_join.setdefault(group.join, group)) is not group:
+            both = join_quoted([earlier.id, group.id])
+            message = f'the groups {both} share the join "{group.join}"'
             hint = "give each a join of its own, or make them one group"
             yield Problem("PARALLEL_JOIN_MULTIPLE", message, hint, at)
 
 
-def groups_side_by_side(outline: Outline) -> Iterator[Problem]:
-    """Those that share their join too have that problem instead."""
+def shared_forks(outline: Outline) -> Iterator[Problem]:
+    """Report groups that start at the same node.
+
+    Groups that also share their join are left to `conflicting_groups`.
+    """
     first: dict[WayIn, Group] = {}
-    for block in _flat(outline):
-        for way in block.ways_in:
-            if (twin := first.setdefault(way, block.group)).join != block.group.join:
-                message = (
-                    f'the groups {join_quoted([twin.id, block.group.id])} both start at "{way[0]}"'
-                )
-                yield Problem(NESTED, message, FLATTEN, outline.at("parallel_groups", block.index))
+    for block in _unnested_blocks(outline):
+        for fork, route in block.ways_in:
+            if (earlier := first.setdefault((fork, route), block.group)).join != block.group.join:
+                both = join_quoted([earlier.id, block.group.id])
+                message = f'the groups {both} both start at "{fork}"'
+                at = outline.at("parallel_groups", block.index)
+                yield Problem(NESTED, message, FLATTEN_HINT, at)
                 break
 
 
 def missing_fan_outs(outline: Outline) -> Iterator[Problem]:
-    for block in _flat(outline):
+    """Report branches that lack an edge from their group's fork."""
+    for block in _unnested_blocks(outline):
         for head in block.branches:
             present = {(edge.source, edge.route) for edge in outline.edges_to[head]}
-            fork, route = next((way for way in block.ways_in if way not in present), (None, None))
-            if fork and head not in outline.maybe_entered:
+            fork, route = next(
+                (each for each in block.ways_in if each not in present), (None, None)
+            )
+            if fork and head not in outline.may_gain_incoming:
                 message = f'no edge leads from "{fork}" to "{head}", a branch of "{block.group.id}"'
                 when = f", when: judge.route == {route}" if route else ""
                 hint = f"add the edge {{from: {fork}, to: {head}{when}}}"
@@ -139,21 +153,24 @@ def missing_fan_outs(outline: Outline) -> Iterator[Problem]:
 
 
 def missing_fan_ins(outline: Outline) -> Iterator[Problem]:
-    for block in _flat(outline):
+    """Report branches that have no path to their join, or that can end without passing it."""
+    for block in _unnested_blocks(outline):
         join = block.group.join
         for head, names in block.branches.items() if outline.is_known(join) else ():
-            if not _is_whole(outline, block, names):
+            last = outline.stops_short(block, names)
+            if not _stays_before_join(outline, block, names):
                 message = f'the branch "{head}" can reach the end without passing its join "{join}"'
                 hint = f'lead it to "{join}", and to nothing after the join'
                 yield Problem(ENDS_EARLY, message, hint, outline.place(head))
-            elif (last := outline.stops_short(block, names)) and last not in outline.maybe_left:
-                message = f'the branch "{head}" has no way to its join "{join}"'
+            elif last and last not in outline.may_gain_outgoing:
+                message = f'the branch "{head}" has no path to its join "{join}"'
                 hint = f"add the edge {{from: {last}, to: {join}}}"
                 yield Problem("PARALLEL_FAN_IN_MISSING", message, hint, outline.place(last))
 
 
-def early_meetings(outline: Outline) -> Iterator[Problem]:
-    for block in _flat(outline):
+def branches_that_meet_early(outline: Outline) -> Iterator[Problem]:
+    """Report the first two branches of each group that share a node before the join."""
+    for block in _unnested_blocks(outline):
         owners: dict[str, str] = {}
         meetings = (
             (owners[name], head, name)
@@ -164,17 +181,20 @@ def early_meetings(outline: Outline) -> Iterator[Problem]:
         for one, other, name in islice(meetings, 1):
             join = block.group.join
             message = f'the branches {join_quoted([one, other])} meet at "{name}", before "{join}"'
-            hint = f'lead each to "{join}" by itself, or correct the join of "{block.group.id}"'
+            hint = f'lead each to "{join}" separately, or correct the join of "{block.group.id}"'
             yield Problem(NESTED, message, hint, outline.at("parallel_groups", block.index, "join"))
 
 
-def bypasses(outline: Outline) -> Iterator[Problem]:
-    """Each edge that leaves a fork starts a branch, whether or not the group lists it."""
-    for block in _flat(outline):
+def edges_that_bypass_the_join(outline: Outline) -> Iterator[Problem]:
+    """Report edges from a group's fork that can reach the end without passing its join.
+
+    Every edge that leaves a fork starts a branch, whether or not the group lists it.
+    """
+    for block in _unnested_blocks(outline):
         join, forks = block.group.join, {fork for fork, route in block.ways_in if not route}
-        ending = outline.ending_without({join, *forks})
+        reaches_end = outline.reaches_end_without({join, *forks})
         for index, edge in (each for fork in forks for each in outline.edges_from[fork].items()):
-            if edge.target in ending:
+            if edge.target in reaches_end:
                 message = (
                     f'the edge from "{edge.source}" to "{edge.target}" can reach the end '
                     f'without passing "{join}", the join of "{block.group.id}"'
@@ -183,14 +203,14 @@ def bypasses(outline: Outline) -> Iterator[Problem]:
                 yield Problem(ENDS_EARLY, message, hint, outline.at("edges", index))
 
 
-def _flat(outline: Outline) -> Iterator[Block]:
-    """Less the groups of a nesting, whose edges must be drawn afresh anyway."""
+def _unnested_blocks(outline: Outline) -> Iterator[Block]:
+    """Yield the groups that are not part of a nesting, whose edges need rewriting anyway."""
     for block in outline.blocks:
         if outline.inner_groups.isdisjoint([block.group.id, *block.group.branches]):
             yield block
 
 
-def _is_whole(outline: Outline, block: Block, names: list[str]) -> bool:
-    """Whether a branch stays on this side of its join."""
+def _stays_before_join(outline: Outline, block: Block, names: list[str]) -> bool:
+    """Return whether a branch is unable to reach `finalize` except through its join."""
     ends = any(FINALIZE in outline.successors[name] for name in names)
     return block.group.join == FINALIZE or not ends

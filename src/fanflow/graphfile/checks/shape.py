@@ -1,4 +1,7 @@
-"""Checks of a file's graph as a whole: its names, its entry, and all that Python graphs get."""
+"""Checks of a graph file's overall structure: its names, entry, groups and loops.
+
+They include the shared checks in `graph/checks/`, which graphs built in Python also get.
+"""
 
 from collections.abc import Iterator
 
@@ -15,9 +18,9 @@ from fanflow.graphfile.format.to_graph import to_graph_model
 
 UNBOUNDED = "UNBOUNDED_CYCLE"
 
-# What the shared checks would say again, and not in the file's own words.
-SAID_HERE = {"NO_ENTRY_NODE", "UNKNOWN_NODE"}
-# What a misspelt or forgotten name can look like.
+# Codes that this module reports in the file's own terms, which the shared checks would repeat.
+REPORTED_HERE = {"NO_ENTRY_NODE", "UNKNOWN_NODE"}
+# Codes that a misspelt or omitted name can cause.
 MISSING_EDGES = {
     "FINALIZE_UNREACHABLE",
     "MULTIPLE_ENTRY_NODES",
@@ -25,7 +28,7 @@ MISSING_EDGES = {
     "PARALLEL_FAN_OUT_MISSING",
     "UNREACHABLE_NODE",
 }
-# The shared checks find fan-outs from the edges, so they misread a group that is faulty.
+# Codes that are unreliable if a group is invalid, as the shared checks infer fan-outs from edges.
 INFERRED_FAN_OUTS = {
     "PARALLEL_FAN_IN_MISSING",
     "PARALLEL_FAN_OUT_MISSING",
@@ -39,31 +42,34 @@ INFERRED_FAN_OUTS = {
 }
 
 
-def shape(outline: Outline) -> Iterator[Problem]:
-    """A later check's problems are left out where an earlier one's may well be their cause."""
+def check_shape(outline: Outline) -> Iterator[Problem]:
+    """Run the structural checks, omitting problems that an earlier problem probably caused."""
     if FINALIZE in outline.nodes:
-        return  # Until it is renamed, there is no telling which edges lead to the end.
-    causes = [*nodes.route_coverage(outline), *groups.tangled_groups(outline)]
-    causes = causes or list(groups.groups_side_by_side(outline))
+        return  # Until that node is renamed, it is unclear which edges lead to the end.
+    causes = [*nodes.route_coverage(outline), *groups.conflicting_groups(outline)]
+    causes = causes or list(groups.shared_forks(outline))
     names = [*_unknown_names(outline), *nodes.ambiguous_routes(outline)]
     links = [*groups.missing_fan_outs(outline), *groups.missing_fan_ins(outline)]
     links = links or list(_loops_with_no_judge(outline))
     if not (causes or names or links):
-        links = [*groups.early_meetings(outline), *groups.bypasses(outline)]
-    entries = list(_entries(outline))
-    is_short = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
-    is_unguessed = not all(stray.meant for stray in outline.strays)
+        links = [
+            *groups.branches_that_meet_early(outline),
+            *groups.edges_that_bypass_the_join(outline),
+        ]
+    entries = list(_entry_problems(outline))
+    has_small_group = any(len(group.branches) < 2 for group in outline.file.parallel_groups)
+    lacks_suggestion = not all(unknown.suggestion for unknown in outline.unknown_names)
 
-    hidden = MISSING_EDGES if is_unguessed else set()
-    yield from (*causes, *names, *_without(hidden, links))
-    hidden = MISSING_EDGES if causes or is_short else hidden
-    yield from _without(hidden, entries)
-    if causes or names or links or entries or is_short:
-        hidden = hidden | INFERRED_FAN_OUTS
+    suppressed = MISSING_EDGES if lacks_suggestion else set()
+    yield from (*causes, *names, *_without(suppressed, links))
+    suppressed = MISSING_EDGES if causes or has_small_group else suppressed
+    yield from _without(suppressed, entries)
+    if causes or names or links or entries or has_small_group:
+        suppressed = suppressed | INFERRED_FAN_OUTS
     if names or entries:
-        hidden = hidden | {"UNREACHABLE_NODE"}
-    hidden = hidden | {each.code for each in links if each.code == UNBOUNDED}
-    yield from _without(hidden | SAID_HERE, check(to_graph_model(outline)))
+        suppressed = suppressed | {"UNREACHABLE_NODE"}
+    suppressed = suppressed | {each.code for each in links if each.code == UNBOUNDED}
+    yield from _without(suppressed | REPORTED_HERE, check(to_graph_model(outline)))
 
 
 def _without(codes: set[str], problems: list[Problem]) -> Iterator[Problem]:
@@ -71,42 +77,48 @@ def _without(codes: set[str], problems: list[Problem]) -> Iterator[Problem]:
 
 
 def _unknown_names(outline: Outline) -> Iterator[Problem]:
-    for stray in outline.strays:
-        section, index, field, *_ = stray.where
+    for unknown in outline.unknown_names:
+        section, index, field, *_ = unknown.where
         if section == "edges":
             subject = f"an edge {'starts at' if field == 'from' else 'leads to'}"
         else:
             group = outline.file.parallel_groups[int(index)]
             subject = f'group "{group.id}" has the {"join" if field == "join" else "branch"}'
         fault = "and there is no such node"
-        hint = f'did you mean "{stray.meant}"?' if stray.meant else "declare it under `nodes`"
-        if stray.name == FINALIZE:
+        suggestion = unknown.suggestion
+        hint = f'did you mean "{suggestion}"?' if suggestion else "declare it under `nodes`"
+        if unknown.name == FINALIZE:
             fault, hint = "which is the end", "name a node instead"
-        elif field == "from" and stray.name.lower() == "start":
+        elif field == "from" and unknown.name.lower() == "start":
             hint = "drop the edge: the entry is the node that no edge leads to"
-        message = f'{subject} "{stray.name}", {fault}'
-        yield Problem("UNKNOWN_NODE", message, hint, outline.at(*stray.where))
+        message = f'{subject} "{unknown.name}", {fault}'
+        yield Problem("UNKNOWN_NODE", message, hint, outline.at(*unknown.where))
 
 
 def _loops_with_no_judge(outline: Outline) -> Iterator[Problem]:
-    """Those with no way out at all are left to the shared checks."""
+    """Report the first loop of unconditional edges.
+
+    A loop with no path to the end at all is left to the shared checks.
+    """
     steps = [name for name, node in outline.nodes.items() if node.kind != "judge"]
-    always: dict[str, list[str]] = {name: [] for name in outline.names}
+    unconditional: dict[str, list[str]] = {name: [] for name in outline.names}
     for name in filter(outline.ending.__contains__, steps):
         edges = outline.edges_from[name].values()
-        always[name] = [each.target for each in edges if not each.route and each.target in always]
-    for source, target in back_edges(START, {START: steps, **always})[:1]:
+        unconditional[name] = [
+            each.target for each in edges if not each.route and each.target in unconditional
+        ]
+    for source, target in back_edges(START, {START: steps, **unconditional})[:1]:
         index = next(i for i, edge in outline.edges_from[source].items() if edge.target == target)
-        message = f'the edge from "{source}" back to "{target}" makes a loop that nothing ends'
+        message = f'the edge from "{source}" back to "{target}" makes a loop that never ends'
         hint = "lead the loop through a judge, and set max_iterations"
         yield Problem(UNBOUNDED, message, hint, outline.at("edges", index))
 
 
-def _entries(outline: Outline) -> Iterator[Problem]:
-    heads = [names[0] for names in outline.entries if outline.maybe_entered.isdisjoint(names)]
+def _entry_problems(outline: Outline) -> Iterator[Problem]:
+    heads = [names[0] for names in outline.entries if outline.may_gain_incoming.isdisjoint(names)]
     if not outline.nodes:
         yield Problem(INVALID_FILE, "the graph has no nodes", "declare one", outline.at("nodes"))
-    elif not outline.entries and not outline.strays:
+    elif not outline.entries and not outline.unknown_names:
         message = "an edge leads to every node, so none is the entry"
         hint = "the entry has no incoming edge: if a loop goes back to it, put a node before it"
         yield Problem("NO_ENTRY_NODE", message, hint, outline.at("edges"))

@@ -1,1 +1,1 @@
-"""From a graph file's text to a graph."""
+"""The graph file format: parsing a file's text, and converting it to the graph model."""

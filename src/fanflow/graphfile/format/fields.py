@@ -1,9 +1,9 @@
-"""The fields of a graph file. Compiled files hold the same ones, so they cannot be renamed."""
+"""The fields of a graph file. Compiled files store their names, so they cannot be renamed."""
 
 import re
 from collections import Counter
 from pathlib import PureWindowsPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +25,7 @@ FINALIZE = "finalize"
 FILE_WRITE = "file.write"
 MAX_NODES = 1000
 MAX_NAME_LENGTH = 200
+CUSTOM_ERROR: Final = "graph_file"  # The pydantic error type that the validators here raise.
 
 StateType = Literal["string", "integer", "float", "list", "dict"]
 Merge = Literal["append_list", "sum_int", "concat_str", "last_write", "first_write"]
@@ -35,49 +36,54 @@ _CONDITION = re.compile(
 
 
 def tool_id(name: str) -> str:
-    """A tool's name as models see it, since some allow no dots. Tools are matched by this."""
+    """Return a tool's name as models see it, without dots, which some providers do not allow.
+
+    Tools are matched by this id.
+    """
     return name.replace(".", "_")
 
 
 def has_side_effects(tool: str) -> bool:
+    """Return whether the tool is `file.write` or `shell.exec`, which no branch may use."""
     return tool_id(tool) in ("file_write", "shell_exec")
 
 
 def is_inner_path(name: str) -> bool:
-    """Whether a path names a file inside whatever folder it is joined to, on any system."""
+    """Return whether a path names a file inside any folder that it is joined to, on any system."""
     path = PureWindowsPath(name)
     is_file = bool(path.name) and not name.endswith(("/", "\\")) and "\0" not in name
     return is_file and not path.anchor and ".." not in path.parts
 
 
-def _fault(wanted: str, hint: str) -> PydanticCustomError:
-    return PydanticCustomError("ours", "{wanted}", {"wanted": wanted, "hint": hint})
+def _invalid(expected: str, hint: str) -> PydanticCustomError:
+    return PydanticCustomError(CUSTOM_ERROR, "{expected}", {"expected": expected, "hint": hint})
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not NODE_NAME.fullmatch(name) or len(name) > MAX_NAME_LENGTH:
         hint = f"use up to {MAX_NAME_LENGTH} characters, none of : | [ ], and do not start with __"
-        raise _fault("a name", hint)
+        raise _invalid("a name", hint)
     return name
 
 
-def _artifact(name: str) -> str:
+def _check_artifact(name: str) -> str:
     if not is_inner_path(name):
-        raise _fault("a file inside the run's folder", "give a name such as report.md, with no ..")
+        hint = "give a name such as report.md, with no .."
+        raise _invalid("a file inside the run's folder", hint)
     return name
 
 
-def _function(reference: str) -> str:
+def _check_function(reference: str) -> str:
     module, _, function = reference.partition(":")
     if not all(part.isidentifier() for part in f"{module}.{function}".split(".")):
-        raise _fault("module:function", "write it as in app.steps:count_words")
+        raise _invalid("module:function", "write it as in app.steps:count_words")
     return reference
 
 
-def _condition(when: str) -> str:
-    """The one spelling of a condition."""
+def _normalize_condition(when: str) -> str:
+    """Validate an edge's `when`, and return it in its canonical spelling."""
     if not (match := _CONDITION.fullmatch(when.strip())):
-        raise _fault("a condition", "use true, approvals_resolved or judge.route == VALUE")
+        raise _invalid("a condition", "use true, approvals_resolved or judge.route == VALUE")
     if route := match["route"]:
         bare = f"judge.route == {_unquoted(route)}"
         return bare if _CONDITION.fullmatch(bare) else f"judge.route == {route}"
@@ -88,44 +94,50 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if text.startswith(("'", '"')) else text
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _check_distinct(names: list[str]) -> list[str]:
     for name, count in Counter(names).items():
         if count > 1:
-            raise _fault("a list of different names", f'name "{name}" once')
+            raise _invalid("a list of different names", f'name "{name}" once')
     return names
 
 
-def _provider(name: str) -> str:
+def _check_provider(name: str) -> str:
     if name not in PROVIDERS:
-        raise _fault("a provider", f"choose from {', '.join(PROVIDERS)}")
+        raise _invalid("a provider", f"choose from {', '.join(PROVIDERS)}")
     return name
 
 
-Name = Annotated[str, AfterValidator(_name)]
-Names = Annotated[list[Name], AfterValidator(_distinct)]
-Artifact = Annotated[str, AfterValidator(_artifact)]
+Name = Annotated[str, AfterValidator(_check_name)]
+Names = Annotated[list[Name], AfterValidator(_check_distinct)]
+Artifact = Annotated[str, AfterValidator(_check_artifact)]
 Seconds = Annotated[FiniteFloat, Field(gt=0)]
 Dollars = Annotated[FiniteFloat, Field(ge=0)]
 
 
 class Section(BaseModel):
+    """The base class of every mapping in a graph file."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, data: object) -> object:
-        """A field that is left empty is one that is left out."""
+        """Treat a field that is left empty as if it were omitted."""
         if isinstance(data, dict):
             return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
         return data
 
 
 class StateKey(Section):
+    """An entry of `state_schema`: a key's type, and how writes to it are merged."""
+
     type: StateType
     merge: Merge = "last_write"
 
 
 class Defaults(Section):
+    """The `defaults` section: limits and settings for the whole graph."""
+
     max_iterations: PositiveInt | None = None
     max_total_tool_calls: NonNegativeInt | None = None
     max_web_search_calls: NonNegativeInt | None = None
@@ -134,22 +146,26 @@ class Defaults(Section):
     attachments: bool | None = None
 
 
-def _require(value: Any) -> Any:
+def _check_require(value: Any) -> Any:
     if value == "all" or (isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value)):
         return value
-    raise _fault("all or a whole number", "give the fewest branches that must succeed")
+    raise _invalid("all or a whole number", "give the fewest branches that must succeed")
 
 
 class VoteSection(Section):
+    """A group's `vote`: the state key to vote on, and the branch that settles a disagreement."""
+
     key: str | None = None
     arbiter: Name | None = None
 
 
 class Group(Section):
+    """An entry of `parallel_groups`: its branches, its join, and the join's options."""
+
     id: Name
     branches: Names
     join: Name
-    require: Annotated[Literal["all"] | int, BeforeValidator(_require)] = "all"
+    require: Annotated[Literal["all"] | int, BeforeValidator(_check_require)] = "all"
     first: PositiveInt | None = None
     timeout: Seconds | None = None
     max_concurrency: PositiveInt | None = None
@@ -158,8 +174,8 @@ class Group(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_its_vote(cls, data: object) -> object:
-        """`vote: true` is a vote on texts. It requires one answer."""
+    def _normalize_vote(cls, data: object) -> object:
+        """Expand `vote: true` to a vote on the answers' text. A vote's `require` defaults to 1."""
         if not (isinstance(data, dict) and "vote" in data):
             return data
         word = str(data["vote"]).lower()
@@ -170,34 +186,47 @@ class Group(Section):
 
     @property
     def vote_node(self) -> str:
+        """The name of the node that counts this group's vote. Checkpoints store it."""
         return f"{self.id} vote"
 
 
 class RunnerSection(Section):
+    """A node's `runner`: whether it asks for approval, and which tools it must or must not call."""
+
     mode: Literal["execute", "plan"] = "execute"
     force_tool: Name | None = None
     exclude_tools: list[Name] = []
 
 
 class Judge(Section):
+    """A judge node's `judge` section: the routes that it may choose."""
+
     schema_name: str | None = Field(default=None, alias="schema")
     route_values: Names = []
 
 
 class Artifacts(Section):
+    """A node's `artifacts`: the file name under which its answer is saved."""
+
     primary: Artifact | None = None
 
 
 class Guardrails(Section):
+    """A node's `guardrails`: the most calls that it may make to each tool in one run."""
+
     tool_call_budget: dict[str, NonNegativeInt] = {}
 
 
 class LimitSection(Section):
+    """A node's `limit`: the rate limit on its model or agent."""
+
     concurrent: PositiveInt | None = None
     per_minute: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
 
 class FileNode(Section):
+    """An entry of `nodes`."""
+
     id: Name
     kind: Literal["llm", "judge", "agent", "python"] = "llm"
     prompt: str | None = None
@@ -205,13 +234,13 @@ class FileNode(Section):
     attachments: bool | None = None
     relay: bool | None = None
     model: str | None = None
-    provider: Annotated[str, AfterValidator(_provider)] | None = None
+    provider: Annotated[str, AfterValidator(_check_provider)] | None = None
     base_url: str | None = None
     key_env: str | None = None
     options: dict[str, Any] | None = None
     price: Annotated[list[Dollars], Field(min_length=2, max_length=2)] | None = None
     limit: LimitSection | None = None
-    call: Annotated[str, AfterValidator(_function)] | None = None
+    call: Annotated[str, AfterValidator(_check_function)] | None = None
     judge: Judge | None = None
     runner: RunnerSection = RunnerSection()
     reads_state: Names = []
@@ -232,21 +261,27 @@ class FileNode(Section):
 
 
 class FileEdge(Section):
+    """An entry of `edges`."""
+
     source: Name = Field(alias="from")
     target: Name = Field(alias="to")
-    when: Annotated[str, AfterValidator(_condition)] = "true"
+    when: Annotated[str, AfterValidator(_normalize_condition)] = "true"
 
     @property
     def route(self) -> str | None:
-        """The judge's verdict that takes this edge. None where it is always taken."""
+        """The judge's route that selects this edge, or None if the edge is always taken."""
         return _unquoted(self.when.partition(" == ")[2]) or None
 
 
 class Finalize(Section):
+    """The `finalize` section: the artifact whose text is the run's answer."""
+
     artifact: Artifact | None = None
 
 
 class GraphFile(Section):
+    """The top level of a graph file."""
+
     id: str
     version: str | None = None
     category: str | None = None
@@ -261,5 +296,5 @@ class GraphFile(Section):
 
     @property
     def lacks_schema(self) -> bool:
-        """A group needs one, unless it votes."""
+        """Whether there is no `state_schema`, although a group that does not vote needs one."""
         return not self.state_schema and any(not group.vote for group in self.parallel_groups)

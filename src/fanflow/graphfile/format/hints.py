@@ -1,30 +1,32 @@
-"""Helping with names in messages."""
+"""Helpers for messages: suggesting a correction for a misspelt name, and listing names."""
 
 from collections.abc import Collection, Iterable
 
 from fanflow.errors import nearest
-from fanflow.graph.checks.facts import MAX_GUESSES
+from fanflow.graph.checks.facts import MAX_SUGGESTIONS
 
 MAX_NAMES_SHOWN = 8
 
 
-class Guesser:
-    """Guesses at misspelt names, up to a limit, as each guess reads every known name."""
+class Suggester:
+    """Suggests corrections for a limited number of names, as each compares against all others."""
 
     def __init__(self) -> None:
-        self._guesses_left = MAX_GUESSES
+        self._remaining = MAX_SUGGESTIONS
 
-    def meant(self, word: str, known: Collection[str]) -> str | None:
-        self._guesses_left -= 1
-        return nearest(word, known) if self._guesses_left >= 0 else None
+    def suggest(self, word: str, known: Collection[str]) -> str | None:
+        """Return the known name closest to `word`, or None if none is close or the limit is hit."""
+        self._remaining -= 1
+        return nearest(word, known) if self._remaining >= 0 else None
 
     def hint(self, word: str, known: Collection[str], otherwise: str) -> str:
-        meant = self.meant(word, known)
-        return f'did you mean "{meant}"?' if meant else otherwise
+        """Return a "did you mean" hint, or `otherwise` if there is no suggestion."""
+        suggestion = self.suggest(word, known)
+        return f'did you mean "{suggestion}"?' if suggestion else otherwise
 
 
 def join_quoted(names: Iterable[str]) -> str:
-    """`"a", "b" and "c"`."""
+    """Format names as `"a", "b" and "c"`, abbreviating a long list."""
     words = [f'"{name}"' for name in names]
     if len(words) > MAX_NAMES_SHOWN:
         words[MAX_NAMES_SHOWN:] = [f"{len(words) - MAX_NAMES_SHOWN} more"]

@@ -1,4 +1,4 @@
-"""The facts about a file's graph that its checks, its wiring and its nodes need."""
+"""The structure of a graph file, as its checks and its conversion to a graph need it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,33 +8,36 @@ from functools import cached_property
 from fanflow.graph.paths import reach
 from fanflow.graphfile.format.document import Document, Where
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, GraphFile, Group
-from fanflow.graphfile.format.hints import Guesser
+from fanflow.graphfile.format.hints import Suggester
 
-WayIn = tuple[str, str | None]  # An edge's source, and the verdict that takes it.
+WayIn = tuple[str, str | None]  # An edge's source, and the judge's route that selects it, if any.
 
 
 @dataclass(frozen=True)
 class UnknownName:
-    """A name that is no node's, and the field that holds it."""
+    """A reference to a node that is not declared, and the field where it appears."""
 
     name: str
     where: Where
-    meant: str | None
+    suggestion: str | None
+    """The node that was probably meant."""
 
 
 @dataclass(frozen=True)
 class Block:
-    """A group, as the edges have it."""
+    """A parallel group, with the nodes and edges that the file's `edges` place in it."""
 
     index: int
     group: Group
     branches: dict[str, list[str]]
-    """Each known branch's first node, and all that it leads to short of the join and the fork."""
+    """The nodes of each branch, keyed by its first node. The join and the fork are excluded."""
     ways_in: list[WayIn]
-    """The edges into any of its branches from outside. None, where the group is the entry."""
+    """The edges into the branches from outside. Empty if the group is the graph's entry."""
 
 
 class Outline:
+    """A parsed graph file, indexed by node and by edge, with cached analyses of its structure."""
+
     def __init__(self, file: GraphFile, document: Document) -> None:
         self.file = file
         self.at = document.at
@@ -48,13 +51,14 @@ class Outline:
             self.edges_to[edge.target].append(edge)
 
     def place(self, node: str, *field: str | int) -> str:
+        """Return the `file:line` of a node, or of one of its fields."""
         return self.at("nodes", self._indexes[node], *field)
 
     def is_known(self, name: str) -> bool:
         return name in self.nodes or name == FINALIZE
 
     def routes_of(self, node: FileNode) -> list[str]:
-        """A judge's verdicts: those that it declares, or else those that its edges test."""
+        """Return a judge's routes: those that it declares, or else those that its edges test."""
         tested = (edge.route for edge in self.edges_from[node.id].values() if edge.route)
         return (node.judge and node.judge.route_values) or list(dict.fromkeys(tested))
 
@@ -73,29 +77,30 @@ class Outline:
 
     @cached_property
     def ending(self) -> set[str]:
-        """The nodes from which there is a way to the end."""
-        return self.ending_without(set())
+        """The nodes that have a path to `finalize`."""
+        return self.reaches_end_without(set())
 
-    def ending_without(self, avoided: set[str]) -> set[str]:
+    def reaches_end_without(self, avoided: set[str]) -> set[str]:
+        """Return the nodes that have a path to `finalize` through none of `avoided`."""
         return set(reach([FINALIZE], self._predecessors, avoided.__contains__)) - avoided
 
     @cached_property
     def inner_groups(self) -> set[str]:
-        """The groups that are named as a branch."""
+        """The ids of the groups that are listed as a branch of a group."""
         groups = self.file.parallel_groups
         branches = {name for group in groups for name in group.branches}
         return ({group.id for group in groups} & branches) - self.nodes.keys()
 
     @cached_property
-    def strays(self) -> list[UnknownName]:
-        guesser, strays = Guesser(), []
+    def unknown_names(self) -> list[UnknownName]:
+        suggester, unknown_names = Suggester(), []
         with_end = dict.fromkeys(self.names)
         for name, where in self._references():
             known = with_end if where[2] in ("to", "join") else self.nodes
             if name not in known and name not in self.inner_groups:
-                meant = FINALIZE if name.lower() == "end" else guesser.meant(name, known)
-                strays.append(UnknownName(name, where, meant))
-        return strays
+                suggestion = FINALIZE if name.lower() == "end" else suggester.suggest(name, known)
+                unknown_names.append(UnknownName(name, where, suggestion))
+        return unknown_names
 
     def _references(self) -> Iterator[tuple[str, Where]]:
         for index, edge in enumerate(self.file.edges):
@@ -107,19 +112,23 @@ class Outline:
             yield group.join, ("parallel_groups", index, "join")
 
     @cached_property
-    def maybe_entered(self) -> set[str]:
-        """Nodes that might gain an edge in, once the unknown names are mended."""
+    def may_gain_incoming(self) -> set[str]:
+        """The nodes that might gain an incoming edge once the unknown names are corrected."""
         targets = (edge.target for edge in self.file.edges if not self.is_known(edge.source))
-        return {*targets, *self._meant("to", "branches", "join")}
+        return {*targets, *self._suggestions_for("to", "branches", "join")}
 
     @cached_property
-    def maybe_left(self) -> set[str]:
-        """Nodes that might gain an edge out, once the unknown names are mended."""
+    def may_gain_outgoing(self) -> set[str]:
+        """The nodes that might gain an outgoing edge once the unknown names are corrected."""
         sources = (edge.source for edge in self.file.edges if not self.is_known(edge.target))
-        return {*sources, *self._meant("from")}
+        return {*sources, *self._suggestions_for("from")}
 
-    def _meant(self, *fields: str) -> Iterator[str]:
-        return (each.meant for each in self.strays if each.meant and each.where[2] in fields)
+    def _suggestions_for(self, *fields: str) -> Iterator[str]:
+        return (
+            each.suggestion
+            for each in self.unknown_names
+            if each.suggestion and each.where[2] in fields
+        )
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -130,7 +139,8 @@ class Outline:
         edges = [edge for head in heads for edge in self.edges_to[head]]
         inside = set(reach(heads, self.successors, stop=group.join.__eq__)) - {group.join}
         sources = [edge.source for edge in edges if edge.source in self.nodes]
-        # Where a branch leads back to the fork, every source looks as if it were inside.
+        # If a branch leads back to the fork, every source seems to be inside the group. The fork
+        # is then the source that has several edges to the branches.
         forks = {name for name in sources if name not in inside} or _repeated(sources)
         ways_in = [(edge.source, edge.route) for edge in edges if edge.source in forks]
         ends = {group.join, FINALIZE, *forks}
@@ -141,7 +151,10 @@ class Outline:
         return Block(index, group, branches, list(dict.fromkeys(ways_in)))
 
     def voters(self, block: Block) -> dict[str, FileNode | None]:
-        """In a group that votes, the node that gives each branch's answer. A judge gives none."""
+        """Return the node that casts each branch's ballot: its last node that is not a judge.
+
+        The result is empty if the group does not vote.
+        """
         branches = block.branches if block.group.vote else {}
         steps = {head: [self.nodes[name] for name in names] for head, names in branches.items()}
         return {
@@ -150,13 +163,13 @@ class Outline:
         }
 
     def stops_short(self, block: Block, names: list[str]) -> str | None:
-        """The last node of a branch that has no way at all to its join."""
+        """Return the last node of a branch if none of its nodes leads to the join, else None."""
         arrives = any(block.group.join in self.successors[name] for name in names)
         return None if arrives or not names else names[-1]
 
     @cached_property
     def entries(self) -> list[list[str]]:
-        """Each node that no edge leads to, or the branches of a group of them."""
+        """The possible entries: each node with no incoming edge, and each group of such nodes."""
         groups = [list(b.branches) for b in self.blocks if b.branches and not b.ways_in]
         placed = {name for b in self.blocks for name in (*b.branches, b.group.join)}
         lone = [[name] for name in self.nodes if not self.edges_to[name] and name not in placed]

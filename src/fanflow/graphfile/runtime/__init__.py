@@ -1,1 +1,1 @@
-"""The work of a graph file's nodes."""
+"""What the nodes of a graph file do when they run."""

@@ -1,6 +1,9 @@
-"""Pausing for a person's approval.
+"""Pauses a node of a graph file for a person's approval.
 
-A paused step runs again from its top. So each pause is a step of its own, and no work is repeated.
+A paused step runs again from its start when it resumes. Each pause is therefore a separate step, so
+that no work is repeated.
+
+A resumed run compares each question with the stored one, so their wording must not change.
 """
 
 import re
@@ -22,29 +25,28 @@ YES = {"y", "yes", "ok", "okay", "approve", "approved", "true"}
 NO = {"n", "no", "deny", "denied", "reject", "rejected", "false"}
 
 
-def refusal(question: str) -> str | None:
-    """Ask until the answer starts with yes or no. Gives a no, as it was worded."""
-    asked = f"{question} (yes/no)"
+def ask_approval(question: str) -> str | None:
+    """Pause until the answer starts with yes or no. Return None for a yes, or the text of a no."""
+    prompt = f"{question} (yes/no)"
     while True:
-        answer = str(interrupt(asked)).strip()
+        answer = str(interrupt(prompt)).strip()
         word = re.split(r"\W", answer.lower(), maxsplit=1)[0]
         if word in YES or word in NO:
             return answer if word in NO else None
-        asked = f"Please answer yes or no.\n{question} (yes/no)"
-
-
-def asks_before(node: FileNode) -> bool:
-    """A node with no model has no plan to show, so in plan mode it asks before it starts."""
-    return node.interrupt_before or (node.runner.mode == "plan" and not node.uses_model)
+        prompt = f"Please answer yes or no.\n{question} (yes/no)"
 
 
 def may_ask_after(node: FileNode) -> bool:
+    """Return whether a node may ask for approval of its answer."""
     return node.interrupt_after or (node.runner.mode == "plan" and node.uses_model)
 
 
 def with_pauses(work: Node, node: FileNode, state: type[Any]) -> Node:
-    """The node, with its timeout and its retries kept for its work alone."""
-    before = [Node(f"before {node.id}", partial(_before, work))] if asks_before(node) else []
+    """Wrap `work` in a subgraph with the approval steps that `node` needs, if it needs any.
+
+    The timeout and retries apply only to the work, not to the pauses.
+    """
+    before = [Node(f"before {node.id}", partial(_before, work))] if _asks_before(node) else []
     after = [Node(f"after {node.id}", partial(_after, work))] if may_ask_after(node) else []
     if not (before or after):
         return work
@@ -54,18 +56,26 @@ def with_pauses(work: Node, node: FileNode, state: type[Any]) -> Node:
     return replace(work, action=compile_graph(model, state), timeout=None, retries=0)
 
 
+def _asks_before(node: FileNode) -> bool:
+    """Return whether a node asks for approval before it starts.
+
+    In plan mode a node with no model does so, because it has no plan to show.
+    """
+    return node.interrupt_before or (node.runner.mode == "plan" and not node.uses_model)
+
+
 async def _before(node: Node, state: Mapping[str, Any]) -> None:
-    _require(node, f'Run "{node.name}"?')
+    _require_approval(node, f'Run "{node.name}"?')
 
 
 async def _after(node: Node, state: Mapping[str, Any]) -> dict[str, Any]:
-    if (made := state[UNAPPROVED].get(node.name)) is not None:
-        _require(node, f'"{node.name}" has finished:\n\n{made}\n\nGo on?')
+    if (answer := state[UNAPPROVED].get(node.name)) is not None:
+        _require_approval(node, f'"{node.name}" has finished:\n\n{answer}\n\nGo on?')
     return {UNAPPROVED: {node.name: None}}
 
 
-def _require(node: Node, question: str) -> None:
-    if answer := refusal(question):
-        message = f'"{node.name}" was not approved: {answer}'
+def _require_approval(node: Node, question: str) -> None:
+    if refusal := ask_approval(question):
+        message = f'"{node.name}" was not approved: {refusal}'
         hint = "send the request again to start over"
         raise FlowError(message, code="NOT_APPROVED", hint=hint, at=node.at)

@@ -1,4 +1,7 @@
-"""The typed values that a node gives: asking for them, checking them, and showing them as text."""
+"""The schema of a node's answer: asking a model for it, validating it, and formatting it as text.
+
+The schemas and texts here are sent to models, so changing them invalidates recorded replies.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,7 +13,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonS
 from fanflow.calls.models.output_type import ANSWER, SchemaMismatch
 from fanflow.graphfile.format.fields import StateKey, StateType
 
-# Any item is accepted, but texts are asked for: left free, a small model invents long objects.
+# A list accepts any item, but its schema asks for strings: otherwise small models invent objects.
 _ITEM = WithJsonSchema({"type": "string"})
 TYPES: dict[StateType, TypeAdapter[Any]] = {
     "string": TypeAdapter(str),
@@ -23,42 +26,52 @@ TYPES: dict[StateType, TypeAdapter[Any]] = {
 
 @dataclass(frozen=True)
 class Form:
-    """The keys that a node must fill in. Each of `counts` is the length of the list `counted`."""
+    """The keys that a node's answer must have, and their types.
+
+    The `count_keys` are not asked for: each is set to the length of the list `counted_list`.
+    """
 
     fields: Mapping[str, TypeAdapter[Any]]
-    counted: str = ""
-    counts: Sequence[str] = ()
+    counted_list: str = ""
+    count_keys: Sequence[str] = ()
 
     def json_schema(self) -> dict[str, Any]:
+        """Return the JSON Schema that the model is asked to follow."""
         return {
             "title": ANSWER,
             "description": "Your final answer.",
             "type": "object",
-            "properties": {name: kind.json_schema() for name, kind in self.fields.items()},
+            "properties": {name: adapter.json_schema() for name, adapter in self.fields.items()},
             "required": list(self.fields),
         }
 
-    def filled(self, reply: object, *, partly: bool = False) -> dict[str, Any]:
-        """A reply's values, with the counts added. Raises Misfit."""
+    def validate(self, reply: object, *, partial: bool = False) -> dict[str, Any]:
+        """Return a reply's validated values, with the counts added, or raise SchemaMismatch.
+
+        With `partial`, keys may be missing.
+        """
         if not isinstance(reply, Mapping):
             raise SchemaMismatch("it is not a JSON object")
-        values, faults = {}, []
-        for name, kind in self.fields.items():
+        values, errors = {}, []
+        for name, adapter in self.fields.items():
             try:
                 if name in reply:
-                    values[name] = kind.validate_python(reply[name])
-                elif not partly:
-                    faults.append(f'"{name}" is missing')
+                    values[name] = adapter.validate_python(reply[name])
+                elif not partial:
+                    errors.append(f'"{name}" is missing')
             except ValidationError as error:
-                faults.append(f'"{name}" {error.errors()[0]["msg"].removeprefix("Input ")}')
-        if faults:
-            raise SchemaMismatch("; ".join(faults))
-        if self.counted in values:
-            values |= dict.fromkeys(self.counts, len(values[self.counted]))
+                errors.append(f'"{name}" {error.errors()[0]["msg"].removeprefix("Input ")}')
+        if errors:
+            raise SchemaMismatch("; ".join(errors))
+        if self.counted_list in values:
+            values |= dict.fromkeys(self.count_keys, len(values[self.counted_list]))
         return values
 
     def text_of(self, values: Mapping[str, Any]) -> str:
-        """The values as the answer that the next node reads. Numbers do not clutter a lone text."""
+        """Format the values as the answer that the next node reads.
+
+        If exactly one value is not a number, the text is that value alone.
+        """
         given = {name: values[name] for name in self.fields if name in values}
         texts = [value for value in given.values() if not isinstance(value, int | float)]
         if len(texts) == 1:
@@ -67,16 +80,20 @@ class Form:
 
 
 def form_for(keys: Sequence[str], schema: Mapping[str, StateKey]) -> Form:
+    """Return the schema of the answer of a node that writes these state keys."""
     lists = [key for key in keys if schema[key].type == "list"]
-    counts = [key for key in keys if schema[key].type == "integer" and key.endswith("_count")]
+    count_keys = [key for key in keys if schema[key].type == "integer" and key.endswith("_count")]
     if len(lists) != 1:
         return Form({key: TYPES[schema[key].type] for key in keys})
-    fields = {key: TYPES[schema[key].type] for key in keys if key not in counts}
-    return Form(fields, lists[0], counts)
+    fields = {key: TYPES[schema[key].type] for key in keys if key not in count_keys}
+    return Form(fields, lists[0], count_keys)
 
 
 def verdict_fields(routes: Sequence[str]) -> dict[str, TypeAdapter[Any]]:
-    """The reason comes first, so that a model has thought before it scores."""
+    """Return the fields of a judge's answer.
+
+    The reason comes first, so that the model reasons before it scores.
+    """
     route: Any = Literal[tuple(routes)]
     return {
         "reason": TYPES["string"],
@@ -87,6 +104,7 @@ def verdict_fields(routes: Sequence[str]) -> dict[str, TypeAdapter[Any]]:
 
 
 def value_as_text(value: object) -> str:
+    """Format a state value for a prompt: a list as bullet points, and other data as JSON."""
     if value is None or value == []:
         return "(none)"
     if isinstance(value, list):

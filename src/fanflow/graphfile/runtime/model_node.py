@@ -1,4 +1,4 @@
-"""Asking the model for one node's answer: its tool calls first, then its typed values."""
+"""Asks a model for one node's answer: first its tool calls, and then its typed values."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,13 +22,20 @@ from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.runtime.artifacts import folder_of
 from fanflow.graphfile.runtime.forms import Form
-from fanflow.graphfile.runtime.middleware import Approval, Budgets, DottedNames, ForcedTool
+from fanflow.graphfile.runtime.middleware import (
+    Approval,
+    DottedToolNames,
+    ForcedTool,
+    ToolCallBudgets,
+)
 from fanflow.graphfile.runtime.prompts import attached_for
 from fanflow.graphfile.runtime.tools import BUILT_IN, allowed_tools, file_write
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What a node produced: its text, its state values, and the files that it saved."""
+
     text: str
     values: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
@@ -37,7 +44,11 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCaller:
-    """`tools` are the ids that the node may use, of `box` and the built-in one."""
+    """Calls the model of one `llm` or `judge` node.
+
+    `box` holds the project's tools by id. `tools` lists the ids that this node may use, which may
+    include the built-in `file.write`.
+    """
 
     agent: Agent
     node: FileNode
@@ -49,7 +60,7 @@ class ModelCaller:
     in_branch: bool
 
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
-        """Raises Misfit if the reply does not fit the form, at the second try either."""
+        """Return the model's answer. Raise SchemaMismatch if two replies both fail validation."""
         attached = attached_for(self.node, self.defaults, state)
         request = Request(
             callee=self.agent,
@@ -58,14 +69,14 @@ class ModelCaller:
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",
         )
-        return await (await self._with_servers_tools(request))._answer(request, state)
+        return await (await self._with_mcp_tools(request))._answer(request, state)
 
-    async def _with_servers_tools(self, request: Request) -> Self:
-        """Only the servers know their tools, to which the node's rules then apply as to any."""
+    async def _with_mcp_tools(self, request: Request) -> Self:
+        """Return a caller that also has the MCP servers' tools, filtered by the node's rules."""
         if not self.servers:
             return self
-        listed = await tools_of(self.servers, request, [*self.box, BUILT_IN])
-        box = {**self.box, **{tool.name: tool for tool in listed}}
+        mcp_tools = await tools_of(self.servers, request, [*self.box, BUILT_IN])
+        box = {**self.box, **{tool.name: tool for tool in mcp_tools}}
         return replace(self, box=box, tools=allowed_tools(self.node, box, in_branch=self.in_branch))
 
     async def _answer(self, request: Request, state: Mapping[str, Any]) -> Answer:
@@ -75,10 +86,10 @@ class ModelCaller:
         files = {name: text for each in written for name, text in each.items()}
         values = {}
         if self.form.fields:
-            values = await typed_value(request, messages, reply, self.form.filled)
+            values = await typed_value(request, messages, reply, self.form.validate)
             text = self.form.text_of(values)
         elif files and not reply.text:
-            text = "\n\n".join(files.values())  # It answered by saving its work.
+            text = "\n\n".join(files.values())  # The model answered only by saving files.
         else:
             check_answer(reply, request)
             text = reply.text or (reply.message.text if reply.message else "")
@@ -87,6 +98,7 @@ class ModelCaller:
     async def _first_try(
         self, request: Request, state: Mapping[str, Any]
     ) -> tuple[Sequence[BaseMessage], Reply]:
+        """Run the tool loop, or make one request if there are no tools, without validating."""
         box = {**self.box, BUILT_IN: file_write(folder_of(state))}
         try:
             if self.tools:
@@ -95,17 +107,18 @@ class ModelCaller:
                 # Each round is stored, so that a resume repeats no call.
                 return await run_tools(with_tools, middleware=middleware, stores_each_round=True)
         except AgentError as error:
-            # Many of Ollama's models take no tools, and nobody asked for the built-in one.
+            # Many Ollama models support no tools. If the only tool is the built-in one, which the
+            # user did not ask for, ask again without it.
             is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
-            # That refusal is not recorded, but the reply after it is.
-            may_be_refusal = "does not support tools" in str(error) or error.code == "NOT_RECORDED"
-            if not (is_optional and may_be_refusal):
+            # A recording holds only the second request, so on replay the first is NOT_RECORDED.
+            is_unsupported = "does not support tools" in str(error) or error.code == "NOT_RECORDED"
+            if not (is_optional and is_unsupported):
                 raise
         return request.messages, await ask_model(request)
 
     def _middleware(self, run_id: str) -> Iterator[object]:
         node = self.node
-        yield Budgets(node, self.defaults, run_id)
+        yield ToolCallBudgets(node, self.defaults, run_id)
         if node.runner.mode == "plan":
             yield Approval(node.id, self.tools)
         if node.runner.force_tool:
@@ -114,9 +127,13 @@ class ModelCaller:
             yield ModelRetryMiddleware(
                 max_retries=node.retries, on_failure="error", initial_delay=FIRST_BACKOFF_SECONDS
             )
-        yield DottedNames()
+        yield DottedToolNames()
 
 
 def retries_each_call(node: FileNode, tools: Sequence[object]) -> bool:
-    """To start such a node over would run approved tools twice, or ones that nobody has seen."""
+    """Return whether a node's `retries` apply to each model call instead of the whole node.
+
+    That is so in plan mode with tools, where restarting the node would run approved tools twice, or
+    run tools that nobody has approved.
+    """
     return node.runner.mode == "plan" and bool(tools)

@@ -1,4 +1,4 @@
-"""The work of each kind of node."""
+"""What each kind of node in a graph file does: `llm`, `judge`, `agent` and `python`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,10 @@ State = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class FileNodeWork(ABC):
-    """What all kinds share: their state keys, their artifact, and what a person is shown."""
+    """The base class of a graph file's node functions.
+
+    It writes the node's state keys and artifact, and records any answer that needs approval.
+    """
 
     node: FileNode
     form: Form
@@ -45,42 +48,46 @@ class FileNodeWork(ABC):
             answer, update = await self.work(state)
         except SchemaMismatch as mismatch:
             message = f'the answer of node "{self.node.id}" does not fit its schema: {mismatch}'
-            raise SchemaMismatch(message, hint=self.cure, at=self.at) from None
+            raise SchemaMismatch(message, hint=self.mismatch_hint, at=self.at) from None
         values = {key: answer.values[key] for key in self.node.writes_state if key in answer.values}
-        return {**self._records(answer, state), **values, **update}
+        return {**self._private_updates(answer, state), **values, **update}
 
-    def _records(self, answer: Answer, state: State) -> Update:
+    def _private_updates(self, answer: Answer, state: State) -> Update:
         node, primary = self.node, self.node.artifacts.primary
-        # What a node saved under its artifact's name outranks its "I have saved it".
+        # A file saved under the artifact's name wins over the text, which may be just "Saved it".
         files = {artifact_name(primary): answer.text, **answer.files} if primary else answer.files
-        records: Update = {ARTIFACTS: files} if files else {}
+        updates: Update = {ARTIFACTS: files} if files else {}
         if state[ADVICE].get(node.id):
-            records[ADVICE] = {node.id: None}
+            updates[ADVICE] = {node.id: None}
         if node.interrupt_after or (may_ask_after(node) and not answer.called_tools):
-            records[UNAPPROVED] = {node.id: answer.text}
-        return records
+            updates[UNAPPROVED] = {node.id: answer.text}
+        return updates
 
     @property
-    def cure(self) -> str:
+    def mismatch_hint(self) -> str:
+        """The hint to give when the node's answer does not match its schema."""
         return "the model was asked twice: say more in the node's `prompt`, or use a stronger model"
 
     @abstractmethod
     async def work(self, state: State) -> tuple[Answer, Update]:
-        """The node's answer, and the update that is particular to its kind."""
+        """Return the node's answer, and the state update that is specific to its kind."""
 
-    def handed_on(self, answer: Answer) -> Update:
+    def tagged_answer(self, answer: Answer) -> Update:
+        """Return the update that passes the answer to the next node, as a tagged message."""
         data = {"output_data": answer.values} if answer.values else {}
         return tagged(self.node.id, {"output_text": answer.text, **data})
 
 
 @dataclass(frozen=True)
 class ModelWork(FileNodeWork):
+    """An `llm` node, which asks a model."""
+
     caller: ModelCaller
     task: str
 
     async def work(self, state: State) -> tuple[Answer, Update]:
         answer = await self.answer(state)
-        return answer, self.handed_on(answer)
+        return answer, self.tagged_answer(answer)
 
     async def answer(self, state: State) -> Answer:
         return await self.caller.ask(model_prompt(self.task, self.node, self.form, state), state)
@@ -88,7 +95,10 @@ class ModelWork(FileNodeWork):
 
 @dataclass(frozen=True)
 class JudgeWork(ModelWork):
-    """It hands nothing on, so the next node gets the work that was judged."""
+    """A `judge` node, which asks a model for a verdict and chooses the route.
+
+    It adds no message, so the next node receives the work that was judged.
+    """
 
     next_nodes: Mapping[str, Sequence[str]]
     loop: Loop | None
@@ -104,60 +114,67 @@ class JudgeWork(ModelWork):
             reason=answer.values["reason"],
             suggestions=suggestions,
             count=count,
-            way=self._way(route, count),
+            way=self._route_taken(route, count),
         )
-        hearers = self.next_nodes.get(verdict["way"], ())
-        advice = {self.node.id: None, **dict.fromkeys(hearers, suggestions)}
-        shown = Answer(describe_verdict(verdict), answer.values)
-        return shown, {VERDICTS: {self.node.id: verdict}, ADVICE: advice}
+        recipients = self.next_nodes.get(verdict["way"], ())
+        advice = {self.node.id: None, **dict.fromkeys(recipients, suggestions)}
+        described = Answer(describe_verdict(verdict), answer.values)
+        return described, {VERDICTS: {self.node.id: verdict}, ADVICE: advice}
 
-    def _way(self, route: str, count: int) -> str:
+    def _route_taken(self, route: str, count: int) -> str:
+        """Return the judge's route, or the loop's exit if it would loop past `max_iterations`."""
         is_last = count >= (self.max_iterations or 0)
-        return self.loop.way_out if self.loop and is_last and route in self.loop.routes else route
+        if self.loop and is_last and route in self.loop.routes:
+            return self.loop.exit_route
+        return route
 
 
 @dataclass(frozen=True)
 class AgentWork(FileNodeWork):
+    """An `agent` node, which calls an A2A agent. `votes` is whether its answer is a ballot."""
+
     agent: str | Remote
     defaults: Defaults
     votes: bool
-    cure = "have the agent send these keys in a data part, or write only strings and lists"
+    mismatch_hint = "have the agent send these keys in a data part, or write only strings and lists"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
         prompt, relay = agent_prompt(self.node, state), bool(self.node.relay)
         attached = attached_for(self.node, self.defaults, state)
         reply = await call_agent_as_node(self.agent, prompt, relay=relay, **attached)
         text, data = reply["output_text"], reply.get("output_data")
-        said = display_text(reply)
-        from_text = {TYPES["string"]: said, TYPES["list"]: [said] if said else []}
+        reply_text = display_text(reply)
+        from_text = {TYPES["string"]: reply_text, TYPES["list"]: [reply_text] if reply_text else []}
         given = {key: from_text[t] for key, t in self.form.fields.items() if t in from_text}
-        values = self.form.filled(given | (data if isinstance(data, dict) else {}))
+        values = self.form.validate(given | (data if isinstance(data, dict) else {}))
         text = text or self.form.text_of(values) or (value_as_text(data) if data else "")
-        if self.votes and values:  # The vote reads them there.
+        if self.votes and values:  # A vote reads its ballots from `output_data`.
             reply = {**reply, "output_data": (data if isinstance(data, dict) else {}) | values}
         return Answer(text, values), tagged(self.node.id, {**reply, "output_text": text})
 
 
 @dataclass(frozen=True)
 class PythonWork(FileNodeWork):
+    """A `python` node, which calls a function of the project."""
+
     function: Callable[[Any], Any]
-    cure = "return values of the types that state_schema declares"
+    mismatch_hint = "return values of the types that state_schema declares"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
-        shown = {key: value for key, value in state.items() if key not in PRIVATE}
-        returned = await as_async_node(self.function)(shown)
-        update = self._checked({"output": returned} if isinstance(returned, str) else returned)
-        values = self.form.filled(update, partly=True)
+        public_state = {key: value for key, value in state.items() if key not in PRIVATE}
+        returned = await as_async_node(self.function)(public_state)
+        update = self._check_update({"output": returned} if isinstance(returned, str) else returned)
+        values = self.form.validate(update, partial=True)
         messages = update.get("messages") or []
         messages = messages if isinstance(messages, list) else [messages]
-        said = [text_of(each) for each in messages if is_tagged(each)]
+        tagged_texts = [text_of(each) for each in messages if is_tagged(each)]
         text = runtime_output_text(update.get("output")) or self.form.text_of(values)
-        answer = Answer(said[-1] if said else text, values)
-        if text and not said:
-            messages = [*messages, *self.handed_on(answer)["messages"]]
+        answer = Answer(tagged_texts[-1] if tagged_texts else text, values)
+        if text and not tagged_texts:
+            messages = [*messages, *self.tagged_answer(answer)["messages"]]
         return answer, {"messages": messages, "metadata": update.get("metadata") or {}}
 
-    def _checked(self, update: object) -> Mapping[str, Any]:
+    def _check_update(self, update: object) -> Mapping[str, Any]:
         name, keys = self.node.id, self.node.writes_state
         if not isinstance(update, Mapping | None):
             message = f'node "{name}" returned a {type(update).__name__}'

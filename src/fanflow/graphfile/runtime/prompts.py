@@ -1,4 +1,7 @@
-"""What a node's model or agent is told."""
+"""The prompts that a graph file's nodes send to their models and agents.
+
+Recorded replies are looked up by their prompts, so a change of wording invalidates them.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,30 +17,34 @@ from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
 
 
 def agent_prompt(node: FileNode, state: Mapping[str, Any]) -> str:
-    """An agent has instructions of its own, so it gets only what the file gives it."""
-    return _joined(node.prompt, extract_query(state), *_context(node, state))
+    """Return the prompt of an `agent` node. It has no default task, as agents have their own."""
+    return _paragraphs(node.prompt, extract_query(state), *_context(node, state))
 
 
 def model_prompt(task: str, node: FileNode, form: Form, state: Mapping[str, Any]) -> str:
+    """Return the prompt of an `llm` or `judge` node: task, request, context and answer format."""
     request = f"The request:\n{extract_query(state)}"
     schema = json.dumps(form.json_schema()["properties"], ensure_ascii=False)
-    shape = f"Give your final answer as a JSON object with these keys:\n{schema}"
-    return _joined(task, request, *_context(node, state), shape if form.fields else None)
+    as_json = f"Give your final answer as a JSON object with these keys:\n{schema}"
+    return _paragraphs(task, request, *_context(node, state), as_json if form.fields else None)
 
 
 def attached_for(node: FileNode, defaults: Defaults, state: Mapping[str, Any]) -> Attachments:
-    is_wanted = defaults.attachments if node.attachments is None else node.attachments
-    return attachments(state if is_wanted else {})
+    """Return the request's files and data if the node has `attachments` on, or else none."""
+    is_enabled = defaults.attachments if node.attachments is None else node.attachments
+    return attachments(state if is_enabled else {})
 
 
 def step_task(node: FileNode, file: GraphFile) -> str:
+    """Return the task of an `llm` node: its `prompt`, or a default."""
     about = f"The workflow: {file.description}" if file.description else None
     role = f'You are the step "{node.id}" of a workflow. Do that part of the work on the request.'
-    return node.prompt or _joined(role, about)
+    return node.prompt or _paragraphs(role, about)
 
 
 def judge_task(node: FileNode, file: GraphFile, routes: Sequence[str]) -> str:
-    return _joined(
+    """Return the task of a `judge` node: its `prompt` or a default, and how to give a verdict."""
+    return _paragraphs(
         node.prompt or "Judge how well the work below answers the request.",
         "Give your reason, your suggestions for improving it, and a score from 0 to 1. "
         f"A score of {file.defaults.pass_threshold:g} or more passes. "
@@ -46,7 +53,10 @@ def judge_task(node: FileNode, file: GraphFile, routes: Sequence[str]) -> str:
 
 
 def missing_branches(state: Mapping[str, Any]) -> dict[str, str]:
-    """Why each branch of the latest group that gave no answer did not."""
+    """Return the reason that each branch of the latest group gave no answer, by branch.
+
+    Branches that were skipped or not needed are left out.
+    """
     missing = (r for r in branch_results(state) if r.status not in ("ok", "skipped"))
     return {each.source: each.error or each.status for each in missing if each.error != NOT_NEEDED}
 
@@ -62,5 +72,5 @@ def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:
         yield f"The judge suggests:\n{value_as_text(advice)}"
 
 
-def _joined(*parts: str | None) -> str:
+def _paragraphs(*parts: str | None) -> str:
     return "\n\n".join(part.strip() for part in parts if part)

@@ -1,4 +1,4 @@
-"""The tools of a file's graph: those that the project supplies, and `file.write`."""
+"""The tools of a graph file's nodes: those that the project supplies, and `file.write`."""
 
 import inspect
 import re
@@ -18,21 +18,62 @@ Tool = BaseTool | Callable[..., Any]
 Tools = Mapping[str, Tool] | Iterable[Tool]
 
 BUILT_IN = tool_id(FILE_WRITE)
-TOOL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)  # What every provider accepts.
+TOOL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)  # The tool names that every provider accepts.
 
 
-def toolbox(*supplies: Tools) -> dict[str, BaseTool]:
-    """The tools by their ids. One that is given with no name goes by its own."""
-    box: dict[str, BaseTool] = {}
-    for name, tool in (each for tools in supplies for each in _named(tools)):
+def toolbox(*collections: Tools) -> dict[str, BaseTool]:
+    """Validate the project's tools, and return them by id.
+
+    A tool in a mapping is named by its key, and any other by its own name.
+    """
+    by_id: dict[str, BaseTool] = {}
+    for name, tool in (each for tools in collections for each in _named(tools)):
         if not (isinstance(tool, BaseTool) or callable(tool)):
             raise _bad_tool(name, "is not a function", "give a function or a LangChain tool")
         if not TOOL_ID.fullmatch(tool_id(name)):
-            raise _bad_tool(name, "has no valid name", "use letters, digits, dots, _ and -")
-        if tool_id(name) in (*box, BUILT_IN, ANSWER):
-            raise _bad_tool(name, "has a name that is taken", "rename it; . and _ count as alike")
-        box[tool_id(name)] = _as_tool(tool_id(name), tool)
-    return box
+            raise _bad_tool(name, "has an invalid name", "use letters, digits, dots, _ and -")
+        if tool_id(name) in (*by_id, BUILT_IN, ANSWER):
+            hint = "rename it; a.b and a_b count as the same name"
+            raise _bad_tool(name, "has a name that is taken", hint)
+        by_id[tool_id(name)] = _as_tool(tool_id(name), tool)
+    return by_id
+
+
+def allowed_tools(node: FileNode, supplied: Iterable[str], *, in_branch: bool) -> list[str]:
+    """Return the ids of the tools that a node may call, out of `supplied` and `file.write`."""
+    excluded = {tool_id(name) for name in node.runner.exclude_tools}
+    return [
+        name
+        for name in (*supplied, BUILT_IN)
+        if node.kind == "llm" and name not in excluded
+        if not (in_branch and has_side_effects(name))
+    ]
+
+
+def file_write(folder: Path) -> BaseTool:
+    """Return the built-in `file.write` tool, which saves files in `folder`.
+
+    The tool's message includes what it wrote, so that the text reaches the state even after a
+    resume.
+    """
+
+    # The docstring is the tool's description, which models and recordings see.
+    def write(path: str, content: str) -> tuple[str, dict[str, str]]:
+        """Save text as a file of this run. `path` is a relative name, such as notes.md."""
+        try:
+            write_artifact(folder, path, content)
+        except FlowError as error:
+            raise ToolException(str(error)) from None
+        return f"Saved {path}.", {artifact_name(path): content}
+
+    return StructuredTool.from_function(
+        write,
+        name=BUILT_IN,
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+        # Run it even on replay: it writes only to the run's own folder, which later nodes may read.
+        metadata={UNRECORDED: True},
+    )
 
 
 def _named(tools: Tools) -> Iterator[tuple[str, Tool]]:
@@ -51,33 +92,3 @@ def _as_tool(name: str, tool: Tool) -> BaseTool:
 
 def _bad_tool(name: str, fault: str, hint: str) -> FlowError:
     return FlowError(f'the tool "{name}" {fault}', code="INVALID_ARGUMENT", hint=hint)
-
-
-def allowed_tools(node: FileNode, box: Iterable[str], *, in_branch: bool) -> list[str]:
-    excluded = {tool_id(name) for name in node.runner.exclude_tools}
-    return [
-        name
-        for name in (*box, BUILT_IN)
-        if node.kind == "llm" and name not in excluded
-        if not (in_branch and has_side_effects(name))
-    ]
-
-
-def file_write(folder: Path) -> BaseTool:
-    """Its message carries what it wrote, which is how that reaches the state after a resume."""
-
-    def write(path: str, content: str) -> tuple[str, dict[str, str]]:
-        """Save text as a file of this run. `path` is a relative name, such as notes.md."""
-        try:
-            write_artifact(folder, path, content)
-        except FlowError as error:
-            raise ToolException(str(error)) from None
-        return f"Saved {path}.", {artifact_name(path): content}
-
-    return StructuredTool.from_function(
-        write,
-        name=BUILT_IN,
-        response_format="content_and_artifact",
-        handle_tool_error=True,
-        metadata={UNRECORDED: True},  # It writes only to the run's own folder, which nodes read.
-    )
