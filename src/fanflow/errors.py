@@ -1,4 +1,4 @@
-"""Everything that fanflow raises. An error gives the problem, the place and the next step."""
+"""The exceptions that fanflow raises. Each gives the problem, the place and the next step."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing that is wrong, as data. `at` is `file:line`."""
+    """One error or warning, as data. `at` is its location, as `file:line`."""
 
     code: str
     message: str
@@ -26,7 +26,10 @@ class Problem:
 
 
 class FlowError(Exception):
-    """The base of all our errors. Its message holds no secret, so a remote caller may see it."""
+    """The base class of fanflow's errors.
+
+    The message never holds a secret, so it may be shown to a remote caller.
+    """
 
     code = "FLOW_ERROR"
 
@@ -43,31 +46,32 @@ class FlowError(Exception):
         self.hint = hint
         self.at = at
         for note in filter(None, (at and f"  at {at}", hint and f"  help: {hint}")):
-            self.add_note(note)  # For a traceback, in a program that uses us as a library.
+            self.add_note(note)  # Shown in tracebacks, when fanflow is used as a library.
 
     @property
     def problems(self) -> tuple[Problem, ...]:
+        """The error as a tuple of Problems, for display."""
         return (Problem(self.code, str(self), self.hint, self.at),)
 
 
 class UsageError(FlowError):
-    """A command was given wrongly, which makes its exit status 2."""
+    """A command was given invalid arguments. It exits with status 2."""
 
     code = "USAGE"
 
 
 class WiringError(FlowError):
-    """A mistake in a graph that shows only as it runs. No retry or Join makes up for it."""
+    """A mistake in a graph that is found only at run time. Retries and joins never absorb it."""
 
 
 class StorageError(FlowError):
-    """The database is down, full or locked. What was asked of it may work later."""
+    """The database is down, full or locked. The operation may succeed later."""
 
     code = "DATABASE_UNAVAILABLE"
 
 
 class InvalidGraph(FlowError):
-    """A graph failed its checks. `problems` holds all that is wrong with it."""
+    """A graph failed its checks. `problems` lists everything that is wrong with it."""
 
     code = "INVALID_GRAPH"
 
@@ -102,7 +106,7 @@ class AgentError(FlowError):
 
     code = "AGENT_ERROR"
     node: str | None = None
-    """The node that it stopped, outside any fan-out. The message names only the callee's host."""
+    """The node that failed, unless it is in a fan-out. The message names only the callee's host."""
 
 
 class AgentTimeout(AgentError):
@@ -112,10 +116,10 @@ class AgentTimeout(AgentError):
 
 
 class InputRequired(AgentError):
-    """An agent asked a question. Answer it with `call_agent`, passing these two ids."""
+    """An agent asked a question. To answer, pass its `task_id` and `context_id` to `call_agent`."""
 
     code = "INPUT_REQUIRED"
-    may_be_accepted = True  # So its node is not retried, even when a fake raises it.
+    may_be_accepted = True  # Keeps the node from being retried, even when a fake raises this.
 
     def __init__(
         self,
@@ -132,16 +136,17 @@ class InputRequired(AgentError):
         self.context_id = context_id
 
 
-# As users import them, and so as a traceback should name them.
+# Tracebacks should name these classes by the path from which users import them.
 for _public in (FlowError, InvalidGraph, JoinFailed, AgentError, AgentTimeout, InputRequired):
     _public.__module__ = "fanflow"
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that was probably meant."""
+    """Return the known word that is most similar to `word`, or None if none is close."""
     return next(iter(get_close_matches(word, known, n=1)), None)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """Return a hint that suggests the closest known word, or None if none is close."""
     near = nearest(word, known)
     return near and f'did you mean "{near}"?'

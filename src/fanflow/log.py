@@ -1,4 +1,4 @@
-"""Our logger, and keeping callees' URLs out of the log lines of the HTTP clients."""
+"""fanflow's logger, and a filter that keeps callees' full URLs out of the HTTP clients' logs."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ _hides_urls = ContextVar("hides_urls", default=False)
 
 
 def show_logs() -> None:
-    """Write our lines to standard error, unless the application has set up logging itself."""
+    """Send fanflow's log to standard error, unless the application has set up logging itself."""
     if not log.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

@@ -1,4 +1,4 @@
-"""Running blocking code without holding up the event loop, or waiting for other blocking code."""
+"""Running blocking code without blocking the event loop or queueing behind other such code."""
 
 import asyncio
 import contextvars
@@ -12,14 +12,17 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """A thread each, not a pool: a pool caps the overlap, and its stuck threads block exit."""
+    """Call a blocking function in a new daemon thread, and return its result.
+
+    A thread pool would limit how many calls overlap, and its stuck threads would block exit.
+    """
     outcome: Future[T] = Future()
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
                 outcome.set_result(function(*args, **kwargs))
-            except StopIteration as error:  # An asyncio future refuses this one, and would hang.
+            except StopIteration as error:  # An asyncio future rejects this, and would hang.
                 failure = RuntimeError("the function raised StopIteration")
                 failure.__cause__ = error
                 outcome.set_exception(failure)

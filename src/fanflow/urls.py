@@ -1,4 +1,4 @@
-"""Checking a URL, and keeping its secrets out of messages and files."""
+"""Validating URLs, and keeping the secrets in them out of messages and files."""
 
 import re
 from contextlib import suppress
@@ -10,8 +10,8 @@ WILDCARDS = ("0.0.0.0", "::")
 # A password may hold / or #.
 _MAY_BE_LOGIN = re.compile(r"^(\w+://)?+(?:[^/]*|[^/:]*:.*)@")
 _LOGIN = re.compile(
-    r"""((?<!ssh)://)[^/]*@            # With ssh, a user's name alone is part of the address.
-      | (://)[^/:@\[]*:(?!\d+/)[^@]*@  # Not a port.
+    r"""((?<!ssh)://)[^/]*@            # With ssh, a bare user name is part of the address.
+      | (://)[^/:@\[]*:(?!\d+/)[^@]*@  # USER:PASSWORD@, but not HOST:PORT/.
     """,
     re.VERBOSE,
 )
@@ -19,7 +19,7 @@ _KEY = re.compile(
     r"""[?&;\#][\w.-]*(key|token|auth|sig|code|session|ticket|hmac)([_-]?(id|value|v?\d+))?(\[\])?=
       | [?&;\#][\w.-]*(jwt|secret|passw|pwd|credential|bearer|signature|authoriz)[\w.-]*=
       | [?&;\#](sid|pat|sas|otp|pw|pass)=
-      | [?&;\#=](eyJ|sk-|gh[pousr]_|AIza)[\w-]{8}  # What one looks like, by any name.
+      | [?&;\#=](eyJ|sk-|gh[pousr]_|AIza)[\w-]{8}  # Common key prefixes, under any name.
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -28,27 +28,33 @@ _PLAIN_WORD = re.compile(r"[a-z]{1,12}")
 
 
 def begins_as_url(text: str) -> bool:
+    """Return whether `text` starts with http:// or https://."""
     return text.lower().startswith(("http://", "https://"))
 
 
 def is_http_url(text: str, *, allow_spaces: bool = True) -> bool:
-    """A space after the host is escaped in a request, and would not be on a card."""
+    """Return whether `text` is a valid http(s) URL.
+
+    Spaces after the host are allowed by default, because a request escapes them. Pass
+    `allow_spaces=False` for a URL that is published as written, such as on an agent card.
+    """
     with suppress(ValueError):
         url = urlsplit(text)
-        unspaced = url.netloc if allow_spaces else text
-        is_whole = url.hostname and url.port != 0 and not re.search(r"\s", unspaced)
-        return begins_as_url(text) and bool(is_whole)
+        checked_part = url.netloc if allow_spaces else text
+        is_valid = url.hostname and url.port != 0 and not re.search(r"\s", checked_part)
+        return begins_as_url(text) and bool(is_valid)
     return False
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is `localhost` or a loopback IP address."""
     with suppress(ValueError):
         return ip_address(host.removeprefix("::ffff:")).is_loopback
     return host == "localhost"
 
 
 def display_address(address: str) -> str:
-    """A URL's scheme, host and port. Its login, path and query may each hold a key.
+    """Return a URL's scheme, host and port, without the login, path and query that may hold a key.
 
     Other text, such as a registry id, is kept unless it looks like a mistyped URL.
     """
@@ -61,7 +67,7 @@ def display_address(address: str) -> str:
 
 
 def secrets_in(address: str) -> list[str]:
-    """The parts of a URL to mask where a server repeats them, both as written and decoded.
+    """Return the parts of a URL to mask if a server repeats them, both as written and decoded.
 
     A plain word in the path is left out, or `/weather` would mask "weather" in every message.
     """
@@ -77,9 +83,11 @@ def secrets_in(address: str) -> list[str]:
 
 
 def without_secrets(address: str, *, still_usable: bool = False) -> str:
-    """Without its login and its query. To be `still_usable`, it keeps what is plainly no secret.
+    """Return `address` without its login, query and fragment.
 
-    Stored ids are derived from this, so it cannot change. For messages, use `display_address`.
+    With `still_usable`, the parts of the query and fragment that do not look secret are kept.
+    Stored ids are derived from the result, so it cannot change. For messages, use
+    `display_address`.
     """
     if not still_usable:
         return re.split(r"[?#]", _MAY_BE_LOGIN.sub(r"\1", address))[0]
@@ -88,4 +96,5 @@ def without_secrets(address: str, *, still_usable: bool = False) -> str:
 
 
 def holds_secret(text: str) -> bool:
+    """Return whether `text` is a URL with a login, or with a parameter that looks like a key."""
     return "://" in text and without_secrets(text, still_usable=True) != text

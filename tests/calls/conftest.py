@@ -12,11 +12,11 @@ from tests.support.wire import CARD, card
 def fresh_and_unhurried(monkeypatch, tmp_path):
     """Pauses are short, and the waits that a loaded machine could outlast are long."""
     monkeypatch.chdir(tmp_path)
-    contexts._unstored.clear()
-    monkeypatch.setattr(delivery, "LAST_WORD_WAIT", 30)
-    monkeypatch.setattr(registry, "_listings", Cache())
-    monkeypatch.setattr(retry, "PAUSES", (0.001,) * len(retry.PAUSES))
-    monkeypatch.setattr(delivery, "FIRST_POLL", 0.001)
+    contexts._memory_notes.clear()
+    monkeypatch.setattr(delivery, "FINAL_CONTENT_WAIT", 30)
+    monkeypatch.setattr(registry, "_entry_cache", Cache())
+    monkeypatch.setattr(retry, "BACKOFF_SECONDS", (0.001,) * len(retry.BACKOFF_SECONDS))
+    monkeypatch.setattr(delivery, "MIN_POLL_INTERVAL", 0.001)
     monkeypatch.setattr(delivery, "CANCEL_WAIT", 30)
 
 

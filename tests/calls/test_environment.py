@@ -32,7 +32,7 @@ def problem(request, monkeypatch):
     ("variable", "value", "cause"),
     [
         ("ALL_PROXY", "socks5://ann:hunter2@127.0.0.1:{port}", "ALL_PROXY names a SOCKS proxy"),
-        ("all_proxy", "socks://ann:hunter2@127.0.0.1:{port}", "ALL_PROXY is no proxy's URL"),
+        ("all_proxy", "socks://ann:hunter2@127.0.0.1:{port}", "ALL_PROXY is not a valid proxy URL"),
         ("NO_PROXY", "localhost,[::1]", "NO_PROXY has an entry that cannot be read"),
         ("NO_PROXY", "fd00::/8", "NO_PROXY has an entry that cannot be read"),
         ("SSL_CERT_FILE", "gone.pem", "SSL_CERT_FILE names gone.pem, which cannot be read"),

@@ -46,7 +46,7 @@ def batch(monkeypatch):
         clock = runner.get_loop().time
         for module in (rate_limits, sending):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=clock))
-        monkeypatch.setattr(retry, "PAUSES", (0.1, 0.2, 0.4))
+        monkeypatch.setattr(retry, "BACKOFF_SECONDS", (0.1, 0.2, 0.4))
 
         async def batch(server, calls, *callees, timeout=120):
             fields = {"messages": [HumanMessage("?")], "timeout_hint": "wait", "began": clock()}

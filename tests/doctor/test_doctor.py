@@ -191,7 +191,8 @@ async def test_a_model_that_cannot_be_tried_is_not_passed_over_in_silence(doctor
     graph = f"import fanflow\ndef build_graph(_): fanflow.Agent('m', base_url='{server.url}')"
     config = f"MODELS = [Agent('m', base_url='{server.url}')]"
     status, lines = await doctor(config, "", {"app/graph.py": graph})
-    warning = "warn this was not tried; make its Agent, Remote or Mcp a constant in app/config.py"
+    warning = "warn the callee created here was not checked; "
+    warning += "make its Agent, Remote or Mcp a constant in app/config.py"
     assert (status, lines["app/config.py:2"], lines["app/graph.py:2"]) == (0, warning, warning)
 
 
@@ -213,7 +214,7 @@ async def test_a_silent_agent_fails_at_the_time_limit(doctor, server, monkeypatc
     server.on(f"/silent{CARD}", Stream(asyncio.Event()))
     status, lines = await doctor(f'SILENT_ID = "{server.url}/silent"')
     assert status == 1
-    assert lines["SILENT_ID"].startswith("FAIL it timed out after 0.2 s; check its address")
+    assert lines["SILENT_ID"].startswith("FAIL the check timed out after 0.2 s; check its address")
 
 
 @pytest.mark.services
@@ -285,4 +286,4 @@ MODEL = Agent("tiny", base_url="{nowhere}", tools=[Mcp(["no-such-program"])])
     assert lines["MISSPELT"].endswith('has no tool "shuot"; did you mean "shout"?')
     assert re.match(r"FAIL .* is unreachable; check its URL", lines["DOWN"])
     assert re.match(r"FAIL .* no such program", lines["MODEL.tools"])
-    assert lines["app/nodes.py:8"].startswith("warn this was not tried")
+    assert lines["app/nodes.py:8"].startswith("warn the callee created here was not checked")

@@ -1,1 +1,1 @@
-"""Asking others: every request goes out through `send`."""
+"""Calling agents, models and MCP servers. Every request goes out through `send`."""

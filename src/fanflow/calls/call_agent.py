@@ -54,7 +54,10 @@ async def call_agent_auto(
     files: GivenFiles | None = None,
     relay: bool = False,
 ) -> dict[str, Any]:
-    """`call_agent`, passing chunks on to the flow's caller if this is the exit node of a stream."""
+    """Call an agent as `call_agent` does, and stream its answer.
+
+    In the exit node of a streaming request, the agent's chunks are passed on to the flow's caller.
+    """
     fields = {"timeout": timeout, "context_id": context_id, "task_id": task_id, "data": data}
     return await _call(
         agent, text, headers=headers, files=files, relay=relay, streams=True, **fields
@@ -64,16 +67,19 @@ async def call_agent_auto(
 def create_registry_node(
     agent: str | Remote, *, source: str
 ) -> Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]]:
-    """A node that asks an agent, and tags its answer with `source`."""
+    """Return a node function that asks an agent, and tags its answer with `source`."""
 
-    async def ask(state: Mapping[str, Any]) -> dict[str, Any]:  # Stored chains name this function.
+    async def ask(state: Mapping[str, Any]) -> dict[str, Any]:  # Checkpoints store this name.
         return tagged(source, await call_agent_as_node(agent, build_agent_context(state)))
 
     return ask
 
 
 async def call_agent_as_node(agent: str | Remote, text: str, **options: Any) -> dict[str, Any]:
-    """For a node whose code is ours, so that its `timeout` is the only one that a user can set."""
+    """Call an agent from one of fanflow's built-in nodes.
+
+    The node's `timeout` is the only one that a user can set there, so it replaces the default.
+    """
     attempt, hint = current_attempt.get(), "give its node a longer `timeout`"
     timeout = None if attempt and attempt.is_timed else TIMEOUT
     return await _call(agent, text, timeout=timeout, timeout_hint=hint, **options)
@@ -88,7 +94,7 @@ async def _call(
     relay: bool = False,
     **fields: Any,
 ) -> dict[str, Any]:
-    _check(agent, text)
+    _check_arguments(agent, text)
     request = Request(
         callee=agent if isinstance(agent, Remote) else agent.strip(),
         messages=[HumanMessage(text)],
@@ -97,7 +103,7 @@ async def _call(
         **{"timeout_hint": "give call_agent a longer `timeout`", **fields},
     )
     if relay:
-        from fanflow.calls.a2a.relay import relayed  # It imports LangGraph.
+        from fanflow.calls.a2a.relay import relayed  # LangGraph is slow to import.
 
         return await relayed(request)
 
@@ -108,7 +114,7 @@ async def _call(
     return await journaled(request, (text, request.context_id, request.task_id), attached, ask)
 
 
-def _check(agent: object, text: object) -> None:
+def _check_arguments(agent: object, text: object) -> None:
     if not (isinstance(agent, str | Remote) and reference_of(agent)):
         raise AgentError(
             "an agent must be given as a URL, a demo: name or a registry id",

@@ -21,7 +21,7 @@ from fanflow.state.plain import as_json
 from fanflow.state.reading import earlier_runs
 
 TIMEOUT = 600.0
-MAX_RUNS = 10
+MAX_HISTORY_RUNS = 10
 
 
 async def call_llm(
@@ -36,7 +36,7 @@ async def call_llm(
     """Ask a model, which also sees the conversation so far in `state`.
 
     Returns `output_text`, with `output_data` if the Agent has an `output`. In the exit node of a
-    streaming request, the chunks of a text are passed on to the flow's caller.
+    streaming request, the chunks of an untyped answer are passed on to the flow's caller.
     """
     if not isinstance(agent, Agent):
         raise AgentError("call_llm needs an Agent", hint="for an A2A agent, use call_agent")
@@ -50,15 +50,40 @@ async def call_llm(
         timeout_hint="give call_llm a longer `timeout`",
         streams=not output,
     )
-    asked = (agent.instructions, prompt, request.output_type)
+    identity = (agent.instructions, prompt, request.output_type)
     with _tool_loop_namespace(agent):
-        return await journaled(request, asked, attached, partial(_answer, request, output))
+        return await journaled(request, identity, attached, partial(_answer, request, output))
+
+
+def messages_for(
+    agent: Agent,
+    prompt: str,
+    state: Mapping[str, Any],
+    *,
+    data: Any = None,
+    files: GivenFiles | None = None,
+) -> list[BaseMessage]:
+    """Return the messages for a model: its instructions, the conversation so far and the prompt.
+
+    Only the latest runs are included, so that a long conversation still fits the model's context.
+    """
+    history = earlier_runs(state)
+    starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
+    recent = history[starts[-MAX_HISTORY_RUNS:][0] :] if starts else []
+    output = output_type_of(agent)
+    instructions = filter(None, (agent.instructions, output.instruction if output else None))
+    question = HumanMessage(content_of(agent, prompt, data, as_files(files)))
+    # Gemma's and Mistral's chat templates reject two consecutive messages with the same role.
+    return merge_message_runs(
+        [*map(SystemMessage, instructions), *recent, question], chunk_separator="\n\n"
+    )
 
 
 def _tool_loop_namespace(agent: Agent) -> AbstractContextManager[None]:
+    """Reserve the tool loop's checkpoint namespace, even if the journal then answers the call."""
     if not agent.tools:
         return nullcontext()
-    from fanflow.langgraph_private import reserved_subgraph_namespace  # It imports LangGraph.
+    from fanflow.langgraph_private import reserved_subgraph_namespace  # Slow to import.
 
     return reserved_subgraph_namespace()
 
@@ -69,7 +94,7 @@ async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]
         check_answer(reply, request)
         return reply.as_result()
     try:
-        value = await typed_value(request, messages, reply, output.fit)
+        value = await typed_value(request, messages, reply, output.validate)
     except SchemaMismatch as mismatch:
         reason = quote_reason(str(mismatch), ())
         raise AgentError(
@@ -81,29 +106,9 @@ async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]
 
 
 async def _first_try(request: Request) -> tuple[Sequence[BaseMessage], Reply]:
+    """Ask the model, running any tools that it calls. Return the messages and its last reply."""
     if not request.tools:
         return request.messages, await ask_model(request)
-    from fanflow.calls.models.tool_loop import run_tools  # It imports all of LangChain.
+    from fanflow.calls.models.tool_loop import run_tools  # LangChain is slow to import.
 
     return await run_tools(request)
-
-
-def messages_for(
-    agent: Agent,
-    prompt: str,
-    state: Mapping[str, Any],
-    *,
-    data: Any = None,
-    files: GivenFiles | None = None,
-) -> list[BaseMessage]:
-    """Only the latest runs are shown, so that a long conversation does not outgrow the model."""
-    history = earlier_runs(state)
-    starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
-    recent = history[starts[-MAX_RUNS:][0] :] if starts else []
-    output = output_type_of(agent)
-    instructions = filter(None, (agent.instructions, output.instruction if output else None))
-    asked = HumanMessage(content_of(agent, prompt, data, as_files(files)))
-    # Gemma's and Mistral's templates refuse two messages in a row from one side.
-    return merge_message_runs(
-        [*map(SystemMessage, instructions), *recent, asked], chunk_separator="\n\n"
-    )

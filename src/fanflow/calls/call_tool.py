@@ -26,7 +26,7 @@ async def call_tool(
     *,
     timeout: float | None = TIMEOUT,
 ) -> dict[str, Any]:
-    """Call a tool. A text for `arguments` goes to the one argument that the tool needs.
+    """Call a tool of an MCP server. A string for `arguments` fills its one required argument.
 
     Returns `output_text`, with `output_data` and `files` where the tool gave them.
     """
@@ -35,7 +35,7 @@ async def call_tool(
         raise AgentError("call_tool needs an Mcp and a tool's name", hint=hint)
     if not isinstance(arguments, Mapping | str | None):
         problem = f"a tool's arguments cannot be a {type(arguments).__name__}"
-        raise AgentError(problem, hint="give a dict, or a text")
+        raise AgentError(problem, hint="give a dict or a string")
     if isinstance(arguments, str):
         text, data = repair_surrogates(arguments), None
     else:

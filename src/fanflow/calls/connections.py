@@ -1,7 +1,7 @@
-"""HTTP clients that are kept between calls, so that their connections are reused.
+"""A pool of HTTP clients that are kept between calls, so that their connections are reused.
 
-An httpx pool does work for each pair of its connections on every request, which at 64 calls costs
-several times the calls themselves. So each call borrows a small client of its own.
+On every request, httpx's own pool does work for each pair of its connections. At 64 concurrent
+calls, that costs several times as much as the calls. So each call borrows a small client instead.
 """
 
 import asyncio
@@ -12,18 +12,34 @@ import httpx
 
 from fanflow.calls.environment import environment_fault, ssl_context
 
-MAX_IDLE = 128
-# Under the 5 s of common servers: a send on a connection that is closing cannot be tried again.
+MAX_IDLE_CLIENTS = 128
+# Shorter than the 5 s after which common servers close an idle connection. A request that is sent
+# on a closing connection may have been received, and so cannot be retried.
 KEEP_ALIVE = 3.0
 CONNECT_TIMEOUT = 5.0
 
+_pools: dict[asyncio.AbstractEventLoop, "_ClientPool"] = {}
 
-class _Idle:
-    """One event loop's idle clients, each with the origin that it last spoke to."""
+
+@asynccontextmanager
+async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.AsyncClient]:
+    """Yield an idle client for `origin`, or a new one. `name` is the callee, for error messages."""
+    pool = await _pool_of_this_loop()
+    client = pool.take(origin) or _new_client(name)
+    try:
+        yield client
+    except BaseException:
+        await client.aclose()  # Its connection may hold a half-read reply.
+        raise
+    await pool.put(origin, client)
+
+
+class _ClientPool:
+    """One event loop's idle clients, each with the origin that it was last used for."""
 
     def __init__(self) -> None:
         self.clients: list[tuple[Hashable, httpx.AsyncClient]] = []
-        self.lifetime = self._lifetime()
+        self.closer = self._close_with_loop()
 
     def take(self, origin: Hashable) -> httpx.AsyncClient | None:
         for index in reversed(range(len(self.clients))):
@@ -31,33 +47,18 @@ class _Idle:
                 return self.clients.pop(index)[1]
         return None
 
-    async def keep(self, origin: Hashable, client: httpx.AsyncClient) -> None:
+    async def put(self, origin: Hashable, client: httpx.AsyncClient) -> None:
         self.clients.append((origin, client))
-        if len(self.clients) > MAX_IDLE:
+        if len(self.clients) > MAX_IDLE_CLIENTS:
             await self.clients.pop(0)[1].aclose()
 
-    async def _lifetime(self) -> AsyncGenerator[None]:
-        # A loop closes its generators as it ends, which is the only notice that it gives.
+    async def _close_with_loop(self) -> AsyncGenerator[None]:
+        # An event loop has no shutdown hook, but it does close its async generators as it ends.
         try:
             yield
         finally:
             while self.clients:
                 await self.clients.pop()[1].aclose()
-
-
-_idle: dict[asyncio.AbstractEventLoop, _Idle] = {}
-
-
-@asynccontextmanager
-async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.AsyncClient]:
-    idle = await _idle_on_this_loop()
-    client = idle.take(origin) or _new_client(name)
-    try:
-        yield client
-    except BaseException:
-        await client.aclose()  # It may hold a half-read reply.
-        raise
-    await idle.keep(origin, client)
 
 
 def _new_client(name: str) -> httpx.AsyncClient:
@@ -72,11 +73,11 @@ def _new_client(name: str) -> httpx.AsyncClient:
         raise environment_fault(name, error) or error from None
 
 
-async def _idle_on_this_loop() -> _Idle:
+async def _pool_of_this_loop() -> _ClientPool:
     loop = asyncio.get_running_loop()
-    if loop not in _idle:
-        for ended in [each for each in list(_idle) if each.is_closed()]:
-            _idle.pop(ended, None)
-        _idle[loop] = _Idle()
-        await anext(_idle[loop].lifetime)
-    return _idle[loop]
+    if loop not in _pools:
+        for ended in [each for each in list(_pools) if each.is_closed()]:
+            _pools.pop(ended, None)
+        _pools[loop] = _ClientPool()
+        await anext(_pools[loop].closer)
+    return _pools[loop]

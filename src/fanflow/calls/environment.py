@@ -1,4 +1,4 @@
-"""The proxy and certificate variables, which every HTTP client reads as it is made."""
+"""The proxy and certificate variables that HTTP clients read, and the errors that they cause."""
 
 import os
 import ssl
@@ -11,12 +11,15 @@ import httpx
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 
-_PROXIES = ("all", "http", "https")
+_PROXY_SCHEMES = ("all", "http", "https")
 
 
 @cache  # Reading the certificates takes 20 ms.
 def ssl_context() -> ssl.SSLContext:
-    """The system's authorities, as OpenAI's and Anthropic's packages find them, and certifi's."""
+    """Return a TLS context that trusts the system's certificate authorities and certifi's.
+
+    The system's are found in the same way as in OpenAI's and Anthropic's packages.
+    """
     import certifi
     import httpx2
 
@@ -27,48 +30,53 @@ def ssl_context() -> ssl.SSLContext:
 
 
 def environment_fault(name: str, error: Exception) -> AgentError | None:
-    """If one of these variables stops a client from being made with just such an error."""
-    # By name, because the providers do not all use the same HTTP library.
+    """Return an error that names the proxy or certificate variable that caused `error`, or None."""
+    # Types are compared by name, because the providers do not all use the same HTTP library.
     kinds = {kind.__name__ for cause in causes_of(error) for kind in type(cause).__mro__}
-    for kind, fault, hint in _faults():
+    for kind, problem, hint in _invalid_variables():
         if kind.__name__ in kinds:
-            return AgentError(f"{name} cannot be called: {fault}", hint=hint)
+            return AgentError(f"{name} cannot be called: {problem}", hint=hint)
     return None
 
 
 def connection_fault(name: str, error: BaseException, hint: str) -> HttpFailure:
-    """Why there was no connection. `hint` is for a server that is down."""
+    """Return the error for a failed connection. `hint` is used unless TLS was the cause."""
     problem = f"{name} is unreachable"
     for cause in causes_of(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             problem = f"the certificate of {name} is not trusted: {cause.verify_message}"
-            hint = "correct the certificate, or set SSL_CERT_FILE to its authority's"
+            hint = "correct the certificate, or set SSL_CERT_FILE to that of its authority"
         elif isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
             problem, hint = f"{name} does not speak TLS", "begin its address with http://"
     return HttpFailure(problem, hint=hint, connected=False)
 
 
 def proxy_advice() -> str:
-    """To follow a hint. From here, a proxy that is down looks just like a server that is."""
-    names = [f"{scheme.upper()}_PROXY" for scheme in _PROXIES if scheme in getproxies()]
+    """Return a suffix for a hint, naming the proxy variables that are set.
+
+    A proxy that is down cannot be told from a server that is down.
+    """
+    names = [f"{scheme.upper()}_PROXY" for scheme in _PROXY_SCHEMES if scheme in getproxies()]
     return f"; check {' and '.join(names)} too, or add its host to NO_PROXY" if names else ""
 
 
 def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and then each exception in its chain of causes."""
     while error:
         yield error
         error = error.__cause__ or error.__context__
 
 
-def _faults() -> Iterator[tuple[type[Exception], str, str]]:
+def _invalid_variables() -> Iterator[tuple[type[Exception], str, str]]:
+    """Yield the exception type, problem and hint for each variable that a client would reject."""
     try:
         context = httpx.create_ssl_context()
     except OSError as error:
-        fault = f"SSL_CERT_FILE names {os.environ.get('SSL_CERT_FILE')}, which cannot be read"
-        yield type(error), fault, f"correct it, or unset it ({error.strerror})"
+        problem = f"SSL_CERT_FILE names {os.environ.get('SSL_CERT_FILE')}, which cannot be read"
+        yield type(error), problem, f"correct it, or unset it ({error.strerror})"
         return
     proxies = getproxies()
-    for scheme in filter(proxies.get, _PROXIES):
+    for scheme in filter(proxies.get, _PROXY_SCHEMES):
         variable, address = f"{scheme.upper()}_PROXY", proxies[scheme]
         try:
             httpx.AsyncHTTPTransport(
@@ -82,11 +90,11 @@ def _faults() -> Iterator[tuple[type[Exception], str, str]]:
             )
         except (httpx.InvalidURL, ValueError) as error:
             hint = "begin it with http:// or socks5://, or unset it"
-            yield type(error), f"{variable} is no proxy's URL", hint
+            yield type(error), f"{variable} is not a valid proxy URL", hint
     try:
         httpx.AsyncClient(verify=context)
     except (ImportError, ValueError):
-        pass  # Named above.
+        pass  # These come from a proxy variable, which was reported above.
     except httpx.InvalidURL:
-        hint = "write an IPv6 address bare, as in ::1, and leave IPv6 ranges out"
+        hint = "write an IPv6 address without brackets, as in ::1, and leave IPv6 ranges out"
         yield httpx.InvalidURL, "NO_PROXY has an entry that cannot be read", hint

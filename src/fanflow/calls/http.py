@@ -1,4 +1,4 @@
-"""Speaking HTTP to someone else's server: whose headers, how much to read, what went wrong."""
+"""HTTP requests to other servers: credentials, the reply size limit and error translation."""
 
 import re
 from base64 import b64encode
@@ -21,10 +21,11 @@ from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.urls import is_http_url, secrets_in
 
-MAX_BYTES = 32 * 2**20
+MAX_REPLY_BYTES = 32 * 2**20
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-# What routers say. An agent answers 404 too, but of a task, a context or its model.
+# How web frameworks and gateways report an unknown route. The status is not enough, because an
+# agent also answers 404 for an unknown task, context or model.
 _NO_ROUTE = re.compile(
     r"\W*(\d+\W+)?((page|route|resource|path|url|method) (\S+ )?)?"
     r"not (found|allowed|implemented)\W*"
@@ -34,30 +35,42 @@ _NO_ROUTE = re.compile(
 
 
 def http_url(address: str) -> httpx.URL | None:
+    """Parse an http(s) URL, or return None if it is not valid."""
     with suppress(httpx.InvalidURL, ValueError):
         return httpx.URL(address) if is_http_url(address) else None
     return None
 
 
 def origin_of(url: httpx.URL) -> str:
+    """Return a URL's scheme, host and port."""
     return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def json_of(response: httpx.Response) -> object:
+    """Return a response's parsed JSON body, or None if it is not JSON."""
+    with suppress(ValueError, RecursionError):
+        return response.json()
+    return None
 
 
 @dataclass(frozen=True)
 class Server:
-    """A server, with the headers that go to its origin and to no other."""
+    """An HTTP server, with the credentials that are sent to its origin and to no other.
+
+    `address_hint` and `access_hint` tell the user how to fix a wrong address or a rejected key.
+    """
 
     name: str
-    """As in a message: `the agent http://…`."""
+    """How error messages refer to the server, such as `the agent http://…`."""
     url: httpx.URL = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     address_hint: str
     access_hint: str
     transport: httpx.AsyncBaseTransport | None = None
     params: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Secrets for the query, which go where the headers go."""
+    """Secret query parameters. Like `headers`, they are sent only to the server's origin."""
     addresses: Sequence[str] = field(default=(), repr=False)
-    """The URLs that it is known by, as written. Any of them may hold a key."""
+    """All the server's known URLs, as written. Any of them may hold a key that must be masked."""
 
     def __post_init__(self) -> None:
         for key, value in self.headers.items():
@@ -75,7 +88,7 @@ class Server:
         address_hint: str,
         access_hint: str,
     ) -> "Server":
-        """Check the address and headers, and move the address's credentials into a header."""
+        """Create a Server from a user's address, moving any login in the address into a header."""
         url = http_url(address)
         if url is None:
             raise AgentError(f"{name} has no valid address", hint=address_hint)
@@ -94,7 +107,7 @@ class Server:
 
     @cached_property
     def secrets(self) -> list[str]:
-        """What to mask if the server repeats it."""
+        """The values to mask if the server repeats them."""
         in_query = [*self.params.values(), *map(quote_plus, self.params.values())]
         cookie = self.headers.get("Cookie", "").partition("=")[2]
         return [*self.headers.values(), cookie, *in_query, *self.url_secrets]
@@ -105,7 +118,7 @@ class Server:
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[httpx.AsyncClient]:
-        """A client that raises an HttpFailure for any status of 400 or above."""
+        """Yield a client that sends the credentials, and raises HttpFailure on an error status."""
         async with (
             httpx.AsyncClient(transport=self.transport)
             if self.transport
@@ -113,37 +126,41 @@ class Server:
         ) as client:
             client.cookies.clear()
             client.headers["A2A-Version"] = "1.0"
-            client.event_hooks = {"request": [self._sign], "response": [self._check]}
+            client.event_hooks = {
+                "request": [self._prepare_request],
+                "response": [self._check_response],
+            }
             with hiding_logged_urls():
                 yield client
 
     async def get(self, url: httpx.URL | str) -> httpx.Response:
-        with self.translating():
+        with self.translating_errors():
             async with self.client() as client:
                 return await client.get(url, headers={"Accept": "application/json"})
 
-    def quote_reason(self, words: str) -> str:
-        """What the server said, fit for a message even if it repeats our credentials."""
-        return quote_reason(words, self.secrets)
+    def quote_reason(self, text: str) -> str:
+        """Quote the server's text for an error message, masking any credentials in it."""
+        return quote_reason(text, self.secrets)
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
-        """Turn what httpx and the A2A SDK raise into an AgentError, without their text."""
+    def translating_errors(self) -> Iterator[None]:
+        """Convert the exceptions of httpx and the A2A SDK to AgentError, with secrets masked."""
         try:
             yield
         except FlowError:
             raise
-        except Exception as error:  # The SDK raises all sorts on a reply that it cannot parse.
-            # A traceback prints the cause unmasked. Only this kind is needed, without its text.
+        except Exception as error:  # The SDK raises many types for a reply that it cannot parse.
+            # A traceback would print the cause unmasked. Callers test for this one type of cause,
+            # so it is kept, without its text.
             cause = InvalidParamsError() if isinstance(error, InvalidParamsError) else None
-            raise self._translated(error) from cause
+            raise self._to_agent_error(error) from cause
 
-    def _translated(self, error: BaseException) -> AgentError:
+    def _to_agent_error(self, error: BaseException) -> AgentError:
         if isinstance(error, A2AError):
             if not error.__cause__:
                 return AgentError(f"{self.name} reported an error{self.quote_reason(str(error))}")
             error = error.__cause__
-        if isinstance(error, httpx.HTTPStatusError):  # A redirect that leads nowhere.
+        if isinstance(error, httpx.HTTPStatusError):  # A redirect with no target.
             return AgentError(f"{self.name} answered HTTP {error.response.status_code}")
         detail = f"{type(error).__name__}{self.quote_reason(str(error))}"
         if isinstance(error, _NO_CONNECTION):
@@ -154,7 +171,7 @@ class Server:
             return HttpFailure(f"the connection to {self.name} broke", hint=detail)
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
 
-    async def _sign(self, request: httpx.Request) -> None:
+    async def _prepare_request(self, request: httpx.Request) -> None:
         propagate.inject(request.headers)
         request.headers.update(chain_headers())
         if (self.headers or self.params) and origin_of(request.url) == self.origin:
@@ -162,48 +179,48 @@ class Server:
             if self.params:
                 request.url = request.url.copy_merge_params(self.params)
         else:
-            for key in self.headers:  # A redirect copies them from the request before it.
+            for key in self.headers:  # httpx copies headers onto a redirected request.
                 request.headers.pop(key, None)
 
-    async def _check(self, response: httpx.Response) -> None:
-        response.stream = _Limited(response, self.name)
+    async def _check_response(self, response: httpx.Response) -> None:
+        response.stream = _SizeLimitedStream(response, self.name)
         is_post = response.request.method == "POST"
-        if response.is_error or (is_post and response.is_success and _is_page(response)):
+        if response.is_error or (is_post and response.is_success and _is_web_page(response)):
             await response.aread()
-            if response.is_error or json_of(response) is None:  # Some label their JSON as HTML.
-                raise self._refusal(response)
+            # Some servers label their JSON as HTML.
+            if response.is_error or json_of(response) is None:
+                raise self._response_error(response)
 
-    def _refusal(self, response: httpx.Response) -> HttpFailure:
+    def _response_error(self, response: httpx.Response) -> HttpFailure:
         status, origin = response.status_code, origin_of(response.url)
         is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
         body = json_of(response)
-        said = stated_reason(response.text if body is None and is_plain else body).strip()
-        reason = quote_reason(
-            said, [*self.secrets, *secrets_in(str(response.url))]
-        )  # After redirects.
+        message = stated_reason(response.text if body is None and is_plain else body).strip()
+        # After a redirect, the response's URL may hold secrets of its own.
+        reason = quote_reason(message, [*self.secrets, *secrets_in(str(response.url))])
         problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"
         is_rpc = isinstance(body, dict) and "jsonrpc" in body
-        is_no_route = bool(_NO_ROUTE.fullmatch(said)) if said else status != 403
-        is_absent = (status in (403, 404, 405, 501) and is_no_route and not is_rpc) or (
-            status in (200, 400, 403) and _is_page(response)
+        is_no_route = bool(_NO_ROUTE.fullmatch(message)) if message else status != 403
+        is_wrong_address = (status in (403, 404, 405, 501) and is_no_route and not is_rpc) or (
+            status in (200, 400, 403) and _is_web_page(response)
         )
-        hint = self.address_hint if is_absent or status in (404, 405) else None
+        hint = self.address_hint if is_wrong_address or status in (404, 405) else None
         if status in (401, 403):
             problem, hint = f"denied access (HTTP {status})", self.access_hint
             if self.headers and origin != self.origin:
-                hint = f"it sent us on to {origin}, which gets no headers; use that address"
+                hint = f"it redirected to {origin}, which gets no headers; use that address"
         return HttpFailure(
             f"{self.name} {problem}{reason}",
             hint=hint,
             status=status,
             retry_after=response.headers.get("Retry-After", ""),
             body=response.text,
-            is_absent=is_absent,
+            is_wrong_address=is_wrong_address,
         )
 
 
-class _Limited(httpx.AsyncByteStream):
-    """A body that ends in an error once it passes the limit, counted after decompression."""
+class _SizeLimitedStream(httpx.AsyncByteStream):
+    """A response body that raises once its decompressed size passes MAX_REPLY_BYTES."""
 
     def __init__(self, response: httpx.Response, sender: str) -> None:
         assert isinstance(response.stream, httpx.AsyncByteStream)
@@ -219,9 +236,9 @@ class _Limited(httpx.AsyncByteStream):
         size = 0
         async for chunk in chunks:
             size += len(chunk)
-            if size > MAX_BYTES:
+            if size > MAX_REPLY_BYTES:
                 raise AgentError(
-                    f"{self._sender} sent a reply of over {MAX_BYTES // 2**20} MiB",
+                    f"{self._sender} sent a reply of over {MAX_REPLY_BYTES // 2**20} MiB",
                     hint="have it send large results as links to files",
                 )
             yield chunk
@@ -230,11 +247,5 @@ class _Limited(httpx.AsyncByteStream):
         await self._raw.aclose()
 
 
-def _is_page(response: httpx.Response) -> bool:
+def _is_web_page(response: httpx.Response) -> bool:
     return bool(re.search("html|xml", response.headers.get("Content-Type", "")))
-
-
-def json_of(response: httpx.Response) -> object:
-    with suppress(ValueError, RecursionError):
-        return response.json()
-    return None

@@ -1,4 +1,4 @@
-"""One round trip of a call: what is sent, what comes back, and what carries it."""
+"""One round trip of a call: the Request, the Reply, and the Transport that delivers it."""
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -20,38 +20,40 @@ Callee = str | Remote | Agent | Mcp
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """One message to an agent, a model or an MCP server. A call may make several."""
+
     callee: Callee
     messages: Sequence[BaseMessage]
     data: Any = None
     files: Sequence[Mapping[str, str]] = ()
-    """These two are for an agent. A model has them in its messages."""
+    """`data` and `files` are sent as parts to an agent. For a model, they are in `messages`."""
     tool: str | None = None
-    """That of an MCP server, with `data` for its arguments. With none, its tools are listed."""
+    """The MCP tool to call, with `data` as its arguments. If None, the server lists its tools."""
     is_for_a_model: bool = False
-    """Whether that server is among an Agent's tools."""
+    """Whether the MCP server is being used as one of an Agent's tools."""
     timeout: float | None
     timeout_hint: str
     began: float = field(default_factory=time.monotonic)
-    """When its call did. The requests of one call share the timeout."""
+    """When the call began. All the requests of one call share its timeout."""
     streams: bool = False
-    """Whether its chunks are for the flow's caller, if this is the exit node of a stream."""
+    """Whether the reply's chunks go to the flow's caller, in the exit node of a stream."""
     output_type: dict[str, Any] | None = None
-    """A JSON Schema."""
-    holds_to_type: bool = True
-    """Whether the provider is told of that too, and not only the model."""
+    """The JSON Schema that the answer must match."""
+    enforces_schema: bool = True
+    """Whether the provider's API is given `output_type` too. The prompt always has it."""
     tools: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     auth: Mapping[str, str] = field(default_factory=dict, repr=False)
     context_id: str | None = None
     task_id: str | None = None
-    only_follows: bool = False
-    """Nothing is sent to that task. It is followed to its next question, or to its end."""
+    is_poll_only: bool = False
+    """Whether to send no message, and only poll `task_id` until it asks a question or ends."""
     stands_for: "Request | None" = None
-    """The request that this asks again, in a way that more servers take."""
+    """The original request, if this is a fallback in a form that more servers support."""
 
     @property
     def target(self) -> str:
-        """The callee, safe to show or to store. It is not unique: agents may share a host."""
+        """The callee's name or host, safe to show or store. Several agents may share a host."""
         if isinstance(self.callee, Agent):
             return model_name(self.callee)
         if isinstance(self.callee, Mcp):
@@ -60,18 +62,19 @@ class Request:
 
     @property
     def name(self) -> str:
-        """The callee, as in a message."""
+        """How error messages refer to the callee, such as `the model gpt-5`."""
         if isinstance(self.callee, Mcp):
             return f"the MCP server {self.target}"
         return f"the {'model' if isinstance(self.callee, Agent) else 'agent'} {self.target}"
 
     @property
     def is_listing(self) -> bool:
+        """Whether this asks an MCP server for its list of tools."""
         return isinstance(self.callee, Mcp) and self.tool is None
 
     @property
     def endpoint(self) -> Hashable:
-        """The same for all requests to one agent, or to one model at one address."""
+        """A key that is equal for all requests to one agent, or to one model at one address."""
         if isinstance(self.callee, Agent):
             return provider_of(self.callee), address_of(self.callee), listed_name(self.callee)
         return self.callee.server if isinstance(self.callee, Mcp) else reference_of(self.callee)
@@ -80,49 +83,59 @@ class Request:
     def limit(self) -> Limit | None:
         return None if isinstance(self.callee, str | Mcp) else self.callee.limit
 
-    def afresh(self) -> Self:
-        """With all of its timeout before it."""
+    def with_full_timeout(self) -> Self:
+        """Return a copy whose timeout starts now."""
         return replace(self, began=time.monotonic())
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A callee's answer to one Request. Recordings store its fields by name."""
+
     text: str
     data: Any = None
     files: Sequence[Mapping[str, str]] = ()
     message: AIMessage | None = None
-    """A model's, as it came: with its tool calls, its reasoning and how it ended."""
+    """A model's raw message, with its tool calls, reasoning and finish reason."""
     is_meant: bool = False
-    """An answer as it stands, even if it is empty."""
+    """Whether to accept this as the answer without checks, even if it is empty."""
     other_keys: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys for the result, besides `output_text`, `output_data` and `files`."""
     usage: Usage = UNKNOWN_CALL
     seconds: float = 0
-    """How long the callee took, where that was recorded."""
+    """How long the callee took, if the reply was recorded."""
 
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Self:
+        """Create a Reply from a result dict. This is the inverse of `as_result`."""
         rest = dict(result)
         data = None if rest.get("output_data") is None else rest.pop("output_data")
         files = rest.pop("files") if rest.get("files") else ()
         return cls(rest.pop("output_text", ""), data, files, other_keys=rest)
 
     def as_result(self) -> dict[str, Any]:
-        """As `call_agent` and `call_llm` return it."""
+        """Return the dict that `call_agent`, `call_llm` and `call_tool` return."""
         data = {} if self.data is None else {"output_data": self.data}
         files = {"files": self.files} if self.files else {}
         return {"output_text": self.text, **data, **files, **self.other_keys}
 
 
 class Transport(Protocol):
+    """Delivers a Request to a callee, or to a fake or a recording that replaces it."""
+
     is_replay: bool = False
-    """Then nobody is asked, so no rate limit applies."""
+    """Whether replies come from a recording, in which case no rate limit applies."""
 
     async def prepare(self, request: Request) -> None:
-        """Slow work that sends nothing. Done later, it would bunch requests that a Limit spaced."""
+        """Do any slow set-up, without sending anything.
+
+        It runs before the wait for a Limit, so that it cannot bunch requests that were spaced out.
+        """
         return
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        """What it raises says whether the request may have been accepted: see `retry`.
+        """Send the request once, and return the reply.
 
-        That may also have a `usage`, if the callee had answered.
+        An exception may carry `may_be_accepted` (see `retry.py`), and `usage` if the callee had
+        already answered.
         """

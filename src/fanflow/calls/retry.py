@@ -1,4 +1,4 @@
-"""Requests that went wrong: which are made again, when, and for how long.
+"""Retrying failed requests: which are sent again, when, and for how long.
 
 A node's own `retries` are in `engine/node.py`. They stop once an agent may have accepted a request.
 """
@@ -16,21 +16,26 @@ from typing import TypeVar
 from fanflow.errors import AgentError, AgentTimeout
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL, Usage
 
-PAUSES = (0.1, 0.2, 0.4)
+BACKOFF_SECONDS = (0.1, 0.2, 0.4)
 
-# In the body of a 429. Gemini speaks of a quota for its limits by the minute too.
-_SPENT = re.compile(
+# Matches the body of a 429 that waiting will not cure. The word "quota" is not enough, because
+# Gemini uses it for its per-minute limits too.
+_QUOTA_EXHAUSTED = re.compile(
     r"insufficient[_ ](quota|balance|credits?|funds)|exceeded_current_quota|billing_(hard|not)"
     r"|spend(ing)?[_ ](limit|cap)|credit[_ ]balance|(?-i:PerDay)|(weekly|monthly) (usage )?limit",
     re.IGNORECASE,
 )
-_NEVER_FITS = "Request too large"  # OpenAI's, for one that is over a whole minute's tokens.
+# OpenAI's 429 for a single request that has more tokens than the per-minute limit.
+_REQUEST_TOO_LARGE = "Request too large"
 
 T = TypeVar("T")
 
 
 class HttpFailure(AgentError):
-    """A request got an error status, or none. If it `is_absent`, what answered was no agent."""
+    """A request that got an HTTP error status, or no response (`status` is then 0).
+
+    `is_wrong_address` means that something other than an agent answered, such as a web site.
+    """
 
     def __init__(
         self,
@@ -41,54 +46,62 @@ class HttpFailure(AgentError):
         status: int = 0,
         retry_after: str = "",
         body: str = "",
-        is_absent: bool = False,
+        is_wrong_address: bool = False,
     ) -> None:
-        is_spent = status == 429 and _SPENT.search(body)
-        self.is_rate_limit = status == 429 and not (is_spent or _NEVER_FITS in body)
-        if is_spent:
-            hint = "its quota or credit is spent, so waiting will not help: see its account"
+        is_out_of_quota = status == 429 and _QUOTA_EXHAUSTED.search(body)
+        self.is_rate_limit = status == 429 and not (is_out_of_quota or _REQUEST_TOO_LARGE in body)
+        if is_out_of_quota:
+            hint = "its quota or credit is spent, so waiting will not help: check the account"
         super().__init__(message, hint=hint)
         self.status = status
-        self.retry_after = _seconds(retry_after)
-        self.is_absent = is_absent
+        self.retry_after = _parse_retry_after(retry_after)
+        self.is_wrong_address = is_wrong_address
         self.worth_resending = not connected or self.is_rate_limit or status == 503
-        self.is_worth_waiting = False
-        """For as long as the deadline allows, and not only for a few tries: see `throttle`."""
-        self.is_final_refusal = is_absent or (400 <= status < 500 and not self.worth_resending)
-        self.is_denial = status in (401, 403)
-        self.may_be_accepted = not (self.worth_resending or self.is_final_refusal)
+        self.retries_until_deadline = False
+        """Whether to retry until the deadline, and not just a few times. `Throttle` sets this."""
+        self.is_permanent = is_wrong_address or (400 <= status < 500 and not self.worth_resending)
+        self.is_access_denied = status in (401, 403)
+        self.may_be_accepted = not (self.worth_resending or self.is_permanent)
 
 
 def may_be_accepted(failure: BaseException) -> bool:
-    """As its transport marked it. If unmarked, an error was not, and a cancellation may be."""
+    """Return whether the callee may have accepted a request that failed.
+
+    Transports mark their errors. If there is no mark, an exception counts as not accepted, and a
+    cancellation as possibly accepted.
+    """
     return getattr(failure, "may_be_accepted", not isinstance(failure, Exception))
 
 
 def usage_of_failure(failure: BaseException) -> Usage:
-    unsaid = UNKNOWN_CALL if may_be_accepted(failure) else NO_USAGE
-    return getattr(failure, "usage", None) or unsaid
+    """Return the usage to count for a request that failed."""
+    assumed = UNKNOWN_CALL if may_be_accepted(failure) else NO_USAGE
+    return getattr(failure, "usage", None) or assumed
 
 
 async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
-    """Make a request again while it is turned away, for as long as the deadline allows."""
+    """Await `request()`, and retry it with backoff after a retryable failure, until `deadline`."""
     loop = asyncio.get_running_loop()
-    pauses = iter(PAUSES)
+    backoffs = iter(BACKOFF_SECONDS)
     while True:
         try:
             return await request()
         except HttpFailure as failure:
-            backoff = 0 if failure.is_worth_waiting else next(pauses, math.inf)
-            pause = max(backoff * random.uniform(1, 1.5), failure.retry_after)
-            if not failure.worth_resending or loop.time() + pause >= (deadline or math.inf):
+            backoff = 0 if failure.retries_until_deadline else next(backoffs, math.inf)
+            delay = max(backoff * random.uniform(1, 1.5), failure.retry_after)
+            if not failure.worth_resending or loop.time() + delay >= (deadline or math.inf):
                 raise
-        await asyncio.sleep(pause)
+        await asyncio.sleep(delay)
 
 
 @asynccontextmanager
 async def time_limit(
     seconds: float | None, name: str, hint: str, *, spent: float = 0
 ) -> AsyncIterator[float | None]:
-    """Raise AgentTimeout when the time is up. Gives the deadline, on the loop's clock."""
+    """Raise AgentTimeout if the block runs for longer than `seconds`, less those already `spent`.
+
+    Yields the deadline, on the event loop's clock.
+    """
     try:
         async with asyncio.timeout(seconds and seconds - spent) as limit:
             yield limit.when()
@@ -98,8 +111,8 @@ async def time_limit(
         raise AgentTimeout(f"{name} timed out after {seconds:g} s", hint=hint) from None
 
 
-def _seconds(retry_after: str) -> float:
-    """Retry-After is a number of seconds or a date."""
+def _parse_retry_after(retry_after: str) -> float:
+    """Return the seconds to wait. The header is either a number of seconds or a date."""
     with suppress(ValueError):
         return max(0, float(retry_after))
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Finding the agents, models and MCP servers that the entered project uses, without calling any."""
+"""Finding the agents, models and MCP servers that the current project uses, without calling any."""
 
 import ast
 import sys
@@ -21,13 +21,14 @@ from fanflow.urls import begins_as_url
 
 AGENT_CALLS = ("call_agent", "call_agent_auto", "create_registry_node")
 
-Found = tuple[str, str | Remote | Agent]
-"""An agent or a model, after the name or place by which the user will find it."""
+LabelledAgent = tuple[str, str | Remote | Agent]
+"""A label (a constant's name, a node's id or `file:line`), and the agent or model found there."""
 
 
-def agents_in_use() -> list[Found]:
+def agents_in_use() -> list[LabelledAgent]:
+    """Return the agents and models in the project's constants, graph file and calls."""
     modules = _app_modules()
-    named = [*_constants(modules), *_in_graph_files(modules)]
+    named = [*_agents_in_constants(modules), *_agents_in_graph_file(modules)]
     references = {agent for _, agent in named}
     for at, reference in _first_arguments(modules, AGENT_CALLS):
         if reference not in references:
@@ -37,11 +38,11 @@ def agents_in_use() -> list[Found]:
 
 
 def mcp_servers_in_use() -> list[tuple[str, Mcp, list[str]]]:
-    """Each after its name, and with the tools that are called by theirs."""
+    """Return each MCP server's label, the server, and the tool names passed to `call_tool`."""
     modules = _app_modules()
-    everything = _top_level(modules)
-    names = {value: name for name, value in everything.items() if isinstance(value, Mcp)}
-    for name, value in everything.items():
+    variables = _module_globals(modules)
+    names = {value: name for name, value in variables.items() if isinstance(value, Mcp)}
+    for name, value in variables.items():
         for tool in value.tools if isinstance(value, Agent) else ():
             if isinstance(tool, Mcp):
                 names.setdefault(tool, f"{name}.tools")
@@ -49,60 +50,57 @@ def mcp_servers_in_use() -> list[tuple[str, Mcp, list[str]]]:
     return [(name, mcp, [t for m, t in called if m == mcp]) for mcp, name in names.items()]
 
 
-def _tools_called(modules: list[ModuleType]) -> Iterator[tuple[object, str]]:
-    for module in modules:
-        for call in ast.walk(_tree(module)):
-            match call:
-                case ast.Call(called, [server, tool, *_]) if _value(called, module) is call_tool:
-                    if isinstance(name := _value(tool, module), str):
-                        yield _value(server, module), name
-
-
 def unnamed_callees() -> Iterator[str]:
-    """The place of each Agent, Remote or Mcp that is made where no constant holds it."""
+    """Yield the location of each Agent, Remote or Mcp that is not assigned to a constant."""
     for module in _app_modules():
-        tree = _tree(module)
-        named = {each.value for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign)}
-        agents = [e for e in named if isinstance(e, ast.Call) and _value(e.func, module) is Agent]
-        reached = {*named, *(part for agent in agents for part in ast.walk(agent))}  # Its tools.
+        tree = _parse(module)
+        assigned = {
+            each.value for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign)
+        }
+        agents = [
+            e for e in assigned if isinstance(e, ast.Call) and _resolve(e.func, module) is Agent
+        ]
+        # An Mcp among the tools of an Agent is found through that Agent.
+        findable = {*assigned, *(part for agent in agents for part in ast.walk(agent))}
         for call in (each for each in ast.walk(tree) if isinstance(each, ast.Call)):
-            if call not in reached and _value(call.func, module) in (Agent, Remote, Mcp):
+            if call not in findable and _resolve(call.func, module) in (Agent, Remote, Mcp):
                 yield format_location(str(module.__file__), call.lineno)
 
 
 def _app_modules() -> list[ModuleType]:
-    """The config first, then all else that the graph imports."""
+    """Import the project, and return the modules that this loads, with `config` first."""
     package = package_of()
     with catching_user_errors():
-        for name in ("config", "graph", "nodes"):  # A graph file imports its own as it loads.
+        # `nodes` is listed because a graph file imports it only when the graph is built.
+        for name in ("config", "graph", "nodes"):
             if Path(package, f"{name}.py").is_file():
                 import_module(f"{package}.{name}")
     names = [name for name in sys.modules if name.startswith(f"{package}.")]
     return [sys.modules[n] for n in sorted(names, key=lambda name: name != f"{package}.config")]
 
 
-def _top_level(modules: list[ModuleType]) -> dict[str, Any]:
+def _module_globals(modules: list[ModuleType]) -> dict[str, Any]:
     return {name: value for module in modules for name, value in vars(module).items()}
 
 
-def _constants(modules: list[ModuleType]) -> Iterator[Found]:
+def _agents_in_constants(modules: list[ModuleType]) -> Iterator[LabelledAgent]:
     called = {reference for _, reference in _first_arguments(modules, AGENT_CALLS)}
     nodes = {f"{name.upper()}_ID" for _, name in _first_arguments(modules, ("node",))}
 
     def is_agent_id(name: str, value: str) -> bool:
-        """A project has other ids too, such as TENANT_ID."""
+        """Tell an agent's id from the project's other ids, such as TENANT_ID."""
         return name in nodes or value in called or begins_as_url(value) or is_demo(value)
 
-    for name, value in _top_level(modules).items():
+    for name, value in _module_globals(modules).items():
         is_id = name.endswith("_ID") and isinstance(value, str)
         if isinstance(value, Agent | Remote) or (is_id and is_agent_id(name, value)):
             yield name, value
 
 
-def _in_graph_files(modules: list[ModuleType]) -> Iterator[Found]:
+def _agents_in_graph_file(modules: list[ModuleType]) -> Iterator[LabelledAgent]:
     if not (path := Path(package_of(), "graph.yaml")).is_file():
         return
-    default = next(_given_to_load_graph(modules), None)
+    default = next(_agents_passed_to_load_graph(modules), None)
     callees = Callees(default)
     for node in read_file(path).outline.file.nodes:
         if node.agent:
@@ -111,36 +109,47 @@ def _in_graph_files(modules: list[ModuleType]) -> Iterator[Found]:
             yield node.id, callees.model_for(node)
 
 
-def _given_to_load_graph(modules: list[ModuleType]) -> Iterator[Agent]:
+def _agents_passed_to_load_graph(modules: list[ModuleType]) -> Iterator[Agent]:
     for module in modules:
-        for call in ast.walk(_tree(module)):
-            if isinstance(call, ast.Call) and _value(call.func, module) is load_graph:
-                given = (_value(keyword.value, module) for keyword in call.keywords)
+        for call in ast.walk(_parse(module)):
+            if isinstance(call, ast.Call) and _resolve(call.func, module) is load_graph:
+                given = (_resolve(keyword.value, module) for keyword in call.keywords)
                 yield from (each for each in given if isinstance(each, Agent))
+
+
+def _tools_called(modules: list[ModuleType]) -> Iterator[tuple[object, str]]:
+    """Yield the server and the tool name of each `call_tool` call."""
+    for module in modules:
+        for call in ast.walk(_parse(module)):
+            match call:
+                case ast.Call(called, [server, tool, *_]) if _resolve(called, module) is call_tool:
+                    if isinstance(name := _resolve(tool, module), str):
+                        yield _resolve(server, module), name
 
 
 def _first_arguments(
     modules: list[ModuleType], functions: tuple[str, ...]
 ) -> Iterator[tuple[str, str]]:
-    """The place and value of each text that is plainly given first to one of these functions."""
+    """Yield the location and value of each constant string passed first to one of `functions`."""
     for module in modules:
-        for call in ast.walk(_tree(module)):
+        for call in ast.walk(_parse(module)):
             match call:
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [first, *_]):
-                    if name in functions and isinstance(value := _value(first, module), str):
+                    if name in functions and isinstance(value := _resolve(first, module), str):
                         yield format_location(str(module.__file__), call.lineno), value
 
 
-def _tree(module: ModuleType) -> ast.Module:
+def _parse(module: ModuleType) -> ast.Module:
     return ast.parse(Path(module.__file__).read_bytes() if module.__file__ else b"")
 
 
-def _value(expression: ast.expr, module: ModuleType) -> object:
+def _resolve(expression: ast.expr, module: ModuleType) -> object:
+    """Return the value of a literal, a global name or an attribute of one, and otherwise None."""
     match expression:
         case ast.Constant(value):
             return value
         case ast.Name(name):
             return getattr(module, name, None)
         case ast.Attribute(owner, name):
-            return getattr(_value(owner, module), name, None)
+            return getattr(_resolve(owner, module), name, None)
     return None

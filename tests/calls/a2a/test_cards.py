@@ -8,7 +8,7 @@ import pytest
 from fanflow import Agent, AgentError, call_agent
 from fanflow.calls import connections
 from fanflow.calls.a2a import cache, delivery
-from fanflow.calls.a2a.discovery import find
+from fanflow.calls.a2a.discovery import discover
 from fanflow.calls.http import Server
 from tests.support.agents import nobody_listening
 from tests.support.scripted import DROP, Response, Stream
@@ -88,7 +88,7 @@ async def test_an_older_card_gets_the_older_protocol(server, version):
 async def found_in(document, address="https://a.example"):
     """No socket is opened."""
     transport = httpx.MockTransport(lambda request: httpx.Response(200, json=document))
-    return await find(Server("the agent", httpx.URL(address), {}, "", "", transport))
+    return await discover(Server("the agent", httpx.URL(address), {}, "", "", transport))
 
 
 A, B, LOCAL = "https://a.example", "https://b.example/", "http://localhost:8000"
@@ -203,7 +203,7 @@ async def test_streaming_is_read_in_its_usual_forms(capabilities, streams):
     [
         ({"name": "x", "skills": []}, "gives no `url`"),
         ({"url": "${AGENT_URL}"}, "has a URL that is not valid: ${AGENT_URL}"),
-        ({"url": RPC, "protocolVersion": "2.0"}, "no interface that we speak: 2.0"),
+        ({"url": RPC, "protocolVersion": "2.0"}, "no supported interface: 2.0"),
         ({"detail": "hello"}, "agent-card.json is JSON with no `url` or `supportedInterfaces`"),
     ],
 )
@@ -237,7 +237,7 @@ async def test_the_cards_tenant_goes_with_every_request(agent):
 
 async def test_an_agent_with_only_grpc_is_named_as_such(agent):
     agent.on(CARD, card(agent.url, binding="GRPC"))
-    with pytest.raises(AgentError, match=r"no interface that we speak: GRPC 1\.0"):
+    with pytest.raises(AgentError, match=r"no supported interface: GRPC 1\.0"):
         await call_agent(agent.url, "?")
 
 
@@ -252,7 +252,7 @@ async def test_a_card_is_fetched_once_until_it_is_old_or_a_call_fails(agent, mon
     await call_agent(agent.url, "?")
     assert len(agent.seen[CARD]) == 2
 
-    monkeypatch.setattr(cache, "LIFETIME", 0)
+    monkeypatch.setattr(cache, "TTL_SECONDS", 0)
     await call_agent(agent.url, "?")
     assert len(agent.seen[CARD]) == 3
 

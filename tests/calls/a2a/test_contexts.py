@@ -120,7 +120,7 @@ async def test_it_is_stored_with_the_conversation_and_renewed_once_it_has_expire
     graph = wired("START ask END", ask=around(ask)).build(InMemorySaver())
     first = await answer()
     assert await answer() == first
-    assert not contexts._unstored
+    assert not contexts._memory_notes
     made.clear()
     second = await answer()
     assert await answer() == second != first

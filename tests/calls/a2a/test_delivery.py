@@ -129,7 +129,7 @@ async def test_a_stream_that_stops_early_is_followed_up(agent, attempt, ending):
 
 @pytest.mark.parametrize(
     ("poll", "reason"),
-    [(error(-32001, "no such task"), "no such task"), (Response(status=503), "lost the task")],
+    [(error(-32001, "no such task"), "no such task"), (Response(status=503), "could not poll")],
 )
 async def test_a_lost_task_is_an_error_and_no_second_send(
     agent, attempt, monkeypatch, poll, reason

@@ -277,7 +277,7 @@ async def test_a_text_in_messages_is_kept_beside_a_file_but_progress_is_not(agen
 
 
 async def test_a_lone_message_is_the_answer_though_its_stream_stays_open(agent, monkeypatch):
-    monkeypatch.setattr("fanflow.calls.a2a.delivery.LAST_WORD_WAIT", 0.01)
+    monkeypatch.setattr("fanflow.calls.a2a.delivery.FINAL_CONTENT_WAIT", 0.01)
     agent.on(STREAM, Stream(message("Lisbon"), asyncio.Event()))
     assert await call_agent(agent.url, "?") == {"output_text": "Lisbon"}
 

@@ -61,7 +61,7 @@ async def test_a_wrong_address_and_a_slow_tool_are_named(url):
 async def test_the_key_is_sent_and_shown_nowhere(monkeypatch):
     with over_http(key="open-sesame") as url:
         keyed = Mcp(url, key_env="TOOLS_KEY")
-        assert "(HTTP 401); name its key's variable" in await failure(Mcp(url), "shout", "hi")
+        assert "(HTTP 401); name the variable" in await failure(Mcp(url), "shout", "hi")
         assert "needs TOOLS_KEY" in await failure(keyed, "shout", "hi")
         monkeypatch.setenv("TOOLS_KEY", "not-the-key")
         assert "(HTTP 401); set TOOLS_KEY" in await failure(keyed, "shout", "hi")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain.chat_models import init_chat_model
 
 from fanflow import Agent, AgentError, Join, call_llm, tagged
-from fanflow.calls.models.thinking import AnswerChunks, without_thinking
+from fanflow.calls.models.thinking import ThinkingFilter, without_thinking
 from tests.support.graph_files import Conversation, one_node
 from tests.support.graphs import data, fan, run
 from tests.support.models import CHAT, calls, says
@@ -209,7 +209,7 @@ THINKING = {
 @given(st.sampled_from(list(THINKING)), st.sets(st.integers(0, 40)))
 def test_thinking_is_left_out_wherever_the_chunks_end(text, cuts):
     sent = []
-    chunks = AnswerChunks(sent.append)
+    chunks = ThinkingFilter(sent.append)
     for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         chunks.add(text[start:end])
     assert "".join(sent) == without_thinking(text) == THINKING[text]

@@ -115,7 +115,7 @@ async def test_each_kind_of_type_gives_plain_json(server, output, said, value):
         (Ticket, '{"team": "billing"', "it is not JSON"),
     ],
 )
-async def test_a_misfit_is_asked_for_once_more_with_the_reason(server, output, said, reason):
+async def test_a_mismatch_is_asked_for_once_more_with_the_reason(server, output, said, reason):
     server.on(CHAT, says(said, tokens=(10, 5)))
     with Meter() as meter, pytest.raises(AgentError, match=reason) as raised:
         await call_llm(model(server, output=output), "?")
@@ -125,7 +125,7 @@ async def test_a_misfit_is_asked_for_once_more_with_the_reason(server, output, s
 
 
 @pytest.mark.parametrize("tools", [(), [rank_of]])
-async def test_a_fake_may_answer_with_an_object_after_a_misfit(tools):
+async def test_a_fake_may_answer_with_an_object_after_a_mismatch(tools):
     with fake_agents(default=Fake({"team": "sales"}, Ticket(**FITS))) as made:
         assert (await call_llm(Agent("m", output=Ticket, tools=tools), "?"))["output_data"] == FITS
     assert len(made) == 2
@@ -163,9 +163,7 @@ async def test_a_server_that_refuses_a_schema_is_asked_in_another_way(server, la
         (400, "The prompt is too long", 1),
     ],
 )
-async def test_only_a_refusal_that_may_be_of_the_way_leads_to_another(
-    server, status, words, requests
-):
+async def test_only_an_unsupported_feature_leads_to_a_fallback(server, status, words, requests):
     server.on(CHAT, Response({"error": {"message": words}}, status))
     with pytest.raises(AgentError, match=words):
         await call_llm(model(server), "?")

@@ -1,4 +1,4 @@
-"""The context that a conversation has with an agent, in which the agent remembers earlier runs."""
+"""The A2A context id that a conversation uses with an agent, so that the agent remembers it."""
 
 import re
 import uuid
@@ -18,7 +18,7 @@ from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
 from fanflow.urls import without_secrets
 
-MAX_UNSTORED = 10_000
+MAX_MEMORY_NOTES = 10_000
 
 _UNKNOWN_CONTEXT = re.compile(
     r"(unknown|invalid|no such) context(?! (length|window))"
@@ -28,66 +28,72 @@ _UNKNOWN_CONTEXT = re.compile(
 
 
 class MemoryNotes(dict[str, Any]):
-    """For a conversation with no checkpointer."""
+    """Notes that are kept in memory, for conversations that have no checkpointer."""
 
     async def read(self, name: str) -> Any:
         return self.get(name)
 
     async def write(self, name: str, value: Any) -> None:
-        if len(self) >= MAX_UNSTORED:
+        if len(self) >= MAX_MEMORY_NOTES:
             self.clear()
         self[name] = value
 
 
-_unstored = MemoryNotes()
+_memory_notes = MemoryNotes()
 
 
 @dataclass
-class Context:
-    """`id` is the one to send. With `notes` it is ours to change, and not the user's."""
+class AgentContext:
+    """The context id to send to an agent, and the note in which a replacement is stored.
+
+    `notes` is None if fanflow does not manage the id, as when the user gave it.
+    """
 
     id: str | None
     notes: Notes | None = None
     note: str = ""
 
-    def drop(self, error: AgentError, heard: ReplyBuilder) -> bool:
-        """If the agent may have refused it, and has done no work, go on with none."""
-        # The protocol asks only for an error. Whoever finds a request invalid has not acted on it.
+    def drop_if_rejected(self, error: AgentError, received: ReplyBuilder) -> bool:
+        """Drop the id, and return True, if the agent may have rejected it and has done no work."""
+        # A2A does not say which error rejects a context. Any invalid-request error is safe to
+        # retry, because the agent has not acted on the request.
         is_invalid = isinstance(error.__cause__, InvalidParamsError) or (
             isinstance(error, HttpFailure) and error.status in (400, 422)
         )
-        is_refused = (is_invalid and not heard.task_id) or _UNKNOWN_CONTEXT.search(str(error))
-        if not (self.notes is not None and self.id and is_refused and not heard.has_begun):
+        is_rejected = (is_invalid and not received.task_id) or _UNKNOWN_CONTEXT.search(str(error))
+        if not (self.notes is not None and self.id and is_rejected and not received.has_begun):
             return False
         self.id = None
         return True
 
-    async def keep(self, given: str) -> None:
-        """The agent's own, if it answered in another."""
-        if self.notes is not None and given and given != self.id:
-            await self.notes.write(self.note, given)
+    async def remember(self, context_id: str) -> None:
+        """Store the context id that the agent answered in, if it is not the one that was sent."""
+        if self.notes is not None and context_id and context_id != self.id:
+            await self.notes.write(self.note, context_id)
 
 
 @asynccontextmanager
-async def context_of(request: Request) -> AsyncIterator[Context]:
-    """The same in every run and process.
+async def context_of(request: Request) -> AsyncIterator[AgentContext]:
+    """Yield the context for a request. Its default id is the same in every run and process.
 
-    An agent takes a context's messages one at a time. So each branch has its own, and so does each
-    further call that a node has under way with the same agent.
+    An agent handles one context's messages one at a time. So each branch has its own context, and
+    so does each additional call that a node has in flight to the same agent.
     """
     attempt = current_attempt.get()
     if request.context_id is not None or request.task_id or not (attempt and attempt.conversation):
-        yield Context(request.context_id)
+        yield AgentContext(request.context_id)
         return
     assert isinstance(request.callee, str | Remote)
     agent = without_secrets(reference_of(request.callee))
-    place = (attempt.conversation, *attempt.outer_sources, attempt.source, agent)
-    for lane in count():
-        ours = str(uuid.uuid5(uuid.NAMESPACE_URL, repr((*place, lane) if lane else place)))
-        if attempt.contexts_in_use.setdefault(ours, request) is request:
+    identity = (attempt.conversation, *attempt.outer_sources, attempt.source, agent)
+    for index in count():
+        name = repr((*identity, index) if index else identity)
+        default_id = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+        if attempt.contexts_in_use.setdefault(default_id, request) is request:
             break
     try:
-        notes, note = _unstored if attempt.notes is None else attempt.notes, f"context_{ours}"
-        yield Context(await notes.read(note) or ours, notes, note)
+        notes = _memory_notes if attempt.notes is None else attempt.notes
+        note = f"context_{default_id}"
+        yield AgentContext(await notes.read(note) or default_id, notes, note)
     finally:
-        del attempt.contexts_in_use[ours]
+        del attempt.contexts_in_use[default_id]

@@ -1,8 +1,7 @@
-"""Small A2A agents that need no model, answering from memory instead of through a socket.
+"""The `demo:` agents, which run inside this process and need no model or socket.
 
-What the demo agents do with a text. It is all counting, so it works in any language.
-
-Demo agents to vote with. Each labels an English text's mood by word lists of its own.
+The summary, keywords and stats agents only count words, so they work in any language. The mood
+agents, which are for trying out votes, each label English text from word lists of their own.
 """
 
 import json
@@ -25,25 +24,42 @@ from fanflow.calls.http import Server
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.state.reading import UPSTREAM_HEADING
 
-ADDRESS = "http://demo.invalid"  # Reserved, and never looked up.
+MAX_KEYWORDS = 5
+MAX_SUMMARY_LENGTH = 300
+
+_ADDRESS = "http://demo.invalid"  # A reserved domain, which is never resolved.
+_SENTENCE_END = re.compile(r"(?<=[.!?؟।])\s+|(?<=[。！？])|\n\s*\n")
+# The headings and labels that a flow or another demo adds to an answer, which are not counted.
+_LABELS = re.compile(
+    rf"^({re.escape(UPSTREAM_HEADING)}$|---$|\[\S+\]$|(Summary|Keywords): |Stats: .*)", re.MULTILINE
+)
+_STOP_WORDS = re.compile(
+    r"about|after|all|also|an?|and|any|are|as|at|be|because|been|before|but|by|can|could|did|do"
+    r"|does|for|from|had|has|have|he|her|his|how|if|in|into|is|it|its|me|more|most|my|no|not|of|on"
+    r"|or|our|out|she|should|so|some|than|that|the|their|them|then|there|these|they|this|those|to"
+    r"|up|us|was|we|were|what|when|where|which|while|who|why|will|with|would|you|your"
+)
+_NEGATIONS = ("not", "no", "never", "hardly")
 
 
 def is_demo(reference: str) -> bool:
+    """Return whether an agent reference is a `demo:` name."""
     return reference.startswith("demo:")
 
 
 def demo_server(reference: str) -> Server:
+    """Return a Server whose requests the named demo agent answers in memory."""
     if reference not in DEMOS:
         hint = did_you_mean(reference, DEMOS) or f"choose from {', '.join(DEMOS)}"
         raise AgentError(f'there is no demo agent "{reference}"', hint=hint)
     transport = httpx.MockTransport(partial(_serve, reference))
-    return Server(f"the agent {reference}", httpx.URL(ADDRESS), {}, "", "", transport)
+    return Server(f"the agent {reference}", httpx.URL(_ADDRESS), {}, "", "", transport)
 
 
 def _serve(name: str, request: httpx.Request) -> httpx.Response:
-    """The least that an A2A agent must do: show a card, and answer a message with a message."""
+    """Act as a minimal A2A server: return a card, or answer a message with a message."""
     if request.method == "GET":
-        interface = AgentInterface(url=ADDRESS, protocol_binding="JSONRPC", protocol_version="1.0")
+        interface = AgentInterface(url=_ADDRESS, protocol_binding="JSONRPC", protocol_version="1.0")
         card = AgentCard(name=name, supported_interfaces=[interface])
         return httpx.Response(200, json=MessageToDict(card))
     call = json.loads(request.content)
@@ -54,30 +70,14 @@ def _serve(name: str, request: httpx.Request) -> httpx.Response:
     return httpx.Response(200, json={"jsonrpc": "2.0", "id": call["id"], "result": result})
 
 
-MAX_KEYWORDS = 5
-MAX_SUMMARY_LENGTH = 300
-
-_SENTENCE_END = re.compile(r"(?<=[.!?؟।])\s+|(?<=[。！？])|\n\s*\n")
-# What a flow and the other demos put around an answer is no part of its subject.
-_LABELS = re.compile(
-    rf"^({re.escape(UPSTREAM_HEADING)}$|---$|\[\S+\]$|(Summary|Keywords): |Stats: .*)", re.MULTILINE
-)
-_FILLERS = re.compile(
-    r"about|after|all|also|an?|and|any|are|as|at|be|because|been|before|but|by|can|could|did|do"
-    r"|does|for|from|had|has|have|he|her|his|how|if|in|into|is|it|its|me|more|most|my|no|not|of|on"
-    r"|or|our|out|she|should|so|some|than|that|the|their|them|then|there|these|they|this|those|to"
-    r"|up|us|was|we|were|what|when|where|which|while|who|why|will|with|would|you|your"
-)
-
-
-def echo(text: str) -> dict[str, Any]:
+def _echo(text: str) -> dict[str, Any]:
     return {"output_text": text}
 
 
-def summary(text: str) -> dict[str, Any]:
-    """The sentence whose words the rest of the text uses most."""
+def _summary(text: str) -> dict[str, Any]:
+    """Pick the sentence whose words are most frequent in the whole text."""
     counts = Counter(_terms(text))
-    # An earlier agent's answer adds weight to words, but the sentence is one of the user's own.
+    # An earlier agent's answer adds to the word counts, but the sentence must be the user's.
     text = text.partition(UPSTREAM_HEADING)[0]
     best = max(
         _sentences(text), key=lambda each: sum(counts[t] for t in set(_terms(each))), default=""
@@ -87,8 +87,8 @@ def summary(text: str) -> dict[str, Any]:
     return {"output_text": f"Summary: {best or '(no text)'}"}
 
 
-def keywords(text: str) -> dict[str, Any]:
-    """The most used words. Of words used equally often, the longer tend to say more."""
+def _keywords(text: str) -> dict[str, Any]:
+    """List the most frequent words. Ties go to longer words, which tend to say more."""
     counts = Counter(_terms(text) or map(str.lower, _words(text)))
     found = sorted(counts, key=lambda word: (-counts[word], -len(word)))[:MAX_KEYWORDS]
     return {
@@ -97,7 +97,7 @@ def keywords(text: str) -> dict[str, Any]:
     }
 
 
-def stats(text: str) -> dict[str, Any]:
+def _stats(text: str) -> dict[str, Any]:
     counts = {
         "sentences": len(_sentences(text)),
         "words": sum(1 for _ in _words(text)),
@@ -116,27 +116,32 @@ def _sentences(text: str) -> list[str]:
 
 
 def _terms(text: str) -> list[str]:
+    """Return the words that carry meaning, in lower case."""
     words = map(str.lower, _words(text))
-    return [word for word in words if len(word) > 1 and not _is_filler(word)]
+    return [word for word in words if len(word) > 1 and not _is_stop_word(word)]
 
 
-def _is_filler(word: str) -> bool:
-    """English function words and contractions, numbers, and Japanese particles and endings."""
+def _is_stop_word(word: str) -> bool:
+    """Match English function words and contractions, numbers, and Japanese words in hiragana."""
     stem, _, ending = word.replace("’", "'").partition("'")
-    return bool(ending == "t" or _FILLERS.fullmatch(stem) or re.fullmatch(r"[\dぁ-ゖ]+", stem))
+    return bool(ending == "t" or _STOP_WORDS.fullmatch(stem) or re.fullmatch(r"[\dぁ-ゖ]+", stem))
 
 
 def _words(text: str) -> Iterator[str]:
     for script, letters in groupby(_LABELS.sub("", text), _script):
         word = "".join(letters).strip("'’")
-        if script == "han" and len(word) > 4:  # Chinese has no spaces, and most words are pairs.
+        # Chinese has no spaces, and most of its words have two characters.
+        if script == "han" and len(word) > 4:
             yield from (word[start : start + 2] for start in range(0, len(word), 2))
         elif script and word:
             yield word
 
 
 def _script(character: str) -> str:
-    """Japanese has no spaces either, but its words end where the script changes."""
+    """Return a character's script, or "" if it is not part of a word.
+
+    Japanese has no spaces, but its words tend to end where the script changes.
+    """
     if "一" <= character <= "鿿":
         return "han"
     if "ぁ" <= character <= "ゖ":
@@ -145,45 +150,44 @@ def _script(character: str) -> str:
     return "other" if unicodedata.category(character)[0] in "LMN" or character in "'’" else ""
 
 
-_NEGATIONS = ("not", "no", "never", "hardly")
-
-
 @dataclass(frozen=True)
-class Mood:
+class _MoodLabeller:
+    """Labels a text as positive, negative or neutral by counting its `good` and `bad` words."""
+
     good: str
     bad: str
-    minds_negation: bool = False
+    handles_negation: bool = False
 
     def __call__(self, text: str) -> dict[str, Any]:
         words = re.findall(r"[a-z]+", re.sub(r"n['’]t\b", " not", text.lower()))
-        score = sum(self._worth(before, word) for before, word in pairwise(["", *words]))
+        score = sum(self._score(previous, word) for previous, word in pairwise(["", *words]))
         return {"output_text": "positive" if score > 0 else "negative" if score else "neutral"}
 
-    def _worth(self, before: str, word: str) -> int:
-        worth = (word in self.good.split()) - (word in self.bad.split())
-        return -worth if self.minds_negation and before in _NEGATIONS else worth
+    def _score(self, previous: str, word: str) -> int:
+        score = (word in self.good.split()) - (word in self.bad.split())
+        return -score if self.handles_negation and previous in _NEGATIONS else score
 
 
-of_feelings = Mood(
+_FEELINGS_MOOD = _MoodLabeller(
     good="good great love loved like liked happy glad nice lovely wonderful enjoyed thanks",
     bad="bad terrible hate hated awful sad angry upset horrible annoying disappointed worst",
 )
-of_service = Mood(
+_SERVICE_MOOD = _MoodLabeller(
     good="good great fast quick clean friendly helpful cheap easy works fresh recommend",
     bad="bad terrible slow late dirty rude broken expensive noisy cold missing refund",
 )
-of_both = Mood(
-    good=f"{of_feelings.good} {of_service.good} excellent perfect best",
-    bad=f"{of_feelings.bad} {of_service.bad} poor useless waste",
-    minds_negation=True,
+_COMBINED_MOOD = _MoodLabeller(
+    good=f"{_FEELINGS_MOOD.good} {_SERVICE_MOOD.good} excellent perfect best",
+    bad=f"{_FEELINGS_MOOD.bad} {_SERVICE_MOOD.bad} poor useless waste",
+    handles_negation=True,
 )
 
 DEMOS: dict[str, Callable[[str], dict[str, Any]]] = {
-    "demo:summary": summary,
-    "demo:keywords": keywords,
-    "demo:stats": stats,
-    "demo:echo": echo,
-    "demo:mood-a": of_feelings,
-    "demo:mood-b": of_service,
-    "demo:mood-c": of_both,
+    "demo:summary": _summary,
+    "demo:keywords": _keywords,
+    "demo:stats": _stats,
+    "demo:echo": _echo,
+    "demo:mood-a": _FEELINGS_MOOD,
+    "demo:mood-b": _SERVICE_MOOD,
+    "demo:mood-c": _COMBINED_MOOD,
 }

@@ -1,6 +1,7 @@
-"""Mending what real agents send and the SDK refuses, before the SDK reads it.
+"""Correcting agents' responses that the A2A SDK would reject, before the SDK parses them.
 
-Protobuf cannot hold half a character, so in a text part each half crosses it as a private-use one.
+Protobuf cannot hold a lone UTF-16 surrogate. In a text part, each one is therefore escaped as a
+private-use character, which `text_in` restores.
 """
 
 import json
@@ -14,25 +15,25 @@ from a2a.types import Part
 
 from fanflow.calls.sanitize import has_surrogates, repair_surrogates
 
-_HIDDEN = dict(zip(range(0xD800, 0xE000), range(0x10F800, 0x110000), strict=True))
-_RESTORED = {hidden: half for half, hidden in _HIDDEN.items()}
-_ANY_HIDDEN = re.compile("[\U0010f800-\U0010ffff]")
-_SENDERS_OWN = ("data", "metadata")
+_ESCAPES = dict(zip(range(0xD800, 0xE000), range(0x10F800, 0x110000), strict=True))
+_UNESCAPES = {escape: surrogate for surrogate, escape in _ESCAPES.items()}
+_ANY_ESCAPE = re.compile("[\U0010f800-\U0010ffff]")
+_FREE_FORM_FIELDS = ("data", "metadata")
 
 
 async def normalize(response: httpx.Response) -> None:
-    """An httpx response hook."""
-    if not response.is_closed:  # Or it has been read already.
-        response.stream = _Mended(response)
+    """Normalize a response's body as it is read. This is an httpx response hook."""
+    if not response.is_closed:  # A closed response has already been read.
+        response.stream = _NormalizedStream(response)
 
 
 def text_in(part: Part) -> str:
-    """As it was sent, with any half of a character."""
+    """Return a part's text as it was sent, including any lone surrogates."""
     text = part.text
-    return text.translate(_RESTORED) if _ANY_HIDDEN.search(text) else text
+    return text.translate(_UNESCAPES) if _ANY_ESCAPE.search(text) else text
 
 
-class _Mended(httpx.AsyncByteStream):
+class _NormalizedStream(httpx.AsyncByteStream):
     def __init__(self, response: httpx.Response) -> None:
         self._body = httpx.Response(200, stream=response.stream)
         self._is_stream = "event-stream" in response.headers.get("Content-Type", "").lower()
@@ -40,35 +41,37 @@ class _Mended(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if not self._is_stream:
-            yield self._document(await self._body.aread())
+            yield self._normalize_body(await self._body.aread())
             return
         async for name, data in parse_sse_stream(self._body):
-            lines = self._document(data.encode()).replace(b"\n", b"\ndata: ")
+            lines = self._normalize_body(data.encode()).replace(b"\n", b"\ndata: ")
             yield b"event: %b\ndata: %b\n\n" % (name.encode(), lines)
 
     async def aclose(self) -> None:
         await self._body.aclose()
 
-    def _document(self, body: bytes) -> bytes:
+    def _normalize_body(self, body: bytes) -> bytes:
         try:
-            return json.dumps(self._mended(json.loads(body))).encode()
+            return json.dumps(self._normalize_node(json.loads(body))).encode()
         except (ValueError, RecursionError):
             return body  # The SDK will say what is wrong with it.
 
-    def _mended(self, node: Any, key: str = "") -> Any:
-        if key in _SENDERS_OWN:
+    def _normalize_node(self, node: Any, key: str = "") -> Any:
+        if key in _FREE_FORM_FIELDS:
             return json.loads(repair_surrogates(json.dumps(node, ensure_ascii=False)))
         if isinstance(node, list):
-            return [self._mended(each) for each in node]
+            return [self._normalize_node(each) for each in node]
         if isinstance(node, dict):
-            # We do not use the time, and one with no zone, as fasta2a sends, is refused.
-            return {k: self._mended(each, k) for k, each in node.items() if k != "timestamp"}
+            # Timestamps are unused, and the SDK rejects those with no time zone, as fasta2a's are.
+            return {
+                k: self._normalize_node(each, k) for k, each in node.items() if k != "timestamp"
+            }
         if not isinstance(node, str):
             return node
         if self._is_1_0 and key in ("state", "role") and node.islower():
-            # As 0.3 spelt them. Protobuf would read them as unset, and the task would never end.
+            # Protobuf would read this 0.3 spelling as unset, and the task would never end.
             word = node.upper().replace("-", "_").replace("CANCELLED", "CANCELED")
             return f"TASK_STATE_{word}" if key == "state" else f"ROLE_{word}"
         if has_surrogates(node):
-            return node.translate(_HIDDEN) if key == "text" else repair_surrogates(node)
+            return node.translate(_ESCAPES) if key == "text" else repair_surrogates(node)
         return node

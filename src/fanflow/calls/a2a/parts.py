@@ -1,4 +1,4 @@
-"""A2A parts to and from our result: `output_text`, and `output_data` and `files` if there are any.
+"""Converting between A2A parts and a result dict of `output_text`, `output_data` and `files`.
 
 One data part is `output_data` itself, and several are a list. A file is a dict of `url` or
 `base64`, with `filename` and `media_type` where they are known, so a result is always plain JSON.
@@ -14,16 +14,26 @@ from google.protobuf.struct_pb2 import Struct, Value
 
 from fanflow.state.plain import to_jsonable
 
-MAX_EXACT_INTEGER = 2**53  # Of the integers, in a float.
+MAX_EXACT_INTEGER = 2**53  # A float holds every integer up to this one exactly.
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
-    """A message is never sent in chunks, so each of its text parts is a line of its own."""
-    return result_of("\n".join(part.text for part in parts if part.text), parts)
+    """Convert a message's parts to a result. They are never chunks, so each text is a line."""
+    return result_of_parts("\n".join(part.text for part in parts if part.text), parts)
+
+
+def result_of_parts(text: str, parts: Sequence[Part]) -> dict[str, Any]:
+    """Return a result with `text`, and with the data and files among `parts`."""
+    result: dict[str, Any] = {"output_text": text}
+    if data := [_from_protobuf(part.data) for part in parts if part.HasField("data")]:
+        result["output_data"] = data[0] if len(data) == 1 else data
+    if files := [_to_file(part) for part in parts if part.WhichOneof("content") in ("raw", "url")]:
+        result["files"] = files
+    return result
 
 
 def parts_of(result: Mapping[str, Any]) -> list[Part]:
-    """The parts that carry a result. The first is always its text."""
+    """Convert a result to parts. The first part is always its text."""
     parts = [text_part(result.get("output_text") or "")]
     if result.get("output_data") is not None:
         parts.append(data_part(result["output_data"]))
@@ -31,50 +41,47 @@ def parts_of(result: Mapping[str, Any]) -> list[Part]:
 
 
 def message_parts(text: str, data: object, files: Sequence[Mapping[str, str]]) -> list[Part]:
-    """Some agents fail on an empty text, so it is left out where there is anything else."""
+    """Return the parts of an outgoing message.
+
+    Some agents fail on an empty text part, so that is left out unless it is the only part.
+    """
     first, *rest = parts_of({"output_text": text, "output_data": data, "files": files})
     return [first, *rest] if text or not rest else rest
 
 
 def text_part(text: str) -> Part:
-    return Part(text=text.encode(errors="replace").decode())  # Protobuf refuses lone surrogates.
+    """Return a text part. Lone surrogates, which protobuf rejects, are replaced."""
+    return Part(text=text.encode(errors="replace").decode())
 
 
 def data_part(data: object) -> Part:
-    return Part(data=ParseDict(_unrounded(to_jsonable(data)), Value()))
-
-
-def _unrounded(data: Any) -> Any:
-    """An integer that a float would round goes as its digits, as protobuf's own int64 does."""
-    if isinstance(data, dict):
-        return {key: _unrounded(each) for key, each in data.items()}
-    if isinstance(data, list):
-        return [_unrounded(each) for each in data]
-    return str(data) if isinstance(data, int) and abs(data) > MAX_EXACT_INTEGER else data
-
-
-def result_of(text: str, parts: Sequence[Part]) -> dict[str, Any]:
-    result: dict[str, Any] = {"output_text": text}
-    if data := [_plain(part.data) for part in parts if part.HasField("data")]:
-        result["output_data"] = data[0] if len(data) == 1 else data
-    if files := [_file(part) for part in parts if part.WhichOneof("content") in ("raw", "url")]:
-        result["files"] = files
-    return result
+    """Return a data part that holds `data` as JSON."""
+    return Part(data=ParseDict(_stringify_large_integers(to_jsonable(data)), Value()))
 
 
 def plain_fields(struct: Struct) -> dict[str, Any]:
-    # Protobuf's maps have no order, and this one is at least the same in every run.
-    return {key: _plain(each) for key, each in sorted(struct.fields.items())}
+    """Convert a protobuf Struct to a dict."""
+    # Protobuf's maps are unordered, so the keys are sorted to get the same order in every run.
+    return {key: _from_protobuf(each) for key, each in sorted(struct.fields.items())}
 
 
-def _plain(value: Value) -> Any:
+def _stringify_large_integers(data: Any) -> Any:
+    """Replace each integer that a float would round with a string, as protobuf does for int64."""
+    if isinstance(data, dict):
+        return {key: _stringify_large_integers(each) for key, each in data.items()}
+    if isinstance(data, list):
+        return [_stringify_large_integers(each) for each in data]
+    return str(data) if isinstance(data, int) and abs(data) > MAX_EXACT_INTEGER else data
+
+
+def _from_protobuf(value: Value) -> Any:
     match value.WhichOneof("kind"):
         case "struct_value":
             return plain_fields(value.struct_value)
         case "list_value":
-            return [_plain(each) for each in value.list_value.values]
+            return [_from_protobuf(each) for each in value.list_value.values]
         case "number_value":
-            number = value.number_value  # Always a float, so 3 arrives as 3.0.
+            number = value.number_value  # Protobuf's numbers are floats, so 3 arrives as 3.0.
             return (
                 int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number
             )
@@ -85,12 +92,12 @@ def _plain(value: Value) -> Any:
     return None
 
 
-def _file(part: Part) -> dict[str, str]:
-    about = {"filename": part.filename, "media_type": part.media_type}
+def _to_file(part: Part) -> dict[str, str]:
+    details = {"filename": part.filename, "media_type": part.media_type}
     content = (
         {"url": part.url} if part.HasField("url") else {"base64": b64encode(part.raw).decode()}
     )
-    return {key: value for key, value in about.items() if value} | content
+    return {key: value for key, value in details.items() if value} | content
 
 
 def _file_part(file: Mapping[str, str]) -> Part:

@@ -19,22 +19,29 @@ from fanflow.urls import begins_as_url, display_address
 TIMEOUT = 30.0
 MAX_FILE_BYTES = 2**20
 
-_FILE_FORM = "write one `id: https://…` a line"
+_FILE_FORMAT_HINT = "write one `id: https://…` on each line"
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Where an agent is, with its card if the registry holds that."""
+class RegistryEntry:
+    """An agent's URL, and its card if the registry returned one."""
 
     url: str
     card: object = None
 
 
-_listings = Cache[Listing]()
+class UnknownAgent(AgentError):
+    """The registry answered, but has no agent with this id."""
+
+    def __init__(self, agent_id: str, hint: str) -> None:
+        super().__init__(f'the registry has no agent "{display_address(agent_id)}"', hint=hint)
+
+
+_entry_cache = Cache[RegistryEntry]()
 
 
 class RegistryClient:
-    """Turns agent ids into A2A URLs. What is not given here comes from `FLOW_REGISTRY_*`."""
+    """Resolves agent ids to A2A URLs. Omitted arguments come from `FLOW_REGISTRY_*` settings."""
 
     def __init__(
         self,
@@ -48,14 +55,15 @@ class RegistryClient:
         self._host = str(host or settings.registry_host or "").strip().rstrip("/")
         self._path = path or settings.registry_path
         self._url_field = url_field or settings.registry_url_field
-        # The token in the settings is for the registry in the settings.
+        # The configured token must not be sent to any registry but the configured one.
         is_configured = (settings.registry_host or self._host).strip().rstrip("/") == self._host
         self._token = token or (settings.registry_token if is_configured else None)
 
     async def resolve_url(self, agent_id: str) -> str:
+        """Return the URL of the agent with this id, or raise AgentError."""
         return (await self._look_up(agent_id)).url
 
-    async def _look_up(self, agent_id: str) -> Listing:
+    async def _look_up(self, agent_id: str) -> RegistryEntry:
         if not self._host:
             raise AgentError(
                 f'"{display_address(agent_id)}" is not a URL, '
@@ -64,25 +72,25 @@ class RegistryClient:
             )
         if not begins_as_url(self._host):
             return _look_up_in_file(self._host, agent_id)
-        return await _listings.get(self._key(agent_id), partial(self._fetch, agent_id))
+        return await _entry_cache.get(self._cache_key(agent_id), partial(self._fetch, agent_id))
 
-    def _forget(self, agent_id: str) -> None:
-        _listings.forget(self._key(agent_id))
+    def _invalidate(self, agent_id: str) -> None:
+        _entry_cache.invalidate(self._cache_key(agent_id))
 
-    def _key(self, agent_id: str) -> Hashable:
+    def _cache_key(self, agent_id: str) -> Hashable:
         return (self._host, self._path, self._url_field, self._token, agent_id)
 
-    async def _fetch(self, agent_id: str) -> Listing:
+    async def _fetch(self, agent_id: str) -> RegistryEntry:
         server = self._server(agent_id)
         try:
             async with time_limit(TIMEOUT, server.name, server.address_hint) as deadline:
                 response = await resending(partial(server.get, server.url), deadline)
-                return self._listing(json_of(response), agent_id)
+                return self._parse_entry(json_of(response), agent_id)
         except HttpFailure as failure:
             if failure.status == 404:
                 hint = "give the agent's id, which may not be its name, or check FLOW_REGISTRY_PATH"
                 raise UnknownAgent(agent_id, hint) from None
-            # Its tries are used up, so the call that asked must not try it again.
+            # The retries are used up. Given an HttpFailure, the calling `send` would retry too.
             raise AgentError(str(failure), hint=failure.hint) from failure
 
     def _server(self, agent_id: str) -> Server:
@@ -102,15 +110,15 @@ class RegistryClient:
             access_hint="set FLOW_REGISTRY_TOKEN to a token that it accepts",
         )
 
-    def _listing(self, reply: object, agent_id: str) -> Listing:
+    def _parse_entry(self, reply: object, agent_id: str) -> RegistryEntry:
         url = reply
         for name in self._url_field.split("."):
             url = url.get(name) if isinstance(url, dict) else None
         if isinstance(url, str) and begins_as_url(url):
-            return Listing(url)
+            return RegistryEntry(url)
         fields = ", ".join(reply) if isinstance(reply, dict) else "none"
         if is_card(reply) and begins_as_url(address := address_in(reply)):
-            return Listing(address, reply)
+            return RegistryEntry(address, reply)
         raise AgentError(
             f'the registry\'s entry for "{display_address(agent_id)}" '
             f'has no URL in "{self._url_field}"',
@@ -118,21 +126,14 @@ class RegistryClient:
         )
 
 
-class UnknownAgent(AgentError):
-    """The registry works, and has no such id."""
-
-    def __init__(self, agent_id: str, hint: str) -> None:
-        super().__init__(f'the registry has no agent "{display_address(agent_id)}"', hint=hint)
-
-
-def _look_up_in_file(path: str, agent_id: str) -> Listing:
-    urls = _entries(_read(path), path)
+def _look_up_in_file(path: str, agent_id: str) -> RegistryEntry:
+    urls = _parse_file(_read_file(path), path)
     if agent_id not in urls:
         raise UnknownAgent(agent_id, did_you_mean(agent_id, urls) or f"add it to {path}")
-    return Listing(urls[agent_id])
+    return RegistryEntry(urls[agent_id])
 
 
-def _read(path: str) -> str:
+def _read_file(path: str) -> str:
     try:
         file = Path(path).expanduser()
         if file.stat().st_size > MAX_FILE_BYTES:
@@ -148,10 +149,13 @@ def _read(path: str) -> str:
 
 
 @lru_cache(maxsize=8)
-def _entries(text: str, path: str) -> Mapping[str, str]:
-    """Read from YAML's nodes, which know their lines, and in which `no` and `007` stay text."""
+def _parse_file(text: str, path: str) -> Mapping[str, str]:
+    """Parse a registry file into a mapping of ids to URLs.
+
+    It reads YAML's nodes, which have line numbers, and in which `no` and `007` stay strings.
+    """
     urls: dict[str, str] = {}
-    for key, value in _pairs(text, path):
+    for key, value in _yaml_pairs(text, path):
         at = f"{path}:{key.start_mark.line + 1}"
         if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)):
             raise _bad_file("an entry is not an id and a URL", at)
@@ -163,12 +167,12 @@ def _entries(text: str, path: str) -> Mapping[str, str]:
     return urls
 
 
-def _pairs(text: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
+def _yaml_pairs(text: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
     try:
         root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = f"{_FILE_FORM} ({error.problem})"
+        hint = f"{_FILE_FORMAT_HINT} ({error.problem})"
         raise _bad_file("it is not YAML", f"{path}:{line}", hint) from None
     except (yaml.YAMLError, RecursionError):
         raise _bad_file("it is not YAML", path) from None
@@ -177,5 +181,5 @@ def _pairs(text: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
     return list(root.value) if root else []
 
 
-def _bad_file(problem: str, at: str, hint: str = _FILE_FORM) -> AgentError:
+def _bad_file(problem: str, at: str, hint: str = _FILE_FORMAT_HINT) -> AgentError:
     return AgentError(f"the registry file cannot be used: {problem}", at=at, hint=hint)

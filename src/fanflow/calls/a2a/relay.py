@@ -1,6 +1,6 @@
-"""Passing an agent's questions to the flow's caller, and the answers back to the same task.
+"""Relaying an agent's questions to the flow's caller, and the answers back to the agent's task.
 
-What each message led to is saved in the node's journal at once, so that none is sent twice.
+The outcome of each message is saved in the node's journal at once, so that none is sent twice.
 """
 
 import asyncio
@@ -31,6 +31,7 @@ from fanflow.urls import without_secrets
 
 
 async def relayed(request: Request) -> Result:
+    """Call an agent, and pause the flow for each question that it asks."""
     if not (scope := current_journals.get()):
         hint = "relay=True needs a stored flow to pause: use `flow run`, or a checkpointer"
         return result_of(await _send(request), question_hint=hint)
@@ -41,11 +42,14 @@ async def relayed(request: Request) -> Result:
 
 
 class _Relay:
-    """A LangGraph task's relayed calls. They take turns, as it numbers its pauses in order."""
+    """The relayed calls of one LangGraph task.
+
+    They run one at a time, because LangGraph matches answers to a task's pauses by their order.
+    """
 
     def __init__(self, journal: CallJournal) -> None:
         self._journal = journal
-        self._made = 0
+        self._call_count = 0
         self._lock = asyncio.Lock()
         self._stop: Exception | None = None
 
@@ -61,14 +65,17 @@ class _Relay:
                 raise
 
     async def _outcomes_so_far(self, request: Request, is_in_order: bool) -> list[Outcome]:
-        """One for each message that was sent. It is empty while an answer is on its way."""
+        """Return the journal's list of outcomes for this call, one for each message sent.
+
+        An empty outcome marks an answer that was being sent, and whose result is not known.
+        """
         assert isinstance(request.callee, str | Remote)
         agent, text = without_secrets(reference_of(request.callee)), request.messages[-1].text
         entries = await self._journal.entries()
-        if self._made == sum("outcomes" in entry for entry in entries):
+        if self._call_count == sum("outcomes" in entry for entry in entries):
             entries.append({"agent": text_id(agent), "text": text_id(text), "outcomes": []})
-        earlier = [entry for entry in entries if "outcomes" in entry][self._made]
-        self._made += 1
+        earlier = [entry for entry in entries if "outcomes" in entry][self._call_count]
+        self._call_count += 1
         is_same = earlier["text"] == text_id(text)
         # Version 0.1 stored the agent's URL, whose path may hold a key.
         if earlier["agent"] not in (text_id(agent), agent) or not (is_same or is_in_order):
@@ -85,35 +92,45 @@ class _Relay:
         return outcomes
 
     async def _converse(self, first: Request, outcomes: list[Outcome]) -> Outcome:
+        """Send the first message and each answer, skipping those that already have an outcome."""
         if not outcomes:
-            await self._keep(outcomes, await _send(first.afresh()))
+            await self._save(outcomes, await _send(first.with_full_timeout()))
         turn = 0
-        while "question" in (asked := outcomes[turn]):
-            answer, turn = _answer_to(asked, first), turn + 1
+        while "question" in (outcome := outcomes[turn]):
+            answer, turn = _request_with_answer(outcome, first), turn + 1
             if outcomes[turn:] and outcomes[turn]:
                 continue
-            moved_on = await _moved_on_from(asked, answer) if outcomes[turn:] else None
-            await self._keep(outcomes, {})
-            await self._keep(outcomes, moved_on or await _send(answer))
-        return asked
+            recovered = await _outcome_if_answered(outcome, answer) if outcomes[turn:] else None
+            await self._save(outcomes, {})
+            await self._save(outcomes, recovered or await _send(answer))
+        return outcome
 
-    async def _keep(self, outcomes: list[Outcome], outcome: Outcome) -> None:
-        """What was turned away is stored only with a later call, so that a retry may send it."""
+    async def _save(self, outcomes: list[Outcome], outcome: Outcome) -> None:
+        """Append an outcome, and store the journal.
+
+        A message that the agent did not accept is stored only along with a later call, so that a
+        retry of the node can send it again.
+        """
         outcomes[:] = [*filter(None, outcomes), outcome]
         if not outcome.get("is_turned_away"):
             await self._journal.save()
 
 
-def _answer_to(asked: Outcome, first: Request) -> Request:
+def _request_with_answer(asked: Outcome, first: Request) -> Request:
+    """Pause the flow with the agent's question, and return the request that carries the answer."""
     answer = interrupt(asked["question"])
     text, data = (answer, None) if isinstance(answer, str) else ("", answer)
-    brought = get_config()["configurable"].get(ANSWER_ATTACHMENTS, {"data": data, "files": ()})
-    return replace(first.afresh(), messages=[HumanMessage(text)], **brought, **asked["ids"])
+    attachments = get_config()["configurable"].get(ANSWER_ATTACHMENTS, {"data": data, "files": ()})
+    request = replace(first, messages=[HumanMessage(text)], **attachments, **asked["ids"])
+    return request.with_full_timeout()
 
 
-async def _moved_on_from(asked: Outcome, answer: Request) -> Outcome | None:
-    """After a crash. Sent again, an answer might be taken for that to the agent's next question."""
-    outcome = await _send(replace(answer, only_follows=True))
+async def _outcome_if_answered(asked: Outcome, answer: Request) -> Outcome | None:
+    """After a crash, poll the task. Return its outcome, or None if it still needs the answer.
+
+    If the answer were simply sent again, the agent might apply it to its next question.
+    """
+    outcome = await _send(replace(answer, is_poll_only=True))
     return None if outcome.get("question") == asked["question"] else outcome
 
 

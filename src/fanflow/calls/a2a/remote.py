@@ -1,4 +1,4 @@
-"""Remote: an A2A agent, as a user describes it."""
+"""`Remote`: an A2A agent's address, key and rate limit."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -23,7 +23,7 @@ class Remote:
     def __post_init__(self) -> None:
         if not (isinstance(self.ref, str) and self.ref.strip()):
             message = "a Remote needs a URL, a demo: name or a registry id"
-            raise FlowError(message, code="BAD_SETTING", hint="give it first, as text")
+            raise FlowError(message, code="BAD_SETTING", hint="pass one as its first argument")
         check_key_env(self.key_env)
         check_limit(self.limit)
 
@@ -32,4 +32,5 @@ class Remote:
 
 
 def reference_of(agent: str | Remote) -> str:
+    """Return an agent's URL, `demo:` name or registry id."""
     return (agent.ref if isinstance(agent, Remote) else agent).strip()

@@ -1,4 +1,4 @@
-"""Work that its caller does not wait for, and that is finished before the process exits."""
+"""Background tasks that outlive their caller, and that finish before the process exits."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -10,10 +10,10 @@ _running: set["ShieldedTask[Any]"] = set()
 
 
 class ShieldedTask(asyncio.Task[T]):
-    """For work that limits its own time.
+    """A task that is not cancelled when its event loop shuts down. It must limit its own time.
 
-    `asyncio.run` stops its loop, cancels the tasks that are left, and runs the loop until they have
-    ended. This one lets that cancellation pass.
+    `asyncio.run` stops its loop, cancels the remaining tasks, and runs the loop until they have
+    ended. This task ignores a cancellation that comes while the loop is stopped.
     """
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
@@ -26,7 +26,7 @@ class ShieldedTask(asyncio.Task[T]):
 
 
 async def wait_for_shielded_tasks() -> None:
-    """For a process that a signal is about to end, with no orderly end to its loop."""
+    """Wait for this loop's shielded tasks, before a signal ends the process abruptly."""
     loop = asyncio.get_running_loop()
-    if ours := [task for task in _running.copy() if task.get_loop() is loop]:
-        await asyncio.wait(ours)
+    if tasks := [task for task in _running.copy() if task.get_loop() is loop]:
+        await asyncio.wait(tasks)

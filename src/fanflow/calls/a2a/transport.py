@@ -7,7 +7,7 @@ from a2a.types import Message, Role
 
 from fanflow.calls.a2a.contexts import context_of
 from fanflow.calls.a2a.delivery import Delivery
-from fanflow.calls.a2a.discovery import Reference
+from fanflow.calls.a2a.discovery import AgentLocator
 from fanflow.calls.a2a.parts import message_parts
 from fanflow.calls.a2a.remote import Remote
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
@@ -17,43 +17,52 @@ from fanflow.errors import AgentError, InputRequired
 
 
 class A2ATransport(Transport):
-    """For one request. It goes again only after an address or a context was turned down."""
+    """Sends one request to an A2A agent.
+
+    The message is sent again only if no agent was at the address, or its context was rejected.
+    """
 
     _delivery: Delivery | None = None
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         assert isinstance(request.callee, str | Remote)
-        agent, self._delivery = Reference(request.callee, request.auth), None
+        locator, self._delivery = AgentLocator(request.callee, request.auth), None
         try:
-            return await self._deliver(agent, request, on_chunk)
+            return await self._deliver(locator, request, on_chunk)
         except BaseException as failure:
             accepted = self._delivery if self._delivery and self._delivery.may_be_accepted else None
             vars(failure).update(may_be_accepted=bool(accepted), usage=accepted and accepted.usage)
             raise
         finally:
-            if not (self._delivery and self._delivery.heard.is_over):
-                agent.forget()
+            if not (self._delivery and self._delivery.received.is_finished):
+                locator.invalidate()
 
-    async def _deliver(self, agent: Reference, request: Request, on_chunk: OnChunk | None) -> Reply:
+    async def _deliver(
+        self, locator: AgentLocator, request: Request, on_chunk: OnChunk | None
+    ) -> Reply:
         async with context_of(request) as context:
-            found = await agent.locate()
+            located = await locator.locate()
             while True:
-                way, message = found.interfaces[0], _message(request, context.id)
-                delivery = self._delivery = Delivery(found.server, way, message, on_chunk)
-                heard = delivery.heard
+                interface, message = located.interfaces[0], _message(request, context.id)
+                delivery = self._delivery = Delivery(located.server, interface, message, on_chunk)
+                received = delivery.received
                 try:
                     reply = Reply.of(await delivery.run())
                 except InputRequired as asked:
-                    secrets = [agent.key, *found.server.url_secrets]
-                    asked.question = mask_secrets(asked.question, secrets)  # It may be stored.
-                    await context.keep(heard.context_id)
+                    secrets = [locator.key, *located.server.url_secrets]
+                    # The question may be stored in a checkpoint.
+                    asked.question = mask_secrets(asked.question, secrets)
+                    await context.remember(received.context_id)
                     raise
                 except AgentError as error:
-                    is_absent = isinstance(error, HttpFailure) and error.is_absent
-                    if not (found.move_on(way) if is_absent else context.drop(error, heard)):
+                    if isinstance(error, HttpFailure) and error.is_wrong_address:
+                        may_resend = located.fail_over(interface)
+                    else:
+                        may_resend = context.drop_if_rejected(error, received)
+                    if not may_resend:
                         raise
                 else:
-                    await context.keep(heard.context_id)
+                    await context.remember(received.context_id)
                     return replace(reply, usage=delivery.usage)
 
 
@@ -62,7 +71,7 @@ def _message(request: Request, context_id: str | None) -> Message:
     return Message(
         message_id=str(uuid.uuid4()),
         role=Role.ROLE_USER,
-        parts=[] if request.only_follows else parts,
+        parts=[] if request.is_poll_only else parts,
         context_id=context_id,
         task_id=request.task_id,
     )

@@ -1,1 +1,1 @@
-"""Calling MCP servers. The `mcp` extra is imported only once a real server is to be asked."""
+"""Calling MCP servers. The `mcp` extra is imported only when a real server is first called."""

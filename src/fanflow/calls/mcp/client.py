@@ -1,7 +1,4 @@
-"""Reaching an MCP server for one request, and saying what went wrong.
-
-One request to an MCP server: a call of one tool, or else the list of them all.
-"""
+"""Sending one request to an MCP server, to call a tool or list them all, and explaining errors."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -24,7 +21,7 @@ from fanflow.calls.environment import (
     proxy_advice,
     ssl_context,
 )
-from fanflow.calls.http import MAX_BYTES, Server
+from fanflow.calls.http import MAX_REPLY_BYTES, Server
 from fanflow.calls.mcp.processes import client_of_process
 from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp, find_tool, text_argument_of
 from fanflow.calls.request import Reply, Request
@@ -37,36 +34,78 @@ from fanflow.state.attachments import File
 from fanflow.urls import display_address, secrets_in
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL
 
-ADDRESS_HINT = "check its URL, which most often ends in /mcp, and that it is running"
+ADDRESS_HINT = "check its URL, which usually ends in /mcp, and that it is running"
+MAX_TOOL_PAGES = 100
 
-# The package logs a traceback for much of what we then raise, and explain.
+# The mcp package logs a traceback for many errors that we go on to raise with an explanation.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
-class Connection:
-    """A URL is connected to afresh, so that no session is shared between the flow's callers."""
+async def start_process(request: Request) -> None:
+    """Start the server if it is a command, so that start-up is not timed as part of a tool call."""
+    if isinstance(request.callee, Mcp) and isinstance(request.callee.server, tuple):
+        async with _Connection(request.callee).opened():
+            pass
+
+
+async def send_request(request: Request) -> Reply:
+    """Call the request's tool, or list the server's tools if it names none."""
+    assert isinstance(request.callee, Mcp)
+    connection = _Connection(request.callee)
+    # A model's tool calls are not counted in usage, whether they go to a function or a server.
+    usage = NO_USAGE if request.is_for_a_model else UNKNOWN_CALL
+    try:
+        async with connection.opened() as client:
+            tools = await _list_tools(client)
+            if request.tool is None:
+                return Reply("", tools, usage=NO_USAGE)
+            tool, arguments = find_tool(request.tool, tools, request.callee), request.data
+            if arguments is None:
+                arguments = {text_argument_of(tool): request.messages[-1].text}
+            connection.has_called_tool = True
+            meta: Any = chain_headers() or None
+            result = await client.call_tool(request.tool, arguments, meta=meta)
+        reply = replace(_reply_of(result), usage=usage)
+        if result.is_error and not request.is_for_a_model:
+            problem = f'the tool "{request.tool}" of {connection.name} failed'
+            raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
+    except BaseException as failure:  # `send` reads these attributes, on a cancellation too.
+        is_accepted = connection.has_called_tool and getattr(failure, "may_be_accepted", True)
+        vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
+        raise
+    if result.is_error:  # The error goes to the model and into checkpoints, so it is masked.
+        return replace(reply, text=connection.mask_secrets(reply.text), other_keys={IS_ERROR: True})
+    return reply
+
+
+class _Connection:
+    """The connection to an MCP server for one request.
+
+    Each request to a URL opens a new session, so that the flow's callers never share one.
+    """
 
     def __init__(self, server: Mcp) -> None:
         self.name = f"the MCP server {server}"
-        self.has_called = False
-        """Whether a tool's call has been sent, and so may have been acted on."""
+        self.has_called_tool = False
+        """Whether a tool call has been sent, so that the server may have acted on it."""
         self._server, self._was_open = server, False
         self._key = key_in(server.key_env) if server.key_env else ""
         self._secrets = [self._key]
         if isinstance(server.server, tuple):
             self._secrets += _secrets_in_command(server.server)
-        self._last: httpx2.Response | None = None
+        self._last_response: httpx2.Response | None = None
         if server.key_env and not self._key:
             raise missing_key(self.name, server.key_env)
 
-    def quote_reason(self, words: str) -> str:
-        return quote_reason(words, self._secrets)
+    def quote_reason(self, text: str) -> str:
+        return quote_reason(text, self._secrets)
 
-    def mask_secrets(self, words: str) -> str:
-        return mask_secrets(words, self._secrets)
+    def mask_secrets(self, text: str) -> str:
+        return mask_secrets(text, self._secrets)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Client]:
+        """Yield a connected client, and convert any exception in the block to an AgentError."""
         address = self._server.server
         try:
             is_url = isinstance(address, str)
@@ -76,56 +115,58 @@ class Connection:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            raise (error if isinstance(error, FlowError) else self._explained(error)) from None
+            raise (error if isinstance(error, FlowError) else self._to_agent_error(error)) from None
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Client]:
-        place = Server.at(
+        server = Server.at(
             str(self._server.server),
             name=self.name,
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             address_hint=ADDRESS_HINT,
             access_hint=self._access_hint,
         )
-        self._secrets += place.secrets
+        self._secrets += server.secrets
         http = httpx2.AsyncClient(
-            headers=dict(place.headers),
+            headers=dict(server.headers),
             verify=ssl_context(),
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),  # The call has a deadline.
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._remember_response]},
         )
         streams = streamable_http_client(
-            str(place.url),
+            str(server.url),
             http_client=http,
-            max_sse_event_size=MAX_BYTES,
+            max_sse_event_size=MAX_REPLY_BYTES,
             keep_open_on_network_error=True,
         )
         with hiding_logged_urls():
             async with http, Client(streams, cache=None) as client:
                 yield client
 
-    async def _note(self, response: httpx2.Response) -> None:
-        """The package's errors do not have the status."""
+    async def _remember_response(self, response: httpx2.Response) -> None:
+        """Keep the latest response to a POST, because the mcp package's errors lack its status."""
         if response.request.method == "POST":
-            self._last = response
-            self._secrets += secrets_in(str(response.url))  # It may have been redirected.
+            self._last_response = response
+            self._secrets += secrets_in(str(response.url))  # A redirect may change the URL.
 
     @property
     def _access_hint(self) -> str:
-        variable = self._server.key_env
-        return key_hint(variable) if variable else "name its key's variable with key_env="
+        if variable := self._server.key_env:
+            return key_hint(variable)
+        return "name the variable that holds its key with key_env="
 
-    def _explained(self, error: Exception) -> AgentError:
+    def _to_agent_error(self, error: Exception) -> AgentError:
         if fault := environment_fault(self.name, error):
             return fault
-        unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-        if any(isinstance(cause, unconnected) for cause in causes_of(error)):
+        connect_errors = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+        if any(isinstance(cause, connect_errors) for cause in causes_of(error)):
             return connection_fault(self.name, error, f"{ADDRESS_HINT}{proxy_advice()}")
-        if self._last and not self._last.is_success:
-            return self._refusal(self._last)
+        if self._last_response and not self._last_response.is_success:
+            return self._response_error(self._last_response)
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
             problem, hint = f"{self.name} exited", "look at what it printed"
-            if self._was_open and not self.has_called:  # It died idle, and is started again.
+            # The process exited while idle, so a retry is safe and will start it again.
+            if self._was_open and not self.has_called_tool:
                 return HttpFailure(problem, hint=hint, connected=False)
             return AgentError(problem, hint=hint)
         if isinstance(error, ConnectionClosedError):
@@ -135,12 +176,12 @@ class Connection:
         detail = f"{type(error).__name__}{self.quote_reason(str(error))}"
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
 
-    def _refusal(self, response: httpx2.Response) -> HttpFailure:
+    def _response_error(self, response: httpx2.Response) -> HttpFailure:
         status, retry_after = response.status_code, response.headers.get("Retry-After", "")
         problem, hint = f"answered HTTP {status}", ADDRESS_HINT if status in (404, 405) else None
         if status in (401, 403):
             problem, hint = f"denied access (HTTP {status})", self._access_hint
-        elif response.next_request:  # The package follows no redirect to another origin.
+        elif response.next_request:  # The mcp package follows no redirect to another origin.
             problem = f"redirects to {display_address(str(response.next_request.url))}"
             hint = "if that is the server that you mean, give its URL"
         return HttpFailure(
@@ -149,7 +190,7 @@ class Connection:
 
 
 def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
-    """Every argument but an option's name, and of `NAME=value` the value."""
+    """Yield what may be secret in a command: all its arguments, except for the names of options."""
     for word in " ".join(command[1:]).split():  # One argument may be a script for `sh -c`.
         yield word.partition("=")[2].strip("'\"")
         if not word.startswith("-"):
@@ -158,48 +199,9 @@ def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
             yield from secrets_in(word.split("=", 1)[-1] if word.startswith("-") else word)
 
 
-MAX_PAGES = 100
-
-
-async def start(request: Request) -> None:
-    """A command's start-up is no part of how long its tool takes."""
-    if isinstance(request.callee, Mcp) and isinstance(request.callee.server, tuple):
-        async with Connection(request.callee).opened():
-            pass
-
-
-async def exchange(request: Request) -> Reply:
-    assert isinstance(request.callee, Mcp)
-    connection = Connection(request.callee)
-    # A model's tools count for nothing, whether they are functions or a server's.
-    usage = NO_USAGE if request.is_for_a_model else UNKNOWN_CALL
-    try:
-        async with connection.opened() as client:
-            tools = await _tools_of(client)
-            if request.tool is None:
-                return Reply("", tools, usage=NO_USAGE)
-            tool, arguments = find_tool(request.tool, tools, request.callee), request.data
-            if arguments is None:
-                arguments = {text_argument_of(tool): request.messages[-1].text}
-            connection.has_called = True
-            meta: Any = chain_headers() or None
-            result = await client.call_tool(request.tool, arguments, meta=meta)
-        reply = replace(_reply_of(result), usage=usage)
-        if result.is_error and not request.is_for_a_model:
-            problem = f'the tool "{request.tool}" of {connection.name} failed'
-            raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
-    except BaseException as failure:  # A cancellation too. `send` reads these two marks.
-        is_accepted = connection.has_called and getattr(failure, "may_be_accepted", True)
-        vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
-        raise
-    if result.is_error:  # A model is told of it, and it is stored with the tool loop.
-        return replace(reply, text=connection.mask_secrets(reply.text), other_keys={IS_ERROR: True})
-    return reply
-
-
-async def _tools_of(client: Client) -> list[ListedTool]:
+async def _list_tools(client: Client) -> list[ListedTool]:
     tools, cursor = [], None
-    for _ in range(MAX_PAGES):
+    for _ in range(MAX_TOOL_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
         if not (cursor := page.next_cursor):

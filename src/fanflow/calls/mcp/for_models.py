@@ -1,4 +1,4 @@
-"""An Agent's MCP servers, as tools that its model can call."""
+"""Offering the tools of an Agent's MCP servers to its model, as LangChain tools."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -18,11 +18,15 @@ from fanflow.errors import AgentError
 from fanflow.state.merging import display_text
 from fanflow.state.plain import as_json
 
-MAX_NAME_LENGTH = 64  # Of letters, digits, _ and -, which is what every provider accepts.
+MAX_NAME_LENGTH = 64  # Every provider accepts this many letters, digits, _ and - in a tool name.
 
 
 async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]) -> list[BaseTool]:
-    """Their requests share the timeout of the model's `call`."""
+    """List the servers' tools, and return them as LangChain tools.
+
+    Their requests share the timeout of `call`, the request to the model. `taken` holds the names of
+    the Agent's other tools, with which these must not clash.
+    """
     timing: Any = {"timeout": call.timeout, "timeout_hint": call.timeout_hint, "began": call.began}
     tools: dict[str, BaseTool] = {}
     for server in dict.fromkeys(servers):
@@ -31,8 +35,9 @@ async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]
             name = re.sub(r"[^\w-]", "_", listed["name"], flags=re.ASCII)[:MAX_NAME_LENGTH]
             if name in tools or name in taken:
                 raise AgentError(
-                    f'the MCP server {server} has a tool "{name}", and the Agent has another',
-                    hint="rename your own, or give the two to different Agents",
+                    f'the MCP server {server} has a tool "{name}", '
+                    "and the Agent has another of that name",
+                    hint="rename your own tool, or give the two to different Agents",
                 )
             tools[name] = McpTool(
                 name=name,
@@ -46,7 +51,10 @@ async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]
 
 
 class McpTool(BaseTool):
-    """A StructuredTool would keep an argument named `config` for itself."""
+    """A LangChain tool that calls one tool of an MCP server.
+
+    It is not a StructuredTool, which would intercept an argument named `config`.
+    """
 
     request: SkipValidation[Any]
 

@@ -1,17 +1,19 @@
-"""The transport to an MCP server."""
+"""The transport for MCP servers. It can be imported without the `mcp` extra."""
 
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.extras import import_with_mcp
 
 
 class McpTransport(Transport):
+    """Sends one request to an MCP server, importing the `mcp` extra on first use."""
+
     async def prepare(self, request: Request) -> None:
         await import_with_mcp("fanflow.calls.mcp.client", "an Mcp")
-        from fanflow.calls.mcp.client import start
+        from fanflow.calls.mcp.client import start_process
 
-        await start(request)
+        await start_process(request)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        from fanflow.calls.mcp.client import exchange
+        from fanflow.calls.mcp.client import send_request
 
-        return await exchange(request)
+        return await send_request(request)

@@ -1,9 +1,7 @@
-"""Asking a model in the strictest way that its server takes.
+"""Asking a model, with fallbacks for what its server lacks, and reading a typed answer.
 
-Many servers lack JSON schemas, or tools, or a forced choice of tool. The prompt asks for the same,
-and the reply is checked, so each of those is only a help.
-
-A model's answer as a value that fits a schema.
+Many servers lack JSON schemas, tools, or a forced choice of tool. The prompt asks for the same
+output and the reply is validated, so a request can fall back to a form without them.
 """
 
 import json
@@ -22,77 +20,88 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import send
 
-_OF_THE_WAY = re.compile(r"response_format|schema|grammar|\btool", re.IGNORECASE)
-_OF_THE_PROMPT = re.compile(r"(too|so) long|context (length|window)", re.IGNORECASE)
-
-_known_to_work: dict[Hashable, int] = {}
-
-
-async def ask_model(request: Request, *, skip: int = 0) -> Reply:
-    """`skip` is how many of the strictest ways are known not to help."""
-    ways = _ways(request)
-    if len(ways) == 1:
-        return await send(request, ModelTransport())
-    kind = (request.endpoint, bool(request.tools), repr(request.output_type))
-    way = max(_known_to_work.get(kind, 0), skip)
-    while True:
-        try:
-            reply = await send(ways[way], ModelTransport())
-        except HttpFailure as failure:
-            if ways[way] is ways[-1] or not _may_be_of_the_way(failure):
-                raise
-            way += 1
-        else:
-            if way > skip:
-                _known_to_work[kind] = way
-            return reply
-
-
-def _may_be_of_the_way(failure: HttpFailure) -> bool:
-    """OpenRouter says so with a 404, and llama.cpp with a 500."""
-    if failure.status in (400, 422, 501):
-        return not _OF_THE_PROMPT.search(str(failure))
-    return failure.status in (404, 500) and bool(_OF_THE_WAY.search(str(failure)))
-
-
-def _ways(request: Request) -> list[Request]:
-    looser = partial(replace, request, stands_for=request)
-    if request.tools and request.settings.get("tool_choice"):
-        return [request, looser(settings={**request.settings, "tool_choice": None})]
-    if request.output_type and not request.tools:
-        return [request, looser(tools=[request.output_type]), looser(holds_to_type=False)]
-    return [request]
-
+_UNSUPPORTED_FEATURE = re.compile(r"response_format|schema|grammar|\btool", re.IGNORECASE)
+_PROMPT_TOO_LONG = re.compile(r"(too|so) long|context (length|window)", re.IGNORECASE)
 
 T = TypeVar("T")
 
+_known_to_work: dict[Hashable, int] = {}
+"""The index of the variant that worked, for each endpoint and kind of request."""
+
+
+async def ask_model(request: Request, *, skip: int = 0) -> Reply:
+    """Send a request to a model, in the strictest variant that its server accepts.
+
+    `skip` is how many of the strictest variants are already known not to help.
+    """
+    variants = _variants(request)
+    if len(variants) == 1:
+        return await send(request, ModelTransport())
+    cache_key = (request.endpoint, bool(request.tools), repr(request.output_type))
+    index = max(_known_to_work.get(cache_key, 0), skip)
+    while True:
+        try:
+            reply = await send(variants[index], ModelTransport())
+        except HttpFailure as failure:
+            if variants[index] is variants[-1] or not _may_be_unsupported(failure):
+                raise
+            index += 1
+        else:
+            if index > skip:
+                _known_to_work[cache_key] = index
+            return reply
+
 
 async def typed_value(
-    request: Request, messages: Sequence[BaseMessage], reply: Reply, fit: Callable[[object], T]
+    request: Request, messages: Sequence[BaseMessage], reply: Reply, validate: Callable[[object], T]
 ) -> T:
-    """`messages` led to the reply. If `fit` raises Misfit, the model is asked once more."""
+    """Return the validated value in `reply`, which is the model's answer to `messages`.
+
+    If `validate` raises SchemaMismatch, the model is told why and asked once more.
+    """
     try:
-        return fit(value := _value_in(reply))
+        return validate(value := _value_in(reply))
     except SchemaMismatch as mismatch:
         correction = HumanMessage(f"That answer cannot be used: {mismatch}. Give it again.")
-    # As plain text, since servers refuse a user's message straight after a tool call or result.
+    # The first answer is replayed as plain text, because servers reject a user message that comes
+    # straight after a tool call or result.
     before = messages[:-1] if isinstance(messages[-1], AIMessage) else messages
-    first = AIMessage(reply.text or ("(nothing)" if value is None else json.dumps(value)))
-    # With no tools in the way, a provider can hold the reply to the schema.
-    again = replace(request, messages=[*before, first, correction], tools=())
+    first_answer = AIMessage(reply.text or ("(nothing)" if value is None else json.dumps(value)))
+    # Without tools, a provider can enforce the schema.
+    retry = replace(request, messages=[*before, first_answer, correction], tools=())
     ignores_schemas = value is None and messages is request.messages
-    return fit(_value_in(await ask_model(again, skip=int(ignores_schemas))))
+    return validate(_value_in(await ask_model(retry, skip=int(ignores_schemas))))
+
+
+def _variants(request: Request) -> list[Request]:
+    """Return the request and its fallbacks, from the strictest to the most widely supported."""
+    fallback = partial(replace, request, stands_for=request)
+    if request.tools and request.settings.get("tool_choice"):
+        return [request, fallback(settings={**request.settings, "tool_choice": None})]
+    if request.output_type and not request.tools:
+        return [request, fallback(tools=[request.output_type]), fallback(enforces_schema=False)]
+    return [request]
+
+
+def _may_be_unsupported(failure: HttpFailure) -> bool:
+    """Return whether the failure may mean that the server lacks a feature of the request.
+
+    OpenRouter reports that with a 404, and llama.cpp with a 500.
+    """
+    if failure.status in (400, 422, 501):
+        return not _PROMPT_TOO_LONG.search(str(failure))
+    return failure.status in (404, 500) and bool(_UNSUPPORTED_FEATURE.search(str(failure)))
 
 
 def _value_in(reply: Reply) -> object:
+    """Return the JSON value in a reply, or None if it has none."""
     if reply.data is not None:
         return reply.data
-    if reply.message and reply.message.tool_calls:  # As some providers give structured output.
+    if reply.message and reply.message.tool_calls:  # Some providers answer with a tool call.
         return reply.message.tool_calls[0]["args"]
     try:
-        value = parse_json_markdown(
-            reply.text, parser=json.loads
-        )  # The default completes cut JSON.
+        # The default parser would complete truncated JSON.
+        value = parse_json_markdown(reply.text, parser=json.loads)
         json.dumps(value, allow_nan=False)  # Python reads NaN, which is not JSON.
     except (ValueError, RecursionError):
         return None

@@ -1,7 +1,7 @@
-"""ChatOpenAI for the many servers that speak OpenAI's API, and add fields to it.
+"""A ChatOpenAI for the many servers that implement OpenAI's API and add fields to it.
 
-With a tool's result, DeepSeek wants its `reasoning_content` back, Gemini the thought signature in
-`extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
+Along with a tool's result, DeepSeek needs its `reasoning_content` sent back, Gemini the thought
+signature in `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
 """
 
 from collections.abc import AsyncIterator, Mapping
@@ -14,10 +14,14 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
+_TEXT_FIELDS = ("text", "summary")
+
 
 class OpenAIStyleChat(ChatOpenAI):
+    """A ChatOpenAI that keeps a reply's reasoning fields, and sends them back with tool results."""
+
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        """A stream has its usage only if that is asked for, in a field that some servers refuse."""
+        """Stream a reply. If the server rejects the option that asks for usage, go without it."""
         try:
             async for chunk in super()._astream(*args, **kwargs):
                 yield chunk
@@ -50,12 +54,12 @@ class OpenAIStyleChat(ChatOpenAI):
         messages = self._convert_input(input_).to_messages()
         for sent, message in zip(payload.get("messages", ()), messages, strict=False):
             if sent.get("tool_calls"):
-                _give_back_extras(sent, message.additional_kwargs)
+                _restore_extras(sent, message.additional_kwargs)
         return payload
 
 
 def _keep_extras(received: Mapping[str, Any], message: BaseMessage) -> None:
-    """In shapes that come out right when LangChain adds chunks together."""
+    """Copy the extra fields to `message`, in shapes that survive LangChain's merging of chunks."""
     calls = received.get("tool_calls") or ()
     extras = {
         "refusal": received.get("refusal"),
@@ -66,27 +70,25 @@ def _keep_extras(received: Mapping[str, Any], message: BaseMessage) -> None:
     message.additional_kwargs |= {key: v for key, v in extras.items() if v not in (None, [])}
 
 
-def _give_back_extras(sent: dict[str, Any], kept: Mapping[str, Any]) -> None:
+def _restore_extras(sent: dict[str, Any], kept: Mapping[str, Any]) -> None:
+    """Copy the fields that `_keep_extras` saved into an outgoing message."""
     if "reasoning_content" in kept:
         sent["reasoning_content"] = kept["reasoning_content"]
     if "reasoning_details" in kept:
-        sent["reasoning_details"] = _joined([piece for (piece,) in kept["reasoning_details"]])
+        sent["reasoning_details"] = _join_blocks([piece for (piece,) in kept["reasoning_details"]])
     by_call = dict(kept.get("extra_content", ()))
     for call in sent["tool_calls"]:
         if extra := by_call.get(call["id"]):
             call["extra_content"] = extra
 
 
-def _joined(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A stream gives a block's text bit by bit, and its signature last."""
+def _join_blocks(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Reassemble streamed reasoning blocks, whose text comes in pieces and signature comes last."""
     blocks = []
     for _, run in groupby(pieces, lambda p: (p.get("type"), p.get("index"), p.get("data"))):
         block: dict[str, Any] = {}
         for piece in run:
-            text = {k: (block.get(k) or "") + (piece[k] or "") for k in _TEXTS if k in piece}
+            text = {k: (block.get(k) or "") + (piece[k] or "") for k in _TEXT_FIELDS if k in piece}
             block |= {key: value for key, value in piece.items() if value is not None} | text
         blocks.append(block)
     return blocks
-
-
-_TEXTS = ("text", "summary")

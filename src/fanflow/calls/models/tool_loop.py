@@ -1,6 +1,7 @@
-"""A model with tools: LangChain's agent loop, with one request through `send` for each round.
+"""Running a model with tools: LangChain's agent loop, with one `send` for each round.
 
-A tool that pauses `call_llm`. The answer must reach the very tool call that asked.
+A tool may pause the loop with `interrupt`. The loop is then stored, so that the answer reaches the
+same tool call when the node resumes.
 """
 
 import json
@@ -35,14 +36,53 @@ from fanflow.state.plain import to_jsonable
 from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
 
+MAX_ROUNDS = 25
 
-async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[Any]) -> Any:
-    """Run a tool loop. It is stored only if it stops halfway, as a result may be unfit to store."""
+_ToolHandler = Callable[[ToolCallRequest], Awaitable[Any]]
+
+
+async def run_tools(
+    request: Request, *, middleware: Sequence[Any] = (), stores_each_round: bool = False
+) -> tuple[list[BaseMessage], Reply]:
+    """Run the tool loop, and return all its messages and the model's last reply.
+
+    By default the loop is checkpointed only if it stops partway. With `stores_each_round`, it is
+    checkpointed after every round.
+    """
+    servers = [each for each in request.tools if isinstance(each, Mcp)]
+    tools = [_in_own_thread(each) for each in request.tools if not isinstance(each, Mcp)]
+    tools += await tools_of(servers, request, [getattr(each, "name", "") for each in tools])
+    model: Any = _LoopModel(request)
+    loop = create_agent(
+        model,
+        tools,
+        # Ours is innermost, so that the caller's tool budgets also apply to replayed calls.
+        middleware=[*middleware, _ToolRequestMiddleware(request)],
+        response_format=ToolStrategy(request.output_type) if request.output_type else None,
+    )
+    saver = saver_of(ensure_config(), None)
+    start: Any = {"messages": request.messages}
+    async with in_time(request):
+        if saver and not stores_each_round:
+            final_state = await _run_pausable(loop, request, saver)
+        else:
+            final_state = await loop.ainvoke(start, durability="sync" if saver else None)
+    messages, last = final_state["messages"], final_state["messages"][-1]
+    if (typed := final_state.get("structured_response")) is not None:
+        return messages, Reply("", typed)
+    if not isinstance(last, AIMessage):
+        return messages, Reply(str(last.text))  # The result of a tool with `return_direct`.
+    return messages, model.replies[-1] if model.replies else reply_of(last, request)
+
+
+async def _run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[Any]) -> Any:
+    """Run a tool loop, storing it only if it stops partway: a result may not be serializable."""
 
     async def own_checkpoint(config: RunnableConfig) -> CheckpointTuple | None:
-        vars(view)["aget_tuple"] = saver.aget_tuple  # For any graphs inside its tools.
+        # Only the first read is the loop's own. Later ones are for graphs inside its tools.
+        vars(view)["aget_tuple"] = saver.aget_tuple
         stored = await saver.aget_tuple(config)
-        return stored if stored and _is_of(request, stored) else None
+        return stored if stored and _is_checkpoint_of(request, stored) else None
 
     view = copy(saver)
     vars(view)["aget_tuple"] = own_checkpoint
@@ -50,10 +90,13 @@ async def run_pausable(loop: Any, request: Request, saver: BaseCheckpointSaver[A
     return await loop.ainvoke({"messages": request.messages}, config, durability="exit")
 
 
-def _is_of(request: Request, stored: CheckpointTuple) -> bool:
-    """LangGraph gives a node's Nth loop what its Nth loop had stored, whatever it was asked."""
-    said = [each.text for each in stored.checkpoint["channel_values"].get("messages", ())]
-    if said[: len(request.messages)] == [each.text for each in request.messages]:
+def _is_checkpoint_of(request: Request, stored: CheckpointTuple) -> bool:
+    """Return whether a stored tool loop began with this request's messages.
+
+    LangGraph gives a node's Nth subgraph the Nth checkpoint, even if its input has changed.
+    """
+    stored_texts = [each.text for each in stored.checkpoint["channel_values"].get("messages", ())]
+    if stored_texts[: len(request.messages)] == [each.text for each in request.messages]:
         return True
     if any(channel == INTERRUPT for _, channel, _ in stored.pending_writes or ()):
         cause = "its prompt or instructions have changed since it paused"
@@ -61,48 +104,17 @@ def _is_of(request: Request, stored: CheckpointTuple) -> bool:
     return False
 
 
-MAX_ROUNDS = 25
-
-RunTool = Callable[[ToolCallRequest], Awaitable[Any]]
-
-
-async def run_tools(
-    request: Request, *, middleware: Sequence[Any] = (), stores_each_round: bool = False
-) -> tuple[list[BaseMessage], Reply]:
-    """All that was said, and the last reply."""
-    servers = [each for each in request.tools if isinstance(each, Mcp)]
-    tools = [_in_own_thread(each) for each in request.tools if not isinstance(each, Mcp)]
-    tools += await tools_of(servers, request, [getattr(each, "name", "") for each in tools])
-    model: Any = _Rounds(request)
-    loop = create_agent(
-        model,
-        tools,
-        middleware=[*middleware, _ToolRequests(request)],  # Last, so budgets hold in a replay.
-        response_format=ToolStrategy(request.output_type) if request.output_type else None,
-    )
-    saver = saver_of(ensure_config(), None)
-    start: Any = {"messages": request.messages}
-    async with in_time(request):
-        if saver and not stores_each_round:
-            end = await run_pausable(loop, request, saver)
-        else:
-            end = await loop.ainvoke(start, durability="sync" if saver else None)
-    messages, last = end["messages"], end["messages"][-1]
-    if (typed := end.get("structured_response")) is not None:
-        return messages, Reply("", typed)
-    if not isinstance(last, AIMessage):
-        return messages, Reply(str(last.text))  # That of a tool with `return_direct`.
-    return messages, model.replies[-1] if model.replies else reply_of(last, request)
-
-
 @dataclass(frozen=True)
-class _Rounds:
-    """What the loop takes for its model. As a BaseChatModel it would be traced as a second one."""
+class _LoopModel:
+    """The model that LangChain's loop calls. It sends each round through `ask_model`.
+
+    It is not a BaseChatModel, because traces would then show each round as two model calls.
+    """
 
     request: Request
     replies: list[Reply] = field(default_factory=list)
 
-    def bind_tools(self, tools: Sequence[Any] = (), **settings: Any) -> "_Rounds":
+    def bind_tools(self, tools: Sequence[Any] = (), **settings: Any) -> "_LoopModel":
         return replace(self, request=replace(self.request, tools=tools, settings=settings))
 
     bind = bind_tools
@@ -118,60 +130,66 @@ class _Rounds:
         return reply.message or AIMessage(reply.text)
 
 
-class _ToolRequests(AgentMiddleware):
+class _ToolRequestMiddleware(AgentMiddleware):
     """Sends each call of a function tool as a request, so that a recording can answer it."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
 
-    async def awrap_tool_call(self, request: ToolCallRequest, handler: RunTool) -> Any:
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: _ToolHandler) -> Any:
         if not (request.tool and is_recorded(request.tool)):
             return await handler(request)
         answers: list[Any] = []
         while True:
             reply = await send_to_tool(self._request_for(request, handler, answers))
             if not isinstance(pause := reply.data, RecordedPause):
-                _count(reply.usage)
+                _add_usage(reply.usage)
                 return reply.data
             try:
                 answers = [*answers, interrupt(pause.value, response_schema=pause.response_schema)]
             except GraphInterrupt:
-                _count(reply.usage)
+                _add_usage(reply.usage)
                 raise
 
     def _request_for(
-        self, call: ToolCallRequest, handler: RunTool, answers: list[Any]
+        self, call: ToolCallRequest, handler: _ToolHandler, answers: list[Any]
     ) -> ToolRequest:
-        """A tool may have state, so a call is the same only at the same place in a conversation."""
-        messages, own = call.state["messages"], call.tool_call
+        """Return the request for a tool call.
+
+        A tool may have state, so the request includes the call's position in the conversation.
+        """
+        messages, tool_call = call.state["messages"], call.tool_call
         calls = [each for message in messages for each in getattr(message, "tool_calls", ())]
-        position = {each["id"]: index for index, each in enumerate(calls)}.get(own["id"])
-        this_call = json.dumps([position, own["name"], own["args"], *answers], default=to_jsonable)
+        position = {each["id"]: index for index, each in enumerate(calls)}.get(tool_call["id"])
+        identity = [position, tool_call["name"], tool_call["args"], *answers]
         return ToolRequest(
             callee=self._request.callee,
-            messages=[*messages, HumanMessage(this_call)],
-            tool=own["name"],
+            messages=[*messages, HumanMessage(json.dumps(identity, default=to_jsonable))],
+            tool=tool_call["name"],
             timeout=self._request.timeout,
             timeout_hint=self._request.timeout_hint,
-            call_id=own["id"],
+            call_id=tool_call["id"],
             run=partial(_run_tool, call, handler, answers),
         )
 
 
-async def _run_tool(call: ToolCallRequest, handler: RunTool, answers: list[Any]) -> Any:
-    """The tool's `interrupt` calls get the `answers` that its recorded pauses have taken."""
+async def _run_tool(call: ToolCallRequest, handler: _ToolHandler, answers: list[Any]) -> Any:
+    """Run a tool, making its `interrupt` calls return the `answers` to its replayed pauses."""
     if answers:
         preset_answers(call.runtime.config, answers)
     return await handler(call)
 
 
-def _count(usage: Usage) -> None:
+def _add_usage(usage: Usage) -> None:
     if usage.calls:
         Meter.within_current().add(usage)
 
 
 def _in_own_thread(given: Any) -> Any:
-    """LangChain runs a blocking tool in the loop's small pool, where it holds up all else."""
+    """Return the tool, changed to run in its own thread if it is blocking.
+
+    LangChain would run it in the event loop's small thread pool, where it delays all other work.
+    """
     given = given if isinstance(given, BaseTool | dict) else tool(given)
     if isinstance(given, StructuredTool | Tool):
         blocks = given.coroutine is None

@@ -1,4 +1,4 @@
-"""`flow doctor`."""
+"""`flow doctor`: check that everything the project calls can be reached."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ def doctor() -> None:
     """Check that this project can reach its agents, models, MCP servers and database."""
     import asyncio
 
-    if not asyncio.run(_all_pass(_probes(enter_project()))):
+    if not asyncio.run(_run_probes(_probes(enter_project()))):
         raise typer.Exit(1)
 
 
 def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
+    """Return each check's label and coroutine, in the order in which they are printed."""
     from fanflow.calls.models.agent import Agent
     from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use, unnamed_callees
     from fanflow.doctor.probes import (
@@ -45,51 +46,52 @@ def _probes(settings: Settings) -> list[tuple[str, Awaitable[str]]]:
         if isinstance(agent, Agent):
             probes.append((name, probe_model(agent)))
         elif is_own_address(agent, settings):
-            probes += [(name, _own_address()), (name, probe_agent(agent))]
+            probes += [(name, _warn_of_own_address()), (name, probe_agent(agent))]
         else:
             probes.append((name, probe_agent(agent, own_name)))
     probes += [(name, probe_mcp(mcp, tools)) for name, mcp, tools in mcp_servers_in_use()]
-    probes += [(at, _out_of_reach()) for at in unnamed_callees()]
+    probes += [(at, _warn_of_unchecked_callee()) for at in unnamed_callees()]
     if settings.registry_host:
         probes.append(("registry", probe_registry(settings.registry_host)))
     return [*probes, ("database", check_database(settings))]
 
 
-async def _own_address() -> str:
+async def _warn_of_own_address() -> str:
     from fanflow.doctor.probes import CALLS_ITSELF, ProbeWarning
 
     hint = "move that agent to another port, or this flow with FLOW_PORT"
     raise ProbeWarning(f"`flow serve` listens at this address, and {CALLS_ITSELF}", hint=hint)
 
 
-async def _out_of_reach() -> str:
+async def _warn_of_unchecked_callee() -> str:
     from fanflow.doctor.probes import ProbeWarning
 
     hint = f"make its Agent, Remote or Mcp a constant in {package_of()}/config.py"
-    raise ProbeWarning("this was not tried", hint=hint)
+    raise ProbeWarning("the callee created here was not checked", hint=hint)
 
 
-async def _all_pass(probes: list[tuple[str, Awaitable[str]]]) -> bool:
-    """Run them all at once, and print each in its turn."""
+async def _run_probes(probes: list[tuple[str, Awaitable[str]]]) -> bool:
+    """Run the probes concurrently, print their results in order, and return whether none failed."""
     import asyncio
 
-    running = [(name, asyncio.create_task(_outcome(probe))) for name, probe in probes]
+    running = [(name, asyncio.create_task(_run_probe(probe))) for name, probe in probes]
     width = max(len(name) for name, _ in probes)
-    verdicts = set()
+    statuses = set()
     for name, task in running:
-        verdict, words = await task
-        verdicts.add(verdict)
-        line = f"  {name:{width}}  {' '.join(words.split())}"
-        out.print(Text.assemble((f"{verdict:4}", f"bold {COLOURS[verdict]}"), line))
-    return "FAIL" not in verdicts
+        status, message = await task
+        statuses.add(status)
+        line = f"  {name:{width}}  {' '.join(message.split())}"
+        out.print(Text.assemble((f"{status:4}", f"bold {COLOURS[status]}"), line))
+    return "FAIL" not in statuses
 
 
-async def _outcome(probe: Awaitable[str]) -> tuple[str, str]:
+async def _run_probe(probe: Awaitable[str]) -> tuple[str, str]:
+    """Return a probe's status (`ok`, `warn` or `FAIL`) and its message."""
     from fanflow.calls.retry import time_limit
     from fanflow.doctor.probes import ProbeWarning
 
     try:
-        async with time_limit(TIME_LIMIT, "it", "check its address, and the network"):
+        async with time_limit(TIME_LIMIT, "the check", "check its address, and the network"):
             return "ok", await probe
     except FlowError as error:
         at = f" at {error.at}" if error.at else ""
