@@ -1,4 +1,4 @@
-"""Agent: a model, as a user describes it."""
+"""The `Agent` class, which describes a model, and functions that read its settings."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from fanflow.calls.rate_limits import Limit, check_limit
 from fanflow.errors import FlowError, did_you_mean
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
     from fanflow.calls.mcp.server import Mcp
     from fanflow.calls.models.output_type import OutputType
 
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
-_ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
-_CLASSES = {"chat-ollama": "ollama", "openai-chat": "openai", "anthropic-chat": "anthropic"}
-
 ADDRESS_FIELDS = ("base_url", "openai_api_base", "anthropic_api_url")
 """The options, or the fields of a LangChain model, that give an address."""
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+_ANTHROPIC_LIMIT = 4096  # What ChatAnthropic sets for a model that it does not know.
+_LLM_TYPES = {"chat-ollama": "ollama", "openai-chat": "openai", "anthropic-chat": "anthropic"}
+
+defined_agents: WeakSet[Agent] = WeakSet()
+"""Every Agent that exists, so that what its calls need can be loaded at start-up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,36 +77,27 @@ class Agent:
                 code="BAD_SETTING",
                 hint=did_you_mean(self.provider.lower(), PROVIDERS) or others,
             )
+        defined_agents.add(self)
 
     def __repr__(self) -> str:
-        """Without its address, its options or a LangChain model's fields, which may hold keys."""
+        """Leave out the address, options and a LangChain model's fields, which may hold keys."""
         return f"Agent({model_name(self)!r}, provider={self.provider!r}, key_env={self.key_env!r})"
 
 
-def _check_price(price: object) -> None:
-    match price:
-        case None:
-            return
-        case (int() | float() as one, int() | float() as other):
-            if 0 <= one < math.inf and 0 <= other < math.inf:
-                return
-    hint = "give the dollars for a million tokens in and out, as in price=(0.15, 0.60)"
-    raise FlowError(f"an Agent's `price` cannot be {price!r}", code="BAD_SETTING", hint=hint)
-
-
 def output_type_of(agent: Agent) -> OutputType | None:
+    """Return the checked form of the agent's `output`, or None if it answers in text."""
     return vars(agent).get("_output_type")
 
 
 def provider_of(agent: Agent) -> str:
-    """It is "" for a LangChain model that is of none of ours."""
+    """Return the provider's name, or "" for a LangChain model of an unknown provider."""
     if isinstance(agent.model, str):
         return agent.provider
-    return _CLASSES.get(getattr(agent.model, "_llm_type", ""), "")
+    return _LLM_TYPES.get(getattr(agent.model, "_llm_type", ""), "")
 
 
 def address_of(agent: Agent) -> str | None:
-    """Where its requests go, unless that is its provider's own address."""
+    """Return the address that is set for the agent, or None for its provider's default."""
     own = agent.options if isinstance(agent.model, str) else vars(agent.model)
     addresses = [*map(own.get, ADDRESS_FIELDS), agent.base_url]
     if provider := PROVIDERS.get(provider_of(agent)):
@@ -111,22 +106,34 @@ def address_of(agent: Agent) -> str | None:
 
 
 def listed_name(agent: Agent) -> str:
-    """The model, as its provider names it."""
+    """Return the model's name at its provider, reading it from a LangChain model if need be."""
     own = {} if isinstance(agent.model, str) else vars(agent.model)
     return str(own.get("model_name") or own.get("model") or model_name(agent))
 
 
 def model_name(agent: Agent) -> str:
+    """Return the model's name for messages. For a LangChain model, that is its class name."""
     return agent.model if isinstance(agent.model, str) else type(agent.model).__name__
 
 
 def has_token_limit(agent: Agent) -> bool:
-    """Whether its user set one, and so means to have what fits in it."""
+    """Return whether the user limited the output tokens, and so accepts a truncated answer."""
     model, options, defaults = agent.model, agent.options, []
     if not isinstance(model, str):
         options = vars(model)
-        if provider_of(agent) == "anthropic":  # It always has a limit.
+        if provider_of(agent) == "anthropic":  # ChatAnthropic always sets a limit.
             defaults = [(model.profile or {}).get("max_output_tokens", _ANTHROPIC_LIMIT)]
     places = (options, options.get("extra_body") or {})
     limits = [place.get(name) for place in places for name in _TOKEN_LIMITS]
     return any(isinstance(each, int) and each > 0 and each not in defaults for each in limits)
+
+
+def _check_price(price: object) -> None:
+    match price:
+        case None:
+            return
+        case (int() | float() as input_price, int() | float() as output_price):
+            if 0 <= input_price < math.inf and 0 <= output_price < math.inf:
+                return
+    hint = "give the dollars for a million tokens in and out, as in price=(0.15, 0.60)"
+    raise FlowError(f"an Agent's `price` cannot be {price!r}", code="BAD_SETTING", hint=hint)

@@ -1,4 +1,4 @@
-"""From an Agent to its LangChain chat model, and what to change when that goes wrong."""
+"""Creates the LangChain chat model for an Agent, and translates that model's errors."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from fanflow.urls import display_address, is_http_url, secrets_in
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-# A model may be used from several event loops, and a kept connection works in only one.
+# A model may be used from several event loops, and a pooled connection works in only one.
 _NO_REUSE = {"Connection": "close"}
-# By name, because the providers do not all use the same HTTP library.
+# Errors are matched by name, because the providers do not all use the same HTTP library.
 _NO_CONNECTION = {"ConnectError", "ConnectTimeout", "ConnectionError", "UnsupportedProtocol"}
 
 _AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
@@ -42,10 +42,11 @@ _KEY_OPTIONS = {
 _KEY_HEADERS = ("authorization", "x-api-key")
 _NO_KEY = "none"  # Given no key at all, a provider's package would look for its usual one.
 
-_importing = threading.Lock()
+_import_lock = threading.Lock()
 
 
 def chat_model_of(agent: Agent) -> HostedModel | OwnModel:
+    """Return the agent's model, with the address and key that apply to it now."""
     address = address_of(agent)
     if not isinstance(agent.model, str):
         return OwnModel(agent.model, address)
@@ -66,8 +67,150 @@ def chat_model_of(agent: Agent) -> HostedModel | OwnModel:
     )
 
 
+@dataclass(frozen=True)
+class OwnModel:
+    """A LangChain model that the user created. It does its own retries."""
+
+    chat: BaseChatModel = field(repr=False)
+    address: str | None = field(repr=False)
+
+    def connect(self) -> BaseChatModel:
+        """Return the model, with our defaults for the stream options that its user did not set.
+
+        With them, a dropped stream raises an error, and a silent stream does not time out.
+        """
+        fields, changes = vars(self.chat), dict[str, Any]()
+        # LangChain asks for a finish reason only at the provider's own address.
+        always_finishes = ("openai-chat", "azure-openai-chat", "anthropic-chat")
+        is_undecided = fields.get("require_finish_signal", False) is None
+        if is_undecided and self.chat._llm_type in always_finishes:
+            changes["require_finish_signal"] = True
+        if "stream_chunk_timeout" in fields.keys() - self.chat.model_fields_set:
+            changes["stream_chunk_timeout"] = None
+        return self.chat.model_copy(update=changes) if changes else self.chat
+
+    def explain(self, error: Exception) -> AgentError:
+        """Translate an error that the model raised, masking any secret in it."""
+        keys = [each for each in vars(self.chat).values() if isinstance(each, SecretStr)]
+        secrets = [*map(_secret_text, keys), *secrets_in(self.address or "")]
+        return _unknown_failure(f"the model {type(self.chat).__name__}", error, secrets)
+
+
+@dataclass(frozen=True)
+class HostedModel:
+    """A provider's model, with the address and key that are in force for it."""
+
+    provider: Provider
+    model: str
+    address: str | None = field(repr=False)
+    address_setting: str
+    is_usual_address: bool
+    """Whether the address may get the provider's usual key, and headers from its variables."""
+    key: object = field(repr=False, hash=False)
+    key_variable: str
+    has_key_env: bool
+    options: Mapping[str, Any] = field(repr=False, hash=False)
+
+    @property
+    def name(self) -> str:
+        return f"the {self.provider.name} model {self.model}"
+
+    def connect(self) -> BaseChatModel:
+        """Return the chat model. The first call is slow, as it imports the provider's package."""
+        # A self-hosted server, such as vLLM, often needs no key.
+        is_at_provider = self.is_usual_address and not self.address
+        if not self.key and (self.has_key_env or (self.provider.needs_key and is_at_provider)):
+            raise missing_key(self.name, self.key_variable)
+        if isinstance(self.key, str) and not (self.key.isascii() and self.key.isprintable()):
+            problem = f"the key of {self.name} has a character that HTTP does not allow"
+            raise AgentError(problem, hint=key_hint(self.key_variable))
+        # Ollama would take an address that it cannot read to mean this machine.
+        if self.address and not (
+            is_http_url(self.address) or self.address_setting == "OLLAMA_HOST"
+        ):
+            hint = f"make {self.address_setting} a URL that begins with http:// or https://"
+            raise AgentError(f"{self.name} has no valid address", hint=hint)
+        try:
+            with _import_lock:
+                return _chat_model(self)
+        except ImportError as error:
+            package = f"langchain-{self.provider.name}"
+            problem, hint = f"{self.name} needs the package {package}", f"run `uv add {package}`"
+            raise environment_fault(self.name, error) or AgentError(problem, hint=hint) from None
+        except Exception as error:
+            raise _unknown_failure(self.name, error, self._secrets) from None
+
+    def explain(self, error: Exception) -> AgentError:
+        """Translate an error that the model raised, masking any secret in it.
+
+        A request to a model has no side effects, so every temporary failure may be retried.
+        """
+        kinds = {type(cause).__name__ for cause in causes_of(error)}
+        if status := getattr(error, "status_code", None):
+            body = getattr(error, "body", None) or getattr(error, "error", None)
+            problem, hint = self._describe_status(
+                status, quote_reason(stated_reason(body), self._secrets)
+            )
+            responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
+            retry_after = next((each.headers.get("retry-after", "") for each in responses), "")
+            failure = HttpFailure(
+                f"{self.name} {problem}",
+                hint=hint,
+                status=status,
+                retry_after=retry_after,
+                body=str(body),
+            )
+            failure.worth_resending |= status >= 500 or status in (408, 409)
+            failure.may_be_accepted = False
+            return failure
+        if kinds & _NO_CONNECTION:
+            step = "check the network" if self.provider.needs_key else "run `ollama serve`"
+            now = display_address(self.address) if self.address else "not set"
+            hint = f"{step}, or correct {self.address_setting} (now {now}){proxy_advice()}"
+            return connection_fault(self.name, error, hint)
+        unknown = _unknown_failure(self.name, error, self._secrets)
+        if not kinds & {"APIConnectionError", "APITimeoutError"}:
+            return unknown
+        broken = HttpFailure(str(unknown), hint=unknown.hint)
+        broken.worth_resending = True
+        return broken
+
+    def _describe_status(self, status: int, reason: str) -> tuple[str, str | None]:
+        if status == 401:
+            reason = ""  # OpenAI's message shows both ends of the key.
+        if status in (401, 403) and not (self.is_usual_address or self.has_key_env):
+            host = display_address(self.address or "the LangSmith gateway")
+            hint = f"name the variable that holds the key for {host} with key_env=; "
+            hint += f'to send it the usual key, write key_env="{self.key_variable}"'
+            return f"has no `key_env`, and {host} denied access (HTTP {status}){reason}", hint
+        if status == 401:
+            return "denied access (HTTP 401)", key_hint(self.key_variable)
+        if status == 403:
+            hint = f"check that the key in {self.key_variable} may use this model"
+            return f"denied access (HTTP 403){reason}", hint
+        if status == 404:
+            step = "" if self.provider.needs_key else f"run `ollama pull {self.model}`, or "
+            return (
+                f"was not found{reason}",
+                f"{step}correct the model's name, or {self.address_setting}",
+            )
+        if TOO_LONG in reason:
+            hint = 'send less, or give it more room, as in options={"num_ctx": 32768}'
+            return "cannot take so long a prompt", f"{hint}, if the model has that much"
+        return f"reported an error{reason or f' (HTTP {status})'}", None
+
+    @property
+    def _secrets(self) -> list[str]:
+        custom = os.environ.get(f"{self.provider.name.upper()}_CUSTOM_HEADERS", "").splitlines()
+        headers = [*_own_headers(self.options).values(), *(h.partition(":")[2] for h in custom)]
+        return [*map(_secret_text, [self.key, *headers]), *secrets_in(self.address or "")]
+
+
 def _is_usual_address(address: str | None, provider: Provider) -> bool:
-    """The path counts too, as a gateway may lead to another company under each of its paths."""
+    """Return whether the address is the provider's default, or is set by the provider's variable.
+
+    The path is compared too, as each path of a gateway may lead to a different company.
+    """
     if address is None:  # LangChain then prefers its gateway, if that is on, to the default.
         gateway = os.environ.get("LANGSMITH_GATEWAY", "").lower()
         return provider.name == "ollama" or gateway in ("", "0", "false", "no")
@@ -90,143 +233,13 @@ def _address_setting(agent: Agent, provider: Provider) -> str:
     return next(filter(os.environ.get, provider.address_variables), provider.address_variables[0])
 
 
-@dataclass(frozen=True)
-class OwnModel:
-    """A LangChain model that a user made. It does its own resending."""
-
-    chat: BaseChatModel = field(repr=False)
-    address: str | None = field(repr=False)
-
-    def connect(self) -> BaseChatModel:
-        """Where its user has not chosen: a dropped stream raises, and a silent one may go on."""
-        fields, changes = vars(self.chat), dict[str, Any]()
-        # LangChain asks for a finish reason only at the provider's own address.
-        always_finishes = ("openai-chat", "azure-openai-chat", "anthropic-chat")
-        is_undecided = fields.get("require_finish_signal", False) is None
-        if is_undecided and self.chat._llm_type in always_finishes:
-            changes["require_finish_signal"] = True
-        if "stream_chunk_timeout" in fields.keys() - self.chat.model_fields_set:
-            changes["stream_chunk_timeout"] = None
-        return self.chat.model_copy(update=changes) if changes else self.chat
-
-    def explain(self, error: Exception) -> AgentError:
-        keys = [each for each in vars(self.chat).values() if isinstance(each, SecretStr)]
-        secrets = [*map(_text, keys), *secrets_in(self.address or "")]
-        return _no_answer(f"the model {type(self.chat).__name__}", error, secrets)
-
-
-@dataclass(frozen=True)
-class HostedModel:
-    """A provider's model, with the address and key that are in force for it."""
-
-    provider: Provider
-    model: str
-    address: str | None = field(repr=False)
-    address_setting: str
-    is_usual_address: bool
-    """Only there go the provider's usual key, and the headers that its variables set."""
-    key: object = field(repr=False, hash=False)
-    key_variable: str
-    has_key_env: bool
-    options: Mapping[str, Any] = field(repr=False, hash=False)
-
-    @property
-    def name(self) -> str:
-        return f"the {self.provider.name} model {self.model}"
-
-    def connect(self) -> BaseChatModel:
-        """Slow the first time, which imports the provider's package."""
-        # A server of one's own, such as vLLM, often has no keys.
-        is_at_provider = self.is_usual_address and not self.address
-        if not self.key and (self.has_key_env or (self.provider.needs_key and is_at_provider)):
-            raise missing_key(self.name, self.key_variable)
-        if isinstance(self.key, str) and not (self.key.isascii() and self.key.isprintable()):
-            problem = f"the key of {self.name} has a character that HTTP does not allow"
-            raise AgentError(problem, hint=key_hint(self.key_variable))
-        # Ollama would take an address that it cannot read to mean this machine.
-        if self.address and not (
-            is_http_url(self.address) or self.address_setting == "OLLAMA_HOST"
-        ):
-            hint = f"make {self.address_setting} a URL that begins with http:// or https://"
-            raise AgentError(f"{self.name} has no valid address", hint=hint)
-        try:
-            with _importing:
-                return _chat_model(self)
-        except ImportError as error:
-            package = f"langchain-{self.provider.name}"
-            problem, hint = f"{self.name} needs the package {package}", f"run `uv add {package}`"
-            raise environment_fault(self.name, error) or AgentError(problem, hint=hint) from None
-        except Exception as error:
-            raise _no_answer(self.name, error, self._secrets) from None
-
-    def explain(self, error: Exception) -> AgentError:
-        """A model only answers, so any fault that may pass is worth another try."""
-        kinds = {type(cause).__name__ for cause in causes_of(error)}
-        if status := getattr(error, "status_code", None):
-            body = getattr(error, "body", None) or getattr(error, "error", None)
-            problem, hint = self._refusal(status, quote_reason(stated_reason(body), self._secrets))
-            responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
-            later = next((each.headers.get("retry-after", "") for each in responses), "")
-            failure = HttpFailure(
-                f"{self.name} {problem}",
-                hint=hint,
-                status=status,
-                retry_after=later,
-                body=str(body),
-            )
-            failure.worth_resending |= status >= 500 or status in (408, 409)
-            failure.may_be_accepted = False
-            return failure
-        if kinds & _NO_CONNECTION:
-            cure = "check the network" if self.provider.needs_key else "run `ollama serve`"
-            now = display_address(self.address) if self.address else "not set"
-            hint = f"{cure}, or correct {self.address_setting} (now {now}){proxy_advice()}"
-            return connection_fault(self.name, error, hint)
-        unknown = _no_answer(self.name, error, self._secrets)
-        if not kinds & {"APIConnectionError", "APITimeoutError"}:
-            return unknown
-        broken = HttpFailure(str(unknown), hint=unknown.hint)
-        broken.worth_resending = True
-        return broken
-
-    def _refusal(self, status: int, reason: str) -> tuple[str, str | None]:
-        if status == 401:
-            reason = ""  # OpenAI's shows both ends of the key.
-        if status in (401, 403) and not (self.is_usual_address or self.has_key_env):
-            host = display_address(self.address or "the LangSmith gateway")
-            hint = f"name the variable that holds the key for {host} with key_env=; "
-            hint += f'to send it the usual key, write key_env="{self.key_variable}"'
-            return f"has no `key_env`, and {host} denied access (HTTP {status}){reason}", hint
-        if status == 401:
-            return "denied access (HTTP 401)", key_hint(self.key_variable)
-        if status == 403:
-            hint = f"check that the key in {self.key_variable} may use this model"
-            return f"denied access (HTTP 403){reason}", hint
-        if status == 404:
-            cure = "" if self.provider.needs_key else f"run `ollama pull {self.model}`, or "
-            return (
-                f"was not found{reason}",
-                f"{cure}correct the model's name, or {self.address_setting}",
-            )
-        if TOO_LONG in reason:
-            hint = 'send less, or give it more room, as in options={"num_ctx": 32768}'
-            return "cannot take so long a prompt", f"{hint}, if the model has that much"
-        return f"reported an error{reason or f' (HTTP {status})'}", None
-
-    @property
-    def _secrets(self) -> list[str]:
-        custom = os.environ.get(f"{self.provider.name.upper()}_CUSTOM_HEADERS", "").splitlines()
-        headers = [*_own_headers(self.options).values(), *(h.partition(":")[2] for h in custom)]
-        return [*map(_text, [self.key, *headers]), *secrets_in(self.address or "")]
-
-
-def _no_answer(name: str, error: Exception, secrets: list[str]) -> AgentError:
-    """For an error that we know nothing of. Its text goes in the hint, which stays local."""
+def _unknown_failure(name: str, error: Exception, secrets: list[str]) -> AgentError:
+    """Wrap an unknown error. Its text goes in the hint, which remote callers never see."""
     detail = f"{type(error).__name__}{quote_reason(str(error), secrets)}"
     return environment_fault(name, error) or AgentError(f"{name} gave no answer", hint=detail)
 
 
-def _text(secret: object) -> str:
+def _secret_text(secret: object) -> str:
     return secret.get_secret_value() if isinstance(secret, SecretStr) else str(secret)
 
 
@@ -235,8 +248,8 @@ def _own_keys(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _own_headers(options: Mapping[str, Any]) -> Mapping[str, str]:
-    ollamas = (options.get(name, {}) for name in ("async_client_kwargs", "client_kwargs"))
-    places = [options.get("default_headers"), *(each.get("headers") for each in ollamas)]
+    ollama_clients = (options.get(name, {}) for name in ("async_client_kwargs", "client_kwargs"))
+    places = [options.get("default_headers"), *(each.get("headers") for each in ollama_clients)]
     return next(filter(None, places), {})
 
 
@@ -256,7 +269,8 @@ def _chat_model(hosted: HostedModel) -> BaseChatModel:
 
 
 def _key_options(hosted: HostedModel) -> dict[str, Any]:
-    """Always with an `api_key`, or LangChain would add the usual one to a token."""
+    """Return the options that carry the key."""
+    # `api_key` is always set, or LangChain would send the usual key along with a token.
     is_token = hosted.provider.name == "anthropic" and hosted.key_variable == _AUTH_TOKEN
     ours = {"auth_token" if is_token else "api_key": hosted.key or _NO_KEY}
     return {"api_key": ""} | (_own_keys(hosted.options) or ours)
@@ -267,9 +281,9 @@ def _ollama_model(
 ) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    # Its package sends OLLAMA_API_KEY to any host, unless it is given this header.
+    # Ollama's package sends OLLAMA_API_KEY to any host, unless it is given this header.
     if hosted.key or os.environ.get(hosted.key_variable):
-        headers = {"authorization": f"Bearer {_text(hosted.key or _NO_KEY)}", **headers}
+        headers = {"authorization": f"Bearer {_secret_text(hosted.key or _NO_KEY)}", **headers}
     options = ollama_options(options, headers)
     chat: BaseChatModel = init_chat_model(hosted.model, model_provider="ollama", **options)
     return chat
@@ -283,8 +297,8 @@ def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel
     chat = OpenAIStyleChat(model=hosted.model, **options)
     if "async_client" not in options:
         client = chat.root_async_client
-        _drop_ambient_headers(client, hosted, options["default_headers"])
-        if not hosted.is_usual_address:  # Two more headers, from OPENAI_ORG_ID and the like.
+        _drop_environment_headers(client, hosted, options["default_headers"])
+        if not hosted.is_usual_address:  # OPENAI_ORG_ID and the like become headers too.
             client.organization = options.get("organization") or options.get("openai_organization")
             client.project = None
     return chat
@@ -297,12 +311,15 @@ def _anthropic_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatMo
         os.environ.setdefault("ANTHROPIC_OPEN_TELEMETRY", "false")
     chat: BaseChatModel = init_chat_model(hosted.model, model_provider="anthropic", **options)
     if "async_client" not in options:
-        _drop_ambient_headers(cast(Any, chat)._async_client, hosted, options["default_headers"])
+        _drop_environment_headers(cast(Any, chat)._async_client, hosted, options["default_headers"])
     return chat
 
 
-def _drop_ambient_headers(client: Any, hosted: HostedModel, own: Mapping[str, str]) -> None:
-    """A client adds OPENAI_CUSTOM_HEADERS or ANTHROPIC_CUSTOM_HEADERS, with no option not to."""
+def _drop_environment_headers(client: Any, hosted: HostedModel, own: Mapping[str, str]) -> None:
+    """Remove the headers from the environment that must not be sent with this model's requests.
+
+    A client adds OPENAI_CUSTOM_HEADERS or ANTHROPIC_CUSTOM_HEADERS, and has no option not to.
+    """
     headers = client._custom_headers
     if not hosted.is_usual_address:
         headers = {}

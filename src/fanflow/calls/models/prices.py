@@ -1,4 +1,4 @@
-"""What a model's reply used, and what that cost."""
+"""Works out the token usage and cost of a model's reply."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +11,8 @@ from fanflow.usage import UNKNOWN_CALL, Usage
 
 
 def usage_of(agent: Agent, tokens: UsageMetadata | None) -> Usage:
-    """Some servers count nothing, and send zeros."""
+    """Return the usage of one reply, priced by the agent's `price` or else by the list price."""
+    # Some servers do not count tokens, and send zeros.
     if not (tokens and (tokens["input_tokens"] or tokens["output_tokens"])):
         return UNKNOWN_CALL
     counts = (tokens["input_tokens"], tokens["output_tokens"])
@@ -20,15 +21,20 @@ def usage_of(agent: Agent, tokens: UsageMetadata | None) -> Usage:
     return Usage(1, *counts, _listed_cost(agent, tokens))
 
 
+def load_price(agent: Agent) -> None:
+    """Load the table of list prices, if the agent's replies will be looked up in it."""
+    usage_of(agent, UsageMetadata(input_tokens=1, output_tokens=1, total_tokens=2))
+
+
 def _listed_cost(agent: Agent, tokens: UsageMetadata) -> float | None:
-    """By the address that was asked: a self-hosted model does not cost its list price."""
+    """Look the price up by the agent's address, as a self-hosted model has no list price."""
     provider, address = provider_of(agent), address_of(agent)
     if provider not in ("openai", "anthropic") or (address and not address.startswith("https:")):
         return None
-    import genai_prices  # A third of a second, with its table.
+    import genai_prices  # Slow to load, and not every flow needs it.
 
     cached: Mapping[str, Any] = tokens.get("input_token_details", {})
-    # With Anthropic's, LangChain gives the writes by how long they are kept.
+    # For Anthropic, LangChain splits the cache writes by how long they are kept.
     writes = [count for name, count in cached.items() if name.startswith("ephemeral_")]
     used = genai_prices.Usage(
         input_tokens=tokens["input_tokens"],

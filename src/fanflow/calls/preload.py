@@ -1,0 +1,83 @@
+"""Does the one-off work of first calls at start-up, so that it is not counted as a branch's time.
+
+Importing a provider's package takes about a second. Inside a branch, that would start hedges, use
+up timeouts, and make a quick model look slow.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+from fanflow.calls.mcp.server import defined_servers
+from fanflow.calls.models.agent import Agent, defined_agents
+from fanflow.extras import requiring_mcp
+from fanflow.threads import in_thread
+
+# The modules that the libraries import only when they make their first call.
+ANYIO_BACKEND = "anyio._backends._asyncio"
+MODEL_MODULES = (ANYIO_BACKEND, "langchain_core.tracers.context", "langchain_core.tracers.stdout")
+A2A_MODULES = (
+    ANYIO_BACKEND,
+    "httpcore",
+    "a2a.compat.v0_3.jsonrpc_transport",
+    "a2a.compat.v0_3.rest_transport",
+    "fanflow.calls.a2a.relay",
+)
+
+_Step = Callable[[], object]
+
+
+async def preload_callees() -> None:
+    """Import the packages and create the clients that the loaded flow's calls will need.
+
+    This covers each Agent and Mcp that exists by now, and A2A if a function that calls agents has
+    been imported. Nothing is sent, and no MCP command is started.
+    """
+    if steps := list(_steps()):
+        await in_thread(_run_steps, steps)  # The app may be mounted in one that is serving.
+
+
+def _steps() -> Iterator[_Step]:
+    for agent in list(defined_agents):
+        yield partial(_load_model, agent)
+    if defined_servers:
+        yield _load_mcp_client
+    # An A2A agent is usually named by a plain string, which cannot record itself.
+    if "fanflow.calls.call_agent" in sys.modules:
+        yield partial(_load_http_client, *A2A_MODULES)
+
+
+def _run_steps(steps: list[_Step]) -> None:
+    for step in steps:
+        # A missing package or key must fail only the branch that needs it, when it calls.
+        with suppress(Exception):
+            step()
+
+
+def _load_model(agent: Agent) -> None:
+    from fanflow.calls.models.chat_models import chat_model_of
+    from fanflow.calls.models.prices import load_price
+
+    if agent.options.get("validate_model_on_init"):  # Creating this model sends a request.
+        import_module("langchain_ollama")
+    else:
+        chat_model_of(agent).connect()
+    _load_http_client(*MODEL_MODULES)
+    load_price(agent)
+    if agent.tools:
+        import_module("fanflow.calls.models.tool_loop")
+
+
+def _load_mcp_client() -> None:
+    with requiring_mcp("an Mcp"):
+        _load_http_client("fanflow.calls.mcp.client", ANYIO_BACKEND)
+
+
+def _load_http_client(*modules: str) -> None:
+    from fanflow.calls.environment import ssl_context
+
+    for module in modules:
+        import_module(module)
+    ssl_context()
