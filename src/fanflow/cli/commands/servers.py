@@ -47,7 +47,7 @@ def mcp() -> None:
     """Serve the flow as an MCP tool, over standard input and output."""
     settings = enter_project()
     with requiring_mcp("flow mcp"):
-        from fanflow.server.mcp.stdio import reserve_stdout, serve_stdio
+        from fanflow.server.mcp.transports import reserve_stdout, serve_stdio
 
     import asyncio
 
