@@ -153,7 +153,9 @@ def test_a_slow_import_is_visible_and_holds_one_run(page, project, dev):
     page.keyboard.type("hello")
     for _ in range(3):
         page.keyboard.press("Enter", delay=400)
-    expect(page.locator("#notice")).to_have_text("It goes once the flow has loaded.")
+    expect(page.locator("#notice")).to_have_text(
+        "Your message will be sent once the flow has loaded."
+    )
     project.write("imported", "")
 
     expect_run(page, "ok")

@@ -1,19 +1,19 @@
-// A card for each branch, and for each other node that asks an agent or a model.
+// The cards of a run: one for each branch, and for each other node that calls an agent or a model.
 
 import { h } from "./dom.js";
+import { messageView, sourceTextOf } from "./message.js";
 import { icon, textView, timeOf } from "./parts.js";
 import { branchesOf, hasFailed, isRunning, spansByBranch } from "./run.js";
-import { saidView, sourceTextOf } from "./message.js";
 
 const MAX_CARDS = 12;
-const SPEAKERS = new Set(["registry_node", "llm"]);
+const CALLER_KINDS = new Set(["registry_node", "llm"]);
 
-/** For each of the run's stages, its `cards`, and the `ballots` if it was put to a vote. */
+/** Returns a group for each stage of the run: its `cards`, and its `ballots` if it had a vote. */
 export function groupsOf(run, nodes) {
   const groups = run.stages.map((stage, index) => {
-    if (stage.steps) return { cards: speakersIn(stage, run, nodes) };
+    if (stage.steps) return { cards: stepCards(stage, run, nodes) };
     const ballots = ballotsOf(stage, [...(run.stages[index + 1]?.steps ?? []), run.answer]);
-    const winners = ballots?.find((pile) => pile.hasWon).voters ?? [];
+    const winners = ballots?.find((tally) => tally.hasWon).voters ?? [];
     const cards = branchCards(stage, run, nodes);
     return {
       ballots,
@@ -30,56 +30,66 @@ export function groupsOf(run, nodes) {
   return groups;
 }
 
-/** A merge that asks a model gets no card where that would only repeat the run's answer. */
-function speakersIn({ steps }, run, nodes) {
+/**
+ * Returns the cards of nodes that ran outside a fan-out. A merge that calls a model gets no card if
+ * that would only repeat the run's answer.
+ */
+function stepCards({ steps }, run, nodes) {
   const isOwnAnswer = ({ text, draft }) => (text ? text !== run.answer?.text : draft);
-  const speaks = (step) =>
-    SPEAKERS.has(step.kind ?? nodes.get(step.node)?.kind) ||
+  const hasCard = (step) =>
+    CALLER_KINDS.has(step.kind ?? nodes.get(step.node)?.kind) ||
     ((step.usage || step.draft) && isOwnAnswer(step));
   const visits = steps.filter((step) => !step.isResumed);
-  return visits.map((step) => withItsPauses(step, run)).filter(speaks);
+  return visits.map((step) => includingPauses(step, run)).filter(hasCard);
 }
 
-/** What a node used before it paused or failed is known only in its total. */
-function withItsPauses(step, run) {
+/**
+ * Adds a step's time and usage from before any pause. What a node used before it paused or failed
+ * is known only from the node's total.
+ */
+function includingPauses(step, run) {
   const isOnlyPass = !run.spans.some((span) => span.node === step.node && span.pass > 1);
   const total = isOnlyPass && run.usage?.nodes.find(([node]) => node === step.node)?.[1];
   return { ...step, start: step.start - step.beforePause, usage: step.usage ?? total };
 }
 
-/** What a branch said is what its last node did. A pause, too, is told only of the node. */
+/**
+ * Returns a card for each branch. Its text comes from the branch's last node, and so does a pause,
+ * which is reported only for nodes.
+ */
 function branchCards(stage, run, nodes) {
   const spans = spansByBranch(run, stage, nodes);
   return branchesOf(stage).map((branch) => {
     const last = spans.get(branch.name)?.at(-1);
     const pause = isRunning(branch) && last?.status === "paused" && last;
-    const standing = pause ? { status: "paused", end: pause.end } : {};
-    return { ...last, ...branch, text: last?.text, ...standing };
+    const pausedState = pause ? { status: "paused", end: pause.end } : {};
+    return { ...last, ...branch, text: last?.text, ...pausedState };
   });
 }
 
 function ballotsOf({ branches }, laterAnswers) {
-  const isOurs = (piles) => piles?.every((pile) => pile.voters.every((name) => branches.has(name)));
-  return laterAnswers.map((answer) => answer?.ballots).find(isOurs);
+  const isForThisStage = (tallies) =>
+    tallies?.every((tally) => tally.voters.every((name) => branches.has(name)));
+  return laterAnswers.map((answer) => answer?.ballots).find(isForThisStage);
 }
 
-export function groupView({ cards, ballots }, run, desk) {
+export function groupView({ cards, ballots }, run, viewState) {
   const isLong = cards.length > MAX_CARDS || cards.some((card) => "item" in card);
   const ordered = isLong
     ? cards.toSorted((one, other) => hasFailed(other) - hasFailed(one))
     : cards;
-  const shown = desk.showsAll ? ordered : ordered.slice(0, MAX_CARDS);
-  const showAll = h("button", { onclick: () => desk.showAll() }, `Show all ${cards.length}`);
+  const shown = viewState.showsAll ? ordered : ordered.slice(0, MAX_CARDS);
+  const showAll = h("button", { onclick: () => viewState.showAll() }, `Show all ${cards.length}`);
   return h(
     "div.stage",
     {},
-    shown.map((card) => cardView(card, run, desk)),
+    shown.map((card) => cardView(card, run, viewState)),
     shown.length < cards.length && showAll,
     ballots && ballotsView(ballots),
   );
 }
 
-function cardView(card, run, desk) {
+function cardView(card, run, viewState) {
   return h(
     "article.panel.card",
     { key: card.key, "data-status": card.status, "data-source": card.name },
@@ -92,8 +102,8 @@ function cardView(card, run, desk) {
       h("span.time", {}, timeOf(card, run)),
     ),
     inputView(card),
-    saidView(card, desk.markdown),
-    h("footer", {}, h("p.used", {}, card.usage), h("div", {}, toolsView(card, desk))),
+    messageView(card, viewState.markdown),
+    h("footer", {}, h("p.used", {}, card.usage), h("div", {}, actionsView(card, viewState))),
   );
 }
 
@@ -101,19 +111,22 @@ export function inputView({ item }) {
   return item !== undefined && h("div.input", {}, h("b", {}, "Input"), textView(item));
 }
 
-export function toolsView(said, desk) {
-  const open = { onclick: () => desk.read([said.key]), "aria-label": `Open ${said.title}` };
-  const canOpen = sourceTextOf(said) || said.files?.length > 0;
-  return canOpen && [copyButton(said, desk), h("button.plain", open, "Open")];
+export function actionsView(message, viewState) {
+  const open = {
+    onclick: () => viewState.openInReader([message.key]),
+    "aria-label": `Open ${message.title}`,
+  };
+  const canOpen = sourceTextOf(message) || message.files?.length > 0;
+  return canOpen && [copyButton(message, viewState), h("button.plain", open, "Open")];
 }
 
-export function copyButton(said, desk) {
-  const copy = { onclick: () => desk.copy(said), "aria-label": `Copy ${said.title}` };
-  return sourceTextOf(said) && h("button.plain", copy, desk.copyWordsFor(said));
+export function copyButton(message, viewState) {
+  const copy = { onclick: () => viewState.copy(message), "aria-label": `Copy ${message.title}` };
+  return sourceTextOf(message) && h("button.plain", copy, viewState.copyLabelFor(message));
 }
 
 function ballotsView(ballots) {
-  const pileView = ({ ballot, voters, hasWon }) =>
+  const tallyView = ({ ballot, voters, hasWon }) =>
     h(
       "li",
       {},
@@ -122,5 +135,5 @@ function ballotsView(ballots) {
       hasWon && h("span.tag", {}, "won"),
       h("span.name.quiet", {}, voters.join(", ")),
     );
-  return h("ol.panel.ballots", { "aria-label": "Ballots" }, ballots.map(pileView));
+  return h("ol.panel.ballots", { "aria-label": "Ballots" }, ballots.map(tallyView));
 }

@@ -1,4 +1,4 @@
-// The box for questions. The question and its files stay there, so that Enter runs them again.
+// The question box. The question and its files stay in it, so that Enter runs them again.
 
 import { byId, h, render } from "./dom.js";
 import { onEnter } from "./parts.js";
@@ -6,19 +6,19 @@ import { onEnter } from "./parts.js";
 const DOUBLE_PRESS = 700; // Milliseconds.
 
 export class Composer {
-  /** Whether the user has begun a question that is yet to be sent. */
-  isBegun = false;
+  /** Whether the user has typed a question that has not been sent yet. */
+  isDirty = false;
 
   #form = byId("ask");
   #session;
-  #files = []; // As A2A parts.
+  #files = []; // The attached files, as A2A parts.
   #askedAt = -Infinity;
 
   constructor(session) {
     this.#session = session;
     const { text, files, attach, followUp } = this.#form.elements;
-    this.box = text;
-    text.oninput = () => (this.isBegun = text.value !== "");
+    this.textarea = text;
+    text.oninput = () => (this.isDirty = text.value !== "");
     text.onkeydown = onEnter((event) => this.#submit(event.ctrlKey || event.metaKey));
     attach.onclick = () => files.click();
     files.onchange = () => this.#attach([...files.files]).finally(() => (files.value = ""));
@@ -39,13 +39,13 @@ export class Composer {
   }
 
   ask(text) {
-    this.box.value = text;
+    this.textarea.value = text;
     this.#send();
   }
 
   #submit(followsUp) {
-    const isRepeat = !this.isBegun && performance.now() - this.#askedAt < DOUBLE_PRESS;
-    if (isRepeat || !(this.box.value.trim() || this.#files.length)) return;
+    const isRepeat = !this.isDirty && performance.now() - this.#askedAt < DOUBLE_PRESS;
+    if (isRepeat || !(this.textarea.value.trim() || this.#files.length)) return;
     if (followsUp) this.#followUp();
     else this.#send();
   }
@@ -55,22 +55,25 @@ export class Composer {
     const turn = session.run && session.unfinishedTurn;
     const send = () => this.#send({ contextId: session.run.conversation });
     const status = turn?.status;
-    const holds = () => session.run && session.unfinishedTurn?.status === status;
+    const isCurrent = () => session.run && session.unfinishedTurn?.status === status;
     if (!session.run) {
-      session.tell({ words: "No run is open to follow up. Enter starts one." });
+      session.setNotice({ text: "No run is open to follow up. Enter starts one." });
     } else if (!turn) {
       send();
     } else if (status !== "paused") {
-      session.tell({ words: "This conversation is still running. Follow up once it ends.", holds });
+      session.setNotice({
+        text: "This conversation is still running. Follow up once it ends.",
+        isCurrent,
+      });
     } else {
       const show = () => {
-        session.tell(null);
+        session.setNotice(null);
         session.open(turn.id);
       };
-      session.tell({
-        words: "This conversation is waiting for your answer. A follow-up would cancel that run.",
+      session.setNotice({
+        text: "This conversation is waiting for your answer. A follow-up would cancel that run.",
         choices: { "Show its question": show, "Cancel it and follow up": send },
-        holds,
+        isCurrent,
       });
     }
   }
@@ -78,31 +81,31 @@ export class Composer {
   #send(fields) {
     const session = this.#session;
     if (session.isSending) {
-      const words = "The last question is still on its way, so this one was not sent.";
-      return this.isBegun && session.tell({ words });
+      const text = "The previous question is still being sent, so this one was not.";
+      return this.isDirty && session.setNotice({ text });
     }
-    const parts = this.box.value.trim() ? [{ text: this.box.value }] : [];
-    [this.isBegun, this.#askedAt] = [false, performance.now()];
-    this.box.select();
+    const parts = this.textarea.value.trim() ? [{ text: this.textarea.value }] : [];
+    [this.isDirty, this.#askedAt] = [false, performance.now()];
+    this.textarea.select();
     session.send([...parts, ...this.#files], fields);
   }
 
   async #attach(files) {
-    const room = (this.#session.flow.maxBodyBytes * 3) / 4; // They go as base64.
-    if (files.reduce((sum, file) => sum + file.size, 0) > room) {
-      const limit = `A question's files may have ${(room / 1e6).toFixed(1)} MB in all`;
-      return this.#session.tell({
-        words: `${limit}. For more, raise FLOW_MAX_BODY_BYTES in .env.`,
+    const maxBytes = (this.#session.flow.maxBodyBytes * 3) / 4; // Base64 adds a third.
+    if (files.reduce((sum, file) => sum + file.size, 0) > maxBytes) {
+      const limit = `A question's files are limited to ${(maxBytes / 1e6).toFixed(1)} MB in total`;
+      return this.#session.setNotice({
+        text: `${limit}. For more, raise FLOW_MAX_BODY_BYTES in .env.`,
       });
     }
     this.#files.push(...(await Promise.all(files.map(partOf))));
-    this.#session.tell(null);
+    this.#session.setNotice(null);
   }
 
   #fileView(file) {
     const onclick = () => {
       this.#files = this.#files.filter((each) => each !== file);
-      this.#session.tell(null);
+      this.#session.setNotice(null);
     };
     const remove = h("button.plain", { onclick, "aria-label": `Remove ${file.filename}` }, "×");
     return h("li", {}, file.filename, remove);

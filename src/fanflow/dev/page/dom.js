@@ -1,8 +1,12 @@
-// Views are plain data, and `render` makes the page match them. A string is only ever text.
+// A minimal virtual DOM. Views are plain data, and `render` updates the page to match them.
+// A string is always rendered as text, never as HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
 
-/** A view of one element, as in `h("p.note", { title }, "text")`. Empty children are left out. */
+/**
+ * Returns the view of an element, as in `h("p.note", { title }, "text")`. Falsy children are
+ * omitted.
+ */
 export function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
   return { tag, attributes: { class: classes.join(" ") || null, ...attributes }, children };
@@ -10,12 +14,15 @@ export function h(selector, attributes, ...children) {
 
 export const byId = (id) => document.getElementById(id);
 
-/** Elements are changed in place, so that focus, scrolling and selected text survive. */
+/**
+ * Updates the children of `parent` to match the views. Elements are changed in place, so that
+ * focus, scroll position and selected text survive.
+ */
 export function render(parent, ...children) {
   const views = children.flat(Infinity).filter(Boolean);
-  const spares = Map.groupBy([...parent.childNodes].reverse(), (node) => node.identity);
-  const nodes = views.map((view) => spares.get(identityOf(view))?.pop() ?? create(view, parent));
-  for (const node of [...spares.values()].flat()) node.remove();
+  const reusable = Map.groupBy([...parent.childNodes].reverse(), (node) => node.identity);
+  const nodes = views.map((view) => reusable.get(identityOf(view))?.pop() ?? create(view, parent));
+  for (const node of [...reusable.values()].flat()) node.remove();
   let next = parent.firstChild;
   nodes.forEach((node, index) => {
     if (node === next) next = node.nextSibling;
@@ -26,13 +33,13 @@ export function render(parent, ...children) {
 
 const isText = (view) => typeof view !== "object";
 
-/** An element follows its `key` when its list changes, and one with another key starts afresh. */
+/** An element is reused for a view with the same tag and `key`, even if its position changes. */
 const identityOf = (view) => (isText(view) ? "" : `${view.tag} ${view.attributes.key}`);
 
 function create(view, parent) {
   if (isText(view)) return new Text();
-  const isDrawn = view.tag === "svg" || parent instanceof SVGElement;
-  return isDrawn ? document.createElementNS(SVG, view.tag) : document.createElement(view.tag);
+  const isSvg = view.tag === "svg" || parent instanceof SVGElement;
+  return isSvg ? document.createElementNS(SVG, view.tag) : document.createElement(view.tag);
 }
 
 function update(node, view) {
@@ -41,17 +48,17 @@ function update(node, view) {
     if (node.data !== String(view)) node.data = view;
     return;
   }
-  for (const name of Object.keys({ ...node.given, ...view.attributes })) {
-    if (view.attributes[name] !== node.given?.[name]) set(node, name, view.attributes[name]);
+  for (const name of Object.keys({ ...node.rendered, ...view.attributes })) {
+    if (view.attributes[name] !== node.rendered?.[name]) set(node, name, view.attributes[name]);
   }
-  node.given = view.attributes;
+  node.rendered = view.attributes;
   render(node, view.children);
 }
 
 function set(node, name, value) {
   if (["key", "selected"].includes(name) || name.startsWith("on")) node[name] = value;
   else if (name === "style")
-    node.style.cssText = value ?? ""; // The policy bars the attribute.
+    node.style.cssText = value ?? ""; // CSP forbids the style attribute.
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value);
 }

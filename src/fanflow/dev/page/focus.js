@@ -1,13 +1,16 @@
-// Where the focus goes when the page changes. No key may land where the user did not aim it.
+// Manages keyboard focus across redraws, so that no key press reaches an unintended control.
 
 import { byId } from "./dom.js";
 
-const LULL = 300; // Milliseconds.
+const IDLE_TIME = 300; // Milliseconds.
 
 let lastKeyAt = -Infinity;
 addEventListener("keydown", () => (lastKeyAt = performance.now()), { capture: true });
 
-/** When its control is gone, it goes to the run's heading, where Enter does nothing. */
+/**
+ * Runs `change`, and restores the focus afterwards. If the focused control is gone, the focus moves
+ * to the run's heading, where Enter does nothing.
+ */
 export function keepingFocus(change, composer) {
   const [focused, earlierReply] = [document.activeElement, byId("reply")];
   change();
@@ -15,12 +18,13 @@ export function keepingFocus(change, composer) {
     (focused.isConnected ? focused : byId("question"))?.focus({ preventScroll: true });
   }
   const reply = byId("reply");
-  if (reply && reply !== earlierReply) setTimeout(offerFocus, LULL, reply, composer);
+  if (reply && reply !== earlierReply) setTimeout(focusIfIdle, IDLE_TIME, reply, composer);
 }
 
-/** A new question from the flow gets it only from a user who is doing nothing else. */
-function offerFocus(reply, composer) {
-  const resting = [document.body, byId("question"), !composer.isBegun && composer.box];
-  const isIdle = performance.now() - lastKeyAt >= LULL && resting.includes(document.activeElement);
+/** Focuses the reply box of a new question from the flow, unless the user is busy elsewhere. */
+function focusIfIdle(reply, composer) {
+  const idleTargets = [document.body, byId("question"), !composer.isDirty && composer.textarea];
+  const isIdle =
+    performance.now() - lastKeyAt >= IDLE_TIME && idleTargets.includes(document.activeElement);
   if (isIdle && !byId("reader").open) reply.focus();
 }

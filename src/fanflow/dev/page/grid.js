@@ -1,59 +1,61 @@
-// The graph in pixels. The server says in which column and row each node stands.
+// Converts the server's layout of the graph, in columns and rows, to pixels.
 
-export const SMALLEST_SCALE = 0.75;
-export const ARROW = 6;
+export const MIN_SCALE = 0.75;
+export const ARROW_LENGTH = 6;
 export const NODE_HEIGHT = 32;
-const LETTER = 7.3; // The width of one, in the drawing's monospaced font.
+const CHARACTER_WIDTH = 7.3; // The width of a character in the graph's monospaced font.
 export const MARGIN = 20;
-const LOOP_OFFSET = 9; // Keeps an edge that goes back clear of the one that came.
+const LOOP_OFFSET = 9; // Keeps a loop's backward edge clear of the forward edge.
 
-// The ways to draw. `along` is the direction of the flow, and `aside` is across it.
-const ACROSS = {
+// The orientations. `along` is the axis in which the flow runs, and `aside` is perpendicular to it.
+const HORIZONTAL = {
   point: (along, aside) => [along, aside],
   length: (node) => node.width,
   breadth: () => NODE_HEIGHT,
   gap: (label, rows) => Math.max(Math.min(44 + 24 * rows, 140), widthOf(label) * 0.85 + 44),
 };
-const DOWN = {
+const VERTICAL = {
   point: (along, aside) => [aside, along],
   length: () => NODE_HEIGHT,
   breadth: (node) => node.width,
   gap: (label, rows) => (label || rows ? 52 : 28),
 };
-const CRAMPED = { ...ACROSS, gap: (label) => widthOf(label) * 0.85 + 24 };
+const COMPACT = { ...HORIZONTAL, gap: (label) => widthOf(label) * 0.85 + 24 };
 
-/** In the first way that fits in `room`, if any does. */
-export function gridFor(nodes, edges, room) {
-  const grids = [ACROSS, DOWN, CRAMPED].map((way) => new Grid(nodes, edges, way));
-  return grids.find((grid) => grid.width * SMALLEST_SCALE <= room);
+/** Returns a grid in the first orientation that fits in `maxWidth`, if any does. */
+export function gridFor(nodes, edges, maxWidth) {
+  const grids = [HORIZONTAL, VERTICAL, COMPACT].map(
+    (orientation) => new Grid(nodes, edges, orientation),
+  );
+  return grids.find((grid) => grid.width * MIN_SCALE <= maxWidth);
 }
 
 export function widthOf(text) {
-  const wideLetters = text.match(/[^\u0000-\u2e7f]/gu) ?? [];
-  return ([...text].length + wideLetters.length) * LETTER;
+  const wideCharacters = text.match(/[^\u0000-\u2e7f]/gu) ?? [];
+  return ([...text].length + wideCharacters.length) * CHARACTER_WIDTH;
 }
 
 class Grid {
-  constructor(nodes, edges, way) {
-    this.way = way;
+  constructor(nodes, edges, orientation) {
+    this.orientation = orientation;
     this.columns = [];
     const length = this.#addColumns(nodes, edges);
     const rows = edges.flatMap((edge) => edge.path.map(([, row]) => row));
-    const breadth = Math.max(...nodes.map(way.breadth));
+    const breadth = Math.max(...nodes.map(orientation.breadth));
     this.pitch = breadth + 10;
     this.rowZero = MARGIN + breadth / 2 - Math.min(...rows) * this.pitch;
     const across = this.aside(Math.max(...rows)) + breadth / 2 + MARGIN;
-    [this.width, this.height] = way.point(length + MARGIN, across);
+    [this.width, this.height] = orientation.point(length + MARGIN, across);
   }
 
   #addColumns(nodes, edges) {
     const byColumn = Map.groupBy(nodes, (node) => node.place[0]);
     for (let column = 0; byColumn.has(column); column++) {
       const arriving = edges.filter((edge) => labelledColumn(edge) === column);
-      const gaps = arriving.map((edge) => this.way.gap(edge.label, riseOf(edge)));
-      const gap = Math.max(this.way.gap("", 0), ...gaps);
+      const gaps = arriving.map((edge) => this.orientation.gap(edge.label, riseOf(edge)));
+      const gap = Math.max(this.orientation.gap("", 0), ...gaps);
       const start = column ? this.columns.at(-1).end + gap : MARGIN;
-      const length = Math.max(...byColumn.get(column).map(this.way.length));
+      const length = Math.max(...byColumn.get(column).map(this.orientation.length));
       this.columns.push({ start, end: start + length });
     }
     return this.columns.at(-1).end;
@@ -63,54 +65,56 @@ class Grid {
     return this.rowZero + row * this.pitch;
   }
 
-  /** In a row of nodes, each has its own width. In a column, all are as wide as the widest. */
+  /**
+   * Returns a node's rectangle. Along the flow it fills its column; across it, it has its own size.
+   */
   box(node) {
     const { start, end } = this.columns[node.place[0]];
-    const breadth = this.way.breadth(node);
-    const [x, y] = this.way.point(start, this.aside(node.place[1]) - breadth / 2);
-    const [width, height] = this.way.point(end - start, breadth);
+    const breadth = this.orientation.breadth(node);
+    const [x, y] = this.orientation.point(start, this.aside(node.place[1]) - breadth / 2);
+    const [width, height] = this.orientation.point(end - start, breadth);
     return { x, y, width, height };
   }
 
-  /** An edge's `line`, the `tip` and `heading` of its arrow, and the `middle`, for its label. */
-  course(edge) {
+  /** Returns an edge's `line`, its arrow's `tip` and `heading`, and the `middle` for its label. */
+  route(edge) {
     return edge.source === edge.target ? loop(edge, this) : curve(edge, this);
   }
 }
 
-/** An edge's label stands in the gap before this column. */
+/** Returns the column before which an edge's label is drawn. */
 const labelledColumn = ({ path }) => Math.max(path[0][0], path[1][0]);
 const riseOf = ({ path }) => Math.abs(path[1][1] - path[0][1]);
 
-/** Straight through each column that the edge crosses, and curved in the gaps between. */
+/** Routes an edge straight through each column that it crosses, with curves in the gaps between. */
 function curve({ path }, grid) {
   const direction = Math.sign(path[1][0] - path[0][0]);
   const offset = direction > 0 ? 0 : LOOP_OFFSET * (path[0][1] < path.at(-1)[1] ? -1 : 1);
-  const stops = path.map(([column, row]) => {
+  const points = path.map(([column, row]) => {
     const { start, end } = grid.columns[column];
     const [enter, leave] = direction > 0 ? [start, end] : [end, start];
     return { enter, leave, aside: grid.aside(row) + offset };
   });
-  const tip = [stops.at(-1).enter - direction, stops.at(-1).aside];
-  stops.at(-1).enter -= ARROW * direction;
-  const line = stops.slice(1).flatMap((to, index) => {
-    const from = stops[index];
+  const tip = [points.at(-1).enter - direction, points.at(-1).aside];
+  points.at(-1).enter -= ARROW_LENGTH * direction;
+  const line = points.slice(1).flatMap((to, index) => {
+    const from = points[index];
     const half = (from.leave + to.enter) / 2;
     const bend = ["C", [half, from.aside], [half, to.aside], [to.enter, to.aside]];
     return [index ? "L" : "M", [from.leave, from.aside], ...bend];
   });
-  const [first, second] = stops;
+  const [first, second] = points;
   const middle = [(first.leave + second.enter) / 2, (first.aside + second.aside) / 2];
   return { line, tip, heading: [direction, 0], middle };
 }
 
-/** From a node, round its side, and back to itself. */
+/** Routes an edge from a node around its side and back to the same node. */
 function loop({ path: [[column, row]] }, grid) {
   const { start, end } = grid.columns[column];
   const [near, far] = [grid.aside(row) + LOOP_OFFSET, grid.aside(row + 0.55)];
   const turn = (along, from, to) => ["C", [along, from], [along, to]];
   const out = ["M", [end, near], ...turn(end + 14, near, far), [end, far]];
-  const back = ["L", [start, far], ...turn(start - 18, far, near), [start - ARROW, near]];
+  const back = ["L", [start, far], ...turn(start - 18, far, near), [start - ARROW_LENGTH, near]];
   const middle = [(start + end) / 2, far + 2];
   return { line: [...out, ...back], tip: [start - 1, near], heading: [1, 0], middle };
 }

@@ -1,23 +1,25 @@
-// The project's runs, newest conversation first, with each follow-up under its first turn.
+// The list of runs: newest conversation first, with each follow-up under its first turn.
 
 import { h } from "./dom.js";
 import { icon } from "./parts.js";
 import { isRunning } from "./run.js";
 
-/** `filter` says whether it `isOn`, when only the runs that wait are listed, and can `flip`. */
+/** Returns the view of the list. While `filter.isOn`, only paused runs are listed. */
 export function historyView(session, filter) {
-  const { runs, total, trouble } = session.history;
+  const { runs, total, staleReason } = session.history;
   const waiting = runs.filter((run) => run.status === "paused");
-  const toggle = { onclick: filter.flip, "aria-pressed": String(filter.isOn) };
+  const filterButton = { onclick: filter.toggle, "aria-pressed": String(filter.isOn) };
   const more = { key: "more", onclick: () => session.listMore() };
   return [
     h(
       "header",
       {},
       h("h2", {}, "Runs"),
-      (waiting.length > 0 || filter.isOn) && h("button.plain", toggle, `${waiting.length} waiting`),
+      (waiting.length > 0 || filter.isOn) &&
+        h("button.plain", filterButton, `${waiting.length} waiting`),
     ),
-    trouble && h("p.quiet", {}, `${runs.length ? "Not up to date" : "Not known"}: ${trouble}.`),
+    staleReason &&
+      h("p.quiet", {}, `${runs.length ? "Not up to date" : "Not known"}: ${staleReason}.`),
     conversationsOf(filter.isOn ? waiting : runs).map((turns) =>
       h(
         "ol",
@@ -30,15 +32,17 @@ export function historyView(session, filter) {
   ];
 }
 
-/** By when each began, so that nothing moves when a run ends or is answered. */
+/**
+ * Groups runs by conversation, in order of creation, so that none moves when it ends or resumes.
+ */
 function conversationsOf(runs) {
   const oldestFirst = runs.toSorted((one, other) => one.created - other.created);
   return [...Map.groupBy(oldestFirst, (run) => run.conversation).values()].reverse();
 }
 
 function link(run, session) {
-  const began = new Date(run.created);
-  const status = session.history.trouble && isRunning(run) ? "lost" : run.status;
+  const created = new Date(run.created);
+  const status = session.history.staleReason && isRunning(run) ? "lost" : run.status;
   return h(
     "li",
     { key: run.id },
@@ -47,12 +51,12 @@ function link(run, session) {
       { href: `#${run.id}`, title: run.title, "aria-current": run.id === session.run?.id },
       icon(status),
       h("span", {}, run.title),
-      h("time", { datetime: began.toISOString() }, when(began)),
+      h("time", { datetime: created.toISOString() }, formatDate(created)),
     ),
   );
 }
 
-function when(date) {
+function formatDate(date) {
   const isToday = date.toDateString() === new Date().toDateString();
   const format = isToday ? { timeStyle: "short" } : { month: "short", day: "numeric" };
   return date.toLocaleString([], format);

@@ -1,8 +1,7 @@
-// Puts the page together: draws the session, and passes on what the user does.
+// The page's entry point: draws the session, and connects the user's actions to it.
 
 import { groupsOf } from "./cards.js";
 import { Composer } from "./composer.js";
-import { Desk } from "./view_state.js";
 import { byId, h, render } from "./dom.js";
 import { keepingFocus } from "./focus.js";
 import { graphView } from "./graph.js";
@@ -11,6 +10,7 @@ import { problemView } from "./parts.js";
 import { readerView } from "./reader.js";
 import { answerOf, runView } from "./results.js";
 import { Session } from "./session.js";
+import { ViewState } from "./view_state.js";
 
 const SERVER_STATES = {
   loading: ["running", "Loading the flow…"],
@@ -18,21 +18,21 @@ const SERVER_STATES = {
   broken: ["failed", "Waiting for a fix"],
   offline: ["cancelled", "flow dev is not running"],
 };
-const HELD = "It goes once the flow has loaded.";
-const STALLED =
-  "The flow's process is not answering, so this page is behind. " +
+const QUEUED_NOTICE = "Your message will be sent once the flow has loaded.";
+const STALLED_NOTICE =
+  "The flow's process is not answering, so this page may be out of date. " +
   "If an async node blocks, as with time.sleep, make it a plain def or have it await.";
 
 const session = new Session(drawSoon);
 const composer = new Composer(session);
 const waitingFilter = {
   isOn: false,
-  flip() {
+  toggle() {
     waitingFilter.isOn = !waitingFilter.isOn;
     drawSoon();
   },
 };
-let desk = new Desk(null, drawSoon);
+let viewState = new ViewState(null, drawSoon);
 let frame;
 let shownNotice;
 
@@ -61,34 +61,34 @@ function draw() {
 }
 
 function drawRun(run) {
-  if (desk.runId !== run.id) desk = new Desk(run.id, drawSoon);
+  if (viewState.runId !== run.id) viewState = new ViewState(run.id, drawSoon);
   const nodes = new Map(session.flow.graph?.nodes.map((node) => [node.name, node]));
   const [groups, reader] = [groupsOf(run, nodes), byId("reader")];
-  render(byId("run"), runView(session, groups, nodes, desk));
-  if (!desk.reading.length) return reader.close();
+  render(byId("run"), runView(session, groups, nodes, viewState));
+  if (!viewState.openKeys.length) return reader.close();
   const answers = [...groups.flatMap((group) => group.cards), answerOf(run)].filter(Boolean);
-  render(reader, readerView(answers, run, desk));
+  render(reader, readerView(answers, run, viewState));
   if (!reader.open) reader.showModal();
 }
 
 function drawNotice({ notice, isSending, isStalled, flow }) {
-  const isHeld = isSending && flow.state === "loading";
-  const words = notice?.words ?? (isHeld ? HELD : isStalled && STALLED);
+  const isQueued = isSending && flow.state === "loading";
+  const text = notice?.text ?? (isQueued ? QUEUED_NOTICE : isStalled && STALLED_NOTICE);
   const choice = ([label, onclick]) => h("button", { onclick }, label);
   const choices = Object.entries(notice?.choices ?? {}).map(choice);
-  render(byId("notice"), words && h("p.text", {}, words), choices);
+  render(byId("notice"), text && h("p.text", {}, text), choices);
   if (notice && notice !== shownNotice) byId("notice").scrollIntoView({ block: "nearest" });
   shownNotice = notice;
 }
 
 function masthead({ flow: { card, state }, reloadedAt }) {
-  const [status, words] = SERVER_STATES[state];
+  const [status, text] = SERVER_STATES[state];
   const reloaded = state === "ready" && reloadedAt?.toLocaleTimeString();
   return [
     h("img", { src: "/dev/page/logo.svg", alt: "", width: 24, height: 24 }),
     h("h1", {}, card?.name ?? "flow dev"),
     h("p.description", {}, card?.description),
-    h("p.server", { "data-status": status }, reloaded ? `Reloaded at ${reloaded}` : words),
+    h("p.server", { "data-status": status }, reloaded ? `Reloaded at ${reloaded}` : text),
   ];
 }
 
@@ -108,17 +108,19 @@ function welcome(flow) {
   );
 }
 
-/** The address names the open run, so that it is still open after the page is refreshed. */
+/**
+ * Opens the run whose id is in the URL's hash, so that it stays open when the page is refreshed.
+ */
 async function openLinkedRun() {
   const id = location.hash.slice(1);
   if (!id) return;
-  session.tell(null);
+  session.setNotice(null);
   await session.open(id);
   drawNow();
   byId("question")?.scrollIntoView({ block: "nearest" });
 }
 
-byId("reader").onclose = () => desk.read([]);
+byId("reader").onclose = () => viewState.openInReader([]);
 addEventListener("hashchange", openLinkedRun);
 addEventListener("resize", drawSoon);
 draw();

@@ -1,30 +1,35 @@
-// What a node, a branch, the flow or its user said: text, data and files, or why there are none.
+// Shows a message from a node, a branch, the flow or the user: its text, data and files, or the
+// reason that it has none.
 
 import { h } from "./dom.js";
-import { WORDS, advice, langOf, textView } from "./parts.js";
+import { STATUS_LABELS, langOf, placeAndHint, textView } from "./parts.js";
 import { hasEnded } from "./run.js";
 
 export const sourceTextOf = ({ text, data, error, draft }) => text || data || error || draft || "";
 
-/** With no `markdown`, the text is shown as it was written. */
-export function saidView(said, markdown) {
-  const { status, text, data, files = [], error } = said;
-  const draft = status !== "ok" && said.draft;
-  const silence = said.silence ?? (status === "ok" ? "It gave no answer." : WORDS[status]);
+/** Returns the view of a message. Without `markdown`, its text is shown unformatted. */
+export function messageView(message, markdown) {
+  const { status, text, data, files = [], error } = message;
+  const draft = status !== "ok" && message.draft;
+  const placeholder =
+    message.silence ?? (status === "ok" ? "It gave no answer." : STATUS_LABELS[status]);
   return h(
     "div.said",
     { "data-status": status },
     error && textView(error, "p.text.error"),
-    advice(said),
-    text ? prose(text, markdown) : draft && draftView(draft, said),
+    placeAndHint(message),
+    text ? prose(text, markdown) : draft && draftView(draft, message),
     filesView(files),
     data && (text ? h("details", {}, h("summary", {}, "Data"), dataView(data)) : dataView(data)),
-    !(error || text || draft || data || files.length) && h("p.quiet", {}, silence),
+    !(error || text || draft || data || files.length) && h("p.quiet", {}, placeholder),
   );
 }
 
-function draftView(draft, said) {
-  return [hasEnded(said) && h("p.quiet", {}, "It had written:"), textView(draft, "p.text.draft")];
+function draftView(draft, message) {
+  return [
+    hasEnded(message) && h("p.quiet", {}, "It had written:"),
+    textView(draft, "p.text.draft"),
+  ];
 }
 
 function prose(text, markdown) {
@@ -39,11 +44,11 @@ export function filesView(files, label = "Files") {
 }
 
 function fileView({ name, href, size, isPicture }) {
-  const face = [isPicture && h("img", { src: href, alt: "" }), name];
+  const content = [isPicture && h("img", { src: href, alt: "" }), name];
   return h(
     "li",
     {},
-    href ? h("a", { href, title: href, target: "_blank", rel: "noreferrer" }, face) : name,
+    href ? h("a", { href, title: href, target: "_blank", rel: "noreferrer" }, content) : name,
     size && h("span.time", {}, size),
   );
 }

@@ -2,12 +2,12 @@
 
 import { h } from "./dom.js";
 
-export const WORDS = {
+export const STATUS_LABELS = {
   running: "Running",
   paused: "Waiting for an answer",
   stopping: "Stopping",
   ok: "Done",
-  warning: "Done, but not cleanly",
+  warning: "Done, with warnings",
   failed: "Failed",
   timeout: "Timed out",
   cancelled: "Cancelled",
@@ -28,12 +28,17 @@ const GLYPHS = {
   skipped: "M6.5 5.3L9.6 8l-3.1 2.7",
 };
 
-/** A status differs in shape as well as in colour. */
+/** Returns a status icon. Statuses differ in shape as well as in colour. */
 export function icon(status, position) {
   const frame = { viewBox: "0 0 16 16", width: 16, height: 16, ...position };
   return h(
     "svg.icon",
-    { ...frame, "data-status": status, role: "img", "aria-label": WORDS[status] ?? "Not run" },
+    {
+      ...frame,
+      "data-status": status,
+      role: "img",
+      "aria-label": STATUS_LABELS[status] ?? "Not run",
+    },
     h("circle", { cx: 8, cy: 8, r: status && status !== "running" ? 7.5 : 5.5 }),
     h("path", { d: GLYPHS[status] }),
   );
@@ -45,10 +50,10 @@ export function duration(seconds) {
   return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
 }
 
-export const lengthOf = (span, run) => (span.end ?? run.elapsed) - span.start;
-export const timeOf = (span, run) => (span.isUntimed ? "" : duration(lengthOf(span, run)));
+export const secondsOf = (span, run) => (span.end ?? run.elapsed) - span.start;
+export const timeOf = (span, run) => (span.isUntimed ? "" : duration(secondsOf(span, run)));
 
-export function advice({ at, hint }) {
+export function placeAndHint({ at, hint }) {
   return [at && h("p.place", {}, at), hint && h("p.hint", {}, h("b", {}, "Help: "), hint)];
 }
 
@@ -60,18 +65,21 @@ export function problemView({ severity, code, message, at, hint, excerpt = [] })
     "article.problem",
     { "data-status": severity === "warning" ? "warning" : "failed" },
     h("p.text", {}, code && h("code", {}, code), message),
-    advice({ at }),
+    placeAndHint({ at }),
     lines.length > 0 && h("pre.excerpt", { tabindex: 0 }, lines),
-    advice({ hint }),
+    placeAndHint({ hint }),
   );
 }
 
-/** Korean has spaces between its words, and browsers break inside them unless told that. */
+/** Returns "ko" for Korean text, whose words browsers would otherwise break in the middle. */
 export const langOf = (text) => (/\p{Script=Hangul}/u.test(text) ? "ko" : null);
 
 export const textView = (text, selector = "p.text") => h(selector, { lang: langOf(text) }, text);
 
-/** A handler for a box. Shift+Enter starts a new line, and a key that is held counts once. */
+/**
+ * Returns a keydown handler that calls `send` on Enter. Shift+Enter starts a new line, and a held
+ * key counts once.
+ */
 export const onEnter = (send) => (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();

@@ -1,21 +1,24 @@
-// One answer open large, or two side by side.
+// The dialog that shows one answer at full size, or two side by side.
 
 import { copyButton, inputView } from "./cards.js";
 import { h } from "./dom.js";
+import { messageView } from "./message.js";
 import { icon, timeOf } from "./parts.js";
-import { saidView } from "./message.js";
 
-/** `answers` are all that can be chosen from. */
-export function readerView(answers, run, desk) {
-  const { reading, isPlain } = desk;
-  const open = reading.map((key) => answers.find((each) => each.key === key)).filter(Boolean);
+/** Returns the dialog's content. `answers` are all the answers that the user can choose from. */
+export function readerView(answers, run, viewState) {
+  const { openKeys, isPlain } = viewState;
+  const open = openKeys.map((key) => answers.find((each) => each.key === key)).filter(Boolean);
   const choose = (side) => (event) =>
-    desk.read(Object.assign([...reading], { [side]: event.target.value }));
+    viewState.openInReader(Object.assign([...openKeys], { [side]: event.target.value }));
   const options = (side) =>
     answers.map(({ key, title }) =>
-      h("option", { value: key, selected: key === reading[side] }, title),
+      h("option", { value: key, selected: key === openKeys[side] }, title),
     );
-  const flip = { onclick: () => desk.read(reading, !isPlain), "aria-pressed": String(isPlain) };
+  const plainToggle = {
+    onclick: () => viewState.openInReader(openKeys, !isPlain),
+    "aria-pressed": String(isPlain),
+  };
   return [
     h(
       "header",
@@ -24,34 +27,38 @@ export function readerView(answers, run, desk) {
       h(
         "select",
         { "aria-label": "Compare with", onchange: choose(1) },
-        h("option", { value: "", selected: !reading[1] }, reading[1] ? "Nothing" : "Compare with…"),
+        h(
+          "option",
+          { value: "", selected: !openKeys[1] },
+          openKeys[1] ? "Nothing" : "Compare with…",
+        ),
         options(1),
       ),
-      h("button.plain", flip, "Plain text"),
+      h("button.plain", plainToggle, "Plain text"),
       h("button", { onclick: (event) => event.target.closest("dialog").close() }, "Close"),
     ),
     h(
       "div.panes",
       {},
-      open.map((said) => paneView(said, run, desk)),
+      open.map((message) => paneView(message, run, viewState)),
     ),
   ];
 }
 
-function paneView(said, run, desk) {
+function paneView(message, run, viewState) {
   return h(
     "section.pane",
-    { key: said.key, "aria-label": said.title, tabindex: 0, autofocus: true },
+    { key: message.key, "aria-label": message.title, tabindex: 0, autofocus: true },
     h(
       "header",
       {},
-      icon(said.status),
-      h("h3.name", {}, said.title),
-      "start" in said && h("span.time", {}, timeOf(said, run)),
-      copyButton(said, desk),
+      icon(message.status),
+      h("h3.name", {}, message.title),
+      "start" in message && h("span.time", {}, timeOf(message, run)),
+      copyButton(message, viewState),
     ),
-    said.usage && h("p.used", {}, said.usage),
-    inputView(said),
-    saidView(said, desk.isPlain ? null : desk.markdown),
+    message.usage && h("p.used", {}, message.usage),
+    inputView(message),
+    messageView(message, viewState.isPlain ? null : viewState.markdown),
   );
 }

@@ -1,14 +1,14 @@
-// What a run has said so far: each branch, any question to the user, and the answer.
+// Shows a run's results so far: each branch, any question to the user, and the answer.
 
-import { groupView, toolsView } from "./cards.js";
+import { actionsView, groupView } from "./cards.js";
 import { h } from "./dom.js";
-import { WORDS, duration, icon, langOf, onEnter, problemView, textView } from "./parts.js";
+import { dataView, filesView, messageView } from "./message.js";
+import { STATUS_LABELS, duration, icon, langOf, onEnter, problemView, textView } from "./parts.js";
 import { hasEnded, isRunning } from "./run.js";
-import { dataView, filesView, saidView } from "./message.js";
 import { timelineView } from "./timeline.js";
 
-/** `groups` are its cards, and `nodes` those of the graph, by name. */
-export function runView(session, groups, nodes, desk) {
+/** Returns the view of the open run. `groups` are its cards; `nodes` are the graph's, by name. */
+export function runView(session, groups, nodes, viewState) {
   const { run } = session;
   const warning = (message) => problemView({ severity: "warning", message });
   return h(
@@ -23,29 +23,32 @@ export function runView(session, groups, nodes, desk) {
     ),
     run.warnings.map(warning),
     run.problem && problemView(reasonOf(run)),
-    groups.map((group) => groupView(group, run, desk)),
-    h("div.ending", {}, answerView(run, desk), timelineView(run, nodes)),
+    groups.map((group) => groupView(group, run, viewState)),
+    h("div.ending", {}, answerView(run, viewState), timelineView(run, nodes)),
     usageView(run),
   );
 }
 
-/** In the form of a card. Text that was streamed is the answer only if the run then completes. */
+/**
+ * Returns the run's answer in the shape of a card. Streamed text counts as the answer only if the
+ * run then completes.
+ */
 export function answerOf(run) {
-  const said = run.answer ?? (run.streamed && { draft: run.streamed });
+  const message = run.answer ?? (run.streamed && { draft: run.streamed });
   const title = run.answer || !hasEnded(run) ? "Answer" : "Unfinished answer";
-  return said && { ...said, key: "answer", title, status: run.answer ? "ok" : run.status };
+  return message && { ...message, key: "answer", title, status: run.answer ? "ok" : run.status };
 }
 
 function heading(session) {
   const { run } = session;
   const question = run.request.text || run.title;
-  const words = run.caveats ? `Done: ${run.caveats}` : WORDS[run.status];
+  const text = run.caveats ? `Done: ${run.caveats}` : STATUS_LABELS[run.status];
   const canCancel = run.status === "running" || run.status === "paused";
   return h(
     "header",
     {},
     h("h2.text", { id: "question", tabindex: 0, lang: langOf(question) }, question),
-    h("p.status", { role: "status" }, icon(run.status), words),
+    h("p.status", { role: "status" }, icon(run.status), text),
     h("span.time", {}, !run.isUntimed && run.spans.length > 0 && duration(run.elapsed)),
     canCancel && h("button", { onclick: () => session.cancel() }, "Cancel"),
   );
@@ -88,7 +91,7 @@ function pauseView(exchange, session) {
       h("textarea", { id: "reply", name: "text", rows: 1, onkeydown }),
       h("button.primary", { "aria-disabled": String(!session.canSend) }, "Answer"),
     ),
-    flow.state === "broken" && !notice && textView("It can be answered once the flow loads."),
+    flow.state === "broken" && !notice && textView("You can answer once the flow loads."),
   );
 }
 
@@ -98,14 +101,14 @@ function reasonOf({ status, problem }) {
     : problem;
 }
 
-function answerView(run, desk) {
+function answerView(run, viewState) {
   const answer = answerOf(run);
   if (!answer && !run.artifacts.length) return null;
   return h(
     "section.panel.answer",
     { "aria-label": "Answer" },
-    answer && h("header", {}, h("h3", {}, answer.title), toolsView(answer, desk)),
-    answer && saidView(answer, desk.markdown),
+    answer && h("header", {}, h("h3", {}, answer.title), actionsView(answer, viewState)),
+    answer && messageView(answer, viewState.markdown),
     run.artifacts.length > 0 && h("h3.artifacts", {}, "Artifacts"),
     filesView(run.artifacts, "Artifacts"),
   );
@@ -113,10 +116,7 @@ function answerView(run, desk) {
 
 function usageView(run) {
   if (!run.usage) return null;
-  const byNode = run.usage.nodes.map(([node, words]) => [
-    h("dt.name", {}, node),
-    h("dd", {}, words),
-  ]);
+  const byNode = run.usage.nodes.map(([node, text]) => [h("dt.name", {}, node), h("dd", {}, text)]);
   return h(
     "details.panel.usage",
     {},

@@ -1,64 +1,69 @@
-// One run: how it stands, and what its events say of each node and branch.
+// The state of one run, and of each of its nodes and branches, built from the run's events.
 
 export class Run {
-  /** Each time that a node ran: `{ node, name, status, start, end, stage }`, and what it said. */
+  /**
+   * One span for each time that a node ran: `{ node, name, status, start, end, stage }` and its
+   * output.
+   */
   spans = [];
-  /** In order: a fan-out has `branches`, by source, and nodes that ran alone have `steps`. */
+  /**
+   * The run's stages in order. A fan-out has `branches`, by source. Any other stage has `steps`.
+   */
   stages = [];
-  /** The answer, while it is being written. */
+  /** The text of the answer that has been streamed so far. */
   streamed = "";
-  /** Whether something was running when its process was last heard of. */
+  /** Whether durations are unknown, because a node was still running when the events stopped. */
   isUntimed = false;
-  /** With which the server need send only what is new. */
-  known = {};
+  /** Sent with each request for updates, so that the server returns only what is new. */
+  cursor = {};
 
-  #latest = new Map(); // Each name's latest span.
-  #origin; // When the run began, moved on by each wait for a person's answer.
+  #latest = new Map(); // The latest span of each name.
+  #origin; // The run's start time, shifted forward by each wait for a person's answer.
   #lastTime = 0;
-  #lastLeg; // Each answer from a person begins another.
+  #lastLeg; // The `leg` of the latest event. It changes each time the run resumes from a pause.
 
-  /** The spans, less each that paused and was then started again. */
+  /** The spans, except those that paused and were continued by a later span. */
   get visits() {
     return this.spans.filter((span) => !span.isResumed);
   }
 
-  /** Like the spans' times, in seconds from the start, less any wait for an answer. */
+  /** The seconds since the run started, excluding waits for an answer. Spans use the same clock. */
   get elapsed() {
     const isTicking = isRunning(this) && this.leg === this.#lastLeg;
     return Math.max(this.#lastTime, isTicking ? Date.now() / 1000 - this.#origin : 0);
   }
 
-  /** The server's `run` has the `id`, `status`, `request`, `exchanges`, `answer` and the like. */
-  take({ run, events, after, usage }) {
+  /** Applies an update from the server, whose `run` has the `id`, `status`, `answer` and so on. */
+  applyUpdate({ run, events, after, usage }) {
     Object.assign(this, run, { usage });
-    this.known = { after, revision: this.revision };
-    events.forEach((event) => this.#note(event));
-    if (hasEnded(this)) this.#settle("cancelled");
+    this.cursor = { after, revision: this.revision };
+    events.forEach((event) => this.#applyEvent(event));
+    if (hasEnded(this)) this.#endUnfinished("cancelled");
   }
 
-  /** Nothing more can be learnt of it, so it is neither running nor over. */
+  /** Marks the run as lost: the server cannot be reached, so its status is unknown. */
   loseContact() {
     this.status = "lost";
-    this.#settle("lost");
+    this.#endUnfinished("lost");
   }
 
-  #note({ type, time, leg, ...event }) {
+  #applyEvent({ type, time, leg, ...event }) {
     if (type === "Chunk") this.streamed += event.text;
-    else if (type === "DraftChunk") this.#noteDraft(event);
+    else if (type === "DraftChunk") this.#applyDraft(event);
     else {
-      this.#moveClock(time, leg);
-      if (type === "BranchEvent") this.#noteBranch(event);
-      else this.#noteNode(event);
+      this.#advanceClock(time, leg);
+      if (type === "BranchEvent") this.#applyBranchEvent(event);
+      else this.#applyNodeEvent(event);
     }
   }
 
-  #moveClock(time, leg) {
+  #advanceClock(time, leg) {
     if (leg !== this.#lastLeg) this.#origin = time - this.#lastTime;
     [this.#lastTime, this.#lastLeg] = [time - this.#origin, leg];
   }
 
-  /** Of several replies to one node, that which began last is shown. */
-  #noteDraft({ name, reply, text }) {
+  /** Appends streamed text to a node's draft. Of several replies, the last to start is shown. */
+  #applyDraft({ name, reply, text }) {
     const span = this.#latest.get(name);
     if (!span) return;
     span.replies ??= new Map();
@@ -66,20 +71,22 @@ export class Run {
     span.draft = [...span.replies.values()].at(-1);
   }
 
-  #noteBranch({ source, ...outcome }) {
+  #applyBranchEvent({ source, ...outcome }) {
     if (!this.stages.at(-1)?.branches) this.stages.push({ branches: new Map() });
     const { branches } = this.stages.at(-1);
     const branch = branches.get(source) ?? { name: source, start: this.#lastTime };
     branches.set(source, Object.assign(branch, outcome, { end: this.#endOf(outcome) }));
   }
 
-  #noteNode(outcome) {
-    const span = isRunning(outcome) ? this.#begin(outcome.name) : this.#latest.get(outcome.name);
-    // A branch that is cut off while it waits for its turn ends without having begun.
+  #applyNodeEvent(outcome) {
+    const span = isRunning(outcome)
+      ? this.#startSpan(outcome.name)
+      : this.#latest.get(outcome.name);
+    // A branch that is cancelled while it is queued ends without having started.
     if (span && !hasEnded(span)) Object.assign(span, outcome, { end: this.#endOf(outcome) });
   }
 
-  #begin(name) {
+  #startSpan(name) {
     const earlier = this.#latest.get(name);
     if (earlier?.status === "paused") earlier.isResumed = true;
     const pass = earlier ? earlier.pass + !earlier.isResumed : 1;
@@ -92,7 +99,10 @@ export class Run {
     return span;
   }
 
-  /** A node that starts while no branch is running is outside any fan-out. */
+  /**
+   * Returns the stage for a node that is starting. If no branch is running, it is outside any fan-
+   * out.
+   */
   #currentStage() {
     const last = this.stages.at(-1);
     if (!last?.steps && !branchesOf(last).some(isRunning)) this.stages.push({ steps: [] });
@@ -103,8 +113,11 @@ export class Run {
     return isRunning(outcome) ? undefined : this.#lastTime;
   }
 
-  /** Nothing reports the end of what was paused, or whose process died. */
-  #settle(status) {
+  /**
+   * Ends all unfinished spans and branches with `status`. No event reports the end of one that was
+   * paused, or whose process died.
+   */
+  #endUnfinished(status) {
     this.isUntimed ||= this.visits.some(isRunning);
     const all = [...this.visits, ...this.stages.flatMap(branchesOf)];
     for (const each of all.filter((each) => !hasEnded(each))) {
@@ -120,7 +133,10 @@ export const hasEnded = (each) => !isRunning(each) && each.status !== "paused";
 export const hasFailed = ({ status }) => status === "failed" || status === "timeout";
 export const isDone = ({ status }) => status === "ok" || status === "warning";
 
-/** A fan-out's spans, by source. Only the graph's `nodes` can place those of an earlier release. */
+/**
+ * Groups a fan-out's spans by branch. Events stored by an earlier release name no branch, so for
+ * those it is looked up in the graph's `nodes`.
+ */
 export function spansByBranch(run, stage, nodes) {
   const sourceOf = ({ branch, node, name }) =>
     branch ?? (nodes.get(node)?.branch ?? node) + name.slice(node.length);
@@ -128,7 +144,7 @@ export function spansByBranch(run, stage, nodes) {
   return Map.groupBy(spans, sourceOf);
 }
 
-/** One status for several items: the one that most needs saying. */
+/** Returns one status for several items: the most important among them. */
 export function overallStatus(spans) {
   const order = ["running", "paused", "lost", "failed", "timeout", "ok", "cancelled"];
   const status = order.find((status) => spans.some((span) => span.status === status));

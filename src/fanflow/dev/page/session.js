@@ -1,47 +1,47 @@
-// What the page knows, kept up to date with the server.
+// The page's copy of the server's state, kept up to date by polling.
 
 import * as api from "./api.js";
 import { Run, hasEnded, isRunning } from "./run.js";
 
-const RUNS_A_PAGE = 50;
+const RUNS_PER_PAGE = 50;
 // In milliseconds.
-const PAUSE = 400;
-const SHORT_PAUSE = 100;
-const PATIENCE = 2000;
+const POLL_INTERVAL = 400;
+const FAST_POLL_INTERVAL = 100;
+const STALL_TIMEOUT = 2000;
 
-const sleep = (pause) => new Promise((wake) => setTimeout(wake, pause));
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export class Session {
-  /** Its `state` is "loading", "ready", "broken" or "offline". The rest is as it last loaded. */
+  /** The flow as it last loaded, and its `state`: "loading", "ready", "broken" or "offline". */
   flow = { state: "loading", problems: [] };
   reloadedAt = null;
-  /** Its `trouble` is why it may be out of date. */
+  /** The list of runs. `staleReason` is set while the list cannot be refreshed. */
   history = { runs: [] };
   run = null;
   isSending = false;
-  /** Whether the flow's process is keeping the page waiting. */
+  /** Whether the flow's process is slow to answer the page's requests. */
   isStalled = false;
 
-  #changed;
+  #onChange;
   #notice = null;
-  #standing;
-  #listed = RUNS_A_PAGE;
-  #following; // Told apart by identity from any earlier one, which then stops.
+  #lastSnapshot;
+  #listLimit = RUNS_PER_PAGE;
+  #subscription; // Identifies the loop that polls the open run. Replacing it stops that loop.
 
-  constructor(changed) {
-    this.#changed = changed;
-    this.#repeat(() => this.#loadFlow());
-    this.#repeat(() => this.#loadHistory());
+  constructor(onChange) {
+    this.#onChange = onChange;
+    this.#poll(() => this.#loadFlow());
+    this.#poll(() => this.#loadHistory());
   }
 
-  /** A large run is slow to draw, so nothing is said to have changed unless it has. */
-  async #repeat(job) {
-    const standing = () => JSON.stringify([this.flow, this.history]);
+  /** Runs `job` repeatedly. A large run is slow to draw, so only real changes trigger a redraw. */
+  async #poll(job) {
+    const snapshot = () => JSON.stringify([this.flow, this.history]);
     for (;;) {
       await job();
-      if (this.#standing !== standing()) this.#changed();
-      this.#standing = standing();
-      await sleep(PAUSE);
+      if (this.#lastSnapshot !== snapshot()) this.#onChange();
+      this.#lastSnapshot = snapshot();
+      await sleep(POLL_INTERVAL);
     }
   }
 
@@ -55,121 +55,127 @@ export class Session {
 
   async #loadHistory() {
     const isReady = () => this.flow.state === "ready";
-    const alarm = isReady() && setTimeout(() => this.#stall(isReady()), PATIENCE);
+    const stallTimer = isReady() && setTimeout(() => this.#setStalled(isReady()), STALL_TIMEOUT);
     try {
-      const changes = await api.getRuns(this.#listed, this.history.stamp);
-      this.history = { ...this.history, ...changes, trouble: null };
+      const changes = await api.getRuns(this.#listLimit, this.history.stamp);
+      this.history = { ...this.history, ...changes, staleReason: null };
     } catch (error) {
-      this.history = { ...this.history, trouble: this.#reasonFor(error) };
+      this.history = { ...this.history, staleReason: this.#reasonFor(error) };
     }
-    clearTimeout(alarm);
-    if (this.isStalled) this.#stall(false);
+    clearTimeout(stallTimer);
+    if (this.isStalled) this.#setStalled(false);
   }
 
-  #stall(isStalled) {
+  #setStalled(isStalled) {
     this.isStalled = isStalled;
-    this.#changed();
+    this.#onChange();
   }
 
   listMore() {
-    this.#listed += RUNS_A_PAGE;
-    this.#loadHistory().then(this.#changed);
+    this.#listLimit += RUNS_PER_PAGE;
+    this.#loadHistory().then(this.#onChange);
   }
 
-  /** Show a run, and follow it until it ends or another is opened. */
+  /** Shows a run, and polls it until it ends or another is opened. */
   async open(id) {
-    const following = (this.#following = { id });
-    await this.#catchUp(following);
-    this.#follow(following);
+    const subscription = (this.#subscription = { id });
+    await this.#refreshRun(subscription);
+    this.#pollRun(subscription);
   }
 
-  async #follow(following) {
-    while (following === this.#following && !following.isOver) {
-      await sleep(this.run && isRunning(this.run) ? SHORT_PAUSE : PAUSE);
-      if (following === this.#following) await this.#catchUp(following);
+  async #pollRun(subscription) {
+    while (subscription === this.#subscription && !subscription.isOver) {
+      await sleep(this.run && isRunning(this.run) ? FAST_POLL_INTERVAL : POLL_INTERVAL);
+      if (subscription === this.#subscription) await this.#refreshRun(subscription);
     }
   }
 
-  async #catchUp(following) {
-    const isOpen = this.run?.id === following.id;
+  async #refreshRun(subscription) {
+    const isOpen = this.run?.id === subscription.id;
     const run = isOpen && this.run.status !== "lost" ? this.run : new Run();
-    const news = await api.getNews(following.id, run.known).catch((error) => ({ error }));
-    if (following !== this.#following) return;
-    if (news.error) {
-      following.isOver = news.error.code === 404;
-      if (isOpen && following.isOver) this.run = null;
+    const update = await api
+      .getRunUpdate(subscription.id, run.cursor)
+      .catch((error) => ({ error }));
+    if (subscription !== this.#subscription) return;
+    if (update.error) {
+      subscription.isOver = update.error.code === 404;
+      if (isOpen && subscription.isOver) this.run = null;
       else if (isOpen && isRunning(this.run)) this.run.loseContact();
-      if (!isOpen || following.isOver) this.#refuse("The run cannot be shown", news.error);
+      if (!isOpen || subscription.isOver) {
+        this.#reportFailure("The run cannot be shown", update.error);
+      }
     } else {
-      run.take(news);
+      run.applyUpdate(update);
       this.run = run;
-      following.isOver = hasEnded(run);
+      subscription.isOver = hasEnded(run);
       if (!isOpen) window.history.replaceState(null, "", `#${run.id}`);
-      if (news.run) this.#loadHistory().then(this.#changed);
+      if (update.run) this.#loadHistory().then(this.#onChange);
     }
-    if (news.error || news.run || news.events.length || isRunning(run)) this.#changed();
+    if (update.error || update.run || update.events.length || isRunning(run)) this.#onChange();
   }
 
-  /** One message at a time, so that a second Enter sends nothing. */
+  /** Sends a message and opens its run. While one is being sent, a second Enter does nothing. */
   async send(parts, fields = {}) {
     if (this.isSending) return;
     this.isSending = true;
-    this.tell(null);
+    this.setNotice(null);
     try {
       await this.open(await api.send(parts, fields));
     } catch (error) {
-      this.#refuse("Nothing was sent", error);
+      this.#reportFailure("Nothing was sent", error);
     } finally {
       this.isSending = false;
-      this.#changed();
+      this.#onChange();
     }
   }
 
-  /** It names the question, so the server gives it to no other. */
+  /** Answers a paused run. The question's id is sent too, so the answer cannot apply to another. */
   answer(question, text) {
     const metadata = { "fanflow.inReplyTo": question.id };
     return this.send([{ text }], { taskId: this.run.id, metadata });
   }
 
   async cancel() {
-    this.tell(null);
-    await api.cancel(this.run.id).catch((error) => this.#refuse("It was not cancelled", error));
+    this.setNotice(null);
+    await api
+      .cancel(this.run.id)
+      .catch((error) => this.#reportFailure("The run was not cancelled", error));
   }
 
   get canSend() {
     return !this.isSending && (this.flow.state === "ready" || this.flow.state === "loading");
   }
 
-  /** The run of the open conversation that a follow-up would wait for, or cancel. */
+  /** The unfinished run in the open conversation, which a follow-up would wait for or cancel. */
   get unfinishedTurn() {
     const { id, conversation } = this.run;
     const turns = [this.run, ...this.history.runs.filter((run) => run.id !== id)];
     return turns.find((run) => run.conversation === conversation && !hasEnded(run));
   }
 
-  /** Why the user's last action came to nothing: `words`, and any `choices` that are left. */
+  /** The notice that says why the user's last action failed: its `text`, and any `choices`. */
   get notice() {
-    if (this.#notice?.holds && !this.#notice.holds()) this.#notice = null;
+    if (this.#notice?.isCurrent && !this.#notice.isCurrent()) this.#notice = null;
     return this.#notice;
   }
 
-  /** With a function `holds`, the notice goes once that is false. */
-  tell(notice) {
+  /** Shows a notice, or clears it. A notice with `isCurrent` disappears once that returns false. */
+  setNotice(notice) {
     this.#notice = notice;
-    this.#changed();
+    this.#onChange();
   }
 
-  #refuse(outcome, error) {
-    const isUntilReady = !(error instanceof api.Refusal) || this.flow.state === "broken";
+  #reportFailure(outcome, error) {
+    const clearsOnReload = !(error instanceof api.ServerError) || this.flow.state === "broken";
     const { version } = this.flow;
-    const holds = () =>
-      !isUntilReady || this.flow.state !== "ready" || this.flow.version === version;
-    this.tell({ words: `${outcome}: ${this.#reasonFor(error)}.`, holds });
+    const isCurrent = () =>
+      !clearsOnReload || this.flow.state !== "ready" || this.flow.version === version;
+    this.setNotice({ text: `${outcome}: ${this.#reasonFor(error)}.`, isCurrent });
   }
 
-  /** The problems of a broken flow are on the page already. */
+  /** Describes an error briefly. A broken flow's problems are already shown on the page. */
   #reasonFor(error) {
-    if (!(error instanceof api.Refusal)) return "flow dev is not running";
+    if (!(error instanceof api.ServerError)) return "flow dev is not running";
     const isBroken = error.code === 503 && this.flow.state === "broken";
     return isBroken ? "the flow cannot be loaded" : error.message;
   }

@@ -1,16 +1,16 @@
-// The graph in a narrow window: one node to a row, and edges that run down beside them.
+// The graph's layout for a narrow window: one node per row, with edges running down beside them.
 
-import { ARROW, MARGIN, NODE_HEIGHT } from "./grid.js";
+import { ARROW_LENGTH, MARGIN, NODE_HEIGHT } from "./grid.js";
 
 const GAP = 18;
 const LABELLED_GAP = 34;
 const LANE = 12;
 const BEND = 6;
-const [ENTRY, EXIT] = [10, 22]; // How far down a node's side its edges come and go.
+const [ENTRY, EXIT] = [10, 22]; // How far below a node's top its edges enter and leave.
 
-/** It has the same members as a Grid. */
+/** A single-column layout, with the same interface as the Grid in grid.js. */
 export class Stack {
-  way = { point: (x, y) => [x, y] };
+  orientation = { point: (x, y) => [x, y] };
 
   #rows = new Map(); // By name: `{ index, y }`.
   #tracks = new Map(); // By edge: the `side` that it runs on, and its `lane` there.
@@ -32,7 +32,10 @@ export class Stack {
     this.height = bottom + MARGIN;
   }
 
-  /** Edges that fan out share a lane on the left, and those that fan in share one on the right. */
+  /**
+   * Assigns lanes to the edges on one side, and returns how many it used. Edges that fan out share
+   * a lane on the left, and edges that fan in share one on the right.
+   */
   #addTracks(edges, side) {
     const own = edges.filter((edge) => this.#sideOf(edge, edges) === side);
     const taken = [];
@@ -49,7 +52,7 @@ export class Stack {
     return Math.max(0, ...taken.map((each) => each.lane));
   }
 
-  /** 0 for an edge that goes straight down. */
+  /** Returns the side on which an edge runs: -1 for left, 1 for right, or 0 for straight down. */
   #sideOf(edge, edges) {
     const isOneOfMany = (end) => edges.some((other) => other !== edge && other[end] === edge[end]);
     const [source, target] = this.#endsOf(edge);
@@ -70,19 +73,19 @@ export class Stack {
     };
   }
 
-  course(edge) {
+  route(edge) {
     const [source, target] = this.#endsOf(edge);
     const centre = this.#left + this.#nodeWidth / 2;
     const middle = [centre, target.y - LABELLED_GAP / 2];
     if (!this.#tracks.has(edge)) {
-      const line = ["M", [centre, source.y + NODE_HEIGHT], "L", [centre, target.y - ARROW]];
+      const line = ["M", [centre, source.y + NODE_HEIGHT], "L", [centre, target.y - ARROW_LENGTH]];
       return { line, tip: [centre, target.y - 1], heading: [0, 1], middle };
     }
     const { side, lane } = this.#tracks.get(edge);
-    const wall = centre + (side * this.#nodeWidth) / 2;
-    const [x, from, to] = [wall + side * (lane + 0.5) * LANE, source.y + EXIT, target.y + ENTRY];
+    const sideX = centre + (side * this.#nodeWidth) / 2;
+    const [x, from, to] = [sideX + side * (lane + 0.5) * LANE, source.y + EXIT, target.y + ENTRY];
     const [inward, onward] = [-side * BEND, Math.sign(to - from) * BEND];
-    const out = ["M", [wall, from], "L", [x + inward, from], "Q", [x, from], [x, from + onward]];
+    const out = ["M", [sideX, from], "L", [x + inward, from], "Q", [x, from], [x, from + onward]];
     const back = [
       "L",
       [x, to - onward],
@@ -90,8 +93,8 @@ export class Stack {
       [x, to],
       [x + inward, to],
       "L",
-      [wall + side * ARROW, to],
+      [sideX + side * ARROW_LENGTH, to],
     ];
-    return { line: [...out, ...back], tip: [wall + side, to], heading: [-side, 0], middle };
+    return { line: [...out, ...back], tip: [sideX + side, to], heading: [-side, 0], middle };
   }
 }

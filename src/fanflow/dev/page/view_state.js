@@ -1,45 +1,45 @@
-// How the user is looking at the open run. Each run that is opened gets a clear desk.
+// The user's display choices for the open run. They are reset when another run is opened.
 
 import { Markdown } from "./markdown.js";
 import { sourceTextOf } from "./message.js";
 
-const COPIED_FOR = 1500; // Milliseconds.
+const COPY_FEEDBACK_TIME = 1500; // Milliseconds.
 
-export class Desk {
+export class ViewState {
   showsAll = false;
-  /** The keys of the one or two answers that are open large. */
-  reading = [];
+  /** The keys of the one or two answers that are open in the reader dialog. */
+  openKeys = [];
   isPlain = false;
 
-  #changed;
+  #onChange;
   #copied = {};
 
-  constructor(runId, changed) {
+  constructor(runId, onChange) {
     this.runId = runId;
-    this.markdown = new Markdown(changed);
-    this.#changed = changed;
+    this.markdown = new Markdown(onChange);
+    this.#onChange = onChange;
   }
 
   showAll() {
     this.showsAll = true;
-    this.#changed();
+    this.#onChange();
   }
 
-  read(keys, isPlain = this.isPlain) {
-    [this.reading, this.isPlain] = [keys.filter(Boolean), isPlain];
-    this.#changed();
+  openInReader(keys, isPlain = this.isPlain) {
+    [this.openKeys, this.isPlain] = [keys.filter(Boolean), isPlain];
+    this.#onChange();
   }
 
-  async copy(said) {
-    const writing = navigator.clipboard.writeText(sourceTextOf(said));
-    const words = await writing.then(() => "Copied").catch(() => "Not allowed");
-    this.#copied = { key: said.key, words, until: performance.now() + COPIED_FOR };
-    this.#changed();
-    setTimeout(this.#changed, COPIED_FOR);
+  async copy(message) {
+    const writing = navigator.clipboard.writeText(sourceTextOf(message));
+    const label = await writing.then(() => "Copied").catch(() => "Not allowed");
+    this.#copied = { key: message.key, label, until: performance.now() + COPY_FEEDBACK_TIME };
+    this.#onChange();
+    setTimeout(this.#onChange, COPY_FEEDBACK_TIME);
   }
 
-  copyWordsFor(said) {
-    const { key, words, until } = this.#copied;
-    return key === said.key && performance.now() < until ? words : "Copy";
+  copyLabelFor(message) {
+    const { key, label, until } = this.#copied;
+    return key === message.key && performance.now() < until ? label : "Copy";
   }
 }
