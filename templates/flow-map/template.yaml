@@ -9,4 +9,4 @@ language: python
 grows: items
 nodes: [merge, business_logic]
 branches: [worker]
-fewest: 1
+min_branches: 1

@@ -9,5 +9,5 @@ language: yaml
 grows: parallel
 nodes: [plan, research, merge, judge, revise]
 branches: [background, evidence, risks]
-most: 8
+max_branches: 8
 needs_model: true

@@ -17,13 +17,14 @@ def test_creating_a_project_imports_no_runtime(tmp_path):
     imported = imported_by("my-flow", "--template", "flow-parallel", "--yes", cwd=tmp_path)
     assert (tmp_path / "my-flow/app/graph.py").is_file()
     assert "copier" in imported
-    assert not imported & {"langgraph", "langchain_core", "a2a", "libcst"}
+    assert not imported & {"langgraph", "langchain_core", "a2a", "libcst", "tomlkit"}
 
 
 def test_help_imports_nothing_slow(tmp_path):
     imported = imported_by("--help", cwd=tmp_path)
     assert "typer" in imported
     assert not imported & {"langgraph", "langchain_core", "a2a", "libcst", "copier", "questionary"}
+    assert not imported & {"tomlkit", "numpy", "scipy"}
 
 
 @pytest.mark.parametrize(

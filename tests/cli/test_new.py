@@ -116,7 +116,7 @@ def test_a_local_project_gets_its_providers_package(provider, set_up, tmp_path):
     fanflow, package = metadata(tmp_path / "p")["dependencies"]
     assert (fanflow, package.partition(">")[0]) == (SPEC, f"langchain-{provider}")
     assert set_up in done.stdout
-    assert "stand-ins" not in done.stdout
+    assert "placeholders" not in done.stdout
     assert not (tmp_path / "p/vendor").exists()
 
 

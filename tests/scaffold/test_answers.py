@@ -48,7 +48,7 @@ def test_naming_a_provider_makes_the_branches_models():
     ],
 )
 def test_the_model_may_name_its_provider(request_, model):
-    assert {(each.provider, each.model) for each in answers(**request_).callers if each.model} == {
+    assert {(each.provider, each.model) for each in answers(**request_).callees if each.model} == {
         model
     }
 
@@ -72,7 +72,7 @@ def test_an_id_or_a_url_may_hold_colons(reference):
         ({"branches": [f"b{n}" for n in range(33)]}, "2 to 32 branches, not 33", "once for each"),
         ({"branches": ("Agent-A", "agent_a")}, "already a branch", "another name"),
         ({"branches": ("a", "business-logic")}, "already a node", "another name"),
-        ({"branches": ("a", "b=")}, "agent is empty", "give a URL"),
+        ({"branches": ("a", "b=")}, "no agent was given", "give a URL"),
         ({"branches": ("a", "b=demo:sumary")}, "no demo agent", 'did you mean "demo:summary"'),
         ({"branches": ("a", "b=openai:")}, "not a model's name", "such as"),
         ({"branches": ("a", "http://host/?a=b")}, "needs a name", "NAME=URL"),

@@ -13,5 +13,5 @@ from fanflow.scaffold import code
 @example("\"'\\{x}\x00\x7f\x85\u2028\U000e0001👩‍💻\r\n")
 def test_any_text_stays_text_in_python_toml_and_yaml(text):
     assert ast.literal_eval(code.python(text)) == text
-    assert tomllib.loads(f"key = {code.quoted(text)}") == {"key": text}
-    assert yaml.safe_load(f"key: {code.quoted(text)}") == {"key": text}
+    assert tomllib.loads(f"key = {code.double_quoted(text)}") == {"key": text}
+    assert yaml.safe_load(f"key: {code.double_quoted(text)}") == {"key": text}

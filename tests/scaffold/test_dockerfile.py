@@ -1,4 +1,4 @@
-"""The Dockerfile's commands, rehearsed with no engine: a folder stands for each stage's disk."""
+"""The Dockerfile's commands, run without Docker: a folder stands for each stage's disk."""
 
 import json
 import os

@@ -4,6 +4,8 @@ import re
 import shutil
 import sys
 import tomllib
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import yaml
@@ -29,6 +31,29 @@ def requirement_of(project):
 def assert_installs_and_answers(project):
     assert run("uv", "run", "flow", "run", "Cats sleep.", cwd=project).startswith(ANSWER)
     assert "3 passed" in run("uv", "run", "pytest", cwd=project)
+    assert_evaluates(project, "uv", "run", "flow")
+
+
+def assert_evaluates(project, *flow):
+    with TemporaryDirectory() as folder:
+        cases = Path(folder, "cases.csv")
+        cases.write_text("input,expected\nCats sleep.,cats\n")
+        assert "agent_b" in run(*flow, "eval", cases, cwd=project)
+
+
+def test_without_its_dev_group_a_project_is_light_and_can_be_grown_and_updated(tmp_path):
+    project = create(tmp_path / "p")
+    run("uv", "sync", "--no-dev", cwd=project)
+
+    files = [path for path in (project / ".venv").rglob("*") if path.suffix != ".pyc"]
+    assert sum(path.lstat().st_size for path in files if not path.is_dir()) <= 120_000_000
+    assert [*project.glob(".venv/lib/*/site-packages/fanflow")]
+    assert [path for path in files if path.name in ("numpy", "scipy")] == []
+    flow = project / ".venv/bin/flow"
+    assert run(flow, "run", "Cats sleep.", cwd=project).startswith(ANSWER)
+    run(flow, "branch", "add", "web", "--provider", "openai", cwd=project)
+    run(flow, "update", "--force", cwd=project)
+    run(flow, "new", "other", "--yes", cwd=tmp_path)
 
 
 def test_from_a_wheel(source, tmp_path):
@@ -71,6 +96,7 @@ def test_by_the_readmes_command_it_is_pushed_and_then_cloned_with_all_else_gone(
     said = run("sh", "-c", f". .venv/bin/activate && {command} && pytest", cwd=with_pip)
     assert "3 passed" in said
     assert run(".venv/bin/flow", "run", "Cats sleep.", cwd=with_pip).startswith(ANSWER)
+    assert_evaluates(with_pip, ".venv/bin/flow")
 
 
 def commit_here(project):

@@ -31,7 +31,7 @@ def card_of(project):
     return runpy.run_path(str(project / CARD))["CARD"]
 
 
-def test_an_update_gives_each_project_a_lasting_id_that_is_not_a_new_flows(project, tmp_path):
+def test_an_update_gives_each_project_a_stable_id_that_is_not_a_new_flows(project, tmp_path):
     other, before = released_project(tmp_path / "other", "1b372c0"), files_in(project)
     assert '+    id="' in update(project, "--dry-run")
     assert files_in(project) == before

@@ -16,7 +16,7 @@ CODE = ("own=python:", "files=mcp:read@npx -y 'some server'", "docs=mcp:find@htt
 
 
 def with_names_of(lengths, template, callee):
-    names = ["x" * length for length in lengths][: TEMPLATES[template].most]
+    names = ["x" * length for length in lengths][: TEMPLATES[template].max_branches]
     typed = [f"{name}={callee}" for name in names]
     chosen = answers(AWKWARD[:40], template=template, branches=typed, description=AWKWARD)
     weights = (1, 0.25, 3.0, 1e21)

@@ -80,6 +80,14 @@ def test_a_reworded_comment_does_not_conflict_with_the_code_below_it(
     assert nodes.read_text() == expected
 
 
+def test_reworded_comments_and_docstrings_do_not_conflict_with_a_replaced_file(project, shared):
+    (project / "tests/test_flow.py").write_text("def test_mine(): ...\n")
+    edit(shared / "asking.py.jinja", "may be sync or async", "may be async")
+    edit(shared / "asking.py.jinja", "If the test fails", "On failure")
+
+    assert update(project).outcomes == {}
+
+
 def test_a_deleted_file_stays_deleted_through_two_updates(project, shared):
     (project / "Dockerfile").unlink()
     for old, new in (("3.13", "3.14"), ("3.14", "3.15")):

@@ -36,7 +36,7 @@ def flow_here(*args, cwd):
     with (
         chdir(cwd),
         patch.multiple(sys, argv=["flow", *map(str, args)], stdin=io.StringIO()),
-        patch("fanflow.cli.main._leave_garbage"),
+        patch("fanflow.cli.main._defer_garbage_collection"),
         redirect_stdout(stdout),
         redirect_stderr(stderr),
     ):

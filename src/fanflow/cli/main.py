@@ -13,7 +13,7 @@ import typer
 from fanflow.cli.console import out, show_problem
 from fanflow.errors import FlowError, UsageError
 
-# Each is a function or a group of commands, in `commands/NAME.py` or `commands/servers.py`.
+# Each command is a function or a Typer group, in `commands/NAME.py` or `commands/servers.py`.
 COMMANDS = (
     "new",
     "templates",
@@ -42,13 +42,14 @@ CREATION_FLAGS = {"--template", "-t", "--runtime-source", "--branch", "--descrip
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. Wrong usage exits with 2, and any other error with 1."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _with_command(sys.argv[1:])
         if args[0] not in SERVERS:
-            _leave_garbage()
+            _defer_garbage_collection()
         _app(args[0])(args, prog_name="flow")
     except FlowError as error:
         for problem in error.problems:
@@ -58,14 +59,14 @@ def main() -> None:
         sys.exit(130)
 
 
-def _leave_garbage() -> None:
-    """Collecting it during imports and at exit takes a quarter of a short command's time."""
+def _defer_garbage_collection() -> None:
+    """Collect garbage rarely, and not at exit: it takes a quarter of a short command's time."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
 def _with_command(args: list[str]) -> list[str]:
-    """`flow NAME` is short for `flow new NAME`, unless NAME looks like a mistyped command."""
+    """Expand `flow NAME` to `flow new NAME`, unless NAME looks like a mistyped command."""
     if not args:
         return ["new"]
     first = args[0]
@@ -90,6 +91,7 @@ def _near_command(word: str) -> str | None:
 
 
 def _app(wanted: str) -> typer.Typer:
+    """Build the app. If `wanted` is a command, only its module is imported, to start quickly."""
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -106,8 +108,8 @@ def _app(wanted: str) -> typer.Typer:
     return app
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         out.print(f"fanflow {version('fanflow')}")

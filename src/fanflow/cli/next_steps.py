@@ -1,4 +1,4 @@
-"""What `flow new` says once it has made a project."""
+"""What `flow new` prints after it has created a project."""
 
 import shlex
 from collections.abc import Iterator
@@ -13,11 +13,12 @@ from fanflow.scaffold.kinds import KINDS
 
 
 def show_next_steps(folder: Path, answers: Answers) -> None:
+    """Print the commands to try first, and what is left to set up."""
     out.print(Text.assemble(("Created ", "green"), (answers.name, "bold"), ". Next:\n"))
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
     out.print(f'  uv run flow run "{answers.example}"', style="cyan")
-    if answers.merging.votes:
+    if answers.merge_kind.votes:
         _show_command(["uv", "run", "flow", "eval", "cases.csv"])
     _show_command(["uv", "run", "pytest"])
     _show_command(["uv", "run", "flow", "serve"])
@@ -26,6 +27,7 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
 
 
 def show_same_command(options: Options) -> None:
+    """Print the `flow new` command that gives the wizard's result without its questions."""
     flags = [
         ("--template", options.template),
         ("--runtime-source", options.runtime_source),
@@ -48,10 +50,10 @@ def show_same_command(options: Options) -> None:
 
 def _notes(answers: Answers) -> Iterator[str]:
     for kind in KINDS:
-        branches = [each for each in answers.callers if each.kind is kind]
+        branches = [each for each in answers.callees if each.kind is kind]
         yield from kind.notes_on_project(branches, answers.package)
-    if answers.merging.votes and len(answers.branches) < 3:
-        yield "With two branches the first decides, unless it fails: `flow branch add` a third."
+    if answers.merge_kind.votes and len(answers.branches) < 3:
+        yield "With two branches, the first wins unless it fails. Add a third: `flow branch add`."
     if is_local(answers.runtime_spec):
         yield (
             "The project gets fanflow from a git repository that only this machine has. To share\n"

@@ -20,21 +20,23 @@ from fanflow.scaffold.create import check_destination
 from fanflow.scaffold.kinds import MCP, PYTHON, BranchSpec, parse_branch
 
 OTHER_HOST = "another host"
-# Not on the command line, where these words are registry ids. An MCP branch has more questions.
+# The wizard accepts `python` and `mcp` alone. On the command line, those words are registry ids.
 SHORT_FORMS = {kind.name: kind.example for kind in (PYTHON, MCP)}
 
 
 def complete(options: Options, runtime_spec: str) -> Options:
-    """The options with all their gaps filled, once the user has confirmed them."""
+    """Ask for the missing options, and return them all once the user has confirmed them."""
     return _Wizard(options, runtime_spec).run()
 
 
 def ask_access(branch: BranchSpec) -> dict[str, str]:
-    """Its base URL and its key's variable, where it is likely to have them and the user does."""
+    """Ask for a branch's base URL and key variable, where those apply. Return any given."""
     given: dict[str, str] = {}
 
     def ask(field: str, question: str, skip: str) -> None:
-        typed = prompts.text(question, skip, lambda t: t == skip or branch.given(**{field: t}))
+        typed = prompts.text(
+            question, skip, lambda t: t == skip or branch.with_settings(**{field: t})
+        )
         given.update({} if typed == skip else {field: typed})
 
     subject = branch.name or "the model"
@@ -46,16 +48,16 @@ def ask_access(branch: BranchSpec) -> dict[str, str]:
 
 
 def ask_callee(answers: Answers, default: BranchSpec) -> str:
-    """Whom one more branch asks, as it would follow `--branch NAME=`."""
+    """Ask what a new branch calls, and return it as it is written after `--branch NAME=`."""
     typed = prompts.text(
         "Agent (a URL, a registry id or a demo), PROVIDER:MODEL, python or mcp",
         default.callee,
         lambda text: answers.new_branch(default.name, SHORT_FORMS.get(text, text)),
     )
-    return _spelt_out(default.name, typed)
+    return _expand_short_form(default.name, typed)
 
 
-def _spelt_out(name: str, callee: str) -> str:
+def _expand_short_form(name: str, callee: str) -> str:
     if callee != MCP.name:
         return SHORT_FORMS.get(callee, callee)
     example = parse_branch(name, MCP.example)
@@ -64,7 +66,7 @@ def _spelt_out(name: str, callee: str) -> str:
     return f"mcp:{prompts.text('Its tool to call', str(example.tool), tool_name)}@{server}"
 
 
-def _note_on(template: Template) -> str:
+def _template_note(template: Template) -> str:
     summary = fill(template.summary, 60).replace("\n", "\n" + " " * len("  Description: "))
     return f"{summary}\n\n{shape(template)}"
 
@@ -76,15 +78,15 @@ class _Wizard:
 
     def run(self) -> Options:
         given = self._options
-        templates = self._fitting_templates()
+        templates = self._allowed_templates()
         self._ask_folder()
         if not given.template:
             self._ask_template(templates)
         if not (given.runtime_source or given.names_a_model):
             self._ask_runtime_source()
-        if self._so_far.runtime_source == "local" or self._so_far.manifest.needs_model:
+        if self._current.runtime_source == "local" or self._current.manifest.needs_model:
             self._ask_model()
-        if self._so_far.manifest.takes_merge and not (given.merge or given.merge_with):
+        if self._current.manifest.takes_merge and not (given.merge or given.merge_with):
             self._ask_merge()
         if not given.branches:
             self._ask_branches()
@@ -92,23 +94,23 @@ class _Wizard:
         return self._options
 
     @property
-    def _so_far(self) -> Answers:
+    def _current(self) -> Answers:
         return self._answers(self._options)
 
     def _answers(self, options: Options) -> Answers:
         return answers_to(options, self._runtime_spec)
 
-    def _fitting_templates(self) -> list[str]:
-        """Those that the options allow. If none does, an option is wrong, so ask nothing."""
-        fitting, errors = [], []
+    def _allowed_templates(self) -> list[str]:
+        """Return the templates that suit the options. If none does, raise before any question."""
+        allowed, errors = [], []
         for name in [self._options.template] if self._options.template else TEMPLATES:
             try:
-                fitting.append(self._answers(replace(self._options, template=name)).template)
+                allowed.append(self._answers(replace(self._options, template=name)).template)
             except UsageError as error:
                 errors.append(error)
-        if not fitting:
+        if not allowed:
             raise errors[0]
-        return fitting
+        return allowed
 
     def _ask_folder(self) -> None:
         if self._options.folder is None:
@@ -123,39 +125,41 @@ class _Wizard:
         check_destination(self._options.destination)
 
     def _ask_template(self, names: list[str]) -> None:
-        notes = {name: _note_on(TEMPLATES[name]) for name in names}
+        notes = {name: _template_note(TEMPLATES[name]) for name in names}
         template = prompts.select("Template", notes, names[0])
         self._options = replace(self._options, template=template)
 
     def _ask_runtime_source(self) -> None:
-        source = prompts.select("Runtime source", RUNTIME_SOURCES, self._so_far.runtime_source)
+        source = prompts.select("Runtime source", RUNTIME_SOURCES, self._current.runtime_source)
         self._options = replace(self._options, runtime_source=source)
 
     def _ask_model(self) -> None:
         if not self._options.named_provider:
             notes = {**dict.fromkeys(PROVIDERS), OTHER_HOST: "Groq, vLLM or any with OpenAI's API."}
-            provider = prompts.select("Provider", notes, self._so_far.provider)
+            provider = prompts.select("Provider", notes, self._current.provider)
             is_other = provider == OTHER_HOST
             self._options = replace(self._options, provider="openai" if is_other else provider)
             if is_other:
-                self._ask_access(self._so_far.with_default_model(""))
+                self._ask_access(self._current.with_default_model(""))
         if not self._options.model:
-            self._type("Model", self._so_far.model, lambda text: replace(self._options, model=text))
+            self._ask_text(
+                "Model", self._current.model, lambda text: replace(self._options, model=text)
+            )
 
     def _ask_merge(self) -> None:
-        notes = {name: merge.suits for name, merge in MERGES.items()}
+        notes = {name: merge.summary for name, merge in MERGES.items()}
         self._options = replace(
-            self._options, merge=prompts.select("Merge", notes, self._so_far.merge)
+            self._options, merge=prompts.select("Merge", notes, self._current.merge)
         )
-        if usual := self._so_far.merge_with:
-            self._type(
+        if default := self._current.merge_with:
+            self._ask_text(
                 "Who writes the one answer (an agent, or PROVIDER:MODEL)",
-                usual.callee,
+                default.callee,
                 lambda text: replace(
-                    self._options, merge_with=None if text == usual.callee else text
+                    self._options, merge_with=None if text == default.callee else text
                 ),
             )
-        if self._options.merge_with and (writer := self._so_far.merge_with):
+        if self._options.merge_with and (writer := self._current.merge_with):
             self._ask_access(writer)
 
     def _ask_branches(self) -> None:
@@ -166,11 +170,11 @@ class _Wizard:
 
         answer = prompts.text(
             "Branches, each NAME or NAME=AGENT (or =PROVIDER:MODEL, =python, =mcp)",
-            " ".join(branch.name for branch in self._so_far.branches),
+            " ".join(branch.name for branch in self._current.branches),
             lambda text: self._answers(filled(text, lambda _, to: SHORT_FORMS.get(to, to))),
         )
-        self._options = filled(answer, _spelt_out)
-        for typed, branch in zip(self._options.branches, self._so_far.branches, strict=True):
+        self._options = filled(answer, _expand_short_form)
+        for typed, branch in zip(self._options.branches, self._current.branches, strict=True):
             if "=" in typed:
                 self._ask_access(branch)
 
@@ -185,12 +189,12 @@ class _Wizard:
             options = replace(options, key_envs=(*options.key_envs, prefix + variable))
         self._options = options
 
-    def _type(self, question: str, default: str, filled: Callable[[str], Options]) -> None:
+    def _ask_text(self, question: str, default: str, filled: Callable[[str], Options]) -> None:
         answer = prompts.text(question, default, lambda text: self._answers(filled(text)))
         self._options = filled(answer)
 
     def _confirm(self) -> None:
-        answers = self._so_far
+        answers = self._current
         rows = [
             ("Folder", str(self._options.destination.resolve())),
             ("Template", answers.template),

@@ -1,1 +1,1 @@
-"""From answers to files: creating a project, editing its branches, and updating it."""
+"""Scaffolding: creating a project, editing its branches, and updating it."""

@@ -1,4 +1,4 @@
-"""All that a project is rendered from, and how to get it from what the user typed."""
+"""The answers that a project is rendered from, and how they are derived from the user's options."""
 
 import os
 import re
@@ -19,10 +19,10 @@ from fanflow.scaffold.catalog import (
     MOOD_DEMOS,
     MOOD_EXAMPLE,
     RUNTIME_SOURCES,
-    SHORT_ANSWER,
+    SYNTHESIS_INSTRUCTIONS,
     TEMPLATES,
     TEXT_DEMOS,
-    WRITE_ONE,
+    VOTE_INSTRUCTIONS,
     Merge,
     Template,
     choose,
@@ -34,7 +34,11 @@ from fanflow.scaffold.names import branch_name, decode_argument, package_name
 
 @dataclass(frozen=True, kw_only=True)
 class Answers:
-    """`runtime_source` is the default for a new branch, and the four after it make the model."""
+    """Everything that a project is rendered from, as `.fanflow.json` stores it.
+
+    `runtime_source` says whether a new branch defaults to an agent or to a model. `provider`,
+    `model`, `base_url` and `key_env` describe that default model.
+    """
 
     name: str
     description: str
@@ -50,47 +54,54 @@ class Answers:
     merge_with: BranchSpec | None = None
     package: str = DEFAULT_PACKAGE
     member: str | None = None
-    """The way to the project from the root of its uv workspace, if it is in one."""
+    """The project's path from the root of its uv workspace, if it is in one."""
     card_id: str | None = None
-    """None in a project from before 0.2, until it is updated."""
+    """The id on the agent card. A project from before 0.2 has none until it is updated."""
 
     @property
-    def merging(self) -> Merge:
+    def merge_kind(self) -> Merge:
         return MERGES[self.merge]
 
     @property
     def example(self) -> str:
-        return MOOD_EXAMPLE if self.merging.votes else self.manifest.example
+        return MOOD_EXAMPLE if self.merge_kind.votes else self.manifest.example
 
     @property
     def manifest(self) -> Template:
         return TEMPLATES[self.template]
 
     @property
-    def callers(self) -> list[BranchSpec]:
-        """The branches, after one that stands for the template's own nodes if they ask a model."""
+    def callees(self) -> list[BranchSpec]:
+        """A spec for everything that the project calls: its branches, and its merge's writer.
+
+        The default model comes first if the template's own nodes use it.
+        """
         own = [self.with_default_model("")] * self.manifest.needs_model
         return [*own, *self.branches, *filter(None, [self.merge_with])]
 
     def new_branch(self, name: str, callee: str | None = None) -> BranchSpec:
-        """The next branch. `callee` is an agent reference, `PROVIDER:MODEL`, or the default."""
+        """Return a spec for one more branch.
+
+        `callee` is written as after `--branch NAME=`. With None, the project's default is used.
+        """
         if callee is None and self.runtime_source != "local":
-            demos, namesake = MOOD_DEMOS if self.merging.votes else TEXT_DEMOS, f"demo:{name}"
-            callee = namesake if namesake in demos else demos[len(self.branches) % len(demos)]
+            demos, same_name = MOOD_DEMOS if self.merge_kind.votes else TEXT_DEMOS, f"demo:{name}"
+            callee = same_name if same_name in demos else demos[len(self.branches) % len(demos)]
         branch = self.with_default_model(name) if callee is None else parse_branch(name, callee)
-        return branch.told(SHORT_ANSWER) if self.merging.votes else branch
+        return branch.with_instructions(VOTE_INSTRUCTIONS) if self.merge_kind.votes else branch
 
     def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
         return replace(self, branches=tuple(branches))
 
     def with_default_model(self, name: str) -> BranchSpec:
-        place = {"base_url": self.base_url, "key_env": self.key_env}
-        return BranchSpec(name, provider=self.provider, model=self.model).given(**place)
+        """Return a spec for a branch of this name that calls the project's default model."""
+        access = {"base_url": self.base_url, "key_env": self.key_env}
+        return BranchSpec(name, provider=self.provider, model=self.model).with_settings(**access)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What the user asked for, by flag or in the wizard. What they left out has a default."""
+    """What the user asked `flow new` for, by flag or in the wizard. The rest has defaults."""
 
     folder: str | None = None
     template: str | None = None
@@ -100,7 +111,7 @@ class Options:
     branches: tuple[str, ...] = ()
     base_urls: tuple[str, ...] = ()
     key_envs: tuple[str, ...] = ()
-    """Each of these is `BRANCH=VALUE`, or a value alone for the project's model."""
+    """Each base URL and key variable is `BRANCH=VALUE`, or just a value for the default model."""
     merge: str | None = None
     merge_with: str | None = None
     description: str | None = None
@@ -120,12 +131,13 @@ class Options:
 
     @property
     def named_provider(self) -> str | None:
-        """As with a branch, the model may be given as `PROVIDER:MODEL`."""
+        """The provider given by `--provider`, or as the prefix of `--model PROVIDER:MODEL`."""
         prefix, colon, _ = (self.model or "").strip().partition(":")
         return self.provider or (prefix if colon and prefix in PROVIDERS else None)
 
 
 def answers_to(options: Options, runtime_spec: str) -> Answers:
+    """Validate the options, and fill in their defaults. Raises UsageError for a wrong one."""
     template = TEMPLATES[choose_template(options.template or DEFAULT_TEMPLATE)]
     source = "local" if options.names_a_model or template.needs_model else "registry"
     source = choose("runtime source", options.runtime_source or source, RUNTIME_SOURCES)
@@ -151,10 +163,10 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         card_id=NEW_ID_PREFIX + random_id(),
     )
     settings = _settings_in(options)
-    default = answers.with_default_model("").given(**settings.pop("", {}))
+    default = answers.with_default_model("").with_settings(**settings.pop("", {}))
     answers = replace(answers, base_url=default.base_url, key_env=default.key_env)
-    typed = options.branches or answers.merging.branches or template.branches
-    answers = _with_its_merge(_with_typed_branches(answers, typed), options.merge_with)
+    typed = options.branches or answers.merge_kind.branches or template.branches
+    answers = _with_merge_roles(_with_typed_branches(answers, typed), options.merge_with)
     if (default.base_url or default.key_env) and source != "local" and not template.needs_model:
         message = "--base-url and --key-env need a branch's name, unless they are for --model"
         raise UsageError(message, hint="write it as in --key-env web=WEB_KEY")
@@ -162,27 +174,29 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
 
 
 def random_id() -> str:
+    """Return the random part of a card's id."""
     return secrets.token_hex(8)
 
 
 def _merge_for(options: Options, template: Template) -> str:
-    usual = next(name for name in MERGES if MERGES[name].has_writer == bool(options.merge_with))
-    merge = MERGES[choose("merge", options.merge or usual, MERGES)]
+    default = next(name for name in MERGES if MERGES[name].has_writer == bool(options.merge_with))
+    merge = MERGES[choose("merge", options.merge or default, MERGES)]
     if options.merge_with is not None and not merge.has_writer:
         raise UsageError(f"--merge-with is not for --merge {merge.name}", hint="drop one of them")
     if merge.name != DEFAULT_MERGE and not template.takes_merge:
-        takers = " or ".join(name for name in TEMPLATES if TEMPLATES[name].takes_merge)
-        raise UsageError(f"--merge is not for {template.name}", hint=f"drop it, or use {takers}")
+        templates = " or ".join(name for name in TEMPLATES if TEMPLATES[name].takes_merge)
+        raise UsageError(f"--merge is not for {template.name}", hint=f"drop it, or use {templates}")
     return merge.name
 
 
-def _with_its_merge(answers: Answers, writer: str | None) -> Answers:
+def _with_merge_roles(answers: Answers, writer: str | None) -> Answers:
+    """Add what the merge needs: an arbiter that is a standby, or a writer."""
     *others, last = answers.branches
-    if answers.merging.has_arbiter:
+    if answers.merge_kind.has_arbiter:
         return answers.with_branches([*others, replace(last, standby=True)])
-    if answers.merging.has_writer:
+    if answers.merge_kind.has_writer:
         callee = writer or (None if answers.runtime_source == "local" else TEXT_DEMOS[0])
-        merge_with = answers.new_branch("merge", callee).told(WRITE_ONE)
+        merge_with = answers.new_branch("merge", callee).with_instructions(SYNTHESIS_INSTRUCTIONS)
         if merge_with.kind.is_code:
             hint = "give an agent or a model; for code of your own, edit merge_node"
             raise UsageError(f"--merge-with cannot be {merge_with.callee}", hint=hint)
@@ -191,7 +205,7 @@ def _with_its_merge(answers: Answers, writer: str | None) -> Answers:
 
 
 def _settings_in(options: Options) -> dict[str, dict[str, str]]:
-    """By the name of their branch."""
+    """Group `--base-url` and `--key-env` by branch name. The name "" is the default model."""
     settings: dict[str, dict[str, str]] = {}
     for field, typed in (("base_url", options.base_urls), ("key_env", options.key_envs)):
         for each in typed:
@@ -203,27 +217,29 @@ def _settings_in(options: Options) -> dict[str, dict[str, str]]:
 
 def _with_settings(answers: Answers, settings: dict[str, dict[str, str]]) -> Answers:
     if answers.merge_with:
-        answers = replace(answers, merge_with=answers.merge_with.given(**settings.pop("merge", {})))
+        answers = replace(
+            answers, merge_with=answers.merge_with.with_settings(**settings.pop("merge", {}))
+        )
     names = [branch.name for branch in answers.branches]
     for name in settings.keys() - names:
         hint = did_you_mean(name, names) or f"choose from {', '.join(names)}"
         raise UsageError(f'there is no branch "{name}" for --base-url or --key-env', hint=hint)
     return answers.with_branches(
-        each.given(**settings.get(each.name, {})) for each in answers.branches
+        each.with_settings(**settings.get(each.name, {})) for each in answers.branches
     )
 
 
 def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
     template = answers.manifest
-    if not template.fewest <= len(typed) <= template.most:
+    if not template.min_branches <= len(typed) <= template.max_branches:
         raise UsageError(
-            f"{template.name} takes {template.fewest} to {template.most} branches, "
+            f"{template.name} takes {template.min_branches} to {template.max_branches} branches, "
             f"not {len(typed)}",
             hint="give --branch once for each, as in --branch web --branch docs",
         )
     for each in typed:
         name, equals, callee = each.partition("=")
-        if "://" in name:  # Not repeated in the message, as it may hold a secret.
+        if "://" in name:  # The message omits the URL, which may hold a secret.
             raise UsageError("a branch needs a name before its URL", hint="write NAME=URL")
         taken = [branch.name for branch in answers.branches]
         name = branch_name(name, branches=taken, nodes=template.nodes)

@@ -1,4 +1,7 @@
-"""Whom a branch asks, as the user typed it: checks on what is about to go into their code."""
+"""Validating the agents, models and MCP servers that a user types, before they go into code.
+
+These values are committed with the project, so any that seems to hold a secret is refused.
+"""
 
 import re
 import shlex
@@ -12,8 +15,8 @@ from fanflow.urls import begins_as_url, holds_secret, is_http_url
 _SECRET_ARGUMENT = re.compile(
     r"""-+([\w-]*(api|access|secret|private|auth)[-_]?)?key(=|$)
       | -[\w-]*(token|secret|password)(=|$)
-      | \w*(key|token|secret|password)=  # After `env`.
-      | [\w-]*(authorization|key|token):\s*+(bearer\s*+|basic\s*+)?+[^$]  # But not ${NAME}.
+      | \w*(key|token|secret|password)=  # NAME=value, as given to `env`.
+      | [\w-]*(authorization|key|token):\s*+(bearer\s*+|basic\s*+)?+[^$]  # ${NAME} is safe.
       | (eyJ|sk-|gh[pousr]_|AIza)[\w-]{8}
     """,
     re.IGNORECASE | re.VERBOSE,
@@ -25,25 +28,30 @@ _KEY_IN_PATH = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-# Many hosted MCP servers take this for a key. In other URLs it names an agent or an account.
+# Many hosted MCP servers use a UUID as a key. In other URLs it names an agent or an account.
 _UUID_IN_PATH = re.compile(r"/(\w+[-_])?[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}(/|$)", re.I)
-_FOR_A_SHELL = re.compile(r"([&|;<>]+$|[~$])")
+_SHELL_SYNTAX = re.compile(r"([&|;<>]+$|[~$])")
 
 
 def model_name(typed: str) -> str:
+    """Return a model's name without surrounding spaces. Raises UsageError if it is invalid."""
     if not re.fullmatch(r"\S+", name := decode_argument(typed).strip()):
         raise UsageError(f'"{typed}" is not a model\'s name', hint="give one such as llama3.2")
     return name
 
 
 def tool_name(typed: str) -> str:
+    """Return an MCP tool's name without surrounding spaces. Raises UsageError if it is invalid."""
     if not re.fullmatch(r"[\w./-]{1,128}", name := typed.strip()):
         raise UsageError(f'"{typed}" is not a tool\'s name', hint="give one such as search")
     return name
 
 
 def mcp_server(typed: str) -> str:
-    """No message shows it, as it may hold a key."""
+    """Validate an MCP server's URL or command, and return it.
+
+    Error messages never include the value, because it may hold a key.
+    """
     hint = "give a URL such as http://localhost:9001/mcp, or a command such as 'python server.py'"
     server = decode_argument(typed).strip()
     try:
@@ -56,49 +64,30 @@ def mcp_server(typed: str) -> str:
     for word in words:
         check_no_key("the MCP server", word)
         if _UUID_IN_PATH.search(_path_of(word)):
-            raise _key_in_path("the MCP server")
+            raise _key_in_path_error("the MCP server")
         if _SECRET_ARGUMENT.match(word):
-            raise _committed_secret("the MCP server")
-    if not begins_as_url(server) and ("=" in words[0] or any(map(_FOR_A_SHELL.match, words))):
+            raise _secret_error("the MCP server")
+    if not begins_as_url(server) and ("=" in words[0] or any(map(_SHELL_SYNTAX.match, words))):
         hint = "write out ~ and $NAME, set a variable with `env NAME=value`, or use `sh -c '…'`"
         raise UsageError("the MCP server's command needs a shell, and is run with none", hint=hint)
     return server
 
 
 def is_meant_as_url(text: str) -> bool:
+    """Whether text looks like an attempt at a URL, even a malformed one."""
     return bool(re.search(r"://|^https?:/|^(localhost|\d+(\.\d+){3}):\d", text, re.I))
 
 
-def check_no_key(holder: str, text: str) -> None:
-    """Refuse a URL that has a login or a key. Any other text passes."""
+def check_no_key(subject: str, text: str) -> None:
+    """Refuse a URL that has a login or a key. `subject` names it in the message."""
     if holds_secret(text):
-        raise _committed_secret(holder)
+        raise _secret_error(subject)
     if _KEY_IN_PATH.search(_path_of(text)):
-        raise _key_in_path(holder)
-
-
-def _path_of(text: str) -> str:
-    found = re.search(r"://[^/?#]*([^?#]*)", text)
-    return unquote(found[1]) if found else ""
-
-
-def _key_in_path(holder: str) -> UsageError:
-    return UsageError(
-        f"{holder} seems to have a key in its path, which would be committed with the project",
-        hint="leave that part out. Then set MY_URL to the whole URL in .env, and in config.py "
-        'write os.getenv("MY_URL", "…") around the short one. If it is no key, just put it back',
-    )
-
-
-def _committed_secret(holder: str) -> UsageError:
-    return UsageError(
-        f"{holder} holds a login or a key, which would be committed with the project",
-        hint="leave it out, keep it in .env, and name its variable with --key-env",
-    )
+        raise _key_in_path_error(subject)
 
 
 def check_setting(field: str, value: str) -> None:
-    """No message shows the value, which may be a key."""
+    """Validate a `key_env` or a `base_url`. Messages omit the value, which may be a key."""
     if field == "key_env" and not is_variable(value):
         raise UsageError("the key's variable has no valid name", hint=VARIABLE_HINT)
     if field == "base_url" and not is_http_url(value, allow_spaces=False):
@@ -106,3 +95,23 @@ def check_setting(field: str, value: str) -> None:
         raise UsageError("the base URL is not a URL", hint=hint)
     if field == "base_url":
         check_no_key("the base URL", value)
+
+
+def _path_of(text: str) -> str:
+    found = re.search(r"://[^/?#]*([^?#]*)", text)
+    return unquote(found[1]) if found else ""
+
+
+def _key_in_path_error(subject: str) -> UsageError:
+    return UsageError(
+        f"{subject} seems to have a key in its path, which would be committed with the project",
+        hint="leave that part out. Then set MY_URL to the whole URL in .env, and in config.py "
+        'write os.getenv("MY_URL", "…") around the short one. If it is no key, just put it back',
+    )
+
+
+def _secret_error(subject: str) -> UsageError:
+    return UsageError(
+        f"{subject} holds a login or a key, which would be committed with the project",
+        hint="leave it out, keep it in .env, and name its variable with --key-env",
+    )

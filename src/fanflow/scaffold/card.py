@@ -5,14 +5,18 @@ from textwrap import dedent, indent
 import libcst as cst
 
 from fanflow.scaffold.branch import splices
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.python.source import Code, arguments_to, assignment, read_source
+from fanflow.scaffold.changes import CannotEdit
 
 _INDENT = "    "
 
 
 def with_id(path: str, content: bytes, id_lines: str) -> bytes:
-    """Make `id_lines` the card's last argument, unless it has an id. Raises Unsure if it cannot."""
+    """Return agent_card.py with `id_lines` as the card's last argument, unless it has an id.
+
+    Raises CannotEdit if `CARD` is not a plain call of `Card`.
+    """
     draft = Draft({path: content})
     call = _card_in(draft, path)
     if "id" in (arguments_to("Card", call) or {}):
@@ -30,7 +34,7 @@ def _card_in(draft: Draft, path: str) -> Code:
             # `**fields` may hold an id already.
             if Code(source, function).last_name == "Card" and last.star != "**":
                 return Code(source, call)
-    raise Unsure("CARD is not a plain `Card(…)`", at=path)
+    raise CannotEdit("CARD is not a plain `Card(…)`", at=path)
 
 
 def _with_last_argument(call: Code, lines: str) -> str:
@@ -38,7 +42,7 @@ def _with_last_argument(call: Code, lines: str) -> str:
     source, arguments = call.source, cst.ensure_type(call.node, cst.Call).args
     text, spans = source.text, [source.span(each) for each in arguments]
     last, bracket = spans[-1], source.span(call.node).end - 1
-    margin = splices.before(text, last.start)
+    margin = splices.line_prefix(text, last.start)
     if not splices.ends_line(text, last.end):
         text = splices.splice(text, bracket, bracket, "\n")
     text = splices.add_lines(
@@ -47,6 +51,6 @@ def _with_last_argument(call: Code, lines: str) -> str:
     if not isinstance(arguments[-1].comma, cst.Comma):
         text = splices.splice(text, last.end, last.end, ",")
     for start, _ in reversed(spans):
-        if splices.before(text, start).strip():
+        if splices.line_prefix(text, start).strip():
             text = splices.splice(text, len(text[:start].rstrip()), start, f"\n{_INDENT}")
     return text

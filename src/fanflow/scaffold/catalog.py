@@ -1,24 +1,32 @@
-"""What there is to choose from, and reading a choice as it was typed.
-
-The templates, each as the `template.yaml` in its folder describes it.
-
-The merges that a new project can have. Each has its text in `templates/_shared/merges/`.
-"""
+"""The choices that a new project has: templates, merges and demo agents."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import yaml
 
 from fanflow.errors import UsageError, did_you_mean
 
 PACKAGE_ROOT = Path(__file__).parents[1]
-# A wheel has them inside the package, and an editable install leaves them in the checkout.
+# A wheel has the templates inside the package. An editable install leaves them in the checkout.
 TEMPLATE_ROOT = (
     PACKAGE_ROOT if (PACKAGE_ROOT / "templates").is_dir() else PACKAGE_ROOT.parents[1]
 ) / "templates"
+
+RUNTIME_SOURCES = {
+    "registry": "A2A agents, by URL or registry id. Demo agents are used at first.",
+    "local": "Models, called from this project.",
+}
+TEXT_DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
+MOOD_DEMOS = ("demo:mood-a", "demo:mood-b", "demo:mood-c")
+DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS)
+VOTE_INSTRUCTIONS = "Reply with the answer alone, in as few words as you can, with no explanation."
+SYNTHESIS_INSTRUCTIONS = (
+    "Several answers follow the question. Write one answer from them, and settle conflicts."
+)
+MOOD_EXAMPLE = "The staff were friendly, and the room was great."
 
 Language = Literal["python", "yaml"]
 Growth = Literal["parallel", "sequence", "route", "items"]
@@ -26,63 +34,61 @@ Growth = Literal["parallel", "sequence", "route", "items"]
 
 @dataclass(frozen=True, kw_only=True)
 class Template:
+    """A project template, as the `template.yaml` in its folder describes it."""
+
     name: str
     position: int
-    """In lists. The first is the default."""
+    """The sort order in lists of templates. The first is the default."""
     summary: str
-    """Also a project's description, until it is given its own."""
+    """What the template does. It is also a project's default description."""
     example: str
     shape: Sequence[str]
     language: Language
     grows: Growth
     """How a new branch is wired in."""
     nodes: Sequence[str]
-    """The nodes and groups that it has besides its branches."""
+    """The names of the template's nodes and groups, apart from its branches."""
     branches: Sequence[str]
-    fewest: int = 2
-    most: int = 32
+    min_branches: int = 2
+    max_branches: int = 32
     needs_model: bool = False
-    """Whether its own nodes ask a model, whoever answers for the branches."""
+    """Whether the template's own nodes call a model, even if no branch does."""
     takes_merge: bool = False
-    """Whether `--merge` applies to it."""
+    """Whether `--merge` applies to the template."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        fields = yaml.safe_load(path.read_bytes())
+        return cls(name=path.parent.name, shape=fields.pop("shape").splitlines(), **fields)
 
 
-def _read(path: Path) -> Template:
-    fields = yaml.safe_load(path.read_bytes())
-    return Template(name=path.parent.name, shape=fields.pop("shape").splitlines(), **fields)
+@dataclass(frozen=True)
+class Merge:
+    """A kind of merge. Its code and tests are in `templates/_shared/merges/`."""
+
+    name: str
+    summary: str
+    join: str = "require=1"
+    """The arguments of the merge node's `Join`, as code."""
+    branches: tuple[str, ...] = ()
+    """Default branch names that replace the template's."""
+    votes: bool = False
+    has_arbiter: bool = False
+    """Whether the last branch is a standby that decides when the others differ."""
+    has_writer: bool = False
+    """Whether one more agent or model, outside the branches, writes the answer."""
 
 
 TEMPLATES = {
     template.name: template
     for template in sorted(
-        map(_read, TEMPLATE_ROOT.glob("*/template.yaml")), key=lambda t: t.position
+        map(Template.load, TEMPLATE_ROOT.glob("*/template.yaml")), key=lambda t: t.position
     )
 }
 DEFAULT_TEMPLATE = next(iter(TEMPLATES))
 
 
-def template_like(language: Language, grows: Growth, own: Template | None = None) -> Template:
-    """A project's own if that fits, or else the first that does."""
-    fitting = [t for t in TEMPLATES.values() if (t.language, t.grows) == (language, grows)]
-    return own if own and own in fitting else fitting[0]
-
-
-@dataclass(frozen=True)
-class Merge:
-    name: str
-    suits: str
-    join: str = "require=1"
-    """The arguments of its Join."""
-    branches: tuple[str, ...] = ()
-    """In place of the template's own."""
-    votes: bool = False
-    has_arbiter: bool = False
-    """Its last branch, which is a standby."""
-    has_writer: bool = False
-    """One more agent or model, which is no branch."""
-
-
-_VOTED = "require=1, until=config.VOTE.decided"
+_VOTE_JOIN = "require=1, until=config.VOTE.decided"
 
 MERGES = {
     merge.name: merge
@@ -91,14 +97,14 @@ MERGES = {
         Merge(
             "vote",
             "Gives the commonest answer. For short answers from branches that are about as good.",
-            _VOTED,
+            _VOTE_JOIN,
             ("agent_a", "agent_b", "agent_c"),
             votes=True,
         ),
         Merge(
             "cascade",
-            "Asks the last branch only if the others differ. For cheap models and a dear one.",
-            _VOTED,
+            "Asks the last branch only if the others differ. For cheap models and a costly one.",
+            _VOTE_JOIN,
             ("agent_a", "agent_b", "arbiter"),
             votes=True,
             has_arbiter=True,
@@ -113,22 +119,9 @@ MERGES = {
 }
 DEFAULT_MERGE = "collect"
 
-SHORT_ANSWER = "Reply with the answer alone, in as few words as you can, with no explanation."
-WRITE_ONE = "Several answers follow the question. Write one answer from them, and settle conflicts."
-MOOD_EXAMPLE = "The staff were friendly, and the room was great."
-
-
-RUNTIME_SOURCES = {
-    "registry": "A2A agents, by URL or registry id. Demos stand in at first.",
-    "local": "Models, called from this project.",
-}
-TEXT_DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
-MOOD_DEMOS = ("demo:mood-a", "demo:mood-b", "demo:mood-c")
-DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS)
-
 
 def choose(kind: str, word: str, known: Collection[str]) -> str:
-    """The known word that was typed, in any case, or an error that suggests the near one."""
+    """Return the known word that was typed, in any case. Raises UsageError with a suggestion."""
     if (typed := word.strip().lower()) in known:
         return typed
     hint = did_you_mean(typed, known) or f"choose from {', '.join(known)}"
@@ -136,6 +129,12 @@ def choose(kind: str, word: str, known: Collection[str]) -> str:
 
 
 def choose_template(word: str) -> str:
-    """`parallel` is short for `flow-parallel`."""
+    """Return the name of the template that was typed. The prefix `flow-` is optional."""
     name = f"flow-{word.lower()}"
     return name if name in TEMPLATES else choose("template", word, TEMPLATES)
+
+
+def template_like(language: Language, grows: Growth, own: Template | None = None) -> Template:
+    """Return a template with this language and shape: `own` if it matches, else the first."""
+    matching = [t for t in TEMPLATES.values() if (t.language, t.grows) == (language, grows)]
+    return own if own and own in matching else matching[0]

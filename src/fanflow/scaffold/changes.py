@@ -1,20 +1,38 @@
-"""Changes to a project's files: show them, or make all of them or none."""
+"""Changes to a project's files: reading the files, showing a diff, and writing all or none."""
 
 import difflib
 import shutil
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from uuid import uuid4
 
 from fanflow.errors import FlowError
 
+_GRAPH_HINT = "`flow graph validate` and `flow graph show` run the code, and can tell more"
+
+
+class CannotEdit(FlowError):
+    """An edit to the user's files might be wrong, so it is left for the user to make."""
+
+    code = "CANNOT_EDIT"
+
+    def __init__(self, message: str, *, at: str | None, hint: str = _GRAPH_HINT) -> None:
+        super().__init__(message, at=at, hint=hint)
+
+    def with_manual_steps(self, steps: Mapping[str, str]) -> Self:
+        """Replace the hint with steps to take by hand. Each maps an instruction to its code."""
+        listed = (f"{step}\n\n{lines.rstrip()}".rstrip() for step, lines in steps.items())
+        self.hint = "\n\n".join(["nothing was changed. To do it by hand:", *listed])
+        return self
+
 
 @dataclass(frozen=True)
 class Change:
-    """`before` is None for a new file, and `after` for one that is removed."""
+    """A change to one file. `before` is None for a new file, and `after` for a removed one."""
 
     path: str
     before: bytes | None
@@ -22,6 +40,7 @@ class Change:
 
 
 def read(root: Path, path: str) -> bytes | None:
+    """Return a file's content, or None if it does not exist."""
     try:
         return (root / path).read_bytes()
     except FileNotFoundError:
@@ -35,18 +54,18 @@ def read(root: Path, path: str) -> bytes | None:
         ) from error
 
 
-def saved_like(model: bytes | None, text: str | None) -> bytes | None:
-    """With the line endings and the BOM of the user's file, or every line would differ."""
+def encode_like(original: bytes | None, text: str | None) -> bytes | None:
+    """Encode text with the line endings and BOM of `original`, so that their lines can match."""
     if text is None:
         return None
-    model, content = model or b"", text.encode()
-    if 2 * model.count(b"\r\n") > model.count(b"\n"):
+    original, content = original or b"", text.encode()
+    if 2 * original.count(b"\r\n") > original.count(b"\n"):
         content = content.replace(b"\n", b"\r\n")
-    return BOM_UTF8 + content if model.startswith(BOM_UTF8) else content
+    return BOM_UTF8 + content if original.startswith(BOM_UTF8) else content
 
 
 def diff(change: Change) -> Iterator[str]:
-    """The lines of a unified diff, without their endings."""
+    """Return the lines of a unified diff, without their line endings."""
     if b"\0" in (change.after or change.before or b""):
         return iter([f"Binary file {change.path} {'changes' if change.after else 'is removed'}"])
     before, after = (
@@ -57,11 +76,11 @@ def diff(change: Change) -> Iterator[str]:
 
 
 def apply(root: Path, changes: Iterable[Change]) -> None:
-    """After an error or Ctrl-C, all is as it was."""
+    """Write the changes. After an error or Ctrl-C, every file is restored."""
     with ExitStack() as undo:
         for change in changes:
             try:
-                path = (root / change.path).resolve()  # So that a link stays a link.
+                path = (root / change.path).resolve()  # Write through a symlink, to keep it.
                 _make_folder(path.parent, undo)
                 undo.callback(_restore, path, change.before)
                 _put(path, change.after)
@@ -96,11 +115,11 @@ def _put(path: Path, content: bytes | None) -> None:
     if content is None:
         path.unlink(missing_ok=True)
         return
-    draft = path.with_name(f".{uuid4().hex}.tmp")
+    temporary = path.with_name(f".{uuid4().hex}.tmp")
     try:
-        draft.write_bytes(content)
+        temporary.write_bytes(content)
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What templates use to keep users' text as text, and to lay code out as ruff would."""
+"""Helpers for templates: quoting users' text, and laying code out as ruff would."""
 
 import shlex
 from collections.abc import Iterable
@@ -11,32 +11,34 @@ LINE_LENGTH = 100
 
 
 def python(text: str) -> str:
-    """A Python string, in the quotes that need fewer escapes."""
+    """Return text as a Python string literal, in the quotes that need fewer escapes."""
     quote = "'" if text.count('"') > text.count("'") else '"'
     body = "".join(f"\\{each}" if each == quote else repr(each)[1:-1] for each in text)
     return f"{quote}{body}{quote}"
 
 
-def quoted(text: str) -> str:
-    """A string for TOML or YAML, which agree on these escapes."""
+def double_quoted(text: str) -> str:
+    """Return text as a double-quoted string that is valid in both TOML and YAML."""
     return f'"{"".join(map(_escaped, text))}"'
 
 
 def shell(text: str) -> str:
+    """Return text as one word of a shell command."""
     return shlex.quote(text)
 
 
 def number(value: float) -> str:
+    """Return a number as a literal, as ruff formats it and without a needless `.0`."""
     return repr(value).removesuffix(".0").replace("e+", "e")
 
 
 def node(name: str) -> str:
-    """A node's name as an argument. The two ends of a graph have constants."""
+    """Return a node's name as a Python argument: a string, or the constant START or END."""
     return label(name) if name in (START, END) else python(name)
 
 
 def wrapped(indent: int, opening: str, items: Iterable[str], closing: str = ")") -> str:
-    """Brackets on one line if that fits, and otherwise with an item on each."""
+    """Return a bracketed list on one line if it fits, and otherwise with one item on each line."""
     margin, items = " " * indent, [item for item in items if item]
     line = f"{margin}{opening}{', '.join(items)}{closing}"
     lines = [opening, *(f"    {item}," for item in items), closing]
@@ -44,7 +46,7 @@ def wrapped(indent: int, opening: str, items: Iterable[str], closing: str = ")")
 
 
 def assignment(name: str, value: str) -> str:
-    """The value moves to a line of its own only if that makes it fit."""
+    """Return `name = value`, with the value on a line of its own only if that makes it fit."""
     line, alone = f"{name} = {value}", f"    {value}"
     return f"{name} = (\n{alone}\n)" if _fits(alone) and not _fits(line) else line
 

@@ -1,4 +1,4 @@
-"""Planning a new project."""
+"""Planning a new project, and checking that its folder can take it."""
 
 import os
 import re
@@ -14,13 +14,14 @@ from fanflow.scaffold.versions import this_version
 
 
 def plan_project(answers: Answers) -> list[Change]:
+    """Return the files of a new project, with its record."""
     files = render(answers)
     changes = [Change(path, None, text.encode()) for path, text in files.items()]
     return [*changes, Change(RECORD, None, Record(answers, files, this_version()).to_bytes())]
 
 
 def check_destination(folder: Path) -> None:
-    """Unless it is the current folder, it must be new or empty. A fresh repository is empty."""
+    """Refuse a folder that has files besides `.git`, unless it is the current folder."""
     try:
         in_use = any(entry.name != ".git" for entry in folder.iterdir())
     except FileNotFoundError:
@@ -28,12 +29,17 @@ def check_destination(folder: Path) -> None:
     except OSError as error:
         raise _refusal(f'"{folder}" cannot be the project\'s folder: {error.strerror}') from error
     if in_use and not folder.samefile("."):
-        hint = "choose a new or empty folder, or run `flow new .` in it to add a project to them"
+        hint = (
+            "choose a new or empty folder, or run `flow new .` in it to add a project beside them"
+        )
         raise _refusal(f'the folder "{folder}" already has files in it', hint)
 
 
 def check_collisions(folder: Path, changes: list[Change], package: str) -> None:
-    """A file may also be where a folder is needed, and the package would hide its namesake."""
+    """Refuse a project that would overwrite or hide existing files.
+
+    That includes a file where a folder is needed, and a module with the same name as the package.
+    """
     files = [*(Path(change.path) for change in changes), Path(f"{package}.py")]
     folders = {parent for path in files for parent in path.parents}
     taken = [*files, *(each for each in folders if not (folder / each).is_dir())]

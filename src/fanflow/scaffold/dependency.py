@@ -1,53 +1,90 @@
-"""How a project names fanflow among its dependencies.
+"""How a project depends on fanflow: its requirement, the `eval` extra, and the vendored wheel.
 
-fanflow is on no index, so its bare name would install a stranger's package, or nothing.
-
-fanflow's line in `[tool.uv.sources]`. Without it, uv would lock an absolute path.
-
-It is not merged like the rest of the file, as `uv add` may have begun that table already.
+fanflow is on no index, so its bare name would install a stranger's package, or nothing. A project
+therefore names it by location. A copy on this machine goes into the project as a wheel, so that no
+local path is committed.
 """
 
 import json
+import os
 import re
-import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import url2pathname
 
 from fanflow.errors import UsageError
-from fanflow.scaffold.code import quoted
+from fanflow.scaffold.changes import Change, read
+from fanflow.scaffold.pyproject import Table, edited, list_at, parse, set_default
+from fanflow.scaffold.uv import build_wheel, workspace_of
+from fanflow.scaffold.wheel import Wheel, have_same_files, this_wheel
 from fanflow.urls import holds_secret, without_secrets
+
+VENDOR = "vendor"
 
 _NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
 _VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
-# A string in a list: neither a key's whole value, such as a description, nor inside one.
-_IN_TOML = re.compile(rf"""(?<!= )(?<!\\)(["']){_NAME}(@|{_VERSION}).*?\1""")
-_ROOT = "{root:uri}/"  # Hatchling's word for the project's folder, wherever it has been cloned.
-_FORMS = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
+_LOCATED = re.compile(rf"\s*{_NAME}(?=@|{_VERSION})")  # It does not match the bare name.
+_DEV_GROUP = ("dependency-groups", "dev")
+# Hatchling's placeholder for the project's folder. uv rejects it in a dependency group.
+_HATCH_ROOT = "{root:uri}/"
+# uv's own placeholder, as it rejects a relative URL there too. The path in `[tool.uv.sources]`
+# overrides both, which keeps an absolute path out of uv.lock.
+_UV_ROOT = "file:///${PROJECT_ROOT}/"
+_SPEC_HINT = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """A project's requirement on fanflow, with the wheel that it needs in `vendor/`."""
+
+    spec: str
+    wheel: Change | None = None
+    """The wheel to write. None if none is needed, or the project already has an identical one."""
+
+
+def plan_dependency(typed: str | None, project: Path) -> Dependency:
+    """Plan a project's dependency on `--runtime-spec`, or with None, on the running copy."""
+    spec = runtime_spec(typed)
+    if relative := relative_path_in(spec):
+        return Dependency(_at_relative_path(spec, Path(relative), project))
+    if not (source := local_path_in(spec)):
+        return Dependency(spec)
+    wheel = this_wheel() if typed is None else _wheel_at(source)
+    # uv takes one fanflow for a whole workspace, so its members share the wheel.
+    folder = workspace_of(project) / VENDOR
+    path, before = folder / wheel.name, read(folder, wheel.name)
+    is_current = before is not None and have_same_files(before, wheel.content)
+    change = None if is_current else Change(_relative(path, project), before, wheel.content)
+    return Dependency(_at_relative_path(spec, path, project), change)
 
 
 def runtime_spec(typed: str | None) -> str:
-    """The requirement for what the user typed, or else for the copy that is running.
+    """Return the requirement for what the user typed, or with None, for the running copy.
 
-    A relative path is from the current folder: `vendor.plan_dependency` places it for a project.
+    A relative path is still from the current folder. `plan_dependency` rebases it on the project.
     """
     spec = this_copy() if typed is None else _requirement(typed.strip())
     if spec is None:
         raise UsageError(
             "this copy of fanflow has no record of where it was installed from",
-            hint=f"say where with --runtime-spec: {_FORMS}",
+            hint=f"say where with --runtime-spec: {_SPEC_HINT}",
         )
     return spec
 
 
 def this_copy() -> str | None:
+    """Return a requirement for the running fanflow, or None if its origin was not recorded."""
     recorded = distribution("fanflow").read_text("direct_url.json")
     return requirement_for(recorded) if recorded else None
 
 
 def requirement_for(direct_url_json: str) -> str:
+    """Return a requirement for the origin that an installer recorded, without any secret in it."""
     origin = json.loads(direct_url_json)
     url = without_secrets(origin["url"], still_usable=True).replace(" ", "%20")
     if vcs := origin.get("vcs_info"):
@@ -57,51 +94,103 @@ def requirement_for(direct_url_json: str) -> str:
     return f"fanflow @ {url}"
 
 
+def eval_requirement(spec: str) -> str:
+    """Return the dev group's requirement: the `eval` extra, from the same source as `spec`."""
+    return _with_extras(spec, "[eval]").replace(_HATCH_ROOT, _UV_ROOT)
+
+
 def is_local(spec: str) -> bool:
+    """Whether a requirement has a `file:` URL, which only this machine can resolve."""
     return bool(re.search(r"@ (\w+\+)?file:", spec))
 
 
 def local_path_in(spec: str) -> Path | None:
-    """The folder or file on this machine that it names, unless that is as a git repository."""
+    """Return the folder or file that a requirement's `file:` URL names. A git URL gives None."""
     url = urlsplit(spec.partition(" @ ")[2])
     folder = dict(parse_qsl(url.fragment)).get("subdirectory", "")
     return Path(url2pathname(url.path), folder) if url.scheme == "file" else None
 
 
 def relative_path_in(spec: str) -> str | None:
-    _, found, path = spec.partition(f" @ {_ROOT}")
+    """Return a requirement's path from the project's folder, if it is given as one."""
+    _, found, path = spec.partition(f" @ {_HATCH_ROOT}")
     return unquote(path) if found else None
 
 
-def at_relative_path(spec: str, path: str) -> str:
-    """With the same extras."""
-    return f"{spec.partition(' @ ')[0]} @ {_ROOT}{quote(path)}"
-
-
 def with_extras_of(old: str, spec: str) -> str:
-    """Such as `[postgres]`, unless the new one names its own."""
-    named = re.search(_NAME, old)
-    if not (named and named["extras"]) or spec.startswith("fanflow["):
-        return spec
-    return spec.replace("fanflow", f"fanflow{named['extras']}", 1)
+    """Return `spec` with the extras of `old`, such as `[postgres]`, unless it names its own."""
+    return _with_extras(spec, _extras_in(spec) or _extras_in(old))
 
 
 def requirement_in(pyproject: bytes) -> str | None:
-    """None if the user has moved its source elsewhere, such as to `[tool.uv.sources]`."""
-    found = _IN_TOML.search(pyproject.decode(errors="replace"))
-    return found[0][1:-1] if found else None
+    """Return the project's requirement on fanflow, or None if that is missing or the bare name."""
+    listed = map(str, list_at(parse(pyproject), "project", "dependencies"))
+    return next(filter(_LOCATED.match, listed), None)
 
 
 def with_requirement(pyproject: bytes, spec: str) -> bytes:
-    """Replace fanflow's requirement, keeping the extras that the user has given it."""
-    text = pyproject.decode(errors="surrogateescape")
-    text = _IN_TOML.sub(lambda found: quoted(with_extras_of(found[0], spec)), text)
-    return text.encode(errors="surrogateescape")
+    """Point every requirement on fanflow at the source of `spec`. A bare name is left alone.
+
+    Each keeps its extras, except that any in `spec` replace those in the project's `dependencies`.
+    """
+
+    def move(data: Table) -> None:
+        for keys, items in _requirement_lists(data):
+            for index, old in enumerate(items):
+                if _LOCATED.match(str(old)) and (new := _moved(str(old), spec, keys)) != old:
+                    items[index] = new
+
+    return edited(pyproject, move)
+
+
+def has_eval_extra(pyproject: bytes) -> bool:
+    """Whether the dev group requires fanflow with the `eval` extra."""
+    listed = map(str, list_at(parse(pyproject), *_DEV_GROUP))
+    return any("eval" in re.findall(r"[\w-]+", _extras_in(each)) for each in listed)
+
+
+def with_eval_extra(pyproject: bytes, spec: str) -> bytes:
+    """Add the `eval` extra to the dev group, unless it is there. A missing group is created."""
+
+    def add(data: Table) -> None:
+        set_default(data, *_DEV_GROUP, default=[]).append(eval_requirement(spec))
+
+    return pyproject if has_eval_extra(pyproject) else edited(pyproject, add)
+
+
+def _requirement_lists(
+    value: Any, keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Yield each array that the build backend or uv may read requirements from, with its keys."""
+    if isinstance(value, dict):
+        for key in value:
+            yield from _requirement_lists(value[key], (*keys, key))
+    elif isinstance(value, list) and (
+        keys[0] in ("project", "dependency-groups") or keys[:2] == ("tool", "uv")
+    ):
+        yield keys, value
+
+
+def _moved(old: str, spec: str, keys: tuple[str, ...]) -> str:
+    if keys == ("project", "dependencies"):
+        return with_extras_of(old, spec)
+    new = _with_extras(spec, _extras_in(old))
+    return new if keys[0] == "project" else new.replace(_HATCH_ROOT, _UV_ROOT)
+
+
+def _extras_in(requirement: str) -> str:
+    """Return the extras of a requirement on fanflow, in their brackets, or an empty string."""
+    named = re.match(_NAME, requirement.strip())
+    return (named and named["extras"]) or ""
+
+
+def _with_extras(spec: str, extras: str) -> str:
+    return re.sub(r"^\s*fanflow(\s*\[.*?\])?", f"fanflow{extras}", spec)
 
 
 def _requirement(typed: str) -> str:
     if re.fullmatch(rf"{_NAME}{_VERSION}(\s*,\s*{_VERSION})*", typed):
-        return typed.replace(" ", "")  # They have put it on an index of their own.
+        return typed.replace(" ", "")  # The user has put fanflow on an index of their own.
     named = re.match(rf"{_NAME}@\s*", typed)
     location, extras = (typed[named.end() :], named["extras"] or "") if named else (typed, "")
     return f"fanflow{extras} @ {_url(location)}"
@@ -117,40 +206,28 @@ def _url(location: str) -> str:
         return f"git+{location}"
     if re.fullmatch(r"[a-z+]+://\S+", location):
         return location
-    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
+    with suppress(OSError, RuntimeError):  # The text is too long for a path, or has a bad ~user.
         path = Path(location).expanduser()
         if location and (path.is_file() or (path / "pyproject.toml").is_file()):
-            return path.resolve().as_uri() if path.is_absolute() else _ROOT + quote(path.as_posix())
-    raise UsageError("--runtime-spec does not say where to get fanflow", hint=_FORMS)
+            if path.is_absolute():
+                return path.resolve().as_uri()
+            return _HATCH_ROOT + quote(path.as_posix())
+    raise UsageError("--runtime-spec does not say where to get fanflow", hint=_SPEC_HINT)
 
 
-_HEADER = r"^\[tool\.uv\.sources\][^\n]*\n"
-_LINE = r"""["']?fanflow["']? *= *\{[^\n]*\n?"""
-_IN_TABLE = re.compile(rf"({_HEADER}(?:(?!\[)[^\n]*\n)*?){_LINE}", re.MULTILINE)
-_AS_RENDERED = re.compile(rb'\r?\n\[tool\.uv\.sources\]\r?\nfanflow = \{ path = "[^\n]*\n\Z')
+def _at_relative_path(spec: str, path: Path, project: Path) -> str:
+    return f"fanflow{_extras_in(spec)} @ {_HATCH_ROOT}{quote(_relative(path, project))}"
 
 
-def without_own_table(pyproject: bytes) -> bytes:
-    """Where it is the file's last, and has nothing else."""
-    return _AS_RENDERED.sub(b"", pyproject)
+def _relative(path: Path, project: Path) -> str:
+    return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(project))).as_posix()
 
 
-def with_source(pyproject: bytes, path: str | None) -> bytes:
-    text = pyproject.decode(errors="surrogateescape")
-    ending = "\r\n" if "\r\n" in text else "\n"
-    line = f"fanflow = {{ path = {quoted(path)} }}{ending}" if path else ""
-    for pattern in (_IN_TABLE, re.compile(f"({_HEADER})", re.MULTILINE)):
-        if found := pattern.search(text):
-            text = text[: found.end(1)] + line + text[found.end() :]
-            break
-    else:
-        text += f"{ending}[tool.uv.sources]{ending}{line}" if path else ""
-    return text.encode(errors="surrogateescape")
-
-
-def source_in(pyproject: bytes) -> str | None:
-    with suppress(ValueError):
-        match tomllib.loads(pyproject.decode("utf-8-sig")):
-            case {"tool": {"uv": {"sources": {"fanflow": {"path": str(path)}}}}}:
-                return path
-    return None
+def _wheel_at(source: Path) -> Wheel:
+    if not source.exists():
+        raise UsageError(f"there is no {source}", hint="give --runtime-spec a path that exists")
+    content = read(source.parent, source.name) if source.suffix == ".whl" else None
+    wheel = build_wheel(source) if content is None else Wheel(source.name, content)
+    if not wheel.name.startswith("fanflow-"):
+        raise UsageError(f"{source} is not fanflow", hint="give fanflow's own folder or wheel")
+    return wheel

@@ -1,4 +1,4 @@
-"""What `flow new` and `flow update` ask of git."""
+"""The git commands that `flow new` and `flow update` run."""
 
 import subprocess
 from pathlib import Path
@@ -7,19 +7,19 @@ from tempfile import TemporaryDirectory
 from fanflow.errors import FlowError
 from fanflow.project import RECORD
 
-TIMEOUT = 60
+TIMEOUT_SECONDS = 60
 MAX_FILES_NAMED = 5
 
 
 def start_repository(root: Path) -> None:
-    """Unless one has it already. One that ignores it, as fanflow's own does `my-flow`, has not."""
+    """Run `git init`, unless the folder is inside a repository that does not ignore it."""
     is_in_one = _git(root, "check-ignore", "--quiet", ".").returncode == 1
     if not is_in_one and (started := _git(root, "init", "--quiet")).returncode:
         raise FlowError(f"git could not be run: {_reason(started)}", code="NO_GIT")
 
 
 def require_committed(root: Path) -> None:
-    """Only then can the user see what an update did, and undo it."""
+    """Refuse a project with uncommitted changes, as its update could not be reviewed or undone."""
     status = _git(root, "-c", "core.quotePath=false", "status", "--short", "-unormal", ".")
     if status.returncode:
         raise FlowError(
@@ -29,7 +29,7 @@ def require_committed(root: Path) -> None:
         )
     paths = [line[3:] for line in status.stdout.decode(errors="replace").splitlines()]
     if not paths and _git(root, "ls-files", "--error-unmatch", RECORD).returncode:
-        paths = [RECORD]  # Git ignores it, and perhaps the whole project.
+        paths = [RECORD]  # Git ignores the record, and perhaps the whole project.
     if paths:
         named = ", ".join(paths[:MAX_FILES_NAMED]) + (", …" if paths[MAX_FILES_NAMED:] else "")
         raise FlowError(
@@ -40,7 +40,7 @@ def require_committed(root: Path) -> None:
 
 
 def tracked_env_files(root: Path) -> list[str]:
-    """The files such as `.env.local` that were committed before .gitignore named them."""
+    """Return the files such as `.env.local` that git tracks although .gitignore names them."""
     options = ("--cached", "--ignored", "--exclude-standard", "-z")
     listed = _git(root, "ls-files", *options, ":(glob)**/.env*", ":(glob)**/*.env")
     return listed.stdout.decode(errors="replace").split("\0")[:-1]
@@ -49,14 +49,14 @@ def tracked_env_files(root: Path) -> list[str]:
 def merge(
     path: str, *, yours: bytes, base: bytes, theirs: bytes, keep_both: bool = False
 ) -> tuple[bytes, bool]:
-    """The three-way merge of one file, and whether it has conflicts."""
+    """Merge one file three ways. Return the result, and whether it has conflicts."""
     options = ["--stdout", "--union"] if keep_both else ["--stdout"]
     versions = {"yours": yours, "old template": base, "new template": theirs}
     with TemporaryDirectory() as folder:
         for name, content in versions.items():
             Path(folder, name).write_bytes(content)
         merged = _git(Path(folder), "merge-file", *options, *versions)
-    if not 0 <= merged.returncode < 128:  # Below that, it is the number of conflicts.
+    if not 0 <= merged.returncode < 128:  # A status below 128 counts the conflicts.
         raise FlowError(
             f"git cannot merge the file ({_reason(merged)})",
             code="FILE_ERROR",
@@ -69,7 +69,7 @@ def merge(
 def _git(folder: Path, *args: str) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            ["git", *args], cwd=folder, capture_output=True, timeout=TIMEOUT, check=False
+            ["git", *args], cwd=folder, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise FlowError(

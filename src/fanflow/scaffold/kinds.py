@@ -1,4 +1,4 @@
-"""The kinds of branch. Each has a class here, and its text in `templates/_shared/kinds/`."""
+"""The kinds of branch. Each has a class here, and its code in `templates/_shared/kinds/`."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -20,12 +20,12 @@ from fanflow.scaffold.catalog import DEMOS, choose
 from fanflow.scaffold.names import decode_argument
 from fanflow.urls import begins_as_url, is_http_url
 
-MCP_REQUIREMENT = "mcp>=2.4,<3"  # That of the extra.
+MCP_REQUIREMENT = "mcp>=2.4,<3"  # It must match fanflow's `mcp` extra.
 
 
 @dataclass(frozen=True)
 class BranchSpec:
-    """A branch to be written, as `.fanflow.json` stores it. Its kind sets some of the fields."""
+    """A branch to generate, as `.fanflow.json` stores it. Each kind uses some of the fields."""
 
     name: str
     agent: str | None = None
@@ -37,7 +37,7 @@ class BranchSpec:
     instructions: str | None = None
     standby: bool = False
     mcp: str | None = None
-    """A URL, or a command, with quotes around any word that has a space."""
+    """The MCP server's URL, or its command with quotes around any word that has a space."""
     tool: str | None = None
     python: bool = False
 
@@ -47,32 +47,38 @@ class BranchSpec:
 
     @property
     def callee(self) -> str:
+        """What the branch calls, written as after `--branch NAME=`."""
         return str(self.kind.callee(self))
 
     @property
     def command(self) -> list[str]:
-        """That of its MCP server, unless that is a URL."""
+        """The words of the MCP server's command, or an empty list if the server is a URL."""
         return [] if begins_as_url(self.mcp or "") else shlex.split(self.mcp or "")
 
     @property
     def constant(self) -> str:
+        """The name of the branch's constant in config.py."""
         return f"{self.name.upper()}_{self.kind.constant_suffix}"
 
     @property
     def function(self) -> str:
+        """The name of the branch's function in nodes.py."""
         return f"{self.name}_node"
 
     @property
     def config_imports(self) -> tuple[str, ...]:
         return self.kind.config_imports(self)
 
-    def told(self, instructions: str) -> "BranchSpec":
-        """With these instructions, if it takes any."""
+    def with_instructions(self, instructions: str) -> "BranchSpec":
+        """Return a copy with these instructions, if this kind of branch takes any."""
         takes_any = "instructions" in self.kind.settings(self)
         return replace(self, instructions=instructions) if takes_any else self
 
-    def given(self, **typed: str | None) -> "BranchSpec":
-        """With these of `base_url`, `key_env` and `instructions`, as the user typed them."""
+    def with_settings(self, **typed: str | None) -> "BranchSpec":
+        """Return a copy with the `base_url`, `key_env` or `instructions` that the user typed.
+
+        Raises UsageError if a value is invalid, or does not apply to this kind of branch.
+        """
         values = {
             field: decode_argument(text).strip()
             for field, text in typed.items()
@@ -86,51 +92,56 @@ class BranchSpec:
             check_setting(field, value)
         changes: dict[str, Any] = {field: value or None for field, value in values.items()}
         if values.get("base_url", self.base_url) != self.base_url:
-            changes.setdefault("key_env", None)  # The key that it had is another host's.
+            changes.setdefault("key_env", None)  # The old key belongs to another host.
         return replace(self, **changes)
 
 
 class BranchKind(ABC):
+    """One kind of branch: how it is typed, what it needs, and what to tell the user about it."""
+
     name: str
     function: str = ""
-    """The one of ours that its node calls."""
+    """The fanflow function that the branch's node calls."""
     node_kind: str = ""
     constant_suffix: str = ""
     example: str
-    """A callee of this kind."""
+    """An example of a callee of this kind."""
     takes_state = False
+    """Whether the branch's call is passed `state=`, for the conversation's history."""
     is_code = False
-    """It has a function even beside a graph file, and is given the question alone."""
+    """Whether the branch needs a function even in a YAML graph. It is sent no attachments."""
 
     @abstractmethod
     def parse(self, name: str, typed: str) -> BranchSpec | None:
-        """From what follows `--branch NAME=`, if that is of this kind."""
+        """Parse the text after `--branch NAME=`. Return None if it is of another kind."""
 
     @abstractmethod
     def callee(self, branch: BranchSpec) -> str | None:
-        """The other way round."""
+        """Return the text that `parse` reads this branch from, or None if it is of another kind."""
 
     @abstractmethod
     def settings(self, branch: BranchSpec) -> tuple[str, ...]:
-        """The fields that `BranchSpec.given` may set."""
+        """Return the fields that `BranchSpec.with_settings` may set."""
 
     @abstractmethod
-    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]: ...
+    def config_imports(self, branch: BranchSpec) -> tuple[str, ...]:
+        """Return the names that config.py must import from fanflow for this branch."""
 
     def requirements(self, branch: BranchSpec) -> list[str]:
+        """Return the packages that the branch needs besides fanflow."""
         return []
 
     def role(self, branch: BranchSpec) -> str:
-        """To follow its name in a sentence."""
+        """Return a phrase that follows the branch's name, such as "asks demo:echo"."""
         return f"asks {branch.callee}"
 
     @abstractmethod
     def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
-        """What is left to set up, in a new project with these branches of this kind."""
+        """Yield what the user must still set up in a new project with these branches."""
 
     @abstractmethod
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
-        """The same, for a branch that is added to these."""
+        """Yield what the user must still set up after adding a branch beside `others`."""
 
 
 class _AgentKind(BranchKind):
@@ -140,7 +151,7 @@ class _AgentKind(BranchKind):
     def parse(self, name: str, typed: str) -> BranchSpec:
         reference = decode_argument(typed).strip()
         if not reference:
-            raise UsageError("the agent is empty", hint="give a URL, a registry id or a demo: name")
+            raise UsageError("no agent was given", hint="give a URL, a registry id or a demo: name")
         check_no_key("the agent's URL", reference)
         if is_meant_as_url(reference) and not is_http_url(reference):
             raise UsageError(
@@ -162,18 +173,18 @@ class _AgentKind(BranchKind):
     def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
         if any(each.agent in DEMOS for each in branches):
             yield (
-                "The `demo:` agents are stand-ins that follow simple rules, and use no model.\n"
+                "The `demo:` agents are placeholders that follow simple rules, and use no model.\n"
                 f"Put your own agents in their place in {package}/config.py."
             )
-        if ids := [each.callee for each in branches if _is_id(each.callee)]:
+        if ids := [each.callee for each in branches if _is_registry_id(each.callee)]:
             yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
         for each in (each for each in branches if each.key_env):
             yield f"To call {each.name}, {key_step(str(each.key_env))}."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
         if branch.agent in DEMOS:
-            yield f"{branch.agent} is a stand-in: put your own agent in its place"
-        elif _is_id(branch.callee):
+            yield f"{branch.agent} is a placeholder: put your own agent in its place"
+        elif _is_registry_id(branch.callee):
             yield f"to look up {branch.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"
         if branch.key_env:
             yield f"to run it, {key_step(branch.key_env)}"
@@ -202,14 +213,14 @@ class _ModelKind(BranchKind):
         return [PROVIDERS[str(branch.provider)].requirement]
 
     def notes_on_project(self, branches: Sequence[BranchSpec], package: str) -> Iterator[str]:
-        for step in dict.fromkeys(map(_set_up, branches)):
-            models = {str(each.model): None for each in branches if _set_up(each) == step}
+        for step in dict.fromkeys(map(_setup_step, branches)):
+            models = {str(each.model): None for each in branches if _setup_step(each) == step}
             needs = f"the model{'s' * (len(models) > 1)} {', '.join(models)}"
             yield f"To run, it needs {needs}: {step}.\nIts tests need no model."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
-        if _place(branch) not in map(_place, others):
-            yield f"to run it, {_set_up(branch)}"
+        if _endpoint(branch) not in map(_endpoint, others):
+            yield f"to run it, {_setup_step(branch)}"
 
 
 class _PythonKind(BranchKind):
@@ -281,19 +292,22 @@ KINDS: tuple[BranchKind, ...] = (AGENT, MODEL, PYTHON, MCP)
 
 
 def parse_branch(name: str, typed: str) -> BranchSpec:
-    """From the last kind to the first, which takes any other text for a registry id."""
+    """Parse the text after `--branch NAME=`.
+
+    The agent kind is tried last, because it takes any text for a registry id.
+    """
     return next(filter(None, (kind.parse(name, typed) for kind in reversed(KINDS))))
 
 
-def _is_id(reference: str) -> bool:
+def _is_registry_id(reference: str) -> bool:
     return reference not in DEMOS and "://" not in reference
 
 
-def _place(branch: BranchSpec) -> object:
+def _endpoint(branch: BranchSpec) -> object:
     return branch.callee, branch.base_url, branch.key_env
 
 
-def _set_up(branch: BranchSpec) -> str:
+def _setup_step(branch: BranchSpec) -> str:
     if branch.key_env:
         return key_step(branch.key_env)
     if branch.base_url:

@@ -1,4 +1,4 @@
-"""From names as people type them to names that code and packaging accept."""
+"""Turning names as people type them into names that Python and packaging accept."""
 
 import keyword
 import re
@@ -16,12 +16,15 @@ MAX_PACKAGE_NAME_LENGTH = 40
 
 # The ends of a graph, and the words that Python or YAML would read as values.
 _RESERVED = {"start", "end", "finalize", "true", "false", "none", "null"}
-# Its other files, and what it may come to install that this copy of fanflow need not have.
-_IN_A_PROJECT = {"main", "tests", "vendor", "dist", "fanflow", "pytest", "mypy", "mcp", *PROVIDERS}
+# A project's own files and folders, and packages that it may install but fanflow may lack.
+_PROJECT_NAMES = {"main", "tests", "vendor", "dist", "fanflow", "pytest", "mypy", "mcp", *PROVIDERS}
 
 
 def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection[str] = ()) -> str:
-    """`Agent-A` as `agent_a`, unless that cannot stand beside these branches and other nodes."""
+    """Return a branch's name as an identifier, such as `agent_a` for `Agent-A`.
+
+    Raises UsageError if the name is invalid, reserved, or already among `branches` or `nodes`.
+    """
     name = _identifier(typed)
     subject = f'"{typed}"' if typed == name else f'"{typed}", which becomes "{name}",'
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
@@ -43,23 +46,35 @@ def branch_name(typed: str, *, branches: Collection[str] = (), nodes: Collection
 
 
 def distribution_name(folder: str) -> str:
-    """It always ends in `flow`: a project named as one of its dependencies cannot be installed."""
+    """Return the project's name for pyproject.toml.
+
+    It always ends in `flow`, because a project that is named like one of its dependencies cannot be
+    installed.
+    """
     words = re.findall(r"[a-z0-9]+", _unaccented(folder).lower()) or ["my"]
     return "-".join(words if words[-1] == "flow" else [*words, "flow"])
 
 
 def package_name(typed: str) -> str:
-    """`My-Flow` as `my_flow`, unless that would hide a module that the project imports."""
+    """Return a package's name as an identifier, such as `my_flow` for `My-Flow`.
+
+    Raises UsageError if the name is invalid, or would hide a module that the project imports.
+    """
     name = _identifier(typed)
     if not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{MAX_PACKAGE_NAME_LENGTH - 1}}}", name):
         raise UsageError(
             f'"{typed[:50]}" cannot name a package',
             hint=f"start with a letter, and use up to {MAX_PACKAGE_NAME_LENGTH} of a-z, 0-9 and _",
         )
-    if keyword.iskeyword(name) or name in _IN_A_PROJECT or _is_installed(name):
-        problem = f'Python or the project already has a meaning for "{name}"'
+    if keyword.iskeyword(name) or name in _PROJECT_NAMES or _is_installed(name):
+        problem = f'"{name}" is a Python keyword, or the name of a module or folder in use'
         raise UsageError(problem, hint=f"try --package {name}_flow")
     return name
+
+
+def decode_argument(argument: str) -> str:
+    """Replace any bytes of a command-line argument that are not UTF-8, so that it can be saved."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _is_installed(module: str) -> bool:
@@ -74,8 +89,3 @@ def _identifier(typed: str) -> str:
 def _unaccented(text: str) -> str:
     letters = unicodedata.normalize("NFKD", text)
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
-
-
-def decode_argument(argument: str) -> str:
-    """An argument may hold bytes that are not text, which no file could be written with."""
-    return argument.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,4 +1,7 @@
-""".fanflow.json: a project's answers and its untouched rendering, the base of the next update."""
+"""The record, `.fanflow.json`: a project's answers and its unedited files, as last rendered.
+
+`flow update` uses those files as the base of its three-way merge.
+"""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +24,7 @@ FORMAT = 2
 
 _RESTORE = f"restore it from git, as with `git checkout HEAD -- {RECORD}`"
 _UPGRADE = "use a newer fanflow"
-_UNSET = {
+_OMITTED_DEFAULTS = {
     **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with")),
     **dict.fromkeys(("member", "card_id")),
     **dict.fromkeys(("standby", "python"), False),
@@ -32,27 +35,29 @@ _UNSET = {
 
 @dataclass(frozen=True)
 class Record:
+    """The content of a project's `.fanflow.json`."""
+
     answers: Answers
     files: Mapping[str, str]
     version: Version | None
     """The fanflow that rendered the files. None in format 1, which did not record it."""
 
     def to_bytes(self) -> bytes:
-        # A line of JSON for each line of a file, so that git can compare and merge records.
+        # Each line of a file is one line of JSON, so that git can compare and merge records.
         files = {path: self.files[path].split("\n") for path in sorted(self.files)}
-        # Until the project is updated, its own fanflow must be able to read the record.
+        # A record in format 1 has no version, and stays in that format until `flow update`.
         head = {"format": FORMAT, "version": str(self.version)} if self.version else {"format": 1}
         stored = {
             **head,
-            "answers": asdict(self.answers, dict_factory=_set_fields),
+            "answers": asdict(self.answers, dict_factory=_without_defaults),
             "files": files,
         }
         return f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode()
 
 
-def _set_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """Without the later ones that are not set, so that a record changes only where it must."""
-    return {name: value for name, value in fields if (name, value) not in _UNSET.items()}
+def _without_defaults(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """Omit unset fields that later releases added, so that a record changes only where it must."""
+    return {name: value for name, value in fields if (name, value) not in _OMITTED_DEFAULTS.items()}
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,10 @@ class _Stored:
 
 
 def read_record(root: Path) -> Record:
+    """Read and validate a project's record. Raises FlowError if it is missing, damaged or newer."""
     content = read(root, RECORD)
     if content is None:
-        raise _bad("there is no record of how this project was created", _RESTORE)
+        raise _record_error("there is no record of how this project was created", _RESTORE)
     stored = _parse(content)
     _check(stored)
     files = {path: "\n".join(lines) for path, lines in stored.files.items()}
@@ -79,31 +85,39 @@ def _parse(content: bytes) -> _Stored:
     try:
         stored = json.loads(content.decode("utf-8-sig"))
     except json.JSONDecodeError as error:
-        raise _bad(f"the record is not JSON: {error.msg}", _RESTORE, error.lineno) from None
+        raise _record_error(
+            f"the record is not JSON: {error.msg}", _RESTORE, error.lineno
+        ) from None
     except UnicodeDecodeError:
-        raise _bad("the record is not UTF-8", _RESTORE) from None
+        raise _record_error("the record is not UTF-8", _RESTORE) from None
     _check_not_newer(stored)
     try:
         return TypeAdapter(_Stored).validate_python(stored, extra="forbid")
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "its top"
-        if first["type"] == "unexpected_keyword_argument":  # Saving the record would drop it.
-            raise _bad(f"this fanflow does not know the record's {field}", _UPGRADE) from None
-        raise _bad(f"the record is damaged at {field}: {first['msg']}", _RESTORE) from None
+        if first["type"] == "unexpected_keyword_argument":  # Saving would drop that field.
+            raise _record_error(
+                f"this fanflow does not know the record's {field}", _UPGRADE
+            ) from None
+        raise _record_error(f"the record is damaged at {field}: {first['msg']}", _RESTORE) from None
 
 
 def _check_not_newer(stored: object) -> None:
     match stored:
         case {"format": int(newer)} if newer > FORMAT:
-            raise _bad(f"the record has format {newer}, and this fanflow reads {FORMAT}", _UPGRADE)
+            raise _record_error(
+                f"the record has format {newer}, and this fanflow reads {FORMAT}", _UPGRADE
+            )
         case {"version": str(text)}:
             try:
                 version = Version(text)
             except InvalidVersion:
-                raise _bad("the record has a `version` that is no version", _RESTORE) from None
+                raise _record_error(
+                    "the record has a `version` that is no version", _RESTORE
+                ) from None
             if version > this_version():
-                raise _bad(
+                raise _record_error(
                     f"the project is from fanflow {version}, and this is {this_version()}",
                     "use the project's own copy, as `uv run flow …`, or a newer one",
                 )
@@ -112,29 +126,33 @@ def _check_not_newer(stored: object) -> None:
 def _check(stored: _Stored) -> None:
     answers = stored.answers
     if answers.template not in TEMPLATES:
-        raise _bad(f'this fanflow has no template "{answers.template}"', _UPGRADE)
+        raise _record_error(f'this fanflow has no template "{answers.template}"', _UPGRADE)
     if answers.merge not in MERGES:
-        raise _bad(f'this fanflow has no merge "{answers.merge}"', _UPGRADE)
+        raise _record_error(f'this fanflow has no merge "{answers.merge}"', _UPGRADE)
     if MERGES[answers.merge].has_writer and not answers.merge_with:
-        raise _bad("the record has no agent or model for its merge", _RESTORE)
+        raise _record_error("the record has no agent or model for its merge", _RESTORE)
     if not answers.package.isidentifier():
-        raise _bad("the record has a `package` that is not a package's name", _RESTORE)
+        raise _record_error("the record has a `package` that is not a package's name", _RESTORE)
     if not answers.branches:
-        raise _bad("the record has no branches", _RESTORE)
+        raise _record_error("the record has no branches", _RESTORE)
     for branch in filter(None, (*answers.branches, answers.merge_with)):
         if not any(kind.callee(branch) for kind in KINDS):
-            raise _bad(f'the record has no agent or model for "{branch.name}"', _RESTORE)
+            raise _record_error(f'the record has no agent or model for "{branch.name}"', _RESTORE)
     for variable in (answers.key_env, *(each.key_env for each in answers.branches)):
         if not (variable is None or is_variable(variable)):
-            raise _bad("the record has a `key_env` that is not a variable's name", _RESTORE)
+            raise _record_error(
+                "the record has a `key_env` that is not a variable's name", _RESTORE
+            )
     for provider in filter(None, (answers.provider, *(each.provider for each in answers.branches))):
         if provider not in PROVIDERS:
-            raise _bad(f'this fanflow has no provider "{provider}"', _UPGRADE)
-    for path in map(PureWindowsPath, stored.files):  # It knows both kinds of slash, and drives.
+            raise _record_error(f'this fanflow has no provider "{provider}"', _UPGRADE)
+    for path in map(PureWindowsPath, stored.files):  # It parses both kinds of slash, and drives.
         if path.anchor or ".." in path.parts:
-            raise _bad(f"the record names {path.as_posix()}, outside the project", _RESTORE)
+            raise _record_error(
+                f"the record names {path.as_posix()}, outside the project", _RESTORE
+            )
 
 
-def _bad(message: str, hint: str, line: int | None = None) -> FlowError:
+def _record_error(message: str, hint: str, line: int | None = None) -> FlowError:
     at = f"{RECORD}:{line}" if line else RECORD
     return FlowError(message, code="BAD_RECORD", hint=hint, at=at)

@@ -1,4 +1,4 @@
-"""From answers to the text of each file. Nothing here touches the user's folder."""
+"""Rendering a project's files from its answers. Nothing here touches the user's folder."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,14 +10,13 @@ from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.catalog import TEMPLATE_ROOT
-from fanflow.scaffold.dependency import relative_path_in
+from fanflow.scaffold.dependency import VENDOR, eval_requirement, relative_path_in
 from fanflow.scaffold.names import distribution_name
-from fanflow.scaffold.vendor import VENDOR
 
 
 def render(answers: Answers) -> dict[str, str]:
-    """Each file by its path: those that all projects share, and the template's own."""
-    import copier  # Half a second, which --help must not pay.
+    """Return the text of each file by its path: the shared files, and the template's own."""
+    import copier  # It takes half a second to import, which would slow --help.
     from plumbum import local
 
     # With git on its PATH, Copier would run it twenty times, for things that we do not use.
@@ -28,41 +27,42 @@ def render(answers: Answers) -> dict[str, str]:
                 str(TEMPLATE_ROOT), folder, data, settings=copier.Settings(), quiet=True
             )
         return {
-            _placed(path.relative_to(folder), answers): path.read_text(encoding="utf-8")
+            _project_path(path.relative_to(folder), answers): path.read_text(encoding="utf-8")
             for path in sorted(Path(folder).rglob("*"))
             if path.is_file()
         }
 
 
-def _placed(path: Path, answers: Answers) -> str:
-    """The templates have the package under its default name."""
-    top, *rest = path.parts
-    return "/".join([answers.package if top == DEFAULT_PACKAGE else top, *rest])
-
-
-def fragments(answers: Answers, of: str = "branch") -> Any:
-    """The macros of a file in `_shared/`, as functions that return whole, indented lines."""
+def fragments(answers: Answers, file: str = "branch") -> Any:
+    """Return the macros of a file in `_shared/`, as functions that give whole, indented lines."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     options = yaml.safe_load((TEMPLATE_ROOT / "copier.yml").read_bytes())["_envops"]
     options["undefined"] = StrictUndefined
     environment = Environment(loader=FileSystemLoader(TEMPLATE_ROOT), **options)
-    return environment.get_template(f"_shared/{of}.jinja").make_module(_context(answers))
+    return environment.get_template(f"_shared/{file}.jinja").make_module(_context(answers))
+
+
+def _project_path(path: Path, answers: Answers) -> str:
+    """Return a rendered file's path in the project, with `app/` renamed to its package."""
+    top, *rest = path.parts
+    return "/".join([answers.package if top == DEFAULT_PACKAGE else top, *rest])
 
 
 def _context(answers: Answers) -> dict[str, Any]:
-    """The names that a template may use."""
-    needed = {each for branch in answers.callers for each in branch.kind.requirements(branch)}
+    """Return the variables that a template may use."""
+    needed = {each for branch in answers.callees for each in branch.kind.requirements(branch)}
     return {
         **vars(answers),
         "template": answers.manifest,
-        "merge": answers.merging,
+        "merge": answers.merge_kind,
         "example": answers.example,
         "distribution": distribution_name(answers.name),
+        "eval_spec": eval_requirement(answers.runtime_spec),
         "runtime_path": (path := relative_path_in(answers.runtime_spec)),
         "is_vendored": (path or "").startswith(f"{VENDOR}/"),
         "default_model": answers.with_default_model(""),
-        "variables": dict.fromkeys(each.key_env for each in answers.callers if each.key_env),
+        "variables": dict.fromkeys(each.key_env for each in answers.callees if each.key_env),
         "has_code": any(each.kind.is_code for each in answers.branches),
         "requirements": sorted(needed),
         "code": code,

@@ -1,8 +1,7 @@
-"""What a project's place in a uv workspace is, and what is asked of uv itself."""
+"""Working with uv: finding a project's workspace, renewing its lock, and building a wheel."""
 
 import os
 import subprocess
-import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -10,34 +9,39 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fanflow.errors import FlowError
-from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.changes import read
-from fanflow.scaffold.dependency import relative_path_in, source_in
+from fanflow.scaffold.changes import CannotEdit, read
+from fanflow.scaffold.pyproject import PYPROJECT, parse, source_in, value_at
 from fanflow.scaffold.wheel import Wheel
 
-TIMEOUT = 300
-RENEW = ("lock", "--upgrade-package", "fanflow")
-RENEW_HINT = f"run `uv {' '.join(RENEW)}`"
+TIMEOUT_SECONDS = 300
+_RELOCK = ("lock", "--upgrade-package", "fanflow")
+RELOCK_HINT = f"run `uv {' '.join(_RELOCK)}`"
 
 
 def workspace_of(project: Path) -> Path:
-    """The root of the workspace that has the project as a member, or else its own folder."""
+    """Return the root of the workspace that the project is a member of, or else its own folder."""
     project = Path(os.path.realpath(project))
     for folder in project.parents:
         if (table := _workspace_table(folder)) is not None:
-            way = project.relative_to(folder).as_posix()
-            is_in = _among(way, table.get("members")) and not _among(way, table.get("exclude"))
+            path = project.relative_to(folder).as_posix()
+            is_in = _matches(path, table.get("members")) and not _matches(
+                path, table.get("exclude")
+            )
             return folder if is_in else project
     return project
 
 
 def member_path_of(project: Path) -> str | None:
-    way = Path(os.path.realpath(project)).relative_to(workspace_of(project))
-    return way.as_posix() if way.parts else None
+    """Return the project's path from the root of its workspace, or None if it is in none."""
+    path = Path(os.path.realpath(project)).relative_to(workspace_of(project))
+    return path.as_posix() if path.parts else None
 
 
-def member_warnings(project: Path, answers: Answers) -> Iterator[str]:
-    package, runtime_path = answers.package, relative_path_in(answers.runtime_spec)
+def member_warnings(project: Path, package: str, runtime_path: str | None) -> Iterator[str]:
+    """Yield a warning for each way in which a project clashes with the rest of its workspace.
+
+    `runtime_path` is where the project gets fanflow, if that is a relative path.
+    """
     project, root = Path(os.path.realpath(project)), workspace_of(project)
     if root == project:
         return
@@ -55,12 +59,31 @@ def member_warnings(project: Path, answers: Answers) -> Iterator[str]:
 
 
 def fanflow_paths_of_others(project: Path) -> dict[Path, Path]:
-    """For each other project of the workspace that gets fanflow from a path, that path."""
+    """Map each other project of the workspace that gets fanflow from a path to that path."""
     return {
-        other: (other / way).resolve()
+        other: (other / path).resolve()
         for other in _other_members(Path(os.path.realpath(project)))
-        if (way := source_in(read(other, "pyproject.toml") or b""))
+        if (path := source_in(read(other, PYPROJECT) or b""))
     }
+
+
+def has_lock(project: Path) -> bool:
+    """Whether the project, or its workspace, has a uv.lock."""
+    return (workspace_of(project) / "uv.lock").is_file()
+
+
+def relock(project: Path) -> None:
+    """Lock fanflow again. The lock holds the old wheel's hash, so uv would refuse a new wheel."""
+    _uv(project, *_RELOCK, hint=RELOCK_HINT)
+
+
+def build_wheel(source: Path) -> Wheel:
+    """Build a wheel from a source folder or archive."""
+    with TemporaryDirectory() as folder:
+        build = ("build", "--wheel", "--out-dir", folder, str(source))
+        _uv(Path(folder), *build, hint="build fanflow's wheel, and give its path")
+        [wheel] = Path(folder).glob("*.whl")
+        return Wheel(wheel.name, wheel.read_bytes())
 
 
 def _other_members(project: Path) -> list[Path]:
@@ -70,28 +93,10 @@ def _other_members(project: Path) -> list[Path]:
     return sorted({root, *(each for each in listed if workspace_of(each) == root)} - {project})
 
 
-def has_lock(project: Path) -> bool:
-    return (workspace_of(project) / "uv.lock").is_file()
-
-
-def renew_lock(project: Path) -> None:
-    """The lock has the hash of the old wheel, and would refuse the new one."""
-    _uv(project, *RENEW, hint=RENEW_HINT)
-
-
-def built_wheel(source: Path) -> Wheel:
-    with TemporaryDirectory() as folder:
-        build = ("build", "--wheel", "--out-dir", folder, str(source))
-        _uv(Path(folder), *build, hint="build fanflow's wheel, and give its path")
-        [wheel] = Path(folder).glob("*.whl")
-        return Wheel(wheel.name, wheel.read_bytes())
-
-
 def _workspace_table(folder: Path) -> dict[str, object] | None:
-    with suppress(OSError, ValueError):
-        match tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8-sig")):
-            case {"tool": {"uv": {"workspace": dict(table)}}}:
-                return table
+    with suppress(OSError, CannotEdit):
+        table = value_at(parse((folder / PYPROJECT).read_bytes()), "tool", "uv", "workspace")
+        return table if isinstance(table, dict) else None
     return None
 
 
@@ -100,22 +105,22 @@ def _patterns(globs: object) -> list[PurePosixPath]:
     return [each for each in paths if not each.is_absolute()]
 
 
-def _among(way: str, globs: object) -> bool:
-    depth = len(PurePosixPath(way).parts)  # To fnmatch, * matches a slash too.
+def _matches(path: str, globs: object) -> bool:
+    depth = len(PurePosixPath(path).parts)  # In fnmatch, * also matches a slash.
     return any(
-        fnmatch(way, str(p)) and (len(p.parts) == depth or "**" in p.parts)
+        fnmatch(path, str(p)) and (len(p.parts) == depth or "**" in p.parts)
         for p in _patterns(globs)
     )
 
 
 def _uv(folder: Path, *args: str, hint: str) -> None:
-    program = os.environ.get("UV") or "uv"  # uv sets that for whatever it runs.
+    program = os.environ.get("UV") or "uv"  # uv sets UV for the programs that it runs.
     try:
         done = subprocess.run(
-            [program, *args], cwd=folder, capture_output=True, timeout=TIMEOUT, check=False
+            [program, *args], cwd=folder, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise FlowError(f"uv could not be run: {error}", code="NO_UV", hint=hint) from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise FlowError(f"`uv {args[0]}` failed:\n{said}", code="NO_UV", hint=hint)
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise FlowError(f"`uv {args[0]}` failed:\n{stderr}", code="NO_UV", hint=hint)

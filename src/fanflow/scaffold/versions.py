@@ -19,11 +19,12 @@ _IN_FILE_NAME = re.compile(r"/fanflow-([\w.+!]+)(?:-[^/]+\.whl|\.tar\.gz)")
 
 @cache
 def this_version() -> Version:
+    """Return the version of the running fanflow."""
     return Version(version("fanflow"))
 
 
 def version_of(spec: str, project: Path) -> Version | None:
-    """The version that a requirement installs. A git URL or a range does not tell."""
+    """Return the version that a requirement installs, or None for a git URL or a range."""
     with suppress(OSError, ValueError, KeyError):
         if found := _PINNED.match(spec) or _IN_FILE_NAME.search(unquote(spec)):
             return Version(found[1])
@@ -33,7 +34,7 @@ def version_of(spec: str, project: Path) -> Version | None:
     return None
 
 
-def check_fits_templates(spec: str, project: Path) -> None:
+def check_supports_templates(spec: str, project: Path) -> None:
     """Refuse a requirement for an older fanflow, which could not run the code that we generate."""
     if (given := version_of(spec, project)) and given < this_version():
         raise UsageError(
@@ -44,6 +45,7 @@ def check_fits_templates(spec: str, project: Path) -> None:
 
 
 def check_no_downgrade(current: Version | None, planned: Version | None) -> None:
+    """Refuse to replace a project's fanflow with an older one, if both versions are known."""
     if current and planned and planned < current:
         raise UsageError(
             f"the project has fanflow {current}, which this would replace with the older {planned}",

@@ -16,12 +16,18 @@ _METADATA = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 
 
 class Wheel(NamedTuple):
+    """A wheel's file name and content."""
+
     name: str
     content: bytes
 
 
 def this_wheel() -> Wheel:
-    """Its folder or wheel may be long gone, and a build would take seconds and the network."""
+    """Pack the installed files of the running fanflow as a wheel.
+
+    Its source folder or wheel may be long gone, and a real build would take seconds and need the
+    network.
+    """
     installed = distribution("fanflow")
     stem = f"fanflow-{installed.version}"
     files = {
@@ -39,14 +45,14 @@ def this_wheel() -> Wheel:
     content = io.BytesIO()
     with ZipFile(content, "w") as archive:
         for name, data in files.items():
-            entry = ZipInfo(name)  # With no date, so that the same files give the same wheel.
+            entry = ZipInfo(name)  # The default date is fixed, so the wheel is reproducible.
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, data, ZIP_DEFLATED)
     return Wheel(f"{stem}-py3-none-any.whl", content.getvalue())
 
 
-def hold_the_same(one: bytes, other: bytes) -> bool:
-    """Whatever packed them, and with whichever zlib."""
+def have_same_files(one: bytes, other: bytes) -> bool:
+    """Whether two wheels hold the same files, however they were compressed."""
     try:
         return _checksums(one) == _checksums(other)
     except BadZipFile:
@@ -55,7 +61,7 @@ def hold_the_same(one: bytes, other: bytes) -> bool:
 
 def _files_in(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
     for path in folder.iterdir():
-        # In a checkout, other hidden files are an editor's or the developer's own.
+        # In a checkout, hidden files that are not templates belong to an editor or the developer.
         is_hidden = path.name.startswith(".") and path.is_file() and path.suffix != ".jinja"
         if path.is_dir() and path.name != "__pycache__":
             yield from _files_in(path, f"{prefix}/{path.name}")

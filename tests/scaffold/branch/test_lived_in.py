@@ -350,9 +350,10 @@ def test_a_package_stays_while_another_model_may_use_it(project, model):
     [
         ('["fanflow[temporal]==1", "rich"]', '["fanflow[temporal]==1", NEW, "rich"]'),
         (
-            "[\r\n  'a', # ], \"\r\n  'b' # B\r\n]",
-            "[\r\n  'a', # ], \"\r\n  'b', # B\r\n  NEW\r\n]",
+            "[\r\n  'a', # ], \"\r\n  'b', # B\r\n]",
+            "[\r\n  'a', # ], \"\r\n  'b', # B\r\n  NEW,\r\n]",
         ),
+        ("[]", "[NEW]"),
         ('["LangChain_OpenAI >= 1"]', '["LangChain_OpenAI >= 1"]'),
     ],
 )
@@ -366,6 +367,18 @@ def test_a_providers_package_joins_the_dependencies_as_they_are_laid_out(project
 
     assert re.sub('"langchain-openai.*?"', "NEW", grown) == toml.format(after)
     assert text_of(project, "pyproject.toml") == toml.format(before)
+
+
+def test_a_package_joins_an_inline_table_in_a_file_with_a_bom_and_crlf(project):
+    before = '\ufeff# 주석\r\nproject = { name = "x", dependencies = ["a"] }  # Mine.\r\n'
+    (project / "pyproject.toml").write_bytes(before.encode())
+
+    add(project, "web", "--provider", "openai")
+    grown = re.sub('"langchain-openai.*?"', "NEW", text_of(project, "pyproject.toml"))
+    remove(project, "web")
+
+    assert grown == before.replace('"a"', '"a", NEW')
+    assert text_of(project, "pyproject.toml") == before
 
 
 def test_with_no_list_of_dependencies_the_package_is_named(project):

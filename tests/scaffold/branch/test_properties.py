@@ -40,7 +40,7 @@ class Life:
         self.paths = [YAML] if self.template.needs_model else [GRAPH, NODES, CONFIG]
 
     def add(self, step):
-        if len(self.branches) == self.template.most:
+        if len(self.branches) == self.template.max_branches:
             return
         name, before = f"new_{step}", files_in(self.project)
         callee = self.random.choice(ANSWERERS[: 2 if self.template.needs_model else 3])
@@ -53,7 +53,7 @@ class Life:
         self.check()
 
     def remove(self, step):
-        if len(self.branches) > self.template.fewest:
+        if len(self.branches) > self.template.min_branches:
             remove(self.project, self.branches.pop(self.random.randrange(len(self.branches))))
             self.check()
 

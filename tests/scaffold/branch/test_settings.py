@@ -7,13 +7,11 @@ from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import render
 from tests.support.branches import (
     CONFIG,
-    NODES,
     add,
     branch,
     new_project,
     refusal,
     remove,
-    rewrite,
     text_of,
 )
 from tests.support.projects import create, files_in, flow_here
@@ -102,11 +100,3 @@ def test_a_new_projects_key_needs_its_branch(tmp_path, option, reason):
     branches = ("--branch", "web=https://web.example", "--branch", "docs")
     done = flow_here("new", "p", "--yes", *branches, "--key-env", option, cwd=tmp_path)
     assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
-
-
-def test_a_function_as_the_first_release_wrote_it_is_still_removed(tmp_path):
-    project = new_project(tmp_path)
-    add(project, "web")
-    rewrite(project, NODES, lambda text: text.replace(", **attachments(state)", ""))
-    assert "kept" not in remove(project, "web")
-    assert "web" not in text_of(project, NODES)

@@ -23,7 +23,7 @@ from fanflow.scaffold.kinds import PYTHON, BranchSpec
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
-    from fanflow.scaffold.branch.plan import BranchPlan, Listed, Project
+    from fanflow.scaffold.branch.plan import BranchInfo, BranchPlan, Project
 
 branch = typer.Typer(help="Add, remove and list branches.", no_args_is_help=True)
 
@@ -41,7 +41,8 @@ def add(
         str | None, typer.Option(metavar="NAME", help="A model to ask, in place of an agent.")
     ] = None,
     provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"The model's: {', '.join(PROVIDERS)}.")
+        str | None,
+        typer.Option(metavar="NAME", help=f"The model's provider: {', '.join(PROVIDERS)}."),
     ] = None,
     python: Annotated[
         bool, typer.Option("--python", help="A function to fill in, in place of an agent.")
@@ -50,13 +51,13 @@ def add(
         str | None, typer.Option(metavar="SERVER", help="An MCP server: its URL, or its command.")
     ] = None,
     tool: Annotated[
-        str | None, typer.Option(metavar="NAME", help="That server's tool to call.")
+        str | None, typer.Option(metavar="NAME", help="The tool to call on the MCP server.")
     ] = None,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The model's server, if not the provider's.")
     ] = None,
     key_env: Annotated[
-        str | None, typer.Option(metavar="VAR", help="The variable that holds its key.")
+        str | None, typer.Option(metavar="VAR", help="The environment variable that holds the key.")
     ] = None,
     instructions: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the model is told to do.")
@@ -69,7 +70,7 @@ def add(
     ] = False,
     join: Annotated[
         str | None,
-        typer.Option(metavar="NODE", help="Of several fan-outs, the one that ends here."),
+        typer.Option(metavar="NODE", help="Add it to the fan-out that ends at this node."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
     dry_run: DryRun = False,
@@ -79,19 +80,24 @@ def add(
         raise UsageError(f"--weight cannot be {weight}", hint="give a number, such as 0.5")
     root = find_project()
     project = _open(root)
-    callee = _only(agent, _model(project.answers, provider, model), _tool(mcp, tool), python=python)
+    callee = _single_callee(
+        agent,
+        _model_callee(project.answers, provider, model),
+        _mcp_callee(mcp, tool),
+        python=python,
+    )
     settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
     new = project.answers.new_branch(branch_name(name), callee)
-    if model and callee != model and not (provider or base_url):  # At the project's own host.
+    if model and callee != model and not (provider or base_url):  # Use the project's own host.
         new = replace(new, base_url=project.answers.base_url, key_env=project.answers.key_env)
     if callee is None and not (yes or (dry_run and not on_terminal())):
-        # Before any question, which a refusal would waste.
+        # Plan once before asking, so that a refusal does not waste the user's answers.
         project.plan_add(replace(new, standby=standby), join)
         new = _ask_callee(project.answers, new, settings)
-    new = replace(new.given(**settings), weight=weight, standby=standby)
+    new = replace(new.with_settings(**settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)
     show_diff(plan.changes)
-    plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callers))
+    plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callees))
     _finish(root, plan, f"Added {new.name}, which {new.kind.role(new)}.", dry_run=dry_run)
 
 
@@ -119,32 +125,32 @@ def remove(
 
 @branch.command("list")
 def list_branches() -> None:
-    """Show each branch, whom it asks, and where it leads."""
+    """Show each branch, what it calls, and the node that gets its answer."""
     rows = [
-        (each.name, ", ".join(each.callees) or "its own code", _way_on(each))
+        (each.name, ", ".join(each.callees) or "its own code", _destination(each))
         for each in _open(find_project()).branches()
     ]
     if not rows:
         err.print("The graph has no branches.")
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for name, asks, leads_to in rows:
+    for name, callees, leads_to in rows:
         out.print(
-            f"{set_cell_size(name, widths[0])}  {set_cell_size(asks, widths[1])}  -> {leads_to}"
+            f"{set_cell_size(name, widths[0])}  {set_cell_size(callees, widths[1])}  -> {leads_to}"
         )
 
 
-def _way_on(branch: Listed) -> str:
+def _destination(branch: BranchInfo) -> str:
     return f"{label(branch.leads_to)}  (standby)" if branch.is_standby else label(branch.leads_to)
 
 
 def _open(root: Path) -> Project:
-    from fanflow.scaffold.branch.plan import Project  # libcst, which --help must not pay for.
+    from fanflow.scaffold.branch.plan import Project  # It imports libcst, which would slow --help.
 
     return Project(root)
 
 
-def _only(*callees: str | None, python: bool) -> str | None:
-    """Each is as it is typed after `--branch NAME=`, or None where no option says."""
+def _single_callee(*callees: str | None, python: bool) -> str | None:
+    """Return the one callee that the options give, as after `--branch NAME=`, or None."""
     given = [each for each in (*callees, PYTHON.example if python else None) if each is not None]
     if len(given) > 1:
         hint = "give one of --agent, --model and --provider, --python, or --mcp and --tool"
@@ -152,7 +158,7 @@ def _only(*callees: str | None, python: bool) -> str | None:
     return next(iter(given), None)
 
 
-def _tool(server: str | None, tool: str | None) -> str | None:
+def _mcp_callee(server: str | None, tool: str | None) -> str | None:
     if server is None and tool is None:
         return None
     if server is None or tool is None:
@@ -161,7 +167,7 @@ def _tool(server: str | None, tool: str | None) -> str | None:
     return f"mcp:{tool_name(tool)}@{server}"
 
 
-def _model(answers: Answers, provider: str | None, model: str | None) -> str | None:
+def _model_callee(answers: Answers, provider: str | None, model: str | None) -> str | None:
     if provider is None and model is None:
         return None
     if provider is None and model and ":" in model and model.partition(":")[0] in PROVIDERS:
@@ -185,12 +191,14 @@ def _ask_callee(
     if typed == default.callee:
         return default
     new = answers.new_branch(default.name, typed)
-    return new if settings["base_url"] or settings["key_env"] else new.given(**ask_access(new))
+    return (
+        new if settings["base_url"] or settings["key_env"] else new.with_settings(**ask_access(new))
+    )
 
 
 def _finish(root: Path, plan: BranchPlan, done: str, *, dry_run: bool) -> None:
     if not dry_run:
-        for change in plan.changes:  # A question may have been on the screen for long.
+        for change in plan.changes:  # The user may have edited files during a prompt.
             if read(root, change.path) != change.before:
                 hint = "nothing was changed; run the command again"
                 message = "the file changed while this command ran"

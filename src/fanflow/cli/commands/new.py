@@ -1,4 +1,4 @@
-"""`flow new`."""
+"""`flow new`: create a project."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +14,11 @@ from fanflow.scaffold.answers import Answers, Options, answers_to
 from fanflow.scaffold.catalog import MERGES, TEMPLATES
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import check_collisions, check_destination, plan_project
+from fanflow.scaffold.dependency import plan_dependency, relative_path_in
 from fanflow.scaffold.dependency import runtime_spec as requirement
 from fanflow.scaffold.git import start_repository
 from fanflow.scaffold.uv import member_path_of, member_warnings
-from fanflow.scaffold.vendor import plan_dependency
-from fanflow.scaffold.versions import check_fits_templates
+from fanflow.scaffold.versions import check_supports_templates
 
 
 def new(
@@ -32,7 +32,10 @@ def new(
     ] = None,
     runtime_source: Annotated[
         str | None,
-        typer.Option(metavar="SOURCE", help="registry asks A2A agents, and local asks a model."),
+        typer.Option(
+            metavar="SOURCE",
+            help="What branches call by default: registry (A2A agents) or local (a model).",
+        ),
     ] = None,
     branch: Annotated[
         list[str] | None,
@@ -43,18 +46,19 @@ def new(
         ),
     ] = None,
     provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"For local: {', '.join(PROVIDERS)}.")
+        str | None,
+        typer.Option(metavar="NAME", help=f"The default model's provider: {', '.join(PROVIDERS)}."),
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For local: the provider's model.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The default model.")] = None,
     merge: Annotated[
         str | None,
         typer.Option(metavar="KIND", help=f"How the answers become one: {', '.join(MERGES)}."),
     ] = None,
     merge_with: Annotated[
         str | None,
-        typer.Option(metavar="AGENT", help="For synthesize: who writes the one answer."),
+        typer.Option(
+            metavar="AGENT", help="The agent or model that writes the answer of --merge synthesize."
+        ),
     ] = None,
     base_url: Annotated[
         list[str] | None,
@@ -62,7 +66,7 @@ def new(
     ] = None,
     key_env: Annotated[
         list[str] | None,
-        typer.Option(metavar="[BRANCH=]VAR", help="The variable that holds a key."),
+        typer.Option(metavar="[BRANCH=]VAR", help="The environment variable that holds a key."),
     ] = None,
     description: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the flow does, for its agent card.")
@@ -70,7 +74,9 @@ def new(
     runtime_spec: Annotated[
         str | None,
         typer.Option(
-            metavar="URL", help="Where the project gets fanflow.", show_default="as this copy did"
+            metavar="URL",
+            help="Where the project gets fanflow.",
+            show_default="where this copy came from",
         ),
     ] = None,
     package: Annotated[
@@ -79,7 +85,9 @@ def new(
     ] = None,
     no_git: Annotated[bool, typer.Option("--no-git", help="Do not run `git init`.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: use defaults.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files only.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the files, and write none.")
+    ] = False,
 ) -> None:
     """Create a project. The wizard asks for whatever no option gives."""
     options = Options(
@@ -119,22 +127,22 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     folder = options.destination
     check_destination(folder)
     dependency = plan_dependency(options.runtime_spec, folder)
-    check_fits_templates(dependency.spec, folder)
+    check_supports_templates(dependency.spec, folder)
     answers = replace(answers, runtime_spec=dependency.spec, member=member_path_of(folder))
     changes = plan_project(answers)
     if (wheel := dependency.wheel) and wheel.before and answers.member:
-        warn(f"{wheel.path} is another fanflow, which the workspace keeps; `flow update` renews it")
+        warn(f"the workspace keeps a different fanflow in {wheel.path}; `flow update` renews it")
     elif wheel:
         changes.append(wheel)
     check_collisions(folder, changes, answers.package)
-    for doubt in member_warnings(folder, answers):
-        warn(doubt)
+    for warning in member_warnings(folder, answers.package, relative_path_in(dependency.spec)):
+        warn(warning)
     if dry_run:
         _show_plan(folder, changes)
         return
     apply(folder, changes)
     try:
-        if options.git and not answers.member:  # A member's repository is its workspace's.
+        if options.git and not answers.member:  # A member uses its workspace's repository.
             start_repository(folder)
     except FlowError as error:
         warn(f"the project is in no repository, as {error}")

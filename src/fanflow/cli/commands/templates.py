@@ -1,4 +1,4 @@
-"""`flow templates`."""
+"""`flow templates`: list the project templates."""
 
 from rich.text import Text
 
@@ -17,5 +17,6 @@ def templates() -> None:
 
 
 def shape(template: Template) -> str:
+    """Return a template's drawing, indented, and in ASCII if the console needs that."""
     drawing = "\n".join(f"    {line}" for line in template.shape)
     return drawing.translate(_IN_ASCII) if out.options.ascii_only else drawing

@@ -1,4 +1,4 @@
-"""`flow update`."""
+"""`flow update`: merge a newer fanflow's templates into a project."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,18 +10,21 @@ from fanflow.errors import FlowError
 from fanflow.project import find_project
 from fanflow.scaffold import git, uv
 from fanflow.scaffold.changes import apply
-from fanflow.scaffold.update import PYPROJECT, UpdatePlan, plan_update
+from fanflow.scaffold.pyproject import PYPROJECT
+from fanflow.scaffold.update import UpdatePlan, plan_update
 
 
 def update(
     runtime_spec: Annotated[
         str | None,
         typer.Option(
-            metavar="URL", help="Where the project gets fanflow.", show_default="as this copy did"
+            metavar="URL",
+            help="Where the project gets fanflow.",
+            show_default="where this copy came from",
         ),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on outside git, or over uncommitted changes.")
+        bool, typer.Option("--force", help="Update even outside git, or with uncommitted changes.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes only.")] = False,
 ) -> None:
@@ -34,8 +37,8 @@ def update(
         if not force:
             git.require_committed(root)
         apply(root, plan.changes)
-        if plan.outdates_the_lock and uv.has_lock(root):
-            _renew_lock(root, plan)
+        if plan.outdates_lock and uv.has_lock(root):
+            _relock(root, plan)
         if ".gitignore" in plan.outcomes:
             plan.warnings += (
                 f"git already has {path}: run `git rm --cached` on it, and replace any keys in it"
@@ -44,14 +47,14 @@ def update(
     _report(plan, dry_run=dry_run)
 
 
-def _renew_lock(root: Path, plan: UpdatePlan) -> None:
-    outdated = f"uv.lock is out of date: {uv.RENEW_HINT}"
+def _relock(root: Path, plan: UpdatePlan) -> None:
+    outdated = f"uv.lock is out of date: {uv.RELOCK_HINT}"
     if plan.outcomes.get(PYPROJECT) == "conflict":
-        plan.warnings.append(f"{outdated} once the conflict is settled")
+        plan.warnings.append(f"{outdated} once the conflict is resolved")
         return
     try:
-        uv.renew_lock(root)
-    except FlowError as error:  # The update itself is done, and stays.
+        uv.relock(root)
+    except FlowError as error:  # The files are already updated, so only warn.
         plan.warnings.append(f"{outdated}. {error}")
 
 

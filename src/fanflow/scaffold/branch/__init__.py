@@ -1,4 +1,5 @@
-"""Adding, removing and listing the branches of a project that has been lived in.
+"""Adding, removing and listing the branches of a project that its owner may have edited.
 
-Parsers only say where things are. Each edit is a splice of the user's text, so no other byte moves.
+For Python and YAML, parsers only locate things. Each edit is a splice of the user's text, so no
+other byte changes.
 """

@@ -7,31 +7,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from fanflow.errors import FlowError
 from fanflow.project import DEFAULT_PACKAGE, package_of
-from fanflow.scaffold.changes import Change, read
+from fanflow.scaffold.changes import CannotEdit, Change, read
+from fanflow.scaffold.pyproject import PYPROJECT
 
-PYPROJECT, ENV_EXAMPLE = "pyproject.toml", ".env.example"
+ENV_EXAMPLE = ".env.example"
 _YAML = (".yaml", ".yml")
-_SEE_INSTEAD = "`flow graph validate` and `flow graph show` run the code, and can tell more"
-
-
-class Unsure(FlowError):
-    """An edit might be wrong, so it is left to the user."""
-
-    code = "CANNOT_EDIT"
-
-    def __init__(self, message: str, *, at: str | None, hint: str = _SEE_INSTEAD) -> None:
-        super().__init__(message, at=at, hint=hint)
-
-    def by_hand(self, steps: Mapping[str, str]) -> Self:
-        """Add what to do instead: for each instruction, its lines."""
-        listed = (f"{step}\n\n{lines.rstrip()}".rstrip() for step, lines in steps.items())
-        self.hint = "\n\n".join(["nothing was changed. To do it by hand:", *listed])
-        return self
 
 
 class Draft:
+    """A project's editable files, as text by path.
+
+    Reading a file that is missing, or cannot be edited safely, raises CannotEdit.
+    """
+
     def __init__(self, originals: Mapping[str, bytes], package: str = DEFAULT_PACKAGE) -> None:
         self.package = package
         self.graph, self.nodes, self.config = (
@@ -40,10 +29,11 @@ class Draft:
         self._originals = originals
         self._contents = dict(originals)
         self.notes: list[str] = []
-        """What the user should know about the edits."""
+        """Messages for the user about the edits."""
 
     @classmethod
-    def of(cls, root: Path) -> Self:
+    def load(cls, root: Path) -> Self:
+        """Read the project's code, graph files, pyproject.toml and .env.example."""
         package = package_of(root)
         paths = (PYPROJECT, ENV_EXAMPLE, *_code_in(root, package))
         return cls({p: content for p in paths if (content := read(root, p)) is not None}, package)
@@ -53,14 +43,14 @@ class Draft:
 
     def __getitem__(self, path: str) -> str:
         if path not in self:
-            raise Unsure("there is no such file", at=path)
+            raise CannotEdit("there is no such file", at=path)
         try:
             text = self._contents[path].decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise Unsure("the file is not UTF-8", at=path, hint="save it as UTF-8") from None
+            raise CannotEdit("the file is not UTF-8", at=path, hint="save it as UTF-8") from None
         if re.search(r"\r(?!\n)", text):
             hint = "save it with LF or CRLF"
-            raise Unsure("the file has a line that ends in CR alone", at=path, hint=hint)
+            raise CannotEdit("the file has a line that ends in CR alone", at=path, hint=hint)
         return text
 
     def __setitem__(self, path: str, text: str) -> None:
@@ -70,31 +60,35 @@ class Draft:
     def __delitem__(self, path: str) -> None:
         del self._contents[path]
 
-    def afresh(self) -> Self:
-        """The same files, without the edits."""
+    def unedited(self) -> Self:
+        """Return a new draft of the same files, without this one's edits."""
         return type(self)(self._originals, self.package)
 
-    def as_text(self, path: str) -> str:
-        """For searching a file that may be broken or missing. Not for editing."""
+    def searchable_text(self, path: str) -> str:
+        """Return a file's text for searching only. A missing or undecodable file does not raise."""
         return self._contents.get(path, b"").decode("utf-8-sig", errors="replace")
 
     def mentions(self, pattern: str) -> dict[str, str]:
-        """Each line of code that matches, by its `file:line`."""
+        """Return each line of Python or YAML that matches, by its `file:line`, except comments."""
         wanted = re.compile(pattern)
         return {
             f"{path}:{number}": line.strip()
             for path in self._contents
             if path.endswith((".py", *_YAML))
-            for number, line in enumerate(self.as_text(path).split("\n"), 1)
+            for number, line in enumerate(self.searchable_text(path).split("\n"), 1)
             if wanted.search(line) and not line.lstrip().startswith("#")
         }
 
     def note_mentions(self, name: str) -> None:
-        """Where code still has a removed name as a string. A tag or a test's parameter is fine."""
+        """Add a note for each string that still holds a removed name.
+
+        The first argument of `tagged` or of `parametrize` does not count.
+        """
         for at in self.mentions(rf"""(?<!tagged\()(?<!parametrize\()["']{re.escape(name)}["']"""):
             self.notes.append(f'{at} still names "{name}"')
 
     def changes(self) -> list[Change]:
+        """Return a change for each file that was edited, added or removed."""
         paths = sorted({*self._originals, *self._contents})
         changes = (Change(p, self._originals.get(p), self._contents.get(p)) for p in paths)
         return [each for each in changes if each.after != each.before]
@@ -102,13 +96,13 @@ class Draft:
 
 def _code_in(root: Path, package: str) -> Iterator[str]:
     for folder, inner, names in os.walk(root):
-        inner[:] = sorted(name for name in inner if _is_users(Path(folder, name)))
+        inner[:] = sorted(name for name in inner if _may_hold_user_code(Path(folder, name)))
         for path in (Path(folder, name).relative_to(root) for name in sorted(names)):
             if path.suffix == ".py" or (path.parts[0] == package and path.suffix in _YAML):
                 yield path.as_posix()
 
 
-def _is_users(folder: Path) -> bool:
+def _may_hold_user_code(folder: Path) -> bool:
     if folder.name.startswith(".") or folder.name in ("node_modules", "site-packages"):
         return False
-    return not os.path.exists(folder / "pyvenv.cfg")  # noqa: PTH110  It never raises.
+    return not os.path.exists(folder / "pyvenv.cfg")  # noqa: PTH110  Path.exists may raise.

@@ -1,4 +1,4 @@
-"""What adding or removing a branch would change. Nothing here writes."""
+"""Planning the changes that add or remove a branch. Nothing here writes to disk."""
 
 import re
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from fanflow.errors import FlowError
 from fanflow.project import RECORD
 from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.branch.dependencies import add_variable, drop_variable
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.editor import add, remove
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.catalog import Language, template_like
-from fanflow.scaffold.changes import Change, read, saved_like
+from fanflow.scaffold.changes import CannotEdit, Change, encode_like, read
 from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import fragments
@@ -27,13 +27,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BranchPlan:
+    """The changes that add or remove the branch named `branch`, with notes for the user."""
+
     changes: list[Change]
     notes: list[str]
     branch: str
 
 
 @dataclass(frozen=True)
-class Listed:
+class BranchInfo:
+    """One row of `flow branch list`."""
+
     name: str
     callees: list[str]
     leads_to: str
@@ -41,6 +45,8 @@ class Listed:
 
 
 class _PythonEditor:
+    """The functions that edit a Python graph, with the interface of `GraphFileEditor`."""
+
     language: Language = "python"
     callees = staticmethod(callees)
     add = staticmethod(add)
@@ -48,25 +54,25 @@ class _PythonEditor:
 
 
 class Project:
-    """A project's files as they were when it was opened. It need not have a record."""
+    """A snapshot of a project's files, from which edits are planned. It need not have a record."""
 
     def __init__(self, root: Path) -> None:
-        self._draft = Draft.of(root)
+        self._draft = Draft.load(root)
         self._recorded = read(root, RECORD)
         self._record = None if self._recorded is None else read_record(root)
         self._editor = _editor_for(self._draft)
         answers = self._record.answers if self._record else answers_to(Options(), "")
         language = self._editor.language
         if language != answers.manifest.language:
-            self._record = None  # It is of a graph in the other language.
+            self._record = None  # The record describes a graph in the other language.
             template = template_like(language, "parallel")
             source = "local" if template.needs_model else answers.runtime_source
             answers = replace(answers, template=template.name, runtime_source=source)
         self.answers = answers
 
-    def branches(self) -> list[Listed]:
+    def branches(self) -> list[BranchInfo]:
         return [
-            Listed(
+            BranchInfo(
                 name,
                 [without_secrets(each, still_usable=True) for each in dict.fromkeys(callees)],
                 group.after(name),
@@ -76,29 +82,34 @@ class Project:
         ]
 
     def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
+        """Plan a new branch. Among several fan-outs, `join` names the one to add it to."""
         self._check_runtime()
-        draft, before = self._draft.afresh(), self.answers.branches
+        draft, before = self._draft.unedited(), self.answers.branches
         group = self._add(draft, branch, join)
         plan = BranchPlan(draft.changes(), draft.notes, branch.name)
         if not any(each.name in group.branches for each in before):
-            return plan  # The fan-out is the user's own.
-        return self._recording(
+            return plan  # The user wrote this fan-out, so the record does not have it.
+        return self._with_record(
             plan, [*before, branch], lambda recorded: self._add(recorded, branch, None)
         )
 
     def plan_remove(self, typed: str) -> BranchPlan:
-        draft = self._draft.afresh()
+        """Plan the removal of a branch."""
+        draft = self._draft.unedited()
         name = self._remove(draft, typed)
-        return self._recording(
+        return self._with_record(
             BranchPlan(draft.changes(), draft.notes, name),
             [each for each in self.answers.branches if each.name != name],
             lambda recorded: self._remove(recorded, name),
         )
 
     def _check_runtime(self) -> None:
-        """The first release lacks names that a new branch imports. Only it left this file empty."""
+        """Refuse a project whose fanflow lacks names that a new branch imports.
+
+        That is the first release, which is the only one that generated an empty `__init__.py`.
+        """
         if self._record and self._record.files.get(f"{self.answers.package}/__init__.py") == "":
-            raise Unsure(
+            raise CannotEdit(
                 "the project's fanflow is too old to run the branch that this one would write",
                 at=RECORD,
                 hint="run `flow update` first, or use the project's own: `uv run flow branch add`",
@@ -106,7 +117,7 @@ class Project:
 
     def _add(self, draft: Draft, branch: BranchSpec, join: str | None) -> BranchGroup:
         group = _editor_for(draft).add(draft, self.answers, branch, join)
-        add_variable(draft, branch, group.parts)
+        add_variable(draft, branch, group.fragments)
         return group
 
     def _remove(self, draft: Draft, typed: str) -> str:
@@ -116,10 +127,13 @@ class Project:
                 drop_variable(draft, branch, fragments(self.answers))
         return name
 
-    def _recording(
+    def _with_record(
         self, plan: BranchPlan, branches: list[BranchSpec], edit: Callable[[Draft], object]
     ) -> BranchPlan:
-        """The record gets the same edit. Rendered anew, it would hide the next update's changes."""
+        """Add the record's change to a plan, by making the same edit to its stored files.
+
+        Rendering them again would hide the template's changes from the next `flow update`.
+        """
         if not self._record:
             return plan
         files = dict(self._record.files)
@@ -127,7 +141,7 @@ class Project:
         try:
             edit(recorded)
         except FlowError:
-            return plan  # To `flow update`, the edit is then one of the user's own.
+            return plan  # `flow update` will treat the edit as the user's own.
         for change in recorded.changes():
             if change.path in recorded:
                 files[change.path] = recorded[change.path]
@@ -135,17 +149,17 @@ class Project:
                 del files[change.path]
         answers = self.answers.with_branches(branches)
         record = replace(self._record, answers=answers, files=files).to_bytes().decode()
-        plan.changes.append(Change(RECORD, self._recorded, saved_like(self._recorded, record)))
+        plan.changes.append(Change(RECORD, self._recorded, encode_like(self._recorded, record)))
         return plan
 
 
 def _editor_for(draft: Draft) -> "_PythonEditor | GraphFileEditor":
-    """A project is in YAML if its graph.py loads a file, and builds no graph of its own."""
-    code = draft.as_text(draft.graph)
+    """Return the YAML editor if graph.py only loads a graph file, and else the Python editor."""
+    code = draft.searchable_text(draft.graph)
     if "load_graph" in code and "GraphBuilder(" not in code:
         for name in re.findall(rf"""["'](?:{draft.package}/)?([^"'\n]+\.ya?ml)["']""", code):
             if (path := f"{draft.package}/{name}") in draft:
-                # The format's reader takes a moment to import, which Python projects need not pay.
+                # The graph file reader is slow to import, and Python projects do not need it.
                 from fanflow.scaffold.branch.yaml.editor import GraphFileEditor
 
                 return GraphFileEditor(path)

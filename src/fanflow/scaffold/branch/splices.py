@@ -1,4 +1,4 @@
-"""Adding and dropping lines and list items, in Python, TOML or YAML. Each drop undoes its add."""
+"""Adding and removing lines and list items in source text. Each removal undoes its addition."""
 
 import re
 from collections.abc import Sequence
@@ -11,45 +11,51 @@ _UP_TO_COMMA = re.compile(r"(?:\s|#.*\n)*,")
 
 
 class Span(NamedTuple):
+    """A range of character offsets in a text. `end` is exclusive."""
+
     start: int
     end: int
 
 
 def splice(text: str, start: int, end: int, new: str = "") -> str:
-    """New lines end as their neighbour does."""
+    """Replace `text[start:end]` with `new`, whose lines get the line ending used nearby."""
     newline = _NEWLINE.search(text, start) or _NEWLINE.search(text)
     return text[:start] + new.replace("\n", newline[0] if newline else "\n") + text[end:]
 
 
 def line_start(text: str, position: int) -> int:
+    """Return the offset at which the line that holds `position` starts."""
     return text.rfind("\n", 0, position) + 1
 
 
-def before(text: str, position: int) -> str:
-    """What its line has before this position."""
+def line_prefix(text: str, position: int) -> str:
+    """Return the text from the start of the line up to `position`."""
     return text[line_start(text, position) : position]
 
 
 def line_above(text: str, position: int) -> str:
-    return before(text, max(line_start(text, position) - 1, 0)).strip()
+    """Return the line above the one that holds `position`, stripped."""
+    return line_prefix(text, max(line_start(text, position) - 1, 0)).strip()
 
 
 def ends_line(text: str, position: int) -> bool:
+    """Whether at most a comma and a comment follow `position` on its line."""
     return bool(_REST_OF_LINE.match(text, position))
 
 
 def stands_alone(text: str, span: Span) -> bool:
-    return not before(text, span.start).strip() and ends_line(text, span.end)
+    """Whether a span has its lines to itself, apart from a comma and a comment."""
+    return not line_prefix(text, span.start).strip() and ends_line(text, span.end)
 
 
 def add_lines(text: str, position: int, lines: str) -> str:
-    """Below the line that holds this position."""
+    """Insert lines below the line that holds `position`."""
     end = next(_LINE_END.finditer(text, position)).start()
     return splice(text, end, end, "\n" + lines.removesuffix("\n"))
 
 
 def drop_lines(text: str, span: Span, *, blanks: int = 0) -> str:
-    """Whole lines, with the comment at their end and up to so many blank lines above."""
+    """Remove a span's lines, with their trailing comment and up to `blanks` blank lines above."""
     start = line_start(text, span.start)
     for _ in range(blanks):
         if start and not line_above(text, start):
@@ -60,9 +66,9 @@ def drop_lines(text: str, span: Span, *, blanks: int = 0) -> str:
 
 
 def add_item(text: str, items: Sequence[Span], index: int, item: str) -> str:
-    """Into a list with commas, which must not be empty. It is laid out like its neighbour."""
+    """Insert an item into a non-empty, comma-separated list, laid out like its neighbour."""
     neighbour = items[max(index - 1, 0)]
-    margin = before(text, neighbour.start)
+    margin = line_prefix(text, neighbour.start)
     alone = stands_alone(text, neighbour)
     if index == 0:
         gap = f"\n{margin}" if alone else " "
@@ -75,7 +81,7 @@ def add_item(text: str, items: Sequence[Span], index: int, item: str) -> str:
 
 
 def drop_item(text: str, items: Sequence[Span], index: int) -> str:
-    """With one comma: that after it on its line, or else that before it."""
+    """Remove a list item and one comma: the one after it on its line, or else the one before."""
     item = items[index]
     previous = items[index - 1].end if index else None
     if previous is not None and "\n" not in text[previous : item.start]:

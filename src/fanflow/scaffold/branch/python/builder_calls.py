@@ -1,4 +1,4 @@
-"""The GraphBuilder calls in graph.py, read into the graph model."""
+"""Reading the GraphBuilder calls in graph.py into the graph model, without running them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import libcst as cst
 from fanflow.graph.checks.all import check, errors_among
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
 from fanflow.merges.vote import Vote
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.python.source import (
     Code,
     arguments,
@@ -21,6 +21,7 @@ from fanflow.scaffold.branch.python.source import (
     walk,
 )
 from fanflow.scaffold.branch.splices import Span
+from fanflow.scaffold.changes import CannotEdit
 
 PARAMETERS = {
     "node": ("name", "fn"),
@@ -52,45 +53,52 @@ class BuilderCall:
     args: dict[str, Code]
     node: Node | None = None
     links: tuple[Link, ...] = ()
-    listed: NameList | None = None
+    name_list: NameList | None = None
+    """The list of sources or targets, if the call has one."""
 
 
 class BuilderCalls:
-    """With `scattered`, the calls may be anywhere in `build_graph`: fit to read, not to edit."""
+    """The builder calls in `build_graph`, and the graph that they declare.
+
+    They must form one returned chain. With `scattered` they may be anywhere in the function, and
+    the result is then safe to read but not to edit.
+    """
 
     def __init__(self, draft: Draft, *, scattered: bool = False) -> None:
         self._draft = draft
         self.source = read_source(draft, draft.graph)
         function = self.source.definitions.get("build_graph")
         if not isinstance(function, cst.FunctionDef):
-            raise Unsure("the file has no function `build_graph`", at=draft.graph)
-        whole = Code(self.source, function)
-        found = _scattered(whole) if scattered else _returned_chain(whole)
+            raise CannotEdit("the file has no function `build_graph`", at=draft.graph)
+        function_code = Code(self.source, function)
+        found = _scattered_calls(function_code) if scattered else _returned_chain(function_code)
         self.state = (
-            None if scattered else arguments(whole.part(found.pop(0)), "state").get("state")
+            None if scattered else arguments(function_code.part(found.pop(0)), "state").get("state")
         )
-        self.calls = [self._read(whole.part(call)) for call in found]
+        self.calls = [self._read(function_code.part(call)) for call in found]
         self.nodes = {call.node.name: call for call in self.calls if call.node}
         self.links = [link for call in self.calls for link in call.links]
         nodes = tuple(call.node for call in self.calls if call.node)
         # Whether a loop is bounded makes no difference to an edit.
-        self.model = GraphModel(nodes, tuple(self.links), max_iterations=1, at=whole.at)
+        self.model = GraphModel(nodes, tuple(self.links), max_iterations=1, at=function_code.at)
 
     @property
-    def arrows(self) -> set[tuple[str, str]]:
+    def edges(self) -> set[tuple[str, str]]:
+        """Every edge, as a pair of its source and its target."""
         return {(link.source, target) for link in self.links for target in link.targets}
 
     def calls_between(self, source: str | None, target: str | None) -> list[BuilderCall]:
-        """None is any node."""
+        """Return the calls that link `source` to `target`. None matches any node."""
 
-        def fits(link: Link) -> bool:
+        def matches(link: Link) -> bool:
             return source in (None, link.source) and target in (None, *link.targets)
 
-        return [call for call in self.calls if any(map(fits, call.links))]
+        return [call for call in self.calls if any(map(matches, call.links))]
 
     def checked(self) -> "BuilderCalls":
+        """Return this object if the graph passes its checks, and else raise CannotEdit."""
         for problem in errors_among(check(self.model)):
-            raise Unsure(f"as it is written, {problem.message}", at=problem.at)
+            raise CannotEdit(f"as it is written, {problem.message}", at=problem.at)
         return self
 
     def _read(self, code: Code) -> BuilderCall:
@@ -98,31 +106,31 @@ class BuilderCalls:
         method, at = func.attr.value, code.part(func.attr).at
         args = arguments(code, *PARAMETERS[method])
         if not args.keys() >= {*PARAMETERS[method]}:
-            raise Unsure(f"the arguments of .{method}() are not all written out", at=at)
+            raise CannotEdit(f"the arguments of .{method}() are not all written out", at=at)
         span = Span(self.source.span(func.dot).start, self.source.span(code.node).end)
         if method == "node":
             return BuilderCall(span, args, node=self._node(args, at))
         if method == "fan_out":
-            edge = Edge(self._name(args["source"]), self._name(args["worker"]), _not_run, at)
+            edge = Edge(self._name(args["source"]), self._name(args["worker"]), _placeholder, at)
             return BuilderCall(span, args, links=(edge,))
         many = args["source" if method == "edge" else "targets"]
-        listed = self._list(many, keys=method == "edge")
-        names = listed.names if listed else [self._name(many)]
+        name_list = self._list(many, keys=method == "edge")
+        names = name_list.names if name_list else [self._name(many)]
         if method == "edge":
             edges = (Edge(name, self._name(args["target"]), at=at) for name in names)
-            return BuilderCall(span, args, links=tuple(edges), listed=listed)
-        route = Route(self._name(args["source"]), _not_run, dict(enumerate(names)), at)
-        return BuilderCall(span, args, links=(route,), listed=listed)
+            return BuilderCall(span, args, links=tuple(edges), name_list=name_list)
+        route = Route(self._name(args["source"]), _placeholder, dict(enumerate(names)), at)
+        return BuilderCall(span, args, links=(route,), name_list=name_list)
 
     def _node(self, args: dict[str, Code], at: str) -> Node:
         written = string(value(self._draft, args["node_kind"])) if "node_kind" in args else None
         kind = next((kind for kind in get_args(NodeKind) if kind == written), "business")
         join = self._join(args["join"]) if "join" in args and args["join"].text != "None" else None
         standby = "standby" in args and value(self._draft, args["standby"]).text == "True"
-        return Node(self._name(args["name"]), _not_run, kind, join=join, at=at, standby=standby)  # type: ignore[arg-type]
+        return Node(self._name(args["name"]), _placeholder, kind, join=join, at=at, standby=standby)  # type: ignore[arg-type]
 
     def _join(self, code: Code) -> Join:
-        """Only whether it needs every branch, and who is its arbiter, matter to an edit."""
+        """Read what an edit needs of a Join: whether it requires every branch, and its arbiter."""
         given = arguments_to("Join", value(self._draft, code))
         if given is None or "first" in given:
             return Join(require=1)
@@ -137,10 +145,10 @@ class BuilderCalls:
         return Join(require="all" if is_all else 1, until=vote.decided)
 
     def _name(self, code: Code) -> str:
-        meant = value(self._draft, code)
-        if name := string(meant) or {"START": START, "END": END}.get(meant.last_name):
+        resolved = value(self._draft, code)
+        if name := string(resolved) or {"START": START, "END": END}.get(resolved.last_name):
             return name
-        raise Unsure("a node's name here is only known when the code runs", at=code.at)
+        raise CannotEdit("a node's name here is only known when the code runs", at=code.at)
 
     def _list(self, code: Code, *, keys: bool) -> NameList | None:
         code = value(self._draft, code)
@@ -160,8 +168,8 @@ class BuilderCalls:
         return None
 
 
-def _not_run(state: object) -> None:
-    """Stands for each of the user's functions."""
+def _placeholder(state: object) -> None:
+    """Take the place of a user's function in the graph model, which is never run here."""
 
 
 def _method(call: cst.CSTNode) -> cst.Attribute:
@@ -172,15 +180,15 @@ def _is_method_call(node: cst.CSTNode | None) -> bool:
     return isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute)
 
 
-def _scattered(function: Code) -> list[cst.CSTNode]:
+def _scattered_calls(function: Code) -> list[cst.CSTNode]:
     calls = filter(_is_method_call, walk(function.node))
     declaring = (call for call in calls if _method(call).attr.value in PARAMETERS)
     return sorted(declaring, key=lambda call: function.source.span(call).end)
 
 
 def _returned_chain(function: Code) -> list[cst.CSTNode]:
-    """`GraphBuilder()` and the calls up to `.build()`, in the one expression that is returned."""
-    node = _returned(function)
+    """Return the `GraphBuilder()` call and those up to `.build()`, from the returned expression."""
+    node = _returned_expression(function)
     calls: list[cst.CSTNode] = []
     while isinstance(node, cst.Call) and function.part(node.func).last_name != "GraphBuilder":
         calls.insert(0, node)
@@ -188,12 +196,12 @@ def _returned_chain(function: Code) -> list[cst.CSTNode]:
     methods = [_method(call).attr.value for call in calls] if isinstance(node, cst.Call) else []
     if "build" not in methods or not PARAMETERS.keys() >= {*methods[: methods.index("build")]}:
         message = "`build_graph` does not return one chain of calls from GraphBuilder() to .build()"
-        raise Unsure(message, at=function.at)
+        raise CannotEdit(message, at=function.at)
     return [cst.ensure_type(node, cst.Call), *calls[: methods.index("build")]]
 
 
-def _returned(function: Code) -> cst.CSTNode | None:
-    """What its only `return` gives. For `return graph`, the only value that `graph` is given."""
+def _returned_expression(function: Code) -> cst.CSTNode | None:
+    """Return the expression of a function's only `return`, following a variable assigned once."""
     within = walk(function.node, stop=cst.BaseSmallStatement)
     statements = [each for each in within if isinstance(each, cst.BaseSmallStatement)]
     results = [each.value for each in statements if isinstance(each, cst.Return)]

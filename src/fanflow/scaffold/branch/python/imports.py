@@ -1,4 +1,4 @@
-"""Importing what new code needs, and dropping what removed code leaves unused."""
+"""Adding the imports that new code needs, and removing those that removed code leaves unused."""
 
 import ast
 import builtins
@@ -13,12 +13,15 @@ from libcst.helpers import get_full_name_for_node
 
 import fanflow
 from fanflow.scaffold.branch import splices
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.python.source import Source, assigned_in, read_source
+from fanflow.scaffold.changes import CannotEdit
 
 _NEXT_LINE_IMPORTS = re.compile(r".*\n(from|import) ")
-_OPENING_COMMENTS = re.compile(r"((#.*\n)+\r?\n)*")  # With a blank line below: not on any code.
-_LANGGRAPHS = re.compile(r"langgraph\..*\.(START|END)")  # The same values as ours.
+_OPENING_COMMENTS = re.compile(r"((#.*\n)+\r?\n)*")  # Header comments end with a blank line.
+_LANGGRAPH_ENDS = re.compile(
+    r"langgraph\..*\.(START|END)"
+)  # LangGraph's constants equal fanflow's.
 
 
 class _Section(IntEnum):
@@ -31,22 +34,23 @@ class _Order(NamedTuple):
     module: str = ""
 
 
-def needs_of(lines: str, package: str) -> dict[str, str | None]:
-    """The names that new code takes from its module, and where each is imported from."""
+def required_names(lines: str, package: str) -> dict[str, str | None]:
+    """Map each global name that new code uses to the module to import it from, or to None."""
     names = {node.id for node in ast.walk(ast.parse(lines)) if isinstance(node, ast.Name)}
     own = assigned_in(ast.parse(lines)) | vars(builtins).keys()
-    homes = {"config": package, **dict.fromkeys(fanflow.__all__, "fanflow")}
-    return {name: homes.get(name) for name in sorted(names - own)}
+    modules = {"config": package, **dict.fromkeys(fanflow.__all__, "fanflow")}
+    return {name: modules.get(name) for name in sorted(names - own)}
 
 
 def add_import(draft: Draft, path: str, module: str, name: str) -> None:
+    """Add `from module import name` to a file, unless it has that import."""
     source = read_source(draft, path)
     origin = source.imports[name].origin if name in source.imports else ""
-    is_ours = origin == f"{module}.{name}" or _LANGGRAPHS.fullmatch(origin)
+    is_ours = origin == f"{module}.{name}" or _LANGGRAPH_ENDS.fullmatch(origin)
     if is_ours and name not in source.definitions:
         return
     if name in source.bound:
-        raise Unsure(f"`{name}` is not plainly imported from {module} here", at=path)
+        raise CannotEdit(f"`{name}` is not plainly imported from {module} here", at=path)
     for each in source.imports.values():
         if isinstance(each.statement, cst.ImportFrom) and each.origin.rpartition(".")[0] == module:
             index = sum(_rank(alias.evaluated_name) < _rank(name) for alias in each.aliases)
@@ -57,9 +61,9 @@ def add_import(draft: Draft, path: str, module: str, name: str) -> None:
 
 
 def drop_unused_imports(draft: Draft, earlier: Source) -> None:
-    """Those from fanflow and the package that only code removed since `earlier` used."""
+    """Remove imports from fanflow or the project that were used in `earlier` and no longer are."""
     path = earlier.path
-    for name in sorted(_used(earlier) - _used(read_source(draft, path))):
+    for name in sorted(_used_names(earlier) - _used_names(read_source(draft, path))):
         source = read_source(draft, path)
         found = source.imports.get(name)
         if not (found and found.origin.startswith(("fanflow.", f"{draft.package}."))):
@@ -72,7 +76,7 @@ def drop_unused_imports(draft: Draft, earlier: Source) -> None:
 
 
 def _with_line(source: Source, module: str, line: str) -> str:
-    """Where ruff sorts it: beside the imports of its section, or else in a section of its own."""
+    """Insert an import where ruff would sort it, in a new section if necessary."""
     text, body, order = source.text, source.tree.body, _order(module, source, is_from=True)
     earlier = list(takewhile(lambda each: _order_of(each, source) < order, body))
     later = next(iter(body[len(earlier) :]), None)
@@ -97,7 +101,7 @@ def _without_line(text: str, span: splices.Span) -> str:
 
 
 def _rank(name: str) -> tuple[bool, str]:
-    """Constants, then classes, then functions, as ruff sorts them."""
+    """Return a sort key that orders constants, then classes, then functions, as ruff does."""
     return not name.isupper(), name
 
 
@@ -120,8 +124,8 @@ def _order(module: str, source: Source, *, is_from: bool) -> _Order:
     return _Order(_Section.OWN if is_own else _Section.INSTALLED, is_from, module.lower())
 
 
-def _used(source: Source) -> set[str]:
-    """Strings count, for `__all__` and annotations in quotes."""
+def _used_names(source: Source) -> set[str]:
+    """Return the names that a file uses. Strings count, for `__all__` and quoted annotations."""
     nodes = list(ast.walk(source.syntax))
     strings = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
     return strings | {node.id for node in nodes if isinstance(node, ast.Name)}

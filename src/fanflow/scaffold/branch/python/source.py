@@ -13,16 +13,19 @@ import libcst as cst
 from libcst.helpers import get_absolute_module_for_import, get_full_name_for_node
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.splices import Span
+from fanflow.scaffold.changes import CannotEdit
 
 _CLOSING_COMMENTS = re.compile(r"([ \t]*#[^\r\n]*)?(\s*\n[ \t]+#[^\r\n]*)*")
-_MAX_HOPS = 8  # So that `a = b` with `b = a` ends.
+_MAX_HOPS = 8  # Constants may name each other in a cycle.
 
 
 class Import(NamedTuple):
+    """One name that a top-level import statement binds."""
+
     origin: str
-    """Such as `app.nodes`, for `from . import nodes`."""
+    """The full dotted name, such as `app.nodes` for `from . import nodes`."""
     line: cst.SimpleStatementLine
     statement: cst.Import | cst.ImportFrom
     aliases: tuple[cst.ImportAlias, ...]
@@ -30,12 +33,14 @@ class Import(NamedTuple):
 
 
 class Source:
+    """A parsed Python file. Creating one raises CannotEdit if the file cannot be parsed exactly."""
+
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
         self.module = path.removesuffix(".py").replace("/", ".")
         try:
             with warnings.catch_warnings(action="ignore"):
-                # Python's own verdict comes first, as its messages are those that users know.
+                # Python's parser runs before libcst, as users know its error messages.
                 symbols = symtable.symtable(text, path, "exec").get_symbols()
                 self.syntax = ast.parse(text)
             self.tree = cst.parse_module(text)
@@ -43,19 +48,19 @@ class Source:
             self._ranges = wrapper.resolve(PositionProvider)
         except SyntaxError as error:
             at = f"{path}:{error.lineno or 1}"
-            raise Unsure(f"the file has a syntax error: {error.msg}", at=at) from None
+            raise CannotEdit(f"the file has a syntax error: {error.msg}", at=at) from None
         except (RecursionError, MemoryError):
-            raise Unsure("the file has a chain of calls too long to read", at=path) from None
+            raise CannotEdit("the file has a chain of calls too long to read", at=path) from None
         except (cst.ParserSyntaxError, ValueError):
-            raise Unsure("the file cannot be read as Python", at=path) from None
-        if self.tree.code != text:  # Positions are counted in that copy.
-            raise Unsure("the file has spacing that cannot be kept exactly", at=path)
+            raise CannotEdit("the file cannot be read as Python", at=path) from None
+        if self.tree.code != text:  # libcst counts positions in its own copy of the text.
+            raise CannotEdit("the file has spacing that cannot be kept exactly", at=path)
         self.bound = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
-        """Every name that the module has, even under an `if`."""
+        """Every name that the module assigns or imports, even under an `if`."""
         self._lines = [0, *(newline.end() for newline in re.finditer("\n", text))]
 
     def span(self, node: cst.CSTNode) -> Span:
-        """A function or class ends after the comments that close its body."""
+        """Return a node's offsets. A function or class includes the comments that end its body."""
         first, last = self._ranges[node].start, self._ranges[node].end
         start, end = (self._lines[each.line - 1] + each.column for each in (first, last))
         if isinstance(node, cst.BaseCompoundStatement):
@@ -63,23 +68,24 @@ class Source:
         return Span(start, end)
 
     def docstring_of(self, statement: cst.CSTNode) -> cst.CSTNode | None:
-        """The string below a constant, which documents it."""
+        """Return the string below a constant that documents it, if there is one."""
         match next((b for a, b in pairwise(self.tree.body) if a is statement), None):
             case cst.SimpleStatementLine(body=[cst.Expr(cst.BaseString())]) as below:
                 return below if assignment(statement) else None
         return None
 
     def at(self, node: cst.CSTNode) -> str:
+        """Return a node's place, as `file:line`."""
         return f"{self.path}:{self._ranges[node].start.line}"
 
     @cached_property
     def definitions(self) -> dict[str, cst.BaseStatement]:
-        """The statement at the top level that gives each name its value."""
+        """The top-level statement that defines each name."""
         return {name: each for each in self.tree.body if (name := _defined_by(each))}
 
     @cached_property
     def imports(self) -> dict[str, Import]:
-        """Those at the top level, by the name that each gives."""
+        """The top-level imports, by the name that each binds."""
         return {
             name: found
             for line in self.tree.body
@@ -102,7 +108,10 @@ class Source:
                 yield alias.evaluated_alias or alias.evaluated_name, found
 
     def origin(self, node: cst.CSTNode) -> str:
-        """The full name of what an expression names, such as `app.config.ROUTES`, if any."""
+        """Return the dotted name that an expression refers to, as in `app.config.ROUTES`.
+
+        An expression that is not a name gives an empty string.
+        """
         inner = node
         while isinstance(inner, cst.Attribute):
             inner = inner.value
@@ -115,7 +124,7 @@ class Source:
 
 
 class Code(NamedTuple):
-    """A piece of one file."""
+    """A syntax node, with the file that it is in."""
 
     source: Source
     node: cst.CSTNode
@@ -130,7 +139,7 @@ class Code(NamedTuple):
 
     @property
     def last_name(self) -> str:
-        """`START` for `START`, `fanflow.START`, and the same imported under another name."""
+        """The last part of the dotted name: `START` for `fanflow.START`, or for an alias of it."""
         return self.source.origin(self.node).rpartition(".")[2]
 
     def part(self, node: cst.CSTNode) -> "Code":
@@ -138,6 +147,7 @@ class Code(NamedTuple):
 
 
 def read_source(draft: Draft, path: str) -> Source:
+    """Parse one of the draft's files. The result is cached by its text."""
     return _parsed(path, draft[path])
 
 
@@ -145,7 +155,7 @@ _parsed = lru_cache(maxsize=256)(Source)
 
 
 def definition(draft: Draft, code: Code) -> Code | None:
-    """The statement in the package that defines a name."""
+    """Return the statement in the project's package that defines a name, if there is one."""
     module, _, name = code.source.origin(code.node).rpartition(".")
     stem = module.replace(".", "/")
     for path in (f"{stem}/__init__.py", f"{stem}.py"):
@@ -156,7 +166,7 @@ def definition(draft: Draft, code: Code) -> Code | None:
 
 
 def value(draft: Draft, code: Code) -> Code:
-    """What a constant stands for. Any other expression stands for itself."""
+    """Follow a constant's name to its value. Any other expression is returned as it is."""
     for _ in range(_MAX_HOPS):
         found = definition(draft, code)
         if not (found and (given := assignment(found.node))):
@@ -166,6 +176,7 @@ def value(draft: Draft, code: Code) -> Code:
 
 
 def string(code: Code) -> str | None:
+    """Return the value of a string literal, or None for any other expression."""
     match code.node:
         case (
             cst.SimpleString(evaluated_value=str(text))
@@ -176,13 +187,13 @@ def string(code: Code) -> str | None:
 
 
 def arguments_to(name: str, code: Code, *positional: str) -> dict[str, Code] | None:
-    """None unless it is a call to that name."""
+    """Return the arguments of a call of `name`, or None if the code is anything else."""
     is_call = isinstance(code.node, cst.Call) and code.part(code.node.func).last_name == name
     return arguments(code, *positional) if is_call else None
 
 
 def arguments(code: Code, *positional: str) -> dict[str, Code]:
-    """A call's arguments by name, less any that `*` or `**` hides."""
+    """Return a call's arguments by name, except any that `*` or `**` hides."""
     found, names = {}, iter(positional)
     for argument in cst.ensure_type(code.node, cst.Call).args:
         if argument.star:
@@ -192,9 +203,9 @@ def arguments(code: Code, *positional: str) -> dict[str, Code]:
     return found
 
 
-@lru_cache(maxsize=256)  # libcst builds a node anew to tell its children.
+@lru_cache(maxsize=256)  # libcst is slow here: it copies a node to list its children.
 def walk(node: cst.CSTNode, stop: type = cst.FunctionDef) -> Sequence[cst.CSTNode]:
-    """It and all that it holds, less what is inside a `stop` or an inner function."""
+    """Return a node and its descendants, without entering a `stop` node or an inner function."""
     found, waiting = [], [node]
     while waiting:
         found.append(each := waiting.pop())
@@ -204,14 +215,14 @@ def walk(node: cst.CSTNode, stop: type = cst.FunctionDef) -> Sequence[cst.CSTNod
 
 
 def assigned_in(syntax: ast.AST) -> set[str]:
-    """The variables and parameters, at any depth."""
+    """Return the names of all variables and parameters, at any depth."""
     nodes = list(ast.walk(syntax))
     variables = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return variables | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
 def assignment(statement: cst.CSTNode) -> tuple[str, cst.BaseExpression] | None:
-    """The name and the value in `name = value`."""
+    """Return the name and the value of a `name = value` statement, or None for any other."""
     match statement:
         case cst.SimpleStatementLine(body=[only]):
             return assignment(only)

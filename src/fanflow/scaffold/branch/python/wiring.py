@@ -1,4 +1,4 @@
-"""Wiring a branch into the chain in graph.py, and out of it."""
+"""Adding and removing a branch's node and edges in the builder chain of graph.py."""
 
 import re
 from textwrap import dedent, indent
@@ -9,57 +9,65 @@ from fanflow.graph.model import END, START, Edge, label, quote_node
 from fanflow.graph.paths import reach
 from fanflow.scaffold import code
 from fanflow.scaffold.branch import splices
-from fanflow.scaffold.branch.draft import Draft, Unsure
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.builder_calls import BuilderCall, BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import
 from fanflow.scaffold.branch.python.source import Code, assigned_in
+from fanflow.scaffold.changes import CannotEdit
 from fanflow.scaffold.kinds import BranchSpec
 
-Arrows = set[tuple[str, str]]
+_Edges = set[tuple[str, str]]
 
 
 def wire(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
+    """Add a branch's node, and its edges from the group's fork and to its join."""
     builder = BuilderCalls(draft)
     if "nodes" in assigned_in(builder.source.syntax):
-        raise Unsure(
+        raise CannotEdit(
             f"`nodes` is a variable here, and not the module {draft.nodes}", at=draft.graph
         )
-    expected = builder.arrows | {(group.fork, branch.name), (branch.name, group.join)}
+    expected = builder.edges | {(group.fork, branch.name), (branch.name, group.join)}
     last = [call for name, call in builder.nodes.items() if name in group.members][-1]
-    _add_call(draft, last, group.parts.node(branch))
+    _add_call(draft, last, group.fragments.node(branch))
     if group.template.grows == "sequence":
         _add_step(draft, group, branch.name)
         expected.remove((group.fork, group.join))
     else:
-        _lead_from_fork(draft, group, branch)
-        _lead_to_join(draft, group, branch.name)
+        _link_from_fork(draft, group, branch)
+        _link_to_join(draft, group, branch.name)
     add_import(draft, draft.graph, draft.package, "nodes")
-    _confirm(draft, expected)
+    _check_edges(draft, expected)
 
 
 def unwire(draft: Draft, group: BranchGroup, name: str) -> None:
+    """Remove a branch's node and its edges. In a sequence, its neighbours are linked instead."""
     builder = BuilderCalls(draft)
     if len(group.branches[name]) > 1:
         steps = ", ".join(map(quote_node, group.branches[name]))
-        raise Unsure(f"the branch has several nodes: {steps}", at=builder.model.by_name[name].at)
-    expected = {arrow for arrow in builder.arrows if name not in arrow}
+        raise CannotEdit(
+            f"the branch has several nodes: {steps}", at=builder.model.by_name[name].at
+        )
+    expected = {edge for edge in builder.edges if name not in edge}
     if group.template.grows == "sequence":
-        expected |= _skip_step(draft, name)
+        expected |= _bypass_step(draft, name)
     while calls := _edges_of(BuilderCalls(draft), name):
         _drop_name(draft, calls[0], name)
     _drop_call(draft, BuilderCalls(draft).nodes[name])
-    _confirm(draft, expected)
+    _check_edges(draft, expected)
 
 
-def _confirm(draft: Draft, expected: Arrows) -> None:
-    """Read the result afresh. A list that two calls share, say, changes more than was meant."""
-    for source, target in sorted(BuilderCalls(draft).checked().arrows ^ expected):
+def _check_edges(draft: Draft, expected: _Edges) -> None:
+    """Refuse an edit unless the graph, parsed again, has exactly the expected edges.
+
+    Editing a list that two calls share, for example, changes more than was meant.
+    """
+    for source, target in sorted(BuilderCalls(draft).checked().edges ^ expected):
         edge = f"the edge from {quote_node(source)} to {quote_node(target)}"
-        raise Unsure(f"the edit would also change {edge}", at=draft.graph)
+        raise CannotEdit(f"the edit would also change {edge}", at=draft.graph)
 
 
-def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
+def _link_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> None:
     calls = BuilderCalls(draft).calls_between(group.fork, None)
     if group.template.grows == "route":
         _add_target(draft, calls[-1], group, branch)
@@ -67,49 +75,53 @@ def _lead_from_fork(draft: Draft, group: BranchGroup, branch: BranchSpec) -> Non
     last = [call for call in calls if isinstance(call.links[0], Edge)][-1]
     if group.template.grows == "items":
         _add_call(
-            draft, last, group.parts.fan_out(group.fork, _one_line(last.args["items"]), branch.name)
+            draft,
+            last,
+            group.fragments.fan_out(group.fork, _one_line(last.args["items"]), branch.name),
         )
     else:
-        _add_call(draft, last, group.parts.edge(group.fork, branch.name))
+        _add_call(draft, last, group.fragments.edge(group.fork, branch.name))
     if group.fork == START:
         add_import(draft, draft.graph, "fanflow", label(START))
 
 
-def _lead_to_join(draft: Draft, group: BranchGroup, name: str) -> None:
+def _link_to_join(draft: Draft, group: BranchGroup, name: str) -> None:
     builder = BuilderCalls(draft)
-    if (name, group.join) not in builder.arrows:  # The router's list may be the join's too.
+    if (name, group.join) not in builder.edges:  # The join may share the router's list.
         calls = [call for each in group.members for call in builder.calls_between(each, group.join)]
-        _add_call(draft, max(calls, key=lambda call: call.span), group.parts.edge(name, group.join))
+        _add_call(
+            draft, max(calls, key=lambda call: call.span), group.fragments.edge(name, group.join)
+        )
     if group.join == END:
         add_import(draft, draft.graph, "fanflow", label(END))
 
 
 def _one_line(expression: Code) -> str:
     if "\n" in expression.text:
-        raise Unsure("this argument takes several lines, so it cannot be copied", at=expression.at)
+        raise CannotEdit(
+            "this argument takes several lines, so it cannot be copied", at=expression.at
+        )
     return expression.text
 
 
 def _add_target(draft: Draft, call: BuilderCall, group: BranchGroup, branch: BranchSpec) -> None:
-    listed, item = call.listed, code.python(branch.name)
-    if not listed:
-        raise Unsure("the router's targets are not a list", at=call.links[0].at)
-    if listed.are_keys:
-        if not all(isinstance(each.value, cst.List) for each in listed.items):
-            raise Unsure("the routes are not all lists of words", at=listed.code.at)
-        item = group.parts.route(branch).strip().removesuffix(",")
-        note = (
-            f'list the words that send a question to "{branch.name}" in {listed.code.source.path}'
-        )
+    name_list, item = call.name_list, code.python(branch.name)
+    if not name_list:
+        raise CannotEdit("the router's targets are not a list", at=call.links[0].at)
+    source = name_list.code.source
+    if name_list.are_keys:
+        if not all(isinstance(each.value, cst.List) for each in name_list.items):
+            raise CannotEdit("the routes are not all lists of words", at=name_list.code.at)
+        item = group.fragments.route(branch).strip().removesuffix(",")
+        note = f'list the words that send a question to "{branch.name}" in {source.path}'
         if branch.standby:
             note = (
                 f'"{branch.name}" has no words, so that the router picks it with any other branch'
             )
     else:
-        item = f"{item}: {item}" if isinstance(listed.code.node, cst.Dict) else item
+        item = f"{item}: {item}" if isinstance(name_list.code.node, cst.Dict) else item
         note = f'"{branch.name}" runs only when the router returns it ({call.args["router"].at})'
-    source = listed.code.source
-    draft[source.path] = splices.add_item(source.text, listed.spans, len(listed.items), item)
+    draft[source.path] = splices.add_item(source.text, name_list.spans, len(name_list.items), item)
     draft.notes.append(note)
 
 
@@ -119,19 +131,19 @@ def _add_step(draft: Draft, group: BranchGroup, name: str) -> None:
     is_last = {*reach([group.fork], model.predecessors)} >= {*group.branches}
     if not is_last or group.join == END or model.by_name[group.join].is_join:
         message = "there is no fan-out, nor one row of agents with a node of your own after it"
-        raise Unsure(message, at=model.at)
+        raise CannotEdit(message, at=model.at)
     target = call.args["target"]
     _add_call(draft, call, code.wrapped(8, ".edge(", [code.python(name), _one_line(target)]))
     _replace(draft, target, code.python(name))
 
 
-def _skip_step(draft: Draft, name: str) -> Arrows:
-    """Lead the edges into a step to the one after it. Gives the arrows that this makes."""
+def _bypass_step(draft: Draft, name: str) -> _Edges:
+    """Redirect the edges into a step to the node after it, and return the new edges."""
     builder = BuilderCalls(draft)
     after = _one_line(_only_edge_from(builder, name).args["target"])
     for call in reversed(builder.calls_between(None, name)):
         if "target" not in call.args:
-            raise Unsure(f'a router leads to "{name}"', at=call.links[0].at)
+            raise CannotEdit(f'a router leads to "{name}"', at=call.links[0].at)
         _replace(draft, call.args["target"], after)
     return {
         (source, builder.model.successors[name][0]) for source in builder.model.predecessors[name]
@@ -142,7 +154,9 @@ def _only_edge_from(builder: BuilderCalls, name: str) -> BuilderCall:
     match builder.calls_between(name, None):
         case [BuilderCall(links=[Edge(items=None)]) as call]:
             return call
-    raise Unsure(f'"{name}" has no single edge of its own to the next node', at=builder.source.path)
+    raise CannotEdit(
+        f'"{name}" has no single edge of its own to the next node', at=builder.source.path
+    )
 
 
 def _edges_of(builder: BuilderCalls, name: str) -> list[BuilderCall]:
@@ -150,10 +164,12 @@ def _edges_of(builder: BuilderCalls, name: str) -> list[BuilderCall]:
 
 
 def _drop_name(draft: Draft, call: BuilderCall, name: str) -> None:
-    listed = call.listed
-    if listed and name in listed.names and len(listed.names) > 1:
-        source = listed.code.source
-        draft[source.path] = splices.drop_item(source.text, listed.spans, listed.names.index(name))
+    name_list = call.name_list
+    if name_list and name in name_list.names and len(name_list.names) > 1:
+        source = name_list.code.source
+        draft[source.path] = splices.drop_item(
+            source.text, name_list.spans, name_list.names.index(name)
+        )
     else:
         _drop_call(draft, call)
 
@@ -163,7 +179,7 @@ def _replace(draft: Draft, old: Code, new: str) -> None:
 
 
 def _add_call(draft: Draft, after: BuilderCall, lines: str) -> None:
-    """On a line of its own, at the first line break from here to `.build()`, if there is one."""
+    """Add a call at the first line break after `after`, or inline if the chain has none."""
     text = draft[draft.graph]
     ends = (call.span.end for call in BuilderCalls(draft).calls if call.span >= after.span)
     if end := next((end for end in ends if splices.ends_line(text, end)), None):
