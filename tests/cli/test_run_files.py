@@ -75,7 +75,7 @@ def test_a_new_project_passes_files_and_data_to_its_branches(project, tmp_path, 
         (["--data", "[" * 300 + "]" * 300], 2, "nested too deeply"),
         (["--file", "gone.txt"], 1, "gone.txt: No such file"),
         (["--file", "app"], 1, "Is a directory"),
-        (["hi", "--out", "app/graph.py/out"], 2, "graph.py is no folder"),
+        (["hi", "--out", "app/graph.py/out"], 2, "graph.py is not a folder"),
     ],
 )
 def test_bad_input_is_named_before_anything_runs(project, args, status, reason):
