@@ -1,4 +1,8 @@
-"""The runs that a request has come through, which each flow passes on, so that a cycle ends."""
+"""Detects cycles of flows that call each other.
+
+Each call carries its call chain: one entry for each run that led to it. An entry is a hash of the
+flow, a dot, and a hash of the request.
+"""
 
 import re
 from contextvars import ContextVar
@@ -6,42 +10,47 @@ from hashlib import sha256
 
 from fanflow.errors import FlowError
 
-CALL_CHAIN = "fanflow-trail"  # A header, and a key of MCP's `_meta`.
+CALL_CHAIN = "fanflow-trail"  # The name of the HTTP header, and of the key in MCP's `_meta`.
 MAX_HOPS = 32
 
 current_call_chain = ContextVar("current_call_chain", default="")
 
 
 class Cycle(FlowError):
+    """A request has come back to a flow that it already passed through."""
+
     code = "CYCLE"
 
 
 def chain_headers() -> dict[str, str]:
-    """What goes with a call."""
-    return {CALL_CHAIN: trail} if (trail := current_call_chain.get()) else {}
+    """Return the headers that pass the current run's call chain on to a callee."""
+    return {CALL_CHAIN: chain} if (chain := current_call_chain.get()) else {}
 
 
-def extend_chain(trail: str, flow: str, request: str) -> str:
-    """`flow` is a random id that no callee knows, so a mark tells nothing of the request."""
-    return ",".join([*_marks(trail)[:MAX_HOPS], f"{_digest(flow)}.{_digest(flow + request)}"])
+def extend_chain(chain: str, flow: str, request: str) -> str:
+    """Return the chain with an entry for this request added.
+
+    `flow` is a random id that no callee knows, so the entry reveals nothing about the request.
+    """
+    return ",".join([*_entries(chain)[:MAX_HOPS], f"{_digest(flow)}.{_digest(flow + request)}"])
 
 
-def refuse_cycle(trail: str, most_visits: int) -> None:
-    """Of a trail that ends with the request's own mark."""
-    *earlier, last = _marks(trail)
-    visits = sum(mark[:8] == last[:8] for mark in earlier)
+def refuse_cycle(chain: str, max_visits: int) -> None:
+    """Raise Cycle if the chain, which ends with this request's entry, repeats or is too long."""
+    *earlier, last = _entries(chain)
+    visits = sum(entry[:8] == last[:8] for entry in earlier)
     hint = "point the branch that leads back here at another agent"
     if last in earlier:
         raise Cycle("a cycle: this flow has been sent the request that it is working on", hint=hint)
-    if visits >= most_visits:
+    if visits >= max_visits:
         message = f"a cycle: the request has already come through this flow {visits} time(s)"
         raise Cycle(message, hint=f"{hint}, or raise FLOW_MAX_NESTING if that is meant")
     if len(earlier) >= MAX_HOPS:
         raise Cycle(f"a cycle, or a chain of more than {MAX_HOPS} flows", hint=hint)
 
 
-def _marks(trail: str) -> list[str]:
-    return re.findall(r"[0-9a-f]{8}\.[0-9a-f]{8}", trail)
+def _entries(chain: str) -> list[str]:
+    return re.findall(r"[0-9a-f]{8}\.[0-9a-f]{8}", chain)
 
 
 def _digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The user's project: where it is, loading its code, and placing errors in that code."""
+"""Finds the user's project, loads its code, and locates errors in that code."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ RECORD = ".fanflow.json"
 DEFAULT_PACKAGE = "app"
 # `flow new` starts a card's id with this, to say that no tasks were ever stored under its name.
 NEW_ID_PREFIX = "fl_"
-SLIP = 0.8  # How alike two names are when one letter of them is wrong.
+TYPO_SIMILARITY = 0.8  # How alike two names are when they differ by about one letter.
 
 Graph = TypeVar("Graph")
 
 
 def find_project() -> Path:
-    """The project that holds the current folder."""
+    """Return the root of the project that holds the current folder."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         if is_project(folder):
@@ -44,17 +44,18 @@ def find_project() -> Path:
 
 
 def is_project(folder: Path) -> bool:
+    """Return whether the folder is the root of a project."""
     return (folder / RECORD).is_file() or (folder / DEFAULT_PACKAGE / "graph.py").is_file()
 
 
 def package_of(root: Path = Path()) -> str:
-    """The package that holds a project's code. By default, that of the entered project."""
+    """Return the name of the package that holds the code of the project at `root`."""
     package = recorded_answer("package", root)
     return package if package.isidentifier() else DEFAULT_PACKAGE
 
 
 def recorded_answer(question: str, root: Path = Path()) -> str:
-    """One of those that the project was created with, or ""."""
+    """Return an answer that the project was created with, or "" if none is recorded."""
     with suppress(OSError, ValueError):
         match json.loads((root / RECORD).read_bytes()):
             case {"answers": dict(answers)} if isinstance(answers.get(question), str):
@@ -63,7 +64,7 @@ def recorded_answer(question: str, root: Path = Path()) -> str:
 
 
 def enter_project() -> Settings:
-    """Work from the project's root, with its code importable and its `.env` in force."""
+    """Change to the project's root, make its code importable, and load `.env` and the settings."""
     from fanflow.settings import load_settings
 
     root = find_project()
@@ -73,7 +74,7 @@ def enter_project() -> Settings:
 
 
 def project_value(module: str, name: str) -> Any:
-    """Import one name from the entered project, such as `build_graph` from `graph`."""
+    """Import one name from the current project, such as `build_graph` from `graph`."""
     package = package_of()
     if not Path(package).is_dir():
         hint = f"restore it, or restore {RECORD}, which names the project's package"
@@ -87,16 +88,16 @@ def project_value(module: str, name: str) -> Any:
 
 
 def location_of_value(module: str, name: str) -> str:
-    """The line that sets it, for a `project_value` that is wrong."""
+    """Return the `file:line` that assigns a `project_value`, for an error about it."""
     path = Path(package_of(), f"{module}.py")
     lines = path.read_bytes().splitlines() if path.is_file() else []
-    setting = re.compile(rf"\s*{name}\s*[:=]".encode())
-    numbers = [number for number, line in enumerate(lines, 1) if setting.match(line)]
+    assignment = re.compile(rf"\s*{name}\s*[:=]".encode())
+    numbers = [number for number, line in enumerate(lines, 1) if assignment.match(line)]
     return format_location(str(path), max(numbers, default=1))
 
 
 def last_line_of(function: Callable[..., object]) -> str | None:
-    """Its last line, which is where most functions return."""
+    """Return the `file:line` of a function's last line, which is where most functions return."""
     if code := getattr(inspect.unwrap(function), "__code__", None):
         return format_location(
             code.co_filename, max(end or 0 for _, end, _, _ in code.co_positions())
@@ -105,7 +106,7 @@ def last_line_of(function: Callable[..., object]) -> str | None:
 
 
 def flow_name_and_id() -> tuple[str, str | None]:
-    """The name and id on the entered project's card. With no card, the name of its folder."""
+    """Return the name and id on the current project's card, or with no card, its folder's name."""
     if "agent_card" not in _modules_in(Path(package_of())):
         return Path.cwd().name, None
     card = project_value("agent_card", "CARD")
@@ -144,25 +145,50 @@ def catching_user_errors() -> Iterator[None]:
 
 
 def problem_of(error: Exception) -> Problem:
-    """An exception that is not ours, for the person who can mend it."""
+    """Describe an exception from the user's code, with its place and a hint."""
     reason = error.msg if isinstance(error, SyntaxError) else error
     hint = "correct the code there"
     if isinstance(error, ModuleNotFoundError):
-        hint = _cure_for_import(error.name or "")
+        hint = _import_hint(error.name or "")
     message = f"{type(error).__name__}: {reason}".removesuffix(": ")
     return Problem("PROJECT_ERROR", message, hint, location_of(error))
 
 
-def _cure_for_import(missing: str) -> str:
-    """Only a module that is neither the project's, nor a slip for one that is, can be installed."""
+def is_from_an_import(error: Exception) -> bool:
+    """Return whether the error was raised by a module's own code while it was being imported."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(frame.name == "<module>" for frame in frames)
+
+
+def location_of(error: BaseException) -> str | None:
+    """Return the innermost `file:line` of the user's own code that an error passed through."""
+    frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno))
+    for filename, line in reversed(frames):
+        if _is_user_code(Path(filename)):
+            return format_location(filename, line)
+    return location_of(error.__cause__) if error.__cause__ else None
+
+
+def format_location(filename: str, line: int | None) -> str:
+    """Return `file:line`, with the path relative to the current folder if it is inside that."""
+    path = Path(filename)
+    return f"{(_relative_to_cwd(path) or path).as_posix()}:{line}"
+
+
+def _import_hint(missing: str) -> str:
+    """Suggest a module of the project that was probably meant, or else installing a package."""
     package, (*outer, last) = package_of(), missing.split(".")
     if not outer and last in _modules_in(Path(package)):
         return f'did you mean "{package}.{last}"?'
     if outer and Path(outer[0]).is_dir():
         near = nearest(last, _modules_in(Path(*outer)))
         return f'did you mean "{".".join([*outer, near])}"?' if near else "correct the import"
-    if near_ones := get_close_matches(missing, [*_modules_in(Path()), package, "fanflow"], 1, SLIP):
-        return f'did you mean "{near_ones[0]}"?'
+    if similar := get_close_matches(
+        missing, [*_modules_in(Path()), package, "fanflow"], 1, TYPO_SIMILARITY
+    ):
+        return f'did you mean "{similar[0]}"?'
     return "add the package with `uv add`, and run commands as `uv run flow …`"
 
 
@@ -170,31 +196,9 @@ def _modules_in(folder: Path) -> list[str]:
     return [module.name for module in pkgutil.iter_modules([str(folder.absolute())])]
 
 
-def is_from_an_import(error: Exception) -> bool:
-    """Whether a module was found, and its own code raised this."""
-    frames = traceback.extract_tb(error.__traceback__)
-    return any(frame.name == "<module>" for frame in frames)
-
-
-def location_of(error: BaseException) -> str | None:
-    """The innermost `file:line` of the user's own code that an error passed through."""
-    frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError) and error.filename:
-        frames.append((error.filename, error.lineno))
-    for filename, line in reversed(frames):
-        if _is_users(Path(filename)):
-            return format_location(filename, line)
-    return location_of(error.__cause__) if error.__cause__ else None
-
-
-def format_location(filename: str, line: int | None) -> str:
-    """`file:line`, from the current folder where the file is inside it."""
-    path = Path(filename)
-    return f"{(_from_here(path) or path).as_posix()}:{line}"
-
-
-def _from_here(path: Path) -> Path | None:
-    """Not by `Path.cwd`, for which `langgraph dev` would refuse to build the graph."""
+def _relative_to_cwd(path: Path) -> Path | None:
+    """Return the path relative to the current folder, or None if it is outside that."""
+    # `langgraph dev` refuses to build a graph that calls `Path.cwd`, as that call blocks.
     for folder in path.parents if path.is_absolute() else ():
         with suppress(OSError):
             if folder.samefile("."):
@@ -202,6 +206,6 @@ def _from_here(path: Path) -> Path | None:
     return None
 
 
-def _is_users(path: Path) -> bool:
+def _is_user_code(path: Path) -> bool:
     installed = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
-    return bool(_from_here(path)) and not any(map(path.is_relative_to, installed))
+    return bool(_relative_to_cwd(path)) and not any(map(path.is_relative_to, installed))

@@ -5,27 +5,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Provider:
+    """A model provider: the package that it needs, and its defaults and variables."""
+
     name: str
     requirement: str
     default_model: str
     default_address: str
     address_variables: tuple[str, ...]
-    """Each replaces the default address, and the first that is set wins."""
+    """The variables that replace the default address. The first that is set wins."""
     needs_key: bool = True
 
     @property
     def key_variable(self) -> str:
+        """The variable that holds the provider's usual key."""
         return f"{self.name.upper()}_API_KEY"
 
     def set_up(self, model: str) -> str:
-        """What a user has to do before the first call."""
+        """Return what a user has to do before the first call."""
         if self.needs_key:
             return key_step(self.key_variable)
         return f"start Ollama, and run `ollama pull {model}`"
-
-
-def key_step(variable: str) -> str:
-    return f"copy .env.example to .env, and set {variable} there"
 
 
 PROVIDERS = {
@@ -56,3 +55,8 @@ PROVIDERS = {
     )
 }
 DEFAULT_PROVIDER = "ollama"
+
+
+def key_step(variable: str) -> str:
+    """Return the instruction for setting a key in a new project."""
+    return f"copy .env.example to .env, and set {variable} there"

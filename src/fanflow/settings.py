@@ -20,7 +20,7 @@ ENV_FILE = Path(".env")
 
 
 class Settings(BaseSettings):
-    """Each field is read from `FLOW_<FIELD>`. Subclass it to add your own."""
+    """A flow's settings. Each field is read from `FLOW_<FIELD>`. Subclass it to add your own."""
 
     model_config = SettingsConfigDict(
         env_prefix="FLOW_",
@@ -62,7 +62,7 @@ class Settings(BaseSettings):
                 + each["msg"].removeprefix("Value error, ")
                 for each in error.errors()
             )
-            raise _bad(reasons, "correct it in .env or in the environment") from None
+            raise _bad_setting(reasons, "correct it in .env or in the environment") from None
 
     @field_validator("registry_host")
     @classmethod
@@ -73,14 +73,14 @@ class Settings(BaseSettings):
 
     @field_validator("registry_path")
     @classmethod
-    def _has_place_for_id(cls, path: str) -> str:
+    def _has_id_placeholder(cls, path: str) -> str:
         if "{id}" not in path:
             raise ValueError("put {id} where the agent's id goes, as in /a2a/{id}")
         return path
 
     @field_validator("registry_token")
     @classmethod
-    def _fits_a_header(cls, token: str | None) -> str | None:
+    def _valid_in_header(cls, token: str | None) -> str | None:
         if token and not (token.isascii() and token.isprintable()):
             raise ValueError("it has a character that HTTP does not allow")
         return token
@@ -109,7 +109,7 @@ class Settings(BaseSettings):
         if not isinstance(given, str):
             return given
         keys = [key.strip() for key in given.split(",") if key.strip()]
-        # Anything else is a slip, after which the keys in force would not be those meant.
+        # Other characters are probably a mistake, which would leave the wrong keys in force.
         if not keys or not all(re.fullmatch(r"(?!#)[!#-&(-:<-Z^-~]+", key) for key in keys):
             raise ValueError(
                 "give keys with commas between them, in ASCII, "
@@ -120,7 +120,7 @@ class Settings(BaseSettings):
     @field_validator("database_url")
     @classmethod
     def _known_database(cls, url: str) -> str:
-        """The spellings of SQLAlchemy and of hosting services come to the same."""
+        """Normalize the URL, accepting the spellings of SQLAlchemy and of hosting services."""
         url = re.sub(r"(?i)^postgres(ql)?(\+\w+)?://", "postgresql://", url)
         url = re.sub(r"(?i)^sqlite(\+\w+)?://", "sqlite://", url)
         if url.lower() in ("memory", "sqlite:///:memory:"):
@@ -140,24 +140,27 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
-    """The settings, with `.env` put in force, as model providers read their keys from there."""
-    settings = Settings()  # Which checks the file.
+    """Return the settings, and load `.env` into the environment, where providers look for keys."""
+    settings = Settings()  # This also checks the file.
     load_dotenv(ENV_FILE, encoding="utf-8-sig")
     return settings
 
 
 def load_env(path: str | os.PathLike[str]) -> None:
-    """Put a `.env` file's variables in force, if it exists. Those that are already set stay."""
+    """Load a `.env` file into the environment, if it exists. Variables that are set are kept."""
     try:
         _check_env_file(Path(path))
-    except FlowError as error:  # It runs in an import, so this would be a traceback.
+    except FlowError as error:  # This runs during an import, where raising would show a traceback.
         log.warning("%s is not in force: %s; %s", error.at, error, error.hint)
     else:
         load_dotenv(path, encoding="utf-8-sig")
 
 
 def misspelt_settings() -> list[str]:
-    """Only a warning for each, since a subclass may have a field of that name."""
+    """Return a warning for each FLOW_ variable that looks like a misspelt setting.
+
+    It is not an error, since a subclass of Settings may have a field of that name.
+    """
     known = [name.upper() for name in Settings.model_fields]
     given = {name.upper()[5:] for name in os.environ if name.upper().startswith("FLOW_")}
     return [
@@ -168,16 +171,18 @@ def misspelt_settings() -> list[str]:
 
 
 def _check_env_file(path: Path) -> None:
-    """A line that cannot be read is skipped by dotenv, and it may be the one with the keys."""
+    """Raise if a line cannot be parsed. dotenv would skip it, and it may be the one with keys."""
     if not path.is_file():
         return
     try:
         with path.open(encoding="utf-8-sig") as file:
             statements = list(parse_stream(file))
     except UnicodeDecodeError:
-        raise _bad("the file is not UTF-8", "save it as UTF-8", str(path)) from None
+        raise _bad_setting("the file is not UTF-8", "save it as UTF-8", str(path)) from None
     except OSError as error:
-        raise _bad(f"the file cannot be read: {error.strerror}", "allow it", str(path)) from None
+        raise _bad_setting(
+            f"the file cannot be read: {error.strerror}", "check its permissions", str(path)
+        ) from None
     for each in statements:
         text, line = each.original
         if each.error or (each.key and each.value is None and each.key.startswith("FLOW_")):
@@ -185,8 +190,8 @@ def _check_env_file(path: Path) -> None:
             name = re.search(r"FLOW_[A-Z_]+", text)
             message = f"the line for {name[0]}" if name else "a line"
             hint = "write NAME=value, and close any quotes"
-            raise _bad(f"{message} cannot be read", hint, f"{path}:{line}")
+            raise _bad_setting(f"{message} cannot be read", hint, f"{path}:{line}")
 
 
-def _bad(message: str, hint: str, at: str | None = None) -> FlowError:
+def _bad_setting(message: str, hint: str, at: str | None = None) -> FlowError:
     return FlowError(message, code="BAD_SETTING", hint=hint, at=at)
