@@ -18,7 +18,7 @@ BATCHES = 3
 
 def measure() -> Iterator[Figure]:
     kept = httpx.AsyncClient(timeout=60, limits=httpx.Limits(max_keepalive_connections=AT_ONCE))
-    default = httpx.AsyncClient(timeout=60)  # Keeps 20 connections, and opens the rest anew.
+    default = httpx.AsyncClient(timeout=60)  # This keeps 20 connections, and reopens the rest.
     with running("bare") as (url, _), asyncio.Runner() as runner:
         asks = [partial(_ask_with_fanflow, url)]
         asks += [runner.run(_sdk_asker(url, pool)) for pool in (kept, default)]

@@ -1,4 +1,4 @@
-"""Creating a project, against importing the two libraries that it cannot do without."""
+"""The time to create a project, against importing the two libraries that it cannot do without."""
 
 import os
 import subprocess

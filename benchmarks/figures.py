@@ -1,4 +1,4 @@
-"""How a figure is taken, and shown."""
+"""Measures contenders side by side, and formats a result as a row of the table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from statistics import median
 
 @dataclass(frozen=True)
 class Figure:
+    """A measurement with its baseline. `at_most` is the target for their ratio."""
+
     work: str
     unit: str
     measured: float
@@ -38,8 +40,8 @@ class Figure:
 
 
 def medians(rounds: int, *contenders: Callable[[], float]) -> list[float]:
-    """Take each in turn, so that a change in the machine's speed falls on all alike."""
+    """Return each contender's median. They take turns, so that a slow spell affects all alike."""
     for contender in contenders:
-        contender()  # To warm up.
+        contender()  # The first call is a warm-up.
     samples = [[contender() for contender in contenders] for _ in range(rounds)]
     return [median(column) for column in zip(*samples, strict=True)]

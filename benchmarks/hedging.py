@@ -23,7 +23,7 @@ def measure() -> Iterator[Figure]:
 
 
 async def _runs(hedge: float | None) -> tuple[float, int]:
-    """Their p99 in milliseconds, and how many calls they made."""
+    """Run the flow many times, and return the p99 in milliseconds and the number of calls."""
     chance, slots = random.Random(0), asyncio.Semaphore(AT_ONCE)
 
     async def reply(text: str) -> str:

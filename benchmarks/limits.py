@@ -16,13 +16,13 @@ ROUNDS = 3
 
 
 def measure() -> Iterator[Figure]:
-    ways = [
+    cases = [
         ("200 calls at once to a server that takes 20 a second", None, 2),
         ("The same with a matching `Limit`", Limit(per_minute=PER_SECOND * 60), 0.05),
     ]
-    for work, limit, most in ways:
+    for work, limit, target in cases:
         refused, seconds = map(median, zip(*(_batch(limit) for _ in range(ROUNDS)), strict=True))
-        yield Figure(f"{work}, refused", "requests", refused, CALLS, "sent at first", most)
+        yield Figure(f"{work}, refused", "requests", refused, CALLS, "sent at first", target)
         yield Figure("The same, wall time", "s", seconds, CALLS / PER_SECOND, "at its full rate")
 
 

@@ -1,5 +1,6 @@
 """The servers that are measured or called, each run in a process of its own."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -26,7 +27,7 @@ PER_SECOND = 20
 
 @contextmanager
 def running(kind: str) -> Iterator[tuple[str, int]]:
-    """Start one of SERVERS. Gives its URL and process id."""
+    """Start one of SERVERS, and give its URL and process id."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -54,7 +55,7 @@ def _wait_for(url: str) -> None:
 
 
 def _sdk_agent(url: str, answer: Callable[[str, str], Awaitable[str]], **options: Any) -> Starlette:
-    """`answer` is given the question and its context id. Tasks are kept in memory."""
+    """Return an SDK agent with tasks in memory. `answer` gets the question and its context id."""
     from a2a.helpers import new_task_from_user_message
     from a2a.server.agent_execution import AgentExecutor, RequestContext
     from a2a.server.events import EventQueue
@@ -99,7 +100,7 @@ def _bare_agent(url: str) -> Starlette:
 
 
 def _by_hand(url: str) -> Starlette:
-    """The flow below, as one would write it with LangGraph and the SDK."""
+    """Return the flow below, as one would write it with LangGraph and the SDK."""
     from langchain_core.messages import AIMessage, HumanMessage
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
     from langgraph.graph import END, START, MessagesState, StateGraph
@@ -171,4 +172,8 @@ SERVERS = {"bare": _bare_agent, "by hand": _by_hand, "flow": _flow, "limited": _
 if __name__ == "__main__":
     kind, port = sys.argv[1], int(sys.argv[2])
     app = SERVERS[kind](f"http://127.0.0.1:{port}")
-    uvicorn.run(app, port=port, log_level="warning", timeout_keep_alive=60)
+    if kind == "flow":  # A project's main.py does the same, which tunes the garbage collector.
+        os.environ["FLOW_PORT"] = str(port)
+        fanflow.serve(app)
+    else:
+        uvicorn.run(app, port=port, log_level="warning", timeout_keep_alive=60)

@@ -23,7 +23,7 @@ ROUNDS = 3
 MERGED = "[a]\n{0}\n\n---\n\n[b]\n{0}"
 ANSWERS = {"flow": MERGED, "bare": "{0}"}
 
-_numbers = count()  # A request that came twice would be answered from the first.
+_numbers = count()  # Each request differs, as a repeated one would be taken as a retry.
 
 
 @dataclass(frozen=True)

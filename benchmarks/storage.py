@@ -21,11 +21,11 @@ import fanflow
 from benchmarks.figures import Figure
 from fanflow.server.app import FlowApp
 
-ANSWER = 2_000  # Bytes.
-TIMES = 12
+ANSWER_BYTES = 2_000
+MAX_RATIO = 12
 
 Database = Callable[[], AbstractContextManager[tuple[str, Callable[[], int]]]]
-"""Gives a new one's URL, and a function that gives its size in bytes."""
+"""Creates a database, and gives its URL and a function that returns its size in bytes."""
 
 
 class Numbers(fanflow.FlowState, total=False):
@@ -41,14 +41,16 @@ def measure() -> Iterator[Figure]:
 
 def _figures(name: str, database: Database) -> Iterator[Figure]:
     for work, many, size in (("turns", 200, _after_turns), ("items", 3_000, _after_items)):
-        (large, said), (small, _) = size(database, many), size(database, many // 10)
-        yield Figure(f"{name}, {many:,} {work}", "MB", large, small, f"{many // 10} {work}", TIMES)
-        yield Figure("The same", "MB", large, said, "the text", TIMES)
+        (large, text), (small, _) = size(database, many), size(database, many // 10)
+        yield Figure(
+            f"{name}, {many:,} {work}", "MB", large, small, f"{many // 10} {work}", MAX_RATIO
+        )
+        yield Figure("The same", "MB", large, text, "the text", MAX_RATIO)
     sizes = _after_turns(database, 1, answer=10**6)
-    yield Figure(f"{name}, answers of 1 MB", "MB", *sizes, "the text", TIMES)
+    yield Figure(f"{name}, answers of 1 MB", "MB", *sizes, "the text", MAX_RATIO)
 
 
-def _after_turns(database: Database, turns: int, answer: int = ANSWER) -> tuple[float, float]:
+def _after_turns(database: Database, turns: int, answer: int = ANSWER_BYTES) -> tuple[float, float]:
     builder = _merging()
     for name in "ab":
         builder.node(name, _says(name, answer)).edge(fanflow.START, name).edge(name, "merge")
@@ -56,9 +58,9 @@ def _after_turns(database: Database, turns: int, answer: int = ANSWER) -> tuple[
 
 
 def _after_items(database: Database, items: int) -> tuple[float, float]:
-    builder = _merging().node("worker", _says("worker", ANSWER)).edge("worker", "merge")
+    builder = _merging().node("worker", _says("worker", ANSWER_BYTES)).edge("worker", "merge")
     builder.fan_out(fanflow.START, lambda state: list(range(items)), "worker")
-    return _megabytes(database, builder.build(), 1), items * ANSWER / 1e6
+    return _megabytes(database, builder.build(), 1), items * ANSWER_BYTES / 1e6
 
 
 def _merging() -> fanflow.GraphBuilder:
@@ -70,7 +72,7 @@ def _merging() -> fanflow.GraphBuilder:
 
 
 def _says(source: str, length: int) -> object:
-    letters = random.Random(source)  # So that PostgreSQL can compress none of it.
+    letters = random.Random(source)  # PostgreSQL cannot compress random letters.
 
     async def node(state: Numbers) -> fanflow.Update:
         return fanflow.tagged(source, "".join(letters.choices(string.ascii_letters, k=length)))
