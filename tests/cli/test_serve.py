@@ -23,6 +23,18 @@ app = create_app(build_graph, CARD)
 if __name__ == "__main__":
     serve(app)
 """
+FROZEN_OBJECTS = """\
+import gc
+from tests.support.graphs import wired
+
+before = gc.get_freeze_count(), gc.get_threshold()
+
+def only(state):
+    return {"output": str(gc.get_freeze_count() > before[0] or gc.get_threshold() != before[1])}
+
+def build_graph(settings):
+    return wired("START only END", only=only).build()
+"""
 
 
 @pytest.fixture
@@ -48,6 +60,18 @@ def test_it_serves_and_logs_until_ctrl_c(project):
     assert f"INFO run {task['id']} completed in" in server.err
     assert "did you mean FLOW_API_KEYS?" in server.err
     assert "Traceback" not in server.err
+
+
+@pytest.mark.slow
+def test_only_a_server_that_owns_its_process_tunes_the_garbage_collector(project):
+    project.write("app/graph.py", FROZEN_OBJECTS)
+    assert answer_of(project.serve().caller().send("?")) == "True"
+    with python(project, "-m", "uvicorn", "main:app", "--port", "0") as server:
+        try:
+            url = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)))
+            assert answer_of(Caller(url[0]).send("?")) == "False"
+        finally:
+            server.kill()
 
 
 def test_what_flow_run_was_asked_is_not_served(project):

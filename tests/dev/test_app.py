@@ -5,7 +5,7 @@ from fanflow.dev.description import describe_graph
 from fanflow.dev.responses import describe_problem
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.errors import Problem
-from tests.support.callers import answer_of, message, progress_in, rpc
+from tests.support.callers import answer_of, message, rpc
 from tests.support.dev import served_locally
 from tests.support.flows import Stage, answer_to, until
 from tests.support.servers import served
@@ -66,15 +66,6 @@ def test_any_name_for_this_machine_will_do(caller, host):
     assert caller.http.get("/dev", headers={"Host": host, "Origin": f"http://{host}"}).is_success
 
 
-def test_an_ended_runs_events_are_those_of_its_stream(caller):
-    with caller.stream("chunks down:a") as events:
-        task = next(events)["task"]
-        streamed = list(filter(None, map(progress_in, events)))
-
-    assert {"a", "merge"} <= {each.get("node") for each in streamed}
-    assert caller.http.get(f"/dev/runs/{task['id']}/events").json() == streamed
-
-
 def test_the_page_is_sent_only_what_is_new(caller, stage):
     task = caller.start("hold:end")
     stage.reached("hold:end", "end")
@@ -124,7 +115,6 @@ def test_a_served_flow_has_no_page_and_its_runs_stay_private(stage, tmp_path):
         assert public.http.get("/dev").status_code == 404
     with served_locally(stage.build_graph, **database) as local:
         assert local.http.get(f"/dev/runs/{task['id']}").status_code == 404
-        assert local.http.get(f"/dev/runs/{task['id']}/events").status_code == 404
         assert local.http.get("/dev/runs?count=9").json()["runs"] == []
 
 
@@ -148,7 +138,6 @@ def test_edges_say_how_they_are_taken():
         ("check", "plain", ""),
         (END, "routed", "good or fair"),
     ]
-    assert [node.get("join") for node in described["nodes"]] == [None, "check", None, None]
     assert [node.get("branch") for node in described["nodes"]] == [None, "work", None, None]
 
 

@@ -46,12 +46,6 @@ async def wait(state):
 def build_graph(settings):
     return GraphBuilder().node("wait", wait).edge(START, "wait").edge("wait", END).build()
 """
-WRITING = """\
-import os, pathlib, time
-pathlib.Path("app/cache.json").write_text(str(time.time()))
-pathlib.Path("app/made.tmp").write_text("")
-os.replace("app/made.tmp", "app/made.py")
-"""
 YAML = """\
 id: graph.small
 version: 1
@@ -164,16 +158,33 @@ def test_a_folder_that_is_moved_into_place_reloads(project, dev):
     dev.flow_once(lambda flow: "edited" in names_in(flow))
 
 
-def test_what_the_project_writes_as_it_loads_is_no_edit(project, dev):
-    project.write("app/graph.py", WRITING + SAYING.replace("WORD", "cached"))
-    version = dev.flow_once(lambda flow: "cached" in names_in(flow))["version"]
+@pytest.mark.parametrize(
+    ("writing", "name"),
+    [
+        ("open('app/cache.json', 'w').write(str(time.time()))", "app/cache.json"),
+        ("os.system('date +%N > app/made.py')", "app/made.py"),
+        ("open(f'app/log-{time.time()}.txt', 'w').close()", "app/log-"),
+    ],
+    ids=["a cache", "another program", "a new name each time"],
+)
+def test_a_reload_loop_stops_and_names_its_file(project, dev, writing, name):
+    project.write("app/graph.py", f"import os, time\n{writing}\n{SAYING}")
 
+    problem = problem_once(dev, name)
+    assert problem["message"].endswith("while the flow loads, so reloading has stopped")
+    version, reloads = dev.flow()["version"], dev.output.count("reloading, as")
+    refusal = dev.caller.post("SendMessage", {"message": message("?")})
+    assert (refusal.status_code, name in refusal.text) == (503, True)
+    assert (dev.flow()["version"], dev.output.count("reloading, as")) == (version, reloads)
+
+    project.write("app/graph.py", SAYING.replace("WORD", "fixed"))
+    assert answer_of(dev.caller.send("?")) == "fixed"
+
+
+def test_a_file_that_the_project_writes_only_once_is_no_loop(project, dev):
+    writing = "import os\nos.path.exists('app/once.json') or open('app/once.json', 'w').close()\n"
+    project.write("app/graph.py", writing + SAYING.replace("WORD", "cached"))
     assert answer_of(dev.caller.send("?")) == "cached"
-    assert dev.flow()["version"] == version
-    assert "cache.json" not in dev.output
-
-    project.write("app/cache.json", "[]")
-    dev.flow_once(lambda flow: flow["version"] != version)
 
 
 @pytest.mark.parametrize(
@@ -202,14 +213,6 @@ def test_a_run_that_kills_its_process_ends_and_the_next_one_works(project, dev):
     until(lambda: "status -9" in dev.output)
     until(lambda: statuses() == ["cancelled"])
     assert answer_of(dev.caller.send("hello")).endswith("b: hello")
-
-
-def test_what_another_program_writes_at_each_load_ends_in_a_warning(project, dev):
-    making = "import os, time\nos.system('date +%N > app/made.txt')\ntime.sleep(0.3)\n"
-    project.write("app/graph.py", making + SAYING.replace("WORD", "settled"))
-
-    assert answer_of(dev.caller.send("?")) == "settled"
-    assert "app/made.txt changes at each load" in dev.output
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from fanflow import (
 )
 from fanflow.runs.identity import Identity
 from fanflow.runs.run import Message
-from fanflow.runs.service import open_service
+from fanflow.runs.service import open_flow
 from fanflow.testing import Fake, fake_agents
 from tests.support.graph_files import calling
 from tests.support.graphs import fan, logs, wired
@@ -57,13 +57,13 @@ def alone(node, **options):
 async def talk(builder, *answers):
     """The questions that were asked, and the run after the last answer."""
     settings, questions = Settings(database_url="memory"), []
-    async with open_service(builder.build(), Identity("shop"), settings) as service:
-        run = await service.finish(await service.start("ana", Message("go")))
+    async with open_flow(lambda _: builder.build(), settings, Identity("shop")) as service:
+        run = await service.execute(await service.start("ana", Message("go")))
         for answer in answers:
             assert run.state == "paused", run.problem
             questions.append(run.messages[-1].text)
             message = answer if isinstance(answer, Message) else Message(answer)
-            run = await service.finish(await service.answer("ana", run.id, message))
+            run = await service.execute(await service.answer("ana", run.id, message))
     return questions, run
 
 

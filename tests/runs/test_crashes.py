@@ -244,7 +244,7 @@ def test_an_outage_refuses_new_requests_and_loses_nothing_under_way(project, dat
 
 
 def test_in_a_long_outage_a_waiting_caller_is_told_its_task_id(project, database):
-    shorter = "import fanflow.runs.store.database as base\nbase.LONG_OUTAGE = 0\n"
+    shorter = "import fanflow.runs.store.database as base\nbase.STALLED_SECONDS = 0\n"
     project.write("app/__init__.py", shorter)
     server = project.serve()
     caller = server.caller()

@@ -7,8 +7,8 @@ from langgraph.types import interrupt
 
 from fanflow import END, START, GraphBuilder, Settings, create_registry_node, extract_query
 from fanflow.runs.identity import Identity
-from fanflow.runs.run import Message, Run, Selection
-from fanflow.runs.service import NoSuchRun, NotWaiting, open_service
+from fanflow.runs.run import Message, Run, RunFilter
+from fanflow.runs.service import NoSuchRun, NotWaiting, open_flow
 from tests.support.graphs import wired
 
 
@@ -22,14 +22,13 @@ async def reply(state):
 async def service(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = GraphBuilder().node("reply", reply).edge(START, "reply").edge("reply", END).build()
-    async with open_service(
-        graph, Identity("tea"), Settings(database_url="sqlite:///flow.db")
-    ) as service:
+    settings = Settings(database_url="sqlite:///flow.db")
+    async with open_flow(lambda _: graph, settings, Identity("tea")) as service:
         yield service
 
 
 async def followed(service, run):
-    return [news async for news in service.follow(run) if isinstance(news, Run)][-1]
+    return [update async for update in service.follow(run) if isinstance(update, Run)][-1]
 
 
 async def test_a_run_is_started_followed_and_answered(service):
@@ -46,7 +45,7 @@ async def test_a_run_is_started_followed_and_answered(service):
 
 async def test_what_is_said_answers_an_open_question_or_else_starts_a_run(service):
     runs = [
-        await service.finish(await service.say("first", Message(text), "talk"))
+        await service.execute(await service.answer_or_start("first", Message(text), "talk"))
         for text in ("tea", "yes", "cake")
     ]
     assert [run.state for run in runs] == ["paused", "completed", "paused"]
@@ -56,26 +55,26 @@ async def test_what_is_said_answers_an_open_question_or_else_starts_a_run(servic
 async def test_a_run_under_way_is_cancelled(service):
     async with service.serving():
         run = await service.start("first", Message("hang"))
-        async for news in service.follow(run):
-            if not isinstance(news, Run):  # Its node has begun.
+        async for update in service.follow(run):
+            if not isinstance(update, Run):  # Its node has begun.
                 await service.cancel("first", run.id)
     assert (await service.get("first", run.id)).state == "cancelled"
 
 
 async def test_a_caller_reaches_only_their_own_runs(service):
-    run = await service.finish(await service.start("first", Message("tea")))
+    run = await service.execute(await service.start("first", Message("tea")))
     for reach in (service.get, service.cancel):
         with pytest.raises(NoSuchRun):
             await reach("second", run.id)
     with pytest.raises(NoSuchRun):
         await service.answer("second", run.id, Message("yes"))
-    assert await service.list(Selection("second"), 10) == []
-    assert await service.list(Selection("first"), 10) == [run]
+    assert await service.list(RunFilter("second"), 10) == []
+    assert await service.list(RunFilter("first"), 10) == [run]
 
 
 async def test_a_failed_call_is_named_by_its_node():
     builder = wired("START a b END", b=create_registry_node("demo:nobody", source="b"))
     settings = Settings(database_url="memory")
-    async with open_service(builder.build(), Identity("tea"), settings) as service:
-        run = await service.finish(await service.start("first", Message("tea")))
+    async with open_flow(lambda _: builder.build(), settings, Identity("tea")) as service:
+        run = await service.execute(await service.start("first", Message("tea")))
     assert run.problem.message.startswith('node "b": ')

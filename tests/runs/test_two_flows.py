@@ -47,7 +47,7 @@ def start(database):
     async def storage_id(name, id=None, **settings):
         settings = Settings(database_url=database.url, **settings)
         async with open_storage(settings, identity_of(name, id, settings)) as storage:
-            return storage.id + storage.copy
+            return storage.id + storage.copy_suffix
 
     return storage_id
 

@@ -79,9 +79,9 @@ async def test_a_pause_says_how_to_go_on_and_a_conversation_is_remembered(caller
     [
         ("by mcp fail:end", {}, "internal error, logged as"),
         (" ", {}, "the question is empty"),
-        (7, {}, "`question` is not right"),
-        ("?", {"thread": "t"}, "`thread` is not right"),
-        ("?", {"data": [1]}, "`data` is not right"),
+        (7, {}, "`question` is not valid"),
+        ("?", {"thread": "t"}, "`thread` is not valid"),
+        ("?", {"data": [1]}, "`data` is not valid"),
         ("?", {"data": {"ids": [2**64]}}, "past 64 bits"),
         ("?", {"conversation": "\0"}, "printable characters"),
     ],
@@ -132,7 +132,7 @@ async def test_it_has_the_keys_and_the_limits_of_a2a(own_stage):
             assert big.status_code == 413
 
         one.start("hold:a")
-        assert "as many runs as it may" in text_of(await ask(caller, "more", key="two"))
+        assert "reached its limit of runs" in text_of(await ask(caller, "more", key="two"))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from fanflow.runs.run import FRESH_FOR
+from fanflow.runs.run import RETRY_WINDOW
 from tests.support.callers import Caller, answer_of, message, state_of
 from tests.support.flows import answer_to
 from tests.support.servers import served
@@ -49,7 +49,7 @@ def test_servers_share_retries_for_a_minute_and_callers_do_not(database, own_sta
         [first] = {task["id"] for task in pool.map(lambda each: send(each, sent), callers)}
         assert own_stage.record("once").count("a") == 1
         assert send(Caller(here.url, "two"), sent)["id"] != first
-        database.query(f"UPDATE flow_runs SET updated = updated - {FRESH_FOR}")
+        database.query(f"UPDATE flow_runs SET updated = updated - {RETRY_WINDOW}")
         assert send(callers[0], sent)["id"] != first
 
 

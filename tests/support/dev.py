@@ -14,7 +14,7 @@ import httpx
 from fanflow import Settings
 from fanflow.dev.app import DevApp
 from fanflow.dev.guard import LocalOnly
-from fanflow.dev.proxy import front_of
+from fanflow.dev.proxy import proxy_app
 from tests.support.callers import Caller
 from tests.support.commands import FLOW, child_process
 from tests.support.flows import CARD, until
@@ -28,7 +28,7 @@ def served_locally(build_graph, card=CARD, **settings):
     app = DevApp(build_graph, card, Settings(**{"database_url": "memory", **settings}))
     with running(LocalOnly(app)) as child:
         outcome = replace(app.outcome, port=httpx.URL(child.url).port)
-        with running(front_of(_NeverEdited(outcome))) as caller:
+        with running(proxy_app(_NeverEdited(outcome))) as caller:
             caller.child = child
             yield caller
 

@@ -17,7 +17,13 @@ from fanflow.threads import in_thread
 
 # The modules that the libraries import only when they make their first call.
 ANYIO_BACKEND = "anyio._backends._asyncio"
-MODEL_MODULES = (ANYIO_BACKEND, "langchain_core.tracers.context", "langchain_core.tracers.stdout")
+MODEL_MODULES = (
+    ANYIO_BACKEND,
+    "langchain_core.messages.block_translators.langchain_v0",
+    "langchain_core.runnables.fallbacks",
+    "langchain_core.tracers.context",
+    "langchain_core.tracers.stdout",
+)
 A2A_MODULES = (
     ANYIO_BACKEND,
     "httpcore",
@@ -46,7 +52,7 @@ def _steps() -> Iterator[_Step]:
         yield _load_mcp_client
     # An A2A agent is usually named by a plain string, which cannot record itself.
     if "fanflow.calls.call_agent" in sys.modules:
-        yield partial(_load_http_client, *A2A_MODULES)
+        yield partial(_load_ssl_and_modules, *A2A_MODULES)
 
 
 def _run_steps(steps: list[_Step]) -> None:
@@ -64,20 +70,20 @@ def _load_model(agent: Agent) -> None:
         import_module("langchain_ollama")
     else:
         chat_model_of(agent).connect()
-    _load_http_client(*MODEL_MODULES)
     load_price(agent)
     if agent.tools:
         import_module("fanflow.calls.models.tool_loop")
+    _load_ssl_and_modules(*MODEL_MODULES)
 
 
 def _load_mcp_client() -> None:
     with requiring_mcp("an Mcp"):
-        _load_http_client("fanflow.calls.mcp.client", ANYIO_BACKEND)
+        _load_ssl_and_modules("fanflow.calls.mcp.client", ANYIO_BACKEND)
 
 
-def _load_http_client(*modules: str) -> None:
+def _load_ssl_and_modules(*modules: str) -> None:
     from fanflow.calls.environment import ssl_context
 
+    ssl_context()
     for module in modules:
         import_module(module)
-    ssl_context()

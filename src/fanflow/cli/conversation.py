@@ -1,4 +1,4 @@
-"""One run at the command line: its questions to whoever is there, and how it ended."""
+"""The run of `flow run`: executing it, asking its questions, and printing how it ended."""
 
 import secrets
 import shlex
@@ -11,18 +11,16 @@ from fanflow.cli.run_output import AnswerText, Progress, show_files, verdicts
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.project import flow_name_and_id
-from fanflow.runs.identity import identity_of
-from fanflow.runs.invoke import BuildGraph, load_flow
+from fanflow.runs.invoke import BuildGraph
 from fanflow.runs.run import LOCAL, MAX_ID_LENGTH, Message, Run, is_id
-from fanflow.runs.service import open_service
+from fanflow.runs.service import open_flow
 from fanflow.settings import Settings
 from fanflow.state.attachments import files_of
 from fanflow.state.merging import display_text
 from fanflow.usage import as_report, total
 
 
-async def converse(
+async def run_conversation(
     build_graph: BuildGraph,
     settings: Settings,
     message: Message,
@@ -31,24 +29,27 @@ async def converse(
     *,
     streams: bool,
 ) -> tuple[Run, list[str]]:
-    """The run as it ended or paused, and how its fan-outs were decided."""
+    """Run the flow, and return the run with a line on how each of its fan-outs was decided.
+
+    On a terminal, the flow's questions are put to the user. Otherwise the run is left paused.
+    """
     if thread is not None and not is_id(thread):
         raise UsageError(f"--thread takes 1 to {MAX_ID_LENGTH} printable characters")
-    graph = await load_flow(build_graph, settings)
-    thread, progress = thread or secrets.token_hex(6), Progress(graph, answer)
-    here = settings.model_copy(update={"temporal_address": None})
-    flow = identity_of(*flow_name_and_id(), settings)
-    async with open_service(graph, flow, here, progress.note) as service:
+    thread = thread or secrets.token_hex(6)
+    async with open_flow(build_graph, settings, use_temporal=False) as service:
+        graph = service.graph
+        progress = Progress(graph, answer)
+        service.add_listener(progress.note)
         await service.remove_expired()
-        run = await service.say(LOCAL, message, thread, streams=streams)
+        run = await service.answer_or_start(LOCAL, message, thread, streams=streams)
         while True:
             with progress.showing():
-                run = await service.finish(run)
+                run = await service.execute(run)
             if run.output is None:
                 answer.break_off()
-            elif streams:  # Before any warning, which would land in the middle of its line.
+            elif streams:  # The answer's line is ended first, or a warning would land inside it.
                 answer.finish(display_text(run.output))
-            if run.state != "failed":  # Then its error names the branches.
+            if run.state != "failed":  # A failed run's error already names the branches.
                 progress.warn_of_missing()
             if not (run.state == "paused" and on_terminal() and (text := _ask(run.messages[-1]))):
                 break
@@ -60,25 +61,9 @@ async def converse(
         return run, list(verdicts(find_fan_outs(graph_model_of(graph)), events, run.output))
 
 
-def _ask(question: Message) -> str:
-    """The answer, or "" at the end of input."""
-    err.print(strip_control_characters(question.text), style="bold")
-    # The event loop's handler would hold Ctrl-C back until a line had been typed.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        while not (answer := err.input("> ").strip()):
-            pass
-    except EOFError:
-        err.print()
-        return ""
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    return answer
-
-
-def show_ending(
+def show_result(
     run: Run,
-    decided: list[str],
+    decisions: list[str],
     settings: Settings,
     answer: AnswerText,
     *,
@@ -92,7 +77,7 @@ def show_ending(
         _show_json(run, run.output)
     elif run.output is not None and not run.streams:
         answer.finish(display_text(run.output))
-    for line in () if as_json else decided:
+    for line in () if as_json else decisions:
         err.print(line, style="dim")
     if run.usage and not as_json:
         err.print(f"Used: {total(run.usage.values())}", style="dim")
@@ -117,6 +102,22 @@ def show_ending(
         )
     if err.is_terminal and is_kept and not as_json:
         err.print(f'\nTo follow up: {again} "..."', style="dim")
+
+
+def _ask(question: Message) -> str:
+    """Ask on the terminal, and return the answer, or "" at the end of input."""
+    err.print(strip_control_characters(question.text), style="bold")
+    # The event loop's handler would hold Ctrl-C back until a line had been typed.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        while not (answer := err.input("> ").strip()):
+            pass
+    except EOFError:
+        err.print()
+        return ""
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    return answer
 
 
 def _show_json(run: Run, fields: dict[str, object]) -> None:

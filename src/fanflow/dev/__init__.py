@@ -1,1 +1,1 @@
-"""`flow dev`: a server that reloads, and the local page."""
+"""`flow dev`: a server that reloads on each edit, and its local page."""

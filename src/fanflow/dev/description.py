@@ -1,4 +1,4 @@
-"""The flow as the page sees it."""
+"""Describes the flow's card and graph as JSON, for the page."""
 
 from typing import Any
 
@@ -11,15 +11,17 @@ from fanflow.settings import Settings
 
 
 def describe_card(card: Card, settings: Settings) -> dict[str, Any]:
+    """Return the flow's name, description and example questions."""
     checked = agent_card(card, settings)
     examples = [example for skill in checked.skills for example in skill.examples]
     return {"name": checked.name, "description": card.description, "examples": examples}
 
 
 def describe_graph(model: GraphModel) -> dict[str, Any]:
+    """Return the graph's nodes and edges, with their places in the drawing."""
     layout = lay_out(model)
     branches = {
-        name: {"branch": head, "join": label(fan.join)}
+        name: {"branch": head}
         for fan in find_fan_outs(model)
         for head, names in fan.branches.items()
         for name in names
@@ -42,9 +44,9 @@ def _edge(model: GraphModel, source: str, target: str, path: list[Place]) -> dic
     link = model.link_between(source, target)
     if isinstance(link, Route):
         keys = [str(key) for key, to in link.choices.items() if to == target and key != target]
-        kind, words = "routed", " or ".join(keys)
+        kind, text = "routed", " or ".join(keys)
     else:
-        kind, words = ("items", "each item") if link.items else ("plain", "")
+        kind, text = ("items", "each item") if link.items else ("plain", "")
     if model.is_standby(target):
-        kind, words = "routed", "standby"
-    return {"source": source, "target": target, "kind": kind, "label": words, "path": path}
+        kind, text = "routed", "standby"
+    return {"source": source, "target": target, "kind": kind, "label": text, "path": path}

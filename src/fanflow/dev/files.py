@@ -1,4 +1,4 @@
-"""The files that went into a run or came out of it, as links, and what is behind each link."""
+"""Lists a run's files and artifacts as links for the page, and serves their content."""
 
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
@@ -17,11 +17,12 @@ from fanflow.state.attachments import File, files_of, media_type_of, name_of, si
 from fanflow.urls import is_http_url
 
 MAX_ARTIFACTS = 200
-PICTURES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
-TEXTS = ("text/", "application/json", "application/yaml", "application/xml", "image/svg")
+IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
+TEXT_TYPES = ("text/", "application/json", "application/yaml", "application/xml", "image/svg")
 
 
 def describe_file(file: File, run: Run) -> dict[str, Any]:
+    """Return the name and link of a file that a run received or produced."""
     name = name_of(file)
     if "base64" not in file:
         return {"name": name, "href": file["url"] if is_http_url(file["url"]) else None}
@@ -30,11 +31,12 @@ def describe_file(file: File, run: Run) -> dict[str, Any]:
         "name": name,
         "href": f"/dev/runs/{run.id}/files/{_key_of(file)}/{saved_as if name.strip('.') else '_'}",
         "size": decimal(size_of(file)),
-        "isPicture": media_type_of(file) in PICTURES,
+        "isPicture": media_type_of(file) in IMAGE_TYPES,
     }
 
 
 def describe_artifacts(run: Run) -> list[dict[str, Any]]:
+    """Return the name and link of each file in the run's artifact folder, up to a limit."""
     paths = (path for path in run.artifacts.rglob("*") if path.is_file())
     names = [path.relative_to(run.artifacts).as_posix() for path in islice(paths, MAX_ARTIFACTS)]
     return [
@@ -44,23 +46,25 @@ def describe_artifacts(run: Run) -> list[dict[str, Any]]:
 
 
 def file_reply(run: Run, events: Sequence[TimedEvent], key: str) -> Response:
+    """Serve the run's file whose content hashes to `key`."""
     for file in _files_in(run, events):
         if "base64" in file and _key_of(file) == key:
             try:
-                return Response(b64decode(file["base64"]), media_type=_served_as(file))
+                return Response(b64decode(file["base64"]), media_type=_safe_media_type(file))
             except ValueError:
                 return error_reply(422, "the file's `base64` is not base64")
     return error_reply(404, "the run has no such file")
 
 
 def artifact_reply(run: Run, name: str) -> Response:
+    """Serve a file from the run's artifact folder, and never from outside it."""
     folder = run.artifacts.resolve()
     if (
         "\0" not in name
         and (path := (folder / name).resolve()).is_relative_to(folder)
         and path.is_file()
     ):
-        return FileResponse(path, media_type=_served_as({"filename": name}))
+        return FileResponse(path, media_type=_safe_media_type({"filename": name}))
     return error_reply(404, "the run has no such artifact")
 
 
@@ -78,9 +82,9 @@ def _key_of(file: File) -> str:
     return sha256(content.encode(errors="replace")).hexdigest()[:16]
 
 
-def _served_as(file: File) -> str:
-    """Never as a page or a script, which could run the flow from the page's own origin."""
+def _safe_media_type(file: File) -> str:
+    """Return a safe media type. HTML or a script could run the flow from the page's origin."""
     kind = media_type_of(file)
-    if kind in PICTURES:
+    if kind in IMAGE_TYPES:
         return kind
-    return "text/plain" if kind.startswith(TEXTS) else "application/octet-stream"
+    return "text/plain" if kind.startswith(TEXT_TYPES) else "application/octet-stream"

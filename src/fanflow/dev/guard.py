@@ -1,4 +1,4 @@
-"""Keeping other sites out. Under `flow dev`, whoever gets in can run the flow with no key."""
+"""Refuses requests to `flow dev` from other machines and sites, as it asks for no key."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanflow.server.guard import why_not_local
 
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
 HEADERS = {
-    "content-security-policy": POLICY,
+    "content-security-policy": CONTENT_SECURITY_POLICY,
     "cross-origin-resource-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
@@ -24,6 +24,8 @@ REFUSAL = "flow dev answers only its own page, and programs on this machine"
 
 @dataclass(frozen=True)
 class LocalOnly:
+    """Middleware that refuses requests that are not local, and adds security headers."""
+
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,7 +41,7 @@ class LocalOnly:
 
 
 def _is_allowed(scope: Scope) -> bool:
-    """Stricter than a server with no keys: a page on another port of this machine is refused."""
+    """Apply the rules of a server with no keys, and also refuse a page on another local port."""
     headers = Headers(scope=scope)
     site = f"http://{headers.get('host', '')}"
     return not why_not_local(scope) and headers.get("origin", site) == site

@@ -1,8 +1,6 @@
-"""What answers on the port of `flow dev`: the page, and a relay to the flow for all else.
+"""The server on the port of `flow dev`. It serves the page, and relays all else to a child.
 
 The port is never shared with a child, as Windows ties a socket to the first loop that uses it.
-
-Passing a request to the child that should take it, and its reply back as that comes.
 """
 
 import asyncio
@@ -28,30 +26,79 @@ from fanflow.dev.markdown import views_of
 from fanflow.dev.responses import Json, LoadOutcome, error_reply
 from fanflow.dev.supervisor import Report, Supervisor, start_fork_server, stop_children
 from fanflow.log import log, show_logs
-from fanflow.server.sockets import bind_listener
+from fanflow.server.listen import bind_listener
 
 # The requests that only read or cancel stored runs, and so need none of the project's code.
 RUN_PATHS = re.compile(r"/dev/runs(/.*)?|(/v1)?/tasks/[^/:]+(:cancel)?")
 RUN_METHODS = re.compile(rb'"method"\s*:\s*"(GetTask|CancelTask|tasks/get|tasks/cancel)"')
-MAX_RUN_REQUEST_BYTES = 1000  # Bytes.
-OF_ONE_HOP = {b"connection", b"date", b"expect", b"keep-alive", b"server", b"transfer-encoding"}
+MAX_RUN_REQUEST_BYTES = 1000
+HOP_BY_HOP_HEADERS = {
+    b"connection",
+    b"date",
+    b"expect",
+    b"keep-alive",
+    b"server",
+    b"transfer-encoding",
+}
+PAGE_FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
+# On some Windows machines `mimetypes` calls a script text/plain, which the browser refuses.
+MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
-class Relay:
+def serve_proxy(host: str, port: int, report: Report) -> None:
+    """Serve `flow dev` until stopped. `report` gets each problem with loading the flow."""
+    show_logs()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with bind_listener(host, port) as listener:
+        start_fork_server()
+        host, port = listener.getsockname()[:2]
+        log.info("open http://%s:%d/dev", f"[{host}]" if ":" in host else host, port)
+        try:
+            _ProxyServer(Supervisor(Path.cwd(), report)).run([listener])
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would orphan children.
+            stop_children()
+
+
+def proxy_app(supervisor: Supervisor) -> ASGIApp:
+    """Return the app that serves the page, and relays other requests to the children."""
+
+    async def flow(request: Request) -> Response:
+        return Json(supervisor.describe())
+
+    routes = [
+        Route("/", RedirectResponse("/dev"), methods=["GET"]),
+        Route("/dev", _file),
+        Route("/dev/page/{name}", _file),
+        Route("/dev/flow", flow),
+        Route("/dev/markdown", _markdown, methods=["POST"]),
+        Route("/{path:path}", _Relay(supervisor)),
+    ]
+    return LocalOnly(Starlette(routes=routes))
+
+
+class _Relay:
+    """Passes a request to the right child, and streams its response back."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self._transport = httpx.AsyncHTTPTransport(verify=False, limits=limits)  # It is plain HTTP.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A caller who hangs up is hung up for, which is how MCP cancels."""
+        """_Relay one request. If the client disconnects, close the upstream request."""
         request = Request(scope, receive)
         with suppress(ClientDisconnect):
             body = await request.body()
             async with asyncio.TaskGroup() as tasks:
                 answering = tasks.create_task(self._answer(request, body, send))
-                await receive()  # Which comes once the reply is complete, too.
-                answering.cancel()
+                await receive()  # This returns at a disconnect, or once the response is complete.
+                answering.cancel()  # An MCP client cancels its call by disconnecting.
 
     async def _answer(self, request: Request, body: bytes, send: Send) -> None:
         is_short = len(body) <= MAX_RUN_REQUEST_BYTES
@@ -64,7 +111,7 @@ class Relay:
             if isinstance(reply, Response):
                 await reply(request.scope, request.receive, send)
             else:
-                await _pass_on(reply, send)
+                await _stream_response(reply, send)
 
     async def _reply(
         self, outcome: LoadOutcome, request: Request, body: bytes
@@ -83,7 +130,7 @@ class Relay:
             return error_reply(503, "the flow's process has ended")
 
 
-async def _pass_on(reply: httpx.Response, send: Send) -> None:
+async def _stream_response(reply: httpx.Response, send: Send) -> None:
     headers = _end_to_end(reply.headers.raw)
     async with aclosing(reply):
         await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
@@ -94,51 +141,13 @@ async def _pass_on(reply: httpx.Response, send: Send) -> None:
 
 
 def _end_to_end(headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    return [(name.lower(), value) for name, value in headers if name.lower() not in OF_ONE_HOP]
-
-
-FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
-# Not guessed: some Windows machines call a script text/plain, and the browser then refuses it.
-MEDIA_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
-
-
-def serve_front(host: str, port: int, report: Report) -> None:
-    """Until stopped."""
-    show_logs()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with bind_listener(host, port) as listener:
-        start_fork_server()
-        host, port = listener.getsockname()[:2]
-        log.info("open http://%s:%d/dev", f"[{host}]" if ":" in host else host, port)
-        try:
-            _FrontServer(Supervisor(Path.cwd(), report)).run([listener])
-        finally:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would leave them behind.
-            stop_children()
-
-
-def front_of(supervisor: Supervisor) -> ASGIApp:
-    async def flow(request: Request) -> Response:
-        return Json(supervisor.describe())
-
-    routes = [
-        Route("/", RedirectResponse("/dev"), methods=["GET"]),
-        Route("/dev", _file),
-        Route("/dev/page/{name}", _file),
-        Route("/dev/flow", flow),
-        Route("/dev/markdown", _markdown, methods=["POST"]),
-        Route("/{path:path}", Relay(supervisor)),
+    return [
+        (name.lower(), value) for name, value in headers if name.lower() not in HOP_BY_HOP_HEADERS
     ]
-    return LocalOnly(Starlette(routes=routes))
 
 
 async def _file(request: Request) -> Response:
-    if file := FILES.get(request.path_params.get("name", "index.html")):
+    if file := PAGE_FILES.get(request.path_params.get("name", "index.html")):
         return FileResponse(file, media_type=MEDIA_TYPES.get(file.suffix))
     raise HTTPException(404)
 
@@ -148,20 +157,18 @@ async def _markdown(request: Request) -> Response:
     return Json(await asyncio.to_thread(lambda: [views_of(text) for text in texts]))
 
 
-class _FrontServer(uvicorn.Server):
+class _ProxyServer(uvicorn.Server):
     def __init__(self, supervisor: Supervisor) -> None:
-        app, level = front_of(supervisor), logging.WARNING
+        app, level = proxy_app(supervisor), logging.WARNING
         super().__init__(
             uvicorn.Config(app, lifespan="off", ws="none", log_config=None, log_level=level)
         )
         self._supervisor = supervisor
 
     async def main_loop(self) -> None:
-        await asyncio.gather(
-            super().main_loop(), self._supervisor.keep_up(lambda: self.should_exit)
-        )
+        await asyncio.gather(super().main_loop(), self._supervisor.run(lambda: self.should_exit))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The children go first, which ends the streams that are open."""
+        """Stop the children first, which ends the open streams."""
         await asyncio.to_thread(stop_children)
         await super().shutdown(sockets)

@@ -1,8 +1,6 @@
-"""The JSON with which the page is answered.
+"""The replies and descriptions that both the proxy and the children of `flow dev` produce.
 
-A problem as the page shows it: with the code around its place.
-
-What a child process tells the supervisor once it has loaded, or failed to.
+This imports none of the runtime, which the proxy process does without.
 """
 
 import json
@@ -13,12 +11,25 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fanflow.dev.watch import CODE
+from fanflow.dev.watch import CODE_SUFFIXES
 from fanflow.errors import Problem
+
+EXCERPT_CONTEXT_LINES = 2
+
+
+@dataclass(frozen=True)
+class LoadOutcome:
+    """A child's report on loading the flow. If that failed, there is no `port`, and it exits."""
+
+    problems: Sequence[Problem] = ()
+    port: int | None = None
+    description: Mapping[str, object] = field(default_factory=dict)
+    storage: bytes | None = None
+    """The flow's identity and settings, pickled so that the supervisor need not import them."""
 
 
 class Json(Response):
-    """In ASCII, as an agent's text may hold half a surrogate pair, which UTF-8 cannot."""
+    """A JSON response in ASCII, as an agent's text may hold a lone surrogate, and UTF-8 cannot."""
 
     media_type = "application/json"
 
@@ -27,32 +38,22 @@ class Json(Response):
 
 
 def error_reply(status: int, message: str) -> Response:
+    """Return a JSON error response."""
     return Json({"error": {"code": status, "message": message}}, status)
 
 
-LINES_AROUND = 2
-
-
 def describe_problem(problem: Problem) -> dict[str, Any]:
+    """Return a problem for the page, with the lines of code around its place."""
     return {**vars(problem), "excerpt": _excerpt(problem.at or "")}
 
 
 def _excerpt(at: str) -> list[tuple[int, str]]:
-    """Only code is shown, and so never the keys in `.env`."""
+    """Return the numbered lines around `file:line`. Only code is shown, and so never `.env`."""
     name, _, line = at.rpartition(":")
     path = Path(name)
-    if not (line.isdecimal() and path.suffix in CODE and path.is_file()):
+    if not (line.isdecimal() and path.suffix in CODE_SUFFIXES and path.is_file()):
         return []
     lines = path.read_text(encoding="utf-8-sig", errors="replace").removesuffix("\n").split("\n")
-    return [each for each in enumerate(lines, 1) if abs(each[0] - int(line)) <= LINES_AROUND]
-
-
-@dataclass(frozen=True)
-class LoadOutcome:
-    """A child that could load listens on `port`, and any other exits."""
-
-    problems: Sequence[Problem] = ()
-    port: int | None = None
-    description: Mapping[str, object] = field(default_factory=dict)
-    storage: bytes | None = None
-    """How to open the flow's runs. Pickled, as the supervisor does without the runtime."""
+    return [
+        each for each in enumerate(lines, 1) if abs(each[0] - int(line)) <= EXCERPT_CONTEXT_LINES
+    ]

@@ -17,29 +17,29 @@ from fanflow.dev.runs import (
     summarise,
 )
 from fanflow.errors import StorageError
-from fanflow.events import BranchEvent, NodeEvent
-from fanflow.runs.run import ACTIVE, LOCAL, Run, Selection
+from fanflow.runs.run import ACTIVE, LOCAL, Run, RunFilter
 from fanflow.runs.service import NoSuchRun, Service
 from fanflow.server.guard import Endpoint
 
-ALL = Selection(LOCAL)
-UNFINISHED = Selection(LOCAL, states=(*ACTIVE, "paused"))
+ALL = RunFilter(LOCAL)
+UNFINISHED = RunFilter(LOCAL, states=(*ACTIVE, "paused"))
 
 
 class RunRoutes:
+    """The routes under `/dev/runs`, which show only the local caller's runs."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._caveats: dict[str, Caveats] = {}  # Those of a run take all its events to find.
+        self._caveats: dict[str, Caveats] = {}  # Cached, as they need all of a run's events.
         self.routes: list[BaseRoute] = [
-            Route("/dev/runs", _explained(self._list)),
-            Route("/dev/runs/{id}", _explained(self._news)),
-            Route("/dev/runs/{id}/events", _explained(self._events)),
-            Route("/dev/runs/{id}/files/{key}/{name:path}", _explained(self._file)),
-            Route("/dev/runs/{id}/artifacts/{name:path}", _explained(self._artifact)),
+            Route("/dev/runs", _with_errors(self._list)),
+            Route("/dev/runs/{id}", _with_errors(self._updates)),
+            Route("/dev/runs/{id}/files/{key}/{name:path}", _with_errors(self._file)),
+            Route("/dev/runs/{id}/artifacts/{name:path}", _with_errors(self._artifact)),
         ]
 
     async def _list(self, request: Request) -> Response:
-        """The latest `count` and all that are unfinished, unless they are as at `stamp`."""
+        """List the latest `count` runs and all unfinished ones, or null if `stamp` is current."""
         service, count = self._service, _number(request, "count")
         total = await service.count(ALL)
         stamp = f"{count} {total} {[run.updated for run in await service.list(ALL, 1)]}"
@@ -49,24 +49,19 @@ class RunRoutes:
         runs = {run.id: summarise(run, await self._caveats_of(run)) for run in listed}
         return Json({"stamp": stamp, "total": total, "runs": list(runs.values())})
 
-    async def _news(self, request: Request) -> Response:
-        """Its events from `after` on, and the run itself unless the page has this `revision`."""
-        run = await self._run(request)  # First: by the time it has ended, its events are stored.
+    async def _updates(self, request: Request) -> Response:
+        """Give a run's events past `after`, and the run unless the page has this `revision`."""
+        # The run is read first: by the time it has ended, all its events are stored.
+        run = await self._run(request)
         events, after = await self._service.events(run, _number(request, "after"))
-        news: dict[str, Any] = {
+        updates: dict[str, Any] = {
             "events": [describe_event(each, run) for each in events],
             "after": after,
             "usage": describe_usage(run),
         }
         if str(run.revision) != request.query_params.get("revision"):
-            news["run"] = describe_run(run, await self._caveats_of(run))
-        return Json(news)
-
-    async def _events(self, request: Request) -> Response:
-        """For programs, and not the page: in the shape of the data parts of the run's stream."""
-        events, _ = await self._service.events(await self._run(request))
-        progress = (each for each in events if isinstance(each.event, NodeEvent | BranchEvent))
-        return Json([each.as_progress() for each in progress])
+            updates["run"] = describe_run(run, await self._caveats_of(run))
+        return Json(updates)
 
     async def _file(self, request: Request) -> Response:
         run = await self._run(request)
@@ -91,7 +86,7 @@ def _number(request: Request, name: str) -> int:
     return int(given[:15]) if given.isdecimal() else 0
 
 
-def _explained(endpoint: Endpoint) -> Endpoint:
+def _with_errors(endpoint: Endpoint) -> Endpoint:
     async def answer(request: Request) -> Response:
         try:
             return await endpoint(request)

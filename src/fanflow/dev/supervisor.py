@@ -1,7 +1,4 @@
-"""Keeping a child process on the project as it is now, and saying which one takes a request.
-
-The supervisor's side of a child process.
-"""
+"""Keeps a child process running the project's latest code, and picks the child for each request."""
 
 import asyncio
 import multiprocessing
@@ -9,7 +6,6 @@ import signal
 import sys
 import time
 import uuid
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -17,118 +13,43 @@ from pathlib import Path
 from typing import Any
 
 from fanflow.dev.responses import LoadOutcome, describe_problem
-from fanflow.dev.watch import TEXT, Snapshot, file_events
+from fanflow.dev.watch import Snapshot, file_events
 from fanflow.errors import Problem
 from fanflow.log import log
 
-QUIT_WAIT = 5.0  # Seconds.
+POLL_SECONDS = 0.03
+QUIT_WAIT_SECONDS = 5.0
+MAX_INTERRUPTED_LOADS = 5  # This many in a row are taken to be a reload loop.
+MAX_NAMED_FILES = 5
 
 if sys.platform == "win32":
     PROCESSES = multiprocessing.get_context("spawn")
 else:
     PROCESSES = multiprocessing.get_context("forkserver")
 
-
-class Child:
-    """It serves the project as it is now or, given `storage`, only the runs that are stored."""
-
-    def __init__(self, storage: bytes | None = None) -> None:
-        self.outcome: LoadOutcome | None = None
-        self.written: set[Path] = set()
-        """The files that the project wrote as it loaded."""
-        self._requests, self._is_retired = 0, False
-        self._line, far_end = PROCESSES.Pipe()
-        with far_end:
-            self._process = PROCESSES.Process(target=_serve, args=(far_end, storage))
-            self._process.start()
-
-    def hear(self) -> None:
-        """Take in what it has said, and whether it has died."""
-        is_alive = self._process.is_alive()
-        with suppress(EOFError, OSError):
-            while self._line.poll():
-                if isinstance(news := self._line.recv(), LoadOutcome):
-                    self.outcome = news
-                else:
-                    self.written.add(news)
-        if not is_alive and (self.outcome is None or self.outcome.port):
-            message = f"the flow's process ended, with status {self._process.exitcode}"
-            hint = "look at the terminal, and for code that exits or runs out of memory"
-            self.outcome = LoadOutcome([Problem("PROJECT_ERROR", message, hint)])
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        self._requests += 1
-        try:
-            yield
-        finally:
-            self._requests -= 1
-            self._hang_up_if_done()
-
-    def retire(self) -> None:
-        """It exits once its requests and its runs have ended."""
-        self._is_retired = True
-        self._hang_up_if_done()
-
-    def _hang_up_if_done(self) -> None:
-        if self._is_retired and not self._requests:
-            self._line.close()
-
-
-def _serve(line: Connection, storage: bytes | None) -> None:
-    from fanflow.dev.child import serve  # The runtime.
-
-    serve(line, storage)
-
-
-def start_fork_server() -> None:
-    if sys.platform != "win32":
-        from multiprocessing import forkserver
-
-        forkserver.set_forkserver_preload(["fanflow.dev.preloaded"])
-        # Inherited, so that Ctrl-C during the imports prints no traceback.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        forkserver.ensure_running()
-        signal.signal(signal.SIGINT, handler)
-
-
-def stop_children() -> None:
-    children, deadline = multiprocessing.active_children(), time.monotonic() + QUIT_WAIT
-    for child in children:
-        child.terminate()
-    for child in children:
-        child.join(deadline - time.monotonic())
-        child.kill()
-        child.join()
-
-
-POLL_SECONDS = 0.03  # Seconds.
-MAX_NAMES = 5
-MAX_OVERTAKEN = 3
-
 Report = Callable[[Problem], None]
 
 
 class Supervisor:
-    """`report` is told of each problem that keeps the flow from loading."""
+    """Starts a new child after each edit. `report` gets each problem with loading the flow."""
 
     def __init__(self, root: Path, report: Report) -> None:
         self._root, self._report = root, report
         self._snapshot = Snapshot(root)
         self._child = Child()
-        self._stand_in: Child | None = None
-        self._outcome: LoadOutcome | None = None  # The child's, once no edit has overtaken it.
+        self._storage_child: Child | None = None  # Serves stored runs while the flow is not ready.
+        self._outcome: LoadOutcome | None = None  # None while the latest code is loading.
         self._last_good = LoadOutcome()
         self._version = ""
-        self._is_stopping = self._has_had_work = False
-        self._overtakers = Counter[Path]()  # How many loads in a row each file's change has ended.
+        self._is_stopping = self._has_served = False
+        self._interrupted_loads = 0
 
     @property
     def _is_ready(self) -> bool:
         return bool(self._outcome and self._outcome.port)
 
     def describe(self) -> Mapping[str, Any]:
-        """The page knows by `version` that there has been a reload."""
+        """Return the flow and its state for the page. `version` changes with each reload."""
         outcome = self._outcome
         return {
             **self._last_good.description,
@@ -137,77 +58,162 @@ class Supervisor:
             "problems": [*map(describe_problem, outcome.problems if outcome else ())],
         }
 
-    async def child_for_code(self) -> Child:
-        """The one that has every edit made so far, once it has loaded or failed to."""
-        self._notice_edits()
+    async def child_for_code(self) -> "Child":
+        """Return the child that has every edit made so far, once it has loaded or failed to."""
+        self._reload_if_edited()
         while not (self._outcome or self._is_stopping):  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
-        self._has_had_work = self._is_ready
+        self._has_served = self._is_ready
         return self._child
 
-    async def child_for_runs(self) -> Child:
-        """One that can read and cancel runs, even while the project cannot be loaded."""
+    async def child_for_runs(self) -> "Child":
+        """Return a child that can read and cancel runs, even while the project cannot be loaded."""
         while self._last_good.storage and not (self._is_ready or self._is_stopping):
-            self._stand_in = self._stand_in or Child(self._last_good.storage)
-            self._stand_in.hear()
-            if self._stand_in.outcome:
-                return self._stand_in
+            self._storage_child = self._storage_child or Child(self._last_good.storage)
+            self._storage_child.poll()
+            if self._storage_child.outcome:
+                return self._storage_child
             await asyncio.sleep(POLL_SECONDS)
         return self._child if self._outcome else await self.child_for_code()
 
-    async def keep_up(self, should_stop: Callable[[], bool]) -> None:
-        """Ctrl-C reaches the children too, whose end is then no problem to report."""
+    async def run(self, should_stop: Callable[[], bool]) -> None:
+        """Watch the files and the child until `should_stop()` is true."""
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(self._watch())
+            # This is checked first, as Ctrl-C ends the children too, which must not be reported.
             while not should_stop():
-                self._child.hear()
+                self._child.poll()
                 if self._child.outcome is not self._outcome:
-                    self._take_outcome()
+                    self._accept_outcome()
                 await asyncio.sleep(POLL_SECONDS)
             watching.cancel()
         self._is_stopping = True
 
     async def _watch(self) -> None:
         async for _ in file_events(self._root):
-            self._notice_edits()
+            self._reload_if_edited()
 
-    def _notice_edits(self) -> None:
-        changed = self._snapshot.update()
-        self._child.hear()  # Second, as it tells of a file before it writes there.
-        if (edited := changed - self._child.written) and not self._is_stopping:
-            log.info("reloading, as %s changed", _names(edited))
-            self._overtakers.update(() if self._outcome else edited)
+    def _reload_if_edited(self) -> None:
+        if not (changed := self._snapshot.update()) or self._is_stopping:
+            return
+        self._interrupted_loads += self._outcome is None
+        if self._interrupted_loads < MAX_INTERRUPTED_LOADS:
+            log.info("reloading, as %s changed", _file_names(changed))
             self._reload()
+        else:
+            self._child.abort(_reload_loop(changed))
+            self._snapshot.update()  # The child's last writes must not start the loop again.
 
     def _reload(self) -> None:
         self._child.retire()
-        self._child, self._outcome, self._has_had_work = Child(), None, False
-        # A child cannot tell of what a program that it starts writes.
-        restless = (path for path, count in self._overtakers.items() if count >= MAX_OVERTAKEN)
-        if taken_as_output := {path for path in restless if path.suffix in TEXT}:
-            log.warning("%s changes at each load, so is taken as output", _names(taken_as_output))
-            self._child.written |= taken_as_output
+        self._child, self._outcome, self._has_served = Child(), None, False
 
-    def _take_outcome(self) -> None:
-        self._notice_edits()
+    def _accept_outcome(self) -> None:
+        """Publish how the child's load went, unless a file has changed meanwhile."""
+        self._reload_if_edited()
         if not (outcome := self._child.outcome):
             return
-        self._child.written.clear()  # From here on, a change to one of them is an edit.
-        self._outcome, self._version = outcome, uuid.uuid4().hex
-        self._overtakers.clear()
+        self._outcome, self._version, self._interrupted_loads = outcome, uuid.uuid4().hex, 0
         if outcome.port:
-            if self._stand_in:
-                self._stand_in.retire()
-            self._stand_in, self._last_good = None, outcome
+            if self._storage_child:
+                self._storage_child.retire()
+            self._storage_child, self._last_good = None, outcome
             log.info("the flow is ready")
             return
         for problem in outcome.problems:
             self._report(problem)
-        if self._has_had_work:  # So a run may have ended it, and the next need not.
+        if self._has_served:  # A run may have ended the process, so the same code may work again.
             self._reload()
 
 
-def _names(paths: Collection[Path]) -> str:
+class Child:
+    """A process that serves the project as it is now or, given `storage`, only its stored runs."""
+
+    def __init__(self, storage: bytes | None = None) -> None:
+        self.outcome: LoadOutcome | None = None
+        self._requests, self._is_retired = 0, False
+        self._pipe, child_end = PROCESSES.Pipe()
+        with child_end:
+            self._process = PROCESSES.Process(target=_serve, args=(child_end, storage))
+            self._process.start()
+
+    def poll(self) -> None:
+        """Update `outcome`, if the process has reported on its load or has died."""
+        is_alive = self._process.is_alive()
+        with suppress(EOFError, OSError):
+            while self._pipe.poll():
+                self.outcome = self._pipe.recv()
+        if not is_alive and (self.outcome is None or self.outcome.port):
+            message = f"the flow's process ended, with status {self._process.exitcode}"
+            hint = "look at the terminal, and for code that exits or runs out of memory"
+            self.outcome = LoadOutcome([Problem("PROJECT_ERROR", message, hint)])
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep the process from exiting during a request."""
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            self._close_pipe_if_done()
+
+    def retire(self) -> None:
+        """Let the process exit once its requests and its runs have ended."""
+        self._is_retired = True
+        self._close_pipe_if_done()
+
+    def abort(self, problem: Problem) -> None:
+        """Kill a process that is still loading, and make `problem` its outcome."""
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+        self.outcome = LoadOutcome([problem])
+
+    def _close_pipe_if_done(self) -> None:
+        if self._is_retired and not self._requests:
+            self._pipe.close()
+
+
+def start_fork_server() -> None:
+    """Start the process that imports the runtime once, and from which each child is forked."""
+    if sys.platform != "win32":
+        from multiprocessing import forkserver
+
+        forkserver.set_forkserver_preload(["fanflow.dev.preloaded"])
+        # The fork server inherits this, so that Ctrl-C during its imports prints no traceback.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        forkserver.ensure_running()
+        signal.signal(signal.SIGINT, handler)
+
+
+def stop_children() -> None:
+    """Terminate every child, and kill those that do not exit in time."""
+    children, deadline = multiprocessing.active_children(), time.monotonic() + QUIT_WAIT_SECONDS
+    for child in children:
+        child.terminate()
+    for child in children:
+        child.join(deadline - time.monotonic())
+        child.kill()
+        child.join()
+
+
+def _serve(pipe: Connection, storage: bytes | None) -> None:
+    from fanflow.dev.child import serve  # Only the children import the runtime.
+
+    serve(pipe, storage)
+
+
+def _reload_loop(changed: Collection[Path]) -> Problem:
+    return Problem(
+        "PROJECT_ERROR",
+        f"{_file_names(changed)} keeps changing while the flow loads, so reloading has stopped",
+        "if the project writes that as it loads, have it write to .flow/ instead; "
+        "otherwise, save again",
+    )
+
+
+def _file_names(paths: Collection[Path]) -> str:
     names = sorted(path.as_posix() for path in paths)
-    more = f" and {len(names) - MAX_NAMES} more" if names[MAX_NAMES:] else ""
-    return ", ".join(names[:MAX_NAMES]) + more
+    more = f" and {len(names) - MAX_NAMED_FILES} more" if names[MAX_NAMED_FILES:] else ""
+    return ", ".join(names[:MAX_NAMED_FILES]) + more

@@ -1,1 +1,1 @@
-"""Stored runs: every one comes in through `service`."""
+"""Stored runs, and executing them. `service.open_flow` is the entry point."""

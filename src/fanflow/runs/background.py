@@ -1,4 +1,4 @@
-"""What a process does beside its runs: jobs that repeat, and listening for signals."""
+"""Helpers for background work: periodic jobs, cancelling tasks, and signal handlers."""
 
 import asyncio
 import signal
@@ -10,29 +10,32 @@ from types import FrameType
 from fanflow.errors import StorageError
 from fanflow.log import log
 
+CANCEL_WAIT_SECONDS = 2.0  # The time that cancelled branches get to notify their agents.
+
 
 @asynccontextmanager
-async def repeating(job: Callable[[], Awaitable[object]], pause: float) -> AsyncIterator[None]:
-    """Do the job now and after each pause, however it went the time before."""
+async def periodic_job(job: Callable[[], Awaitable[object]], seconds: float) -> AsyncIterator[None]:
+    """Run `job` now, and again `seconds` after each run of it, even if that failed."""
 
     async def repeat() -> None:
         while True:
             try:
                 await job()
             except StorageError:
-                pass  # Requests and runs report an outage.
+                pass  # An outage is reported by the requests and runs that meet it.
             except Exception:
                 log.exception("a background job failed")
-            await asyncio.sleep(pause)
+            await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())
     try:
         yield
     finally:
-        await stop(task)
+        await cancel_and_wait(task)
 
 
-async def stop(*tasks: asyncio.Task[object]) -> None:
+async def cancel_and_wait(*tasks: asyncio.Task[object]) -> None:
+    """Cancel the tasks and wait for them to end, ignoring their exceptions."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
@@ -40,21 +43,21 @@ async def stop(*tasks: asyncio.Task[object]) -> None:
 
 @contextmanager
 def on_signals(callback: Callable[[], object], *signals: int) -> Iterator[None]:
-    """Without taking them from whoever else is listening, such as uvicorn."""
+    """Call `callback` on each of these signals. Existing handlers, such as uvicorn's, still run."""
     loop = asyncio.get_running_loop()
 
     def handle(number: int, frame: FrameType | None) -> None:
         loop.call_soon_threadsafe(callback)
-        if callable(handler := earlier[number]):
+        if callable(handler := previous[number]):
             handler(number, frame)
 
-    can_listen = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.getsignal(number) for number in signals if can_listen}
-    for number in earlier:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.getsignal(number) for number in signals if is_main_thread}
+    for number in previous:
         signal.signal(number, handle)
     try:
         yield
     finally:
-        for number, handler in earlier.items():
+        for number, handler in previous.items():
             if signal.getsignal(number) is handle:
                 signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""What tells a flow from the others that use its database."""
+"""The identity that distinguishes a flow from the others that use its database."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Identity:
 
 
 def identity_of(name: str, id: str | None, settings: Settings) -> Identity:
-    """The identity of the flow whose card has this `name` and `id`."""
+    """Return the identity of the flow whose card has this `name` and `id`."""
     if settings.stored_as:
         return Identity(_printable(name), id, stored_as=_printable(settings.stored_as))
     is_default = settings.database_url == Settings.model_fields["database_url"].default
@@ -29,7 +29,7 @@ def identity_of(name: str, id: str | None, settings: Settings) -> Identity:
 
 
 def _is_projects_card(name: str, id: str | None) -> bool:
-    """False for any other flow that `create_app` serves from the project's folder."""
+    """Return whether this is the project's card, and not another served from its folder."""
     with suppress(FlowError):
         return is_project(Path()) and flow_name_and_id() == (name, id)
     return False

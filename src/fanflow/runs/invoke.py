@@ -1,4 +1,4 @@
-"""One leg of a run: invoking the graph, from the caller's message to its answer or question."""
+"""Builds a flow's graph, and invokes it for a run until it answers, pauses or fails."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of
 from fanflow.errors import AgentError, FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import call_build_graph, last_line_of, location_of, problem_of
-from fanflow.runs.questions import Dialogue
+from fanflow.runs.questions import Questions
 from fanflow.runs.run import Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
@@ -21,10 +21,11 @@ from fanflow.state.plain import to_jsonable
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 
-STARTED_BY = "fanflow_run"  # In the metadata of each checkpoint.
+RUN_ID_KEY = "fanflow_run"  # The key of the run's id in the metadata of each checkpoint.
 
 
 async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
+    """Call the user's `build_graph`, and check that it returns a built flow."""
     graph: object = await call_build_graph(build_graph, settings)
     if not isinstance(graph, FlowGraph):
         raise FlowError(
@@ -37,32 +38,34 @@ async def load_flow(build_graph: BuildGraph, settings: Settings) -> FlowGraph:
 
 
 class Invoker:
+    """Translates between a stored run and LangGraph's input, config and output."""
+
     def __init__(self, graph: FlowGraph, checkpoints: Checkpoints) -> None:
         self._graph = graph.copy({"checkpointer": checkpoints})
         self._checkpoints = checkpoints
 
     async def checkpoint_of(self, run: Run) -> str | None:
-        """Where a run would go on from, if it has got anywhere."""
+        """Return the id of the run's latest checkpoint, or None if it has none yet."""
         saved = await self._checkpoints.aget_tuple(_config(run))
         return (
-            saved.checkpoint["id"] if saved and saved.metadata.get(STARTED_BY) == run.id else None
+            saved.checkpoint["id"] if saved and saved.metadata.get(RUN_ID_KEY) == run.id else None
         )
 
-    async def take(self, run: Run, watcher: Watcher, *, resumes: bool) -> Run:
-        """Give the run as completed, paused or failed. It `resumes` if it has a checkpoint."""
-        dialogue, config = Dialogue(run), _config(run)
-        config["configurable"] |= dialogue.config
+    async def invoke(self, run: Run, watcher: Watcher, *, has_checkpoint: bool) -> Run:
+        """Invoke the graph, and return the run as completed, paused or failed."""
+        questions, config = Questions(run), _config(run)
+        config["configurable"] |= questions.config
         try:
-            if run.leg:
+            if run.resume_count:
                 await self._checkpoints.forget_answers(run.thread)
             state = await self._graph.ainvoke(
-                await self._input(run, resumes),
+                await self._input(run, has_checkpoint),
                 watcher.attach(config),
                 output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
                 durability="sync",
             )
             if pauses := state.get("__interrupt__"):
-                question = dialogue.question(await self._first_declared(run, pauses))
+                question = questions.message_for(await self._first_declared(run, pauses))
                 return replace(run, state="paused", messages=[*run.messages, question])
             return replace(run, state="completed", output=to_jsonable(answer_in(state)))
         except StorageError:
@@ -70,20 +73,23 @@ class Invoker:
         except Exception as error:
             return replace(run, state="failed", problem=_problem(error, watcher))
 
-    async def _input(self, run: Run, resumes: bool) -> Any:
-        """A new request, or what came with the latest answer, or None to just go on."""
+    async def _input(self, run: Run, has_checkpoint: bool) -> Any:
+        """Return the graph's input: a new request, an answer's attachments, or None to resume."""
         keys, message = schema_of(self._graph).channels, run.messages[-1]
-        if not run.leg:
+        if not run.resume_count:
             request = (message.text, message.data, message.files)
-            return None if resumes else input_of(keys, *request, inputs_of(self._graph))
+            return None if has_checkpoint else input_of(keys, *request, inputs_of(self._graph))
         attached = {"data": message.data, "files": message.files or None, **message.about}
-        brought = {key: value for key, value in attached.items() if value is not None}
-        if brought and "metadata" in keys and await self._is_at_last_question(run):
-            return Command(update={"metadata": brought})
+        metadata = {key: value for key, value in attached.items() if value is not None}
+        if metadata and "metadata" in keys and await self._is_at_last_question(run):
+            return Command(update={"metadata": metadata})
         return None
 
     async def _is_at_last_question(self, run: Run) -> bool:
-        """After a crash it may be past that, and a later node may have changed `metadata`."""
+        """Return whether the graph is still paused at the question that was last answered.
+
+        After a crash it may be past that, and a later node may have changed `metadata`.
+        """
         pauses = (await self._graph.aget_state(_config(run))).interrupts
         return any(pause.id == run.messages[-2].interrupt for pause in pauses)
 
@@ -101,12 +107,12 @@ class Invoker:
 def _config(run: Run) -> RunnableConfig:
     options: dict[str, Any] = {"thread_id": run.thread, "artifacts_dir": run.artifacts.absolute()}
     options[REQUEST_METADATA] = run.messages[0].about
-    if run.leg:
+    if run.resume_count:
         options[ANSWER_ATTACHMENTS] = {
             "data": run.messages[-1].data,
             "files": run.messages[-1].files,
         }
-    return {"configurable": options, "metadata": {STARTED_BY: run.id}}
+    return {"configurable": options, "metadata": {RUN_ID_KEY: run.id}}
 
 
 def _problem(error: Exception, watcher: Watcher) -> Problem:

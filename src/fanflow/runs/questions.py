@@ -1,4 +1,4 @@
-"""A flow's questions, and giving each answer only to the question that it was meant for."""
+"""Turns a run's pauses into questions, and gives each answer only to its own question."""
 
 import json
 from contextlib import suppress
@@ -14,11 +14,11 @@ from fanflow.log import log
 from fanflow.runs.run import Message, Run
 from fanflow.state.plain import to_jsonable
 
-_MUST_FIT = "\nThe answer must fit this JSON schema: "
+_SCHEMA_NOTE = "\nThe answer must fit this JSON schema: "
 
 
-class Dialogue:
-    """The questions that a run has asked, with their answers.
+class Questions:
+    """The questions that a run has question, with their answers.
 
     A paused node starts again from its top, and may then ask something else, such as another price.
     So each answer is given only if its question is worded as it was shown.
@@ -27,7 +27,7 @@ class Dialogue:
     def __init__(self, run: Run) -> None:
         self._messages = run.messages
         answered = range(1, len(run.messages) - 1, 2)
-        # By the id of each pause, where its latest question is among the messages.
+        # Maps the id of each pause to the index of its latest question in the messages.
         self._positions = {str(run.messages[index].interrupt): index for index in answered}
         self._invalid: set[str] = set()
 
@@ -36,29 +36,29 @@ class Dialogue:
         """The entries of a run's `configurable` through which its nodes get the answers."""
         return answering_on_demand(self._answer_for, self._positions) if self._positions else {}
 
-    def question(self, pause: Interrupt) -> Message:
-        """What to ask the caller, for a pause that got no answer."""
+    def message_for(self, pause: Interrupt) -> Message:
+        """Return the question to send to the caller, for a pause that got no answer."""
         schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
         data = None if isinstance(pause.value, str) else to_jsonable(pause.value)
-        asked = Message(question_in(pause), data, interrupt=pause.id, schema=schema)
+        question = Message(question_in(pause), data, interrupt=pause.id, schema=schema)
         if pause.id in self._invalid:
-            return replace(asked, text=asked.text + _MUST_FIT + json.dumps(schema))
+            return replace(question, text=question.text + _SCHEMA_NOTE + json.dumps(schema))
         if pause.id not in self._positions:
-            return asked
+            return question
         log.warning(
             "an answer was not used, as its question has changed. If that happens every time, "
             "move what varies, such as a clock time, out of the question"
         )
-        return replace(asked, replaces=self._messages[self._positions[pause.id]].id)
+        return replace(question, replaces=self._messages[self._positions[pause.id]].id)
 
     def _answer_for(self, call: InterruptCall) -> Any:
         position = self._positions[call.id]
         shown, answer = self._messages[position : position + 2]
-        # "Are you sure?" means something else once the question before it has been asked anew.
+        # "Are you sure?" means something else once the question before it has been question anew.
         is_outdated = any(self._positions[earlier] > position for earlier in call.earlier_ids)
         if is_outdated or not _is_worded_as(shown, question_in(Interrupt(call.value))):
             return None
-        reply = _reply_to(shown, answer)
+        reply = _resume_value(shown, answer)
         try:
             if call.adapter:
                 call.adapter.validate_python(reply)
@@ -69,11 +69,11 @@ class Dialogue:
 
 
 def _is_worded_as(shown: Message, text: str) -> bool:
-    return shown.text == text or shown.text.startswith(text + _MUST_FIT)
+    return shown.text == text or shown.text.startswith(text + _SCHEMA_NOTE)
 
 
-def _reply_to(question: Message, answer: Message) -> Any:
-    """What `interrupt()` returns: the text, unless only data came or a schema asks for more."""
+def _resume_value(question: Message, answer: Message) -> Any:
+    """Return the value of `interrupt()`: the text, unless there is only data, or a schema."""
     if answer.data is not None and (question.schema or not answer.text):
         return answer.data
     if question.schema and question.schema.get("type") != "string":

@@ -1,4 +1,7 @@
-"""A run as it is stored. Callers see it as an A2A task. None of these names can change."""
+"""A stored run, which callers see as an A2A task, and the policy for each kind of caller.
+
+The fields of `Run` and `Message`, the states and the callers' names are stored, and cannot change.
+"""
 
 import time
 import uuid
@@ -12,13 +15,13 @@ from fanflow.call_chain import CALL_CHAIN
 from fanflow.errors import Problem
 from fanflow.usage import Usage
 
-LOCAL = "local"  # The caller of `flow run` and `flow dev`, who is shown errors in full.
-ANYONE = "anyone"  # Every caller of a server that has no keys.
-TEMPORAL = "temporal"  # How the holder of a run starts, once Temporal has it.
+LOCAL = "local"  # The caller's name under `flow run`, `flow dev` and `flow mcp`.
+ANYONE = "anyone"  # The name of every caller of a server that has no keys.
+TEMPORAL = "temporal"  # The prefix of a run's `holder` once Temporal has the run.
 ARTIFACTS = Path(".flow/artifacts")
 MAX_ID_LENGTH = 256
-TRACE_KEYS = ("traceparent", "tracestate", CALL_CHAIN)  # Those of a request that its run keeps.
-FRESH_FOR = 60 * 10**6  # For so long after a run, the same request is a retry. In microseconds.
+TRACE_KEYS = ("traceparent", "tracestate", CALL_CHAIN)  # The request headers that a run keeps.
+RETRY_WINDOW = 60 * 10**6  # How many microseconds after a run the same request is still a retry.
 
 State = Literal["submitted", "working", "cancelling", "paused", "completed", "failed", "cancelled"]
 ACTIVE: tuple[State, ...] = ("submitted", "working", "cancelling")
@@ -26,34 +29,71 @@ FINISHED: tuple[State, ...] = ("completed", "failed", "cancelled")
 
 
 def new_id() -> str:
+    """Return a random id."""
     return str(uuid.uuid4())
 
 
 def is_id(text: str) -> bool:
+    """Return whether the text can be the id of a run or a conversation."""
     return 0 < len(text) <= MAX_ID_LENGTH and text.isprintable()
 
 
 def now() -> int:
-    """Microseconds since 1970."""
+    """Return the time in microseconds since 1970."""
     return time.time_ns() // 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallerPolicy:
+    """How a caller's requests and runs are treated."""
+
+    shows_error_details: bool
+    """Whether the caller sees any exception's text, and the place and hint of a problem."""
+    shows_event_details: bool
+    """Whether the caller gets each node's events, with their text and data, or only branches'."""
+    deduplicates_retries: bool
+    """Whether a repeated request gets the first one's run, instead of starting another."""
+    recovers_runs: bool
+    """Whether a run continues in another process after its own stops, or is cancelled."""
+
+
+LOCAL_POLICY = CallerPolicy(
+    shows_error_details=True,
+    shows_event_details=True,
+    deduplicates_retries=False,
+    recovers_runs=False,
+)
+REMOTE_POLICY = CallerPolicy(
+    shows_error_details=False,
+    shows_event_details=False,
+    deduplicates_retries=True,
+    recovers_runs=True,
+)
+
+
+def policy_of(caller: str) -> CallerPolicy:
+    """Return the policy for a caller's name. A run stores the name, so every process agrees."""
+    return LOCAL_POLICY if caller == LOCAL else REMOTE_POLICY
 
 
 @dataclass(frozen=True)
 class Message:
+    """A caller's request or answer, or a question from the flow."""
+
     text: str
     data: Any = None
     files: list[dict[str, str]] = field(default_factory=list)
     id: str = field(default_factory=new_id)
     interrupt: str | None = None
-    """Set on a question from the flow: LangGraph's id for the pause."""
+    """LangGraph's id for the pause, if this is a question from the flow."""
     schema: dict[str, Any] | None = None
-    """What the answer to that question must fit."""
+    """The JSON Schema that the answer to this question must match."""
     about: dict[str, Any] = field(default_factory=dict)
-    """What else the caller sent, by its key in the state's `metadata`."""
+    """The caller's metadata and references, each under its key in the state's `metadata`."""
     replaces: str | None = None
     """The id of an earlier wording of this question, whose answer went unused."""
     in_reply_to: str | None = None
-    """The id of the only question that an answer is meant for, if its sender said."""
+    """The id of the only question that this answer is meant for, if its sender named one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,58 +105,69 @@ class Run:
     messages: list[Message]
     """The request, and then each of the flow's questions with its answer."""
     holder: str
-    """The process that is to carry it out, while it is active."""
+    """The id of the process that is responsible for the run while it is active."""
     flow: str = ""
-    """Which of the database's flows it belongs to."""
+    """The id of the run's flow among those that share the database."""
     id: str = field(default_factory=new_id)
     state: State = "submitted"
     output: dict[str, Any] | None = None
     problem: Problem | None = None
-    """Why it did not complete. Only the message is for a remote caller."""
+    """Why the run did not complete. A remote caller sees only the message."""
     usage: dict[str, Usage] = field(default_factory=dict)
-    """By node, over all its legs and tries. It is stored in a table of its own."""
+    """Each node's usage, across pauses and crashes. It is stored in a table of its own."""
     streams: bool = False
     trace: dict[str, str] = field(default_factory=dict)
     tries: int = 0
-    """How often it was started from `checkpoint` and never heard of again."""
+    """How many times the run was started from `checkpoint` without ending or being released."""
     checkpoint: str | None = None
-    """Where its latest try started. An answer clears it."""
+    """The id of the checkpoint from which the latest try started. An answer clears it."""
     revision: int = 0
     created: int = field(default_factory=now)
     updated: int = field(default_factory=now)
 
     @property
+    def policy(self) -> CallerPolicy:
+        """The policy for the run's caller."""
+        return policy_of(self.caller)
+
+    @property
     def thread(self) -> str:
+        """LangGraph's id for the run's conversation."""
         return thread_of(self.caller + self.flow, self.context_id)
 
     @property
-    def is_going(self) -> bool:
-        """Whether its caller has more to wait for. One that is `cancelling` is shown as ended."""
+    def is_in_progress(self) -> bool:
+        """Whether the caller has more to wait for. A `cancelling` run is shown as ended."""
         return self.state in ("submitted", "working")
 
     @property
-    def leg(self) -> int:
-        """How many of its pauses have been answered."""
+    def resume_count(self) -> int:
+        """How many of the run's pauses have been answered."""
         return (len(self.messages) - 1) // 2
+
+    leg = resume_count
 
     @property
     def artifacts(self) -> Path:
+        """The folder for the files that the run's nodes write."""
         return ARTIFACTS / self.id
 
     def answered(self, answer: Message, *, holder: str) -> "Run":
+        """Return a copy of this paused run that has its answer, and is ready to continue."""
         messages = [*self.messages, answer]
         return replace(
             self, state="working", messages=messages, holder=holder, tries=0, checkpoint=None
         )
 
     def cancelled(self, reason: str | None = None) -> "Run":
+        """Return a cancelled copy of the run."""
         problem = Problem("CANCELLED", reason) if reason else None
         return replace(self, state="cancelled", problem=problem)
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Some of one caller's runs."""
+class RunFilter:
+    """Selects among one caller's runs. `since` is the earliest `updated` to include."""
 
     caller: str
     conversation: str | None = None
@@ -126,5 +177,5 @@ class Selection:
 
 @lru_cache(maxsize=1024)
 def thread_of(caller: str, context_id: str) -> str:
-    """LangGraph's id for a conversation. Two callers who use one context id have one each."""
+    """Return LangGraph's id for a conversation, which differs for each caller."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{caller}/{context_id}"))

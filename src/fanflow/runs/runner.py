@@ -1,7 +1,4 @@
-"""Carrying out a stored run. `flow run`, the server and the worker all do it this way.
-
-One log line for each run and each branch. They hold no question and no answer.
-"""
+"""Executes a stored run, and logs how it went. The commands, server and worker all use this."""
 
 import asyncio
 import logging
@@ -18,177 +15,142 @@ from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
 from fanflow.events import BranchEvent, Event, Watcher
 from fanflow.log import log
-from fanflow.runs.background import stop
+from fanflow.runs.background import cancel_and_wait
 from fanflow.runs.invoke import Invoker
-from fanflow.runs.run import ACTIVE, LOCAL, Run
+from fanflow.runs.run import ACTIVE, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.storage import Storage
 from fanflow.usage import total
 
-
-class RunLog:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._subject = f"run {run.id}"
-        self._started = time.monotonic()
-        self._branches: dict[str, float] = {}
-
-    def note(self, event: Event) -> None:
-        if not isinstance(event, BranchEvent):
-            return
-        if event.status == "running":
-            self._branches[event.source] = time.monotonic()
-        else:
-            started = self._branches.pop(event.source, time.monotonic())
-            subject = f"{self._subject} branch {event.source}"
-            _line(subject, event.status, started, "", event.error, event.at, event.hint)
-
-    def end(self, run: Run) -> None:
-        problem = run.problem
-        details = (problem.message, problem.at, problem.hint) if problem else ()
-        _line(self._subject, run.state, self._started, _used(run), *details)
-
-    def stop(self) -> None:
-        _line(self._subject, "stopped", self._started, _used(self._run))
-
-
-def _used(run: Run) -> str:
-    return f" ({total(run.usage.values())})" if run.usage else ""
-
-
-def _line(subject: str, status: str, started: float, used: str, *details: str | None) -> None:
-    reason = "; ".join(filter(None, details))
-    # Quoted, as an agent's words could otherwise pass for lines of ours.
-    ending = f": {reason!r}" if reason else ""
-    log.info("%s %s in %.2f s%s%s", subject, status, time.monotonic() - started, used, ending)
-
-
 MAX_TRIES = 3
-# Both in seconds.
-LAST_TRY_WAIT = 5.0
-STOP_WAIT = 2.0  # For branches to tell their agents that they are cancelled.
+LAST_TRY_WAIT_SECONDS = 5.0
 
 ABANDONED = "the process that ran it has stopped"
 SUPERSEDED = "a later message in the conversation took its place"
 KEEPS_CRASHING = Problem(
     "TOO_MANY_TRIES",
-    f"gave up after {MAX_TRIES} tries, each of which ended with the death of the process",
+    f"gave up after {MAX_TRIES} tries, as the process died during each of them",
     "look for a node that runs out of memory, or that ends its process",
 )
 
 
 class Runner:
-    """Each step is saved only if the run is as it was read, so no two processes both succeed."""
+    """Moves runs through their states, and invokes the graph for them.
 
-    def __init__(
-        self,
-        graph: FlowGraph,
-        storage: Storage,
-        listen: Callable[[Event], None] | None = None,
-        *,
-        wants_drafts: bool = False,
-    ) -> None:
+    A change is saved only if the run is still as it was read, so two processes never both make it.
+    """
+
+    def __init__(self, graph: FlowGraph, storage: Storage, *, wants_drafts: bool) -> None:
+        self.listeners: list[Callable[[Event], None]] = []
         self._storage = storage
         self._runs = storage.runs
         self._invoker = Invoker(graph, Checkpoints(storage.database, graph))
-        self._listen, self._wants_drafts = listen, wants_drafts
-        self._in_order, self._last_try = asyncio.Lock(), asyncio.Lock()
+        self._wants_drafts = wants_drafts
+        self._recovery_lock, self._last_try_lock = asyncio.Lock(), asyncio.Lock()
 
-    async def finish(self, run: Run) -> Run:
-        """Wait for the run's turn in its conversation, and take it to its end or to a pause."""
+    async def execute(self, run: Run) -> Run:
+        """Wait for the run's turn in its conversation, and execute it until it ends or pauses."""
         awaited = None
         while True:
-            run, ahead = await self.advance(run)
-            if ahead is None:
+            run, blocker = await self.advance(run)
+            if blocker is None:
                 return run
-            if ahead.id != awaited:
-                awaited, level = ahead.id, logging.WARNING if run.caller == LOCAL else logging.INFO
+            if blocker.id != awaited:
+                # `flow run` shows only warnings, and would otherwise seem to hang.
+                level = logging.WARNING if run.policy.shows_event_details else logging.INFO
+                awaited = blocker.id
                 log.log(level, "waiting for run %s, which is earlier in the conversation", awaited)
-            await self._storage.changes.watch(ahead.id).past(ahead.revision, timeout=1)
+            await self._storage.changes.watch(blocker.id).wait_past(blocker.revision, timeout=1)
             run = await self._runs.latest(run)
 
     async def advance(self, run: Run) -> tuple[Run, Run | None]:
-        """Go as far as can be now. Gives the run, and any other that it has to wait for."""
-        ours = (run.holder, run.leg)
-        while run.state in ACTIVE and (run.holder, run.leg) == ours:
+        """Execute the run unless another is before it in its conversation. Return both."""
+        claim = (run.holder, run.resume_count)
+        while run.state in ACTIVE and (run.holder, run.resume_count) == claim:
             if run.state == "working":
-                saved = await self._try(run)
+                saved = await self._resume(run)
             elif run.state == "cancelling":
                 saved = await self._runs.save(run.cancelled())
             elif started := await self._runs.save_if_next(replace(run, state="working", tries=1)):
-                saved = await self._to_its_end(started, resumes=False)
-            elif ahead := await self._in_the_way_of(run):
-                return run, ahead
+                saved = await self._invoke_and_save(started, has_checkpoint=False)
+            elif blocker := await self._blocker_of(run):
+                return run, blocker
             else:
                 saved = None
             run = saved or await self._runs.latest(run)
         return run, None
 
-    async def _in_the_way_of(self, run: Run) -> Run | None:
+    async def _blocker_of(self, run: Run) -> Run | None:
+        """Return the run that this one must wait for, cancelling any paused or abandoned ones."""
         while ahead := await self._runs.ahead_of(run):
             if ahead.state == "paused":
                 await self._runs.save(ahead.cancelled(SUPERSEDED))
-            elif ahead.caller == LOCAL and not await self._storage.is_alive(ahead.holder):
+            elif not (ahead.policy.recovers_runs or await self._storage.is_alive(ahead.holder)):
                 await self._runs.save(ahead.cancelled(ABANDONED))
             else:
                 return ahead
         return None
 
-    async def _try(self, run: Run) -> Run | None:
-        # After a crash the newest run, its likeliest cause, comes first and must not be overtaken.
-        async with self._in_order if run.tries else nullcontext():
+    async def _resume(self, run: Run) -> Run | None:
+        """Continue a run after an answer or a crash, or fail it if it has crashed too often."""
+        # The newest run is the likeliest cause of a crash. It is recovered first, and stays first.
+        async with self._recovery_lock if run.tries else nullcontext():
             checkpoint = await self._invoker.checkpoint_of(run)
         tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
         if tries >= MAX_TRIES:
             failed = replace(run, state="failed", problem=KEEPS_CRASHING)
-            RunLog(run).end(failed)
+            _RunLog(run).log_end(failed)
             return await self._runs.save(failed)
-        async with self._apart(tries == MAX_TRIES - 1):
+        async with self._isolating_last_try() if tries == MAX_TRIES - 1 else nullcontext():
             run = replace(run, tries=tries + 1, checkpoint=checkpoint)
             started = await self._runs.save(run, durable=False)
-            return started and await self._to_its_end(started, resumes=bool(checkpoint))
+            return started and await self._invoke_and_save(started, has_checkpoint=bool(checkpoint))
 
     @asynccontextmanager
-    async def _apart(self, is_last_try: bool) -> AsyncIterator[None]:
-        """Last tries go one by one for a while, so that a crash takes no other run along."""
+    async def _isolating_last_try(self) -> AsyncIterator[None]:
+        """Wait a while for other runs' last tries, so that one crash does not fail several runs."""
         async with AsyncExitStack() as stack:
-            if is_last_try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LAST_TRY_WAIT):
-                        await stack.enter_async_context(self._last_try)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_TRY_WAIT_SECONDS):
+                    await stack.enter_async_context(self._last_try_lock)
             yield
 
-    async def _to_its_end(self, run: Run, resumes: bool) -> Run | None:
-        """The graph is stopped if anyone changes the run, to cancel it or to take it over."""
-        run = replace(run, usage=dict(run.usage))  # The leg adds to it, however it ends.
-        run_log = RunLog(run)
-        goes_on = asyncio.Event()  # In another process, or later.
-        leg = asyncio.create_task(self._leg(run, resumes, run_log, goes_on))
-        changed = asyncio.create_task(self._storage.changes.watch(run.id).past(run.revision))
+    async def _invoke_and_save(self, run: Run, has_checkpoint: bool) -> Run | None:
+        """Invoke the graph and save the result.
+
+        The graph is stopped if anyone else changes the run, to cancel it or to take it over.
+        """
+        run = replace(run, usage=dict(run.usage))  # The invocation adds to it, however it ends.
+        run_log = _RunLog(run)
+        handed_over = asyncio.Event()  # Set if the run will continue later or in another process.
+        invocation = asyncio.create_task(self._invoke(run, has_checkpoint, run_log, handed_over))
+        changed = asyncio.create_task(self._storage.changes.watch(run.id).wait_past(run.revision))
         try:
-            await asyncio.wait([leg, changed], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([invocation, changed], return_when=asyncio.FIRST_COMPLETED)
             with suppress(StorageError):
-                if not leg.done() and (await self._runs.latest(run)).state == "working":
-                    goes_on.set()
+                if not invocation.done() and (await self._runs.latest(run)).state == "working":
+                    handed_over.set()
         except asyncio.CancelledError:
             # A loop that is stopped by force cancels every task at once. That counts as a try.
             is_crash = changed.cancelling()
-            if run.caller != LOCAL:
-                goes_on.set()
-            await stop(leg, changed)
-            run_log.stop()
+            if run.policy.recovers_runs:
+                handed_over.set()
+            await cancel_and_wait(invocation, changed)
+            run_log.log_stop()
             if not is_crash:
-                await self._set_down(run)
+                await self._release(run)
             raise
-        await stop(leg, changed)
-        if leg.cancelled():
-            run_log.stop()
+        await cancel_and_wait(invocation, changed)
+        if invocation.cancelled():
+            run_log.log_stop()
             return None
-        run_log.end(leg.result())
-        return await self._runs.save(leg.result())
+        run_log.log_end(invocation.result())
+        return await self._runs.save(invocation.result())
 
-    async def _leg(self, run: Run, resumes: bool, run_log: RunLog, goes_on: asyncio.Event) -> Run:
-        # All three are for this task, and those that it starts.
+    async def _invoke(
+        self, run: Run, has_checkpoint: bool, run_log: "_RunLog", handed_over: asyncio.Event
+    ) -> Run:
+        # These three affect only this task, and the tasks that it starts.
         context.attach(propagate.extract(run.trace))
         current_call_chain.set(run.trace.get(CALL_CHAIN, ""))
         contain_exits()
@@ -198,24 +160,63 @@ class Runner:
         ):
 
             def listen(event: Event) -> None:
-                if goes_on.is_set() and getattr(event, "status", None) == "cancelled":
-                    return
-                for listener in filter(None, (record, run_log.note, self._listen)):
+                if handed_over.is_set() and getattr(event, "status", None) == "cancelled":
+                    return  # The node will run again, so callers must not see it as cancelled.
+                for listener in (record, run_log.log_event, *self.listeners):
                     listener(event)
 
             watcher = Watcher(
                 listen,
                 wants_chunks=run.streams,
                 wants_drafts=run.streams and self._wants_drafts,
-                wants_details=run.caller == LOCAL,
-                hides_errors=run.caller != LOCAL,
+                wants_details=run.policy.shows_event_details,
+                hides_errors=not run.policy.shows_error_details,
                 count=count,
             )
-            return await self._invoker.take(run, watcher, resumes=resumes)
+            return await self._invoker.invoke(run, watcher, has_checkpoint=has_checkpoint)
 
-    async def _set_down(self, run: Run) -> None:
-        """Being shut down is not the run's fault. Nobody comes back for a local one."""
-        if run.caller == LOCAL:
+    async def _release(self, run: Run) -> None:
+        """Give up a run at shutdown, which does not count as one of its tries."""
+        if not run.policy.recovers_runs:
             run = run.cancelled(ABANDONED)
         with suppress(StorageError):
             await self._runs.save(replace(run, tries=run.tries - 1))
+
+
+class _RunLog:
+    """Writes one log line for a run and one for each branch, with no question or answer in them."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._subject = f"run {run.id}"
+        self._started = time.monotonic()
+        self._branch_starts: dict[str, float] = {}
+
+    def log_event(self, event: Event) -> None:
+        if not isinstance(event, BranchEvent):
+            return
+        if event.status == "running":
+            self._branch_starts[event.source] = time.monotonic()
+        else:
+            started = self._branch_starts.pop(event.source, time.monotonic())
+            subject = f"{self._subject} branch {event.source}"
+            _log_line(subject, event.status, started, "", event.error, event.at, event.hint)
+
+    def log_end(self, run: Run) -> None:
+        problem = run.problem
+        details = (problem.message, problem.at, problem.hint) if problem else ()
+        _log_line(self._subject, run.state, self._started, _usage_text(run), *details)
+
+    def log_stop(self) -> None:
+        _log_line(self._subject, "stopped", self._started, _usage_text(self._run))
+
+
+def _usage_text(run: Run) -> str:
+    return f" ({total(run.usage.values())})" if run.usage else ""
+
+
+def _log_line(subject: str, status: str, started: float, usage: str, *details: str | None) -> None:
+    reason = "; ".join(filter(None, details))
+    # The reason is quoted, so that an agent's text cannot forge a log line.
+    ending = f": {reason!r}" if reason else ""
+    log.info("%s %s in %.2f s%s%s", subject, status, time.monotonic() - started, usage, ending)

@@ -1,98 +1,315 @@
-"""The one way in: the command line, the server, the page and the worker all use a Service.
-
-Keeping up with a run, in whichever process it runs.
-
-Knowing a request again when a client retries it.
-"""
+"""`open_flow`, and the `Service` that it gives, through which every run is started and read."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from fanflow.call_chain import CALL_CHAIN, extend_chain, refuse_cycle
-from fanflow.engine.flow_graph import FlowGraph
+from fanflow.calls.preload import preload_callees
+from fanflow.engine.flow_graph import FlowGraph, served_inputs
 from fanflow.engine.input_output import check_inputs
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Event, TimedEvent
 from fanflow.extras import requiring_extra
-from fanflow.runs.dispatcher import Busy, Dispatcher
-from fanflow.runs.identity import Identity
-from fanflow.runs.retention import remove_expired, removing_expired
-from fanflow.runs.run import (
-    ACTIVE,
-    FINISHED,
-    FRESH_FOR,
-    LOCAL,
-    TEMPORAL,
-    Message,
-    Run,
-    Selection,
-    new_id,
-    now,
+from fanflow.log import log, show_logs
+from fanflow.project import flow_name_and_id
+from fanflow.runs.admission import (
+    Busy,
+    idempotency_key,
+    is_in_retry_window,
+    is_retried_answer,
+    join_call_chain,
 )
-from fanflow.runs.runner import STOP_WAIT, Runner
+from fanflow.runs.background import CANCEL_WAIT_SECONDS
+from fanflow.runs.dispatcher import Dispatcher, Execute
+from fanflow.runs.identity import Identity, identity_of
+from fanflow.runs.invoke import BuildGraph, load_flow
+from fanflow.runs.retention import remove_expired, removing_expired
+from fanflow.runs.run import ACTIVE, FINISHED, TEMPORAL, Message, Run, RunFilter, new_id
+from fanflow.runs.runner import Runner
 from fanflow.runs.store.database import retry_during_outage
 from fanflow.runs.store.storage import Storage, check_database, open_storage
-from fanflow.settings import Settings
+from fanflow.settings import Settings, misspelt_settings
+
+if TYPE_CHECKING:
+    from fanflow.runs.temporal.queue import Queue
+
+__all__ = ["NoSuchRun", "NotWaiting", "QuestionChanged", "Service", "check_database", "open_flow"]
+
+POLL_SECONDS = 0.25  # How often a waiting caller checks for an outage or a shutdown.
 
 
-def idempotency_key(run: Run, conversation: str | None) -> str:
-    """`conversation` is the one that the caller named. The local user's runs are never retries."""
-    if run.caller == LOCAL:
-        return run.id
-    message = vars(run.messages[0]) | {"version": None}  # Stored keys were hashed with this field.
-    request = [run.flow, run.caller, conversation or "", message]
-    return sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+class NoSuchRun(FlowError):
+    """The run does not exist, or belongs to another caller."""
 
 
-def is_fresh(run: Run) -> bool:
-    return run.state in ACTIVE or run.updated >= now() - FRESH_FOR
+class NotWaiting(FlowError):
+    """A run was given an answer, and has no open question."""
 
 
-def has_just_had(run: Run, answer: Message) -> bool:
-    """Or a retry would be taken as the answer to the next question."""
-    return run.caller != LOCAL and answer in run.messages[2::2] and is_fresh(run)
+class QuestionChanged(NotWaiting):
+    """A run was given an answer to a question that is no longer the open one."""
 
 
-POLL_SECONDS = 0.25  # Seconds.
+@asynccontextmanager
+async def open_flow(
+    build_graph: BuildGraph,
+    settings: Settings,
+    identity: Identity | None = None,
+    *,
+    served: bool = False,
+    use_temporal: bool = True,
+    wants_drafts: bool = False,
+) -> AsyncIterator["Service"]:
+    """Build a flow's graph, open its database, and load what its calls need.
+
+    `identity` is by default that of the current project. If the flow is `served`, a request's data
+    may set only the graph's `inputs`. Without `use_temporal`, runs stay in this process whatever
+    the settings say. With `wants_drafts`, a streaming run reports every node's text as it comes.
+    """
+    graph = await load_flow(build_graph, settings)
+    show_logs()  # After the user's code, which may have set up logging itself.
+    for warning in misspelt_settings() if served else ():
+        log.warning("%s", warning)
+    identity = identity or identity_of(*flow_name_and_id(), settings)
+    inputs = served_inputs(graph) if served else None
+    if not use_temporal:
+        settings = settings.model_copy(update={"temporal_address": None})
+    if settings.temporal_address:
+        with requiring_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
+            import temporalio  # noqa: F401
+    async with open_storage(settings, identity) as storage:
+        if not (served and settings.temporal_address):  # Such a server leaves the calls to workers.
+            await preload_callees()
+        yield Service(graph, identity, storage, settings, inputs=inputs, wants_drafts=wants_drafts)
 
 
-class Follower:
-    """With `events`, it starts from the first event since the run's last pause."""
+class Service:
+    """Starts, answers, follows and cancels the runs of one flow, on behalf of named callers.
+
+    A stored run is executed by `execute`, or in the background inside `serving`, or by a worker.
+    """
+
+    def __init__(
+        self,
+        graph: FlowGraph,
+        identity: Identity,
+        storage: Storage,
+        settings: Settings,
+        *,
+        inputs: Sequence[str] | None,
+        wants_drafts: bool,
+    ) -> None:
+        self.graph, self.identity, self.settings, self.inputs = graph, identity, settings, inputs
+        self.dispatcher = Dispatcher(storage, settings)
+        self._runner = Runner(graph, storage, wants_drafts=wants_drafts)
+        self._storage, self._runs, self._holder = storage, storage.runs, storage.database.holder
+
+    def add_listener(self, listener: Callable[[Event], None]) -> None:
+        """Call `listener` with each event of the runs that this process executes."""
+        self._runner.listeners.append(listener)
+
+    async def start(
+        self, caller: str, message: Message, conversation: str | None = None, **fields: Any
+    ) -> Run:
+        """Store a new run, or for a retry, return the run that the first request started.
+
+        `fields` are the run's `streams` and `trace`.
+        """
+        if self.inputs is not None:
+            check_inputs(message.data, self.inputs)
+        context_id = conversation or new_id()
+        run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
+        run = self._join_call_chain(replace(run, flow=self._runs.flow, **fields))
+        key = idempotency_key(run, conversation)
+        add = partial(self._runs.add, idempotency_key=key)
+        try:
+            stored = await self.dispatcher.admit(add, run) or await self._runs.get_by_key(key)
+        except Busy:
+            if not ((stored := await self._runs.get_by_key(key)) and is_in_retry_window(stored)):
+                raise
+        return stored or await self.start(caller, message, conversation, **fields)
+
+    async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
+        """Give a paused run its answer, or raise NotWaiting. `fields` are as for `start`."""
+        run = await self.get(caller, run_id)
+        if run.state == "paused" and not is_retried_answer(run, message):
+            if message.in_reply_to not in (None, run.messages[-1].id):
+                raise QuestionChanged("the answer was not used, as the run now asks something else")
+            answered = replace(run.answered(message, holder=self._holder), trace={})
+            answered = self._join_call_chain(replace(answered, **fields))
+            if stored := await self.dispatcher.admit(self._runs.save, answered):
+                return stored
+            run = await self.get(caller, run_id)
+        if not is_retried_answer(run, message):
+            raise NotWaiting("the run is not waiting for an answer")
+        return run
+
+    async def answer_or_start(
+        self, caller: str, message: Message, conversation: str, **fields: Any
+    ) -> Run:
+        """Answer the conversation's open question if it has one, or else start a run."""
+        for run in await self.list(RunFilter(caller, conversation, ["paused"]), 1):
+            with suppress(NotWaiting):
+                return await self.answer(caller, run.id, message, **fields)
+        return await self.start(caller, message, conversation, **fields)
+
+    async def execute(self, run: Run) -> Run:
+        """Execute a stored run in this task, until it ends or pauses."""
+        return await self._runner.execute(run)
+
+    async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | TimedEvent]:
+        """Yield the run at each change of its state, and its events since its last pause.
+
+        This stops when the run pauses or ends, or when the server shuts down.
+        """
+        follower = _Follower(self._storage, run, events=events)
+        with self.dispatcher.delaying_drain():
+            while follower.run.is_in_progress and not self.dispatcher.stopped:
+                for update in await follower.next_updates():
+                    yield update
+            if follower.run.is_in_progress:
+                yield replace(follower.run, problem=self._shutdown_problem(run))
+
+    async def wait_for_answer(self, run: Run) -> Run:
+        """Return a paused run once it is answered or cancelled, or unchanged at a shutdown."""
+        watch = self._storage.changes.watch(run.id)
+        while watch.revision <= run.revision:
+            if self.dispatcher.draining:
+                return run
+            await watch.wait_past(run.revision, POLL_SECONDS)
+        return await self._runs.latest(run)
+
+    async def cancel(self, caller: str, run_id: str) -> Run:
+        """Cancel a run and return it. A run that has already ended is left as it is."""
+        run = await self.get(caller, run_id)
+        watch = self._storage.changes.watch(run.id)
+        while run.state not in (*FINISHED, "cancelling"):
+            new = replace(run, state="cancelling") if run.state == "working" else run.cancelled()
+            run = await self._runs.save(new) or await self._runs.latest(run)
+        if run.state == "cancelling":
+            await watch.wait_past(run.revision, CANCEL_WAIT_SECONDS)
+        return run
+
+    async def get(self, caller: str, run_id: str) -> Run:
+        """Return one of the caller's runs, or raise NoSuchRun."""
+        run = await self._runs.get(run_id)
+        if run is None or run.caller != caller:
+            raise NoSuchRun("there is no such run")
+        return run
+
+    async def list(
+        self, wanted: RunFilter, limit: int, before: tuple[int, str] | None = None
+    ) -> Sequence[Run]:
+        """Return a page of runs, last updated first, from after the `updated` and `id` given."""
+        return await self._runs.newest(wanted, limit, before)
+
+    async def count(self, wanted: RunFilter) -> int:
+        """Return how many runs match the filter."""
+        return await self._runs.count(wanted)
+
+    async def events(self, run: Run, after: int = 0) -> tuple[Sequence[TimedEvent], int]:
+        """Return the run's events, and the value of `after` that asks for later ones."""
+        return await self._storage.events.read(run.id, after=after)
+
+    async def unavailable_reason(self) -> str | None:
+        """Return why no run could be accepted now, or None if one could."""
+        if self.dispatcher.draining:
+            return "the server is shutting down"
+        return None if await self._storage.is_writable() else "the database is unavailable"
+
+    async def remove_expired(self) -> None:
+        """Remove the finished runs that are older than FLOW_RETENTION_DAYS, if that is set."""
+        if self.settings.retention_days:
+            await remove_expired(self._storage, self.settings.retention_days)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Inside this block, execute each stored run in the background, or hand it to Temporal."""
+        execute: Execute = self.execute
+        async with AsyncExitStack() as jobs:
+            if self.settings.temporal_address:
+                queue = await self._connect_queue()
+                await jobs.enter_async_context(queue.monitoring_workflows())
+                execute = queue.hand_over
+            async with self.dispatcher.running(execute), self._removing_expired():
+                yield
+
+    async def run_worker(self) -> None:
+        """Execute runs from Temporal, until this process is told to stop."""
+        from fanflow.runs.temporal.worker import QueueWorker
+
+        async with self._removing_expired():
+            queue = await self._connect_queue()
+            await QueueWorker(queue, self._execute_queued, self.settings).run()
+
+    async def _execute_queued(self, run_id: str, resume_count: int) -> bool:
+        """Execute a run for a worker. Return False if it must wait for an earlier run."""
+        with retry_during_outage():
+            while run := await self._runs.get(run_id):
+                if run.state not in ACTIVE or run.resume_count != resume_count:
+                    break
+                # Each attempt has its own holder, so that an earlier one that is still alive stops.
+                if claimed := await self._runs.save(replace(run, holder=f"{TEMPORAL}/{new_id()}")):
+                    _, blocker = await self._runner.advance(claimed)
+                    return blocker is None
+        return True
+
+    async def _connect_queue(self) -> "Queue":
+        from fanflow.runs.temporal.queue import connect_queue
+
+        return await connect_queue(str(self.settings.temporal_address), self._storage)
+
+    def _join_call_chain(self, run: Run) -> Run:
+        flow_id = self._storage.id + self._storage.copy_suffix
+        return join_call_chain(run, flow_id, self.settings.max_nesting)
+
+    def _shutdown_problem(self, run: Run) -> Problem:
+        outcome = f"A2A task {run.id} goes on when it is back"
+        if self.settings.temporal_address:
+            outcome = f"A2A task {run.id} goes on in a worker"
+        elif not run.policy.recovers_runs or self.settings.database_url == "memory":
+            outcome = "this run ends with it"
+        return Problem("SHUTTING_DOWN", f"the server is shutting down; {outcome}")
+
+    def _removing_expired(self) -> AbstractAsyncContextManager[None]:
+        return removing_expired(self._storage, self.settings.retention_days)
+
+
+class _Follower:
+    """Reads the changes to one run, whichever process executes it."""
 
     def __init__(self, storage: Storage, run: Run, *, events: bool) -> None:
         self.run = run
         self._storage = storage
         self._watch = storage.changes.watch(run.id)
         self._wants_events = events
-        self._leg = run.leg
-        self._seen = 0
+        self._first_resume = run.resume_count
+        self._last_read = 0
 
-    async def news(self) -> list[Run | TimedEvent]:
-        """New events, and then the run if its state has changed. Nothing, after a short wait."""
-        await self._watch.until(self._has_news, POLL_SECONDS)
-        if self._storage.database.stalled:
+    async def next_updates(self) -> list[Run | TimedEvent]:
+        """Wait briefly, and return any new events, followed by the run if its state has changed."""
+        await self._watch.wait_until(self._has_updates, POLL_SECONDS)
+        if self._storage.database.is_stalled:
             message = f"the database is unavailable; task {self.run.id} goes on when it is back"
             raise StorageError(message)
         try:
-            return await self._read() if self._has_news() else []
+            return await self._read() if self._has_updates() else []
         except StorageError:
             await asyncio.sleep(POLL_SECONDS)
             return []
 
-    def _has_news(self) -> bool:
-        return self._has_changed() or (self._wants_events and self._watch.events > self._seen)
+    def _has_updates(self) -> bool:
+        has_events = self._wants_events and self._watch.last_batch > self._last_read
+        return self._has_changed() or has_events
 
     def _has_changed(self) -> bool:
         return self._watch.revision > self.run.revision
 
     async def _read(self) -> list[Run | TimedEvent]:
-        # The run comes first: by the time it has ended, all its events are stored.
+        # The run is read first: by the time it has ended, all its events are stored.
         latest = await self._latest() if self._has_changed() else self.run
         events = await self._new_events() if self._wants_events else []
         before, self.run = self.run, latest
@@ -105,215 +322,9 @@ class Follower:
         return await self._storage.runs.latest(self.run)
 
     async def _new_events(self) -> list[TimedEvent]:
-        known = self._watch.events  # Which may be those of an earlier leg.
-        events, last = await self._storage.events.read(self.run.id, leg=self._leg, after=self._seen)
-        self._seen = max(last, known)
-        return events
-
-
-if TYPE_CHECKING:
-    from fanflow.runs.temporal.queue import Queue
-
-__all__ = ["NoSuchRun", "NotWaiting", "OtherQuestion", "Service", "check_database", "open_service"]
-
-
-class NoSuchRun(FlowError):
-    """Another caller's run is no different from one that does not exist."""
-
-
-class NotWaiting(FlowError):
-    """A run was given an answer, and has no open question."""
-
-
-class OtherQuestion(NotWaiting):
-    """A run was given an answer to a question that is no longer the open one."""
-
-
-@asynccontextmanager
-async def open_service(
-    graph: FlowGraph,
-    flow: Identity,
-    settings: Settings,
-    listen: Callable[[Event], None] | None = None,
-    *,
-    wants_drafts: bool = False,
-    inputs: Sequence[str] | None = None,
-) -> AsyncIterator["Service"]:
-    """`listen` is told the events of the runs that this process carries out.
-
-    With `inputs`, a request is refused if its data has any other key.
-    """
-    if settings.temporal_address:
-        with requiring_extra("temporal", "FLOW_TEMPORAL_ADDRESS"):
-            import temporalio  # noqa: F401
-    async with open_storage(settings, flow) as storage:
-        runner = Runner(graph, storage, listen, wants_drafts=wants_drafts)
-        yield Service(runner, storage, settings, inputs)
-
-
-class Service:
-    """A run is carried out by `finish`, or in the background while `serving`, or by a worker."""
-
-    def __init__(
-        self, runner: Runner, storage: Storage, settings: Settings, inputs: Sequence[str] | None
-    ) -> None:
-        self.settings, self.inputs = settings, inputs
-        self.dispatcher = Dispatcher(storage, settings)
-        self._runner, self._storage, self._runs = runner, storage, storage.runs
-        self._holder = storage.database.holder
-
-    async def start(
-        self, caller: str, message: Message, conversation: str | None = None, **fields: Any
-    ) -> Run:
-        """`fields` are the run's `streams` and `trace`. A retry gets the run that it began."""
-        if self.inputs is not None:
-            check_inputs(message.data, self.inputs)
-        context_id = conversation or new_id()
-        run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
-        run = self._marked(replace(run, flow=self._runs.flow, **fields))
-        receipt = idempotency_key(run, conversation)
-        add = partial(self._runs.add, receipt=receipt)
-        try:
-            stored = await self.dispatcher.admit(add, run) or await self._runs.with_receipt(receipt)
-        except Busy:
-            if not ((stored := await self._runs.with_receipt(receipt)) and is_fresh(stored)):
-                raise
-        return stored or await self.start(caller, message, conversation, **fields)
-
-    async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
-        run = await self.get(caller, run_id)
-        if run.state == "paused" and not has_just_had(run, message):
-            if message.in_reply_to not in (None, run.messages[-1].id):
-                raise OtherQuestion("the answer was not used, as the run now asks something else")
-            answered = replace(run.answered(message, holder=self._holder), trace={})
-            answered = self._marked(replace(answered, **fields))
-            if stored := await self.dispatcher.admit(self._runs.save, answered):
-                return stored
-            run = await self.get(caller, run_id)
-        if not has_just_had(run, message):
-            raise NotWaiting("the run is not waiting for an answer")
-        return run
-
-    def _marked(self, run: Run) -> Run:
-        """With its own mark at the end of its trail."""
-        said = run.messages[-1]
-        request = json.dumps([said.text, said.data, said.files, said.about], sort_keys=True)
-        trail = extend_chain(
-            run.trace.get(CALL_CHAIN, ""), self._storage.id + self._storage.copy, request
+        known = self._watch.last_batch  # That batch may be from before the pause, and so not read.
+        events, last = await self._storage.events.read(
+            self.run.id, from_resume=self._first_resume, after=self._last_read
         )
-        refuse_cycle(trail, self.settings.max_nesting)
-        return replace(run, trace={**run.trace, CALL_CHAIN: trail})
-
-    async def say(self, caller: str, message: Message, conversation: str, **fields: Any) -> Run:
-        """Answer the conversation's open question if it has one, or else start a run."""
-        paused = Selection(caller, conversation, ["paused"])
-        for run in await self.list(paused, 1):
-            with suppress(NotWaiting):
-                return await self.answer(caller, run.id, message, **fields)
-        return await self.start(caller, message, conversation, **fields)
-
-    async def finish(self, run: Run) -> Run:
-        """Carry it out here and now, to its end or to a pause."""
-        return await self._runner.finish(run)
-
-    async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | TimedEvent]:
-        """The run at each change of state, and its events, until it pauses or ends or we stop."""
-        follower = Follower(self._storage, run, events=events)
-        with self.dispatcher.keeping_open():
-            while follower.run.is_going and not self.dispatcher.stopped:
-                for news in await follower.news():
-                    yield news
-            if follower.run.is_going:
-                yield replace(follower.run, problem=self._why_unfinished(run))
-
-    def _why_unfinished(self, run: Run) -> Problem:
-        fate = f"A2A task {run.id} goes on when it is back"
-        if self.settings.temporal_address:
-            fate = f"A2A task {run.id} goes on in a worker"
-        elif run.caller == LOCAL or self.settings.database_url == "memory":
-            fate = "this run ends with it"
-        return Problem("SHUTTING_DOWN", f"the server is shutting down; {fate}")
-
-    async def after_pause(self, run: Run) -> Run:
-        """The run once it is answered or cancelled, or as it was if we have to stop first."""
-        watch = self._storage.changes.watch(run.id)
-        while watch.revision <= run.revision:
-            if self.dispatcher.draining:
-                return run
-            await watch.past(run.revision, POLL_SECONDS)
-        return await self._runs.latest(run)
-
-    async def cancel(self, caller: str, run_id: str) -> Run:
-        """The run as it then stands, which is not cancelled if it ended first."""
-        run = await self.get(caller, run_id)
-        watch = self._storage.changes.watch(run.id)
-        while run.state not in (*FINISHED, "cancelling"):
-            asked = replace(run, state="cancelling") if run.state == "working" else run.cancelled()
-            run = await self._runs.save(asked) or await self._runs.latest(run)
-        if run.state == "cancelling":
-            await watch.past(run.revision, STOP_WAIT)
-        return run
-
-    async def get(self, caller: str, run_id: str) -> Run:
-        run = await self._runs.get(run_id)
-        if run is None or run.caller != caller:
-            raise NoSuchRun("there is no such run")
-        return run
-
-    async def list(
-        self, selection: Selection, limit: int, before: tuple[int, str] | None = None
-    ) -> Sequence[Run]:
-        return await self._runs.newest(selection, limit, before)
-
-    async def count(self, selection: Selection) -> int:
-        return await self._runs.count(selection)
-
-    async def events(self, run: Run, after: int = 0) -> tuple[Sequence[TimedEvent], int]:
-        """And the `after` with which to ask for later ones."""
-        return await self._storage.events.read(run.id, after=after)
-
-    async def trouble(self) -> str | None:
-        """Why no run could be taken now, if there is a reason."""
-        if self.dispatcher.draining:
-            return "the server is shutting down"
-        return None if await self._storage.takes_writes() else "the database is unavailable"
-
-    async def remove_expired(self) -> None:
-        if self.settings.retention_days:
-            await remove_expired(self._storage, self.settings.retention_days)
-
-    @asynccontextmanager
-    async def serving(self) -> AsyncIterator[None]:
-        """Meanwhile each run is carried out, or handed to Temporal, as soon as it is stored."""
-        carry: Callable[[Run], Any] = self.finish
-        async with AsyncExitStack() as jobs:
-            if self.settings.temporal_address:
-                queue = await self._queue()
-                await jobs.enter_async_context(queue.looking_after_runs())
-                carry = queue.hand_over
-            async with self.dispatcher.running(carry), self._removing_expired():
-                yield
-
-    async def work(self) -> None:
-        """Carry out runs from Temporal, until this process is told to stop."""
-        from fanflow.runs.temporal.worker import QueueWorker
-
-        async with self._removing_expired():
-            await QueueWorker(await self._queue(), self.carry, self.settings).work()
-
-    async def carry(self, run_id: str, leg: int) -> bool:
-        """For a worker. False if the leg must wait for an earlier run of its conversation."""
-        with retry_during_outage():
-            while (run := await self._runs.get(run_id)) and run.state in ACTIVE and run.leg == leg:
-                # A holder for each attempt, so that an earlier one that is still alive stops.
-                if taken := await self._runs.save(replace(run, holder=f"{TEMPORAL}/{new_id()}")):
-                    return (await self._runner.advance(taken))[1] is None
-        return True
-
-    async def _queue(self) -> "Queue":
-        from fanflow.runs.temporal.queue import connect_queue
-
-        return await connect_queue(str(self.settings.temporal_address), self._storage)
-
-    def _removing_expired(self) -> AbstractAsyncContextManager[None]:
-        return removing_expired(self._storage, self.settings.retention_days)
+        self._last_read = max(last, known)
+        return events

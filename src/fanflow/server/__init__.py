@@ -1,1 +1,1 @@
-"""Being called over HTTP."""
+"""Serving a flow over A2A and MCP. `guard` checks each HTTP request before anything else."""

@@ -1,31 +1,28 @@
-"""A flow as an ASGI app."""
+"""The ASGI app that serves a flow, and its start-up and shutdown."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import cache, partial
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
-from fanflow.engine.flow_graph import FlowGraph, served_inputs
 from fanflow.errors import FlowError
-from fanflow.log import log, show_logs
+from fanflow.log import log
 from fanflow.runs.background import on_signals
-from fanflow.runs.identity import Identity, identity_of
-from fanflow.runs.invoke import BuildGraph, load_flow
-from fanflow.runs.service import Service, open_service
+from fanflow.runs.identity import identity_of
+from fanflow.runs.invoke import BuildGraph
+from fanflow.runs.run import ANYONE, LOCAL
+from fanflow.runs.service import Service, open_flow
 from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
-from fanflow.server.routes import routes_of
-from fanflow.settings import Settings, load_settings, misspelt_settings
+from fanflow.server.routes import create_routes
+from fanflow.settings import Settings, load_settings
 
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
-
-LocalRoutes = Callable[[FlowGraph, Identity, Service], Sequence[BaseRoute]]
+LocalRoutes = Callable[[Service], Sequence[BaseRoute]]
 
 # A loop refers to its tasks weakly. One that is collected while it waits is closed with no way to
 # await its clean-up, and what that leaves behind can keep `asyncio.run` from returning.
@@ -33,7 +30,7 @@ _lifetime_tasks: set[asyncio.Task[None]] = set()
 
 
 def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
-    """The ASGI app that serves a flow over A2A. It puts `.env` in force, and reads the settings."""
+    """Return the ASGI app that serves a flow over A2A. This loads `.env` and the settings."""
     settings = None
     with suppress(FlowError):  # Raised again at start-up, where it is shown without a traceback.
         settings = load_settings()
@@ -41,12 +38,13 @@ def create_app(build_graph: BuildGraph, card: Card) -> "FlowApp":
 
 
 class FlowApp:
-    """Starts with its lifespan, or else with its first request, as when it is mounted in another.
+    """An ASGI app that serves one flow.
 
-    Without a lifespan, it shuts down when it is dropped or its event loop ends.
+    It starts with its lifespan, or else with its first request, as when it is mounted in another
+    app. Without a lifespan, it shuts down when it is dropped or its event loop ends.
 
-    `local_routes` is for `flow dev`. It adds routes, and makes every caller the local user, who
-    needs no key and is shown errors in full and every node's events. Runs stay in this process.
+    `local_routes` is for `flow dev`. It adds routes, and makes every caller the local one, who
+    needs no key. Runs then stay in this process.
     """
 
     _lifetime: "_Lifetime | None" = None
@@ -85,7 +83,7 @@ class FlowApp:
             return
         lifetime = self._lifetime
         assert lifetime
-        # A server waits for its open requests before it ends the lifespan, and they wait for runs.
+        # Draining starts at the signal, as the lifespan ends only after the open requests do.
         with on_signals(lifetime.draining.set, signal.SIGTERM, signal.SIGINT):
             await send({"type": "lifespan.startup.complete"})
             await receive()
@@ -94,14 +92,17 @@ class FlowApp:
         await send({"type": "lifespan.shutdown.complete"})
 
     async def started(self) -> Starlette:
-        """Start, if that is yet to be done, or raise why it cannot be."""
+        """Start the flow if need be, and return its routes as an app. Raise if it cannot start."""
         if self._lifetime is None or self._lifetime.task.done():
             self._lifetime = _Lifetime(self._open())
         return await asyncio.shield(self._lifetime.ready)
 
 
 class _Lifetime:
-    """The task that keeps an app's service open. A reference to the app would keep both alive."""
+    """The task that keeps an app's service open.
+
+    It must not refer to the app, which could then never be garbage collected.
+    """
 
     def __init__(self, opened: AbstractAsyncContextManager[tuple[Starlette, Service]]) -> None:
         self.ready: asyncio.Future[Starlette] = asyncio.get_running_loop().create_future()
@@ -135,30 +136,22 @@ class _Lifetime:
 async def _open_app(
     build_graph: BuildGraph, card: Card, settings: Settings | None, local_routes: LocalRoutes | None
 ) -> AsyncIterator[tuple[Starlette, Service]]:
-    settings = settings or load_settings()
-    if is_local := bool(local_routes):
-        local = {"api_keys": (), "allow_anonymous": False, "temporal_address": None}
-        settings = settings.model_copy(update=local)
+    settings, is_local = settings or load_settings(), bool(local_routes)
+    if is_local:
+        settings = settings.model_copy(update={"api_keys": (), "allow_anonymous": False})
     described = agent_card(card, settings)
-    graph = await load_flow(build_graph, settings)
-    show_logs()
-    for warning in misspelt_settings():
-        log.warning("%s", warning)
-    flow = identity_of(described.name, card.id, settings)
-    opened = open_service(graph, flow, settings, wants_drafts=is_local, inputs=served_inputs(graph))
+    identity = identity_of(described.name, card.id, settings)
+    opened = open_flow(
+        build_graph,
+        settings,
+        identity,
+        served=True,
+        use_temporal=not is_local,
+        wants_drafts=is_local,
+    )
     async with opened as service, service.serving():
         routes = [
-            *(local_routes(graph, flow, service) if local_routes else ()),
-            *routes_of(service, described, local=is_local),
+            *(local_routes(service) if local_routes else ()),
+            *create_routes(service, described, anonymous=LOCAL if is_local else ANYONE),
         ]
-        _spare_the_collector()
         yield Starlette(routes=routes), service
-
-
-@cache
-def _spare_the_collector() -> None:
-    """Neither what is loaded by now, nor a run under way, is worth searching again and again."""
-    gc.collect()
-    gc.freeze()
-    if 0 < gc.get_threshold()[0] < OBJECTS_BETWEEN_COLLECTIONS:
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # Or old garbage would pile up.

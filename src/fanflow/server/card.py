@@ -1,4 +1,4 @@
-"""How a flow describes itself to callers. The server adds its addresses and capabilities."""
+"""`Card` and `Skill`, with which a flow describes itself to callers."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -34,15 +34,15 @@ class Card:
     id: str | None = None
 
     def __post_init__(self) -> None:
-        if self.id is not None and (fault := _fault_in_id(self.id)):
+        if self.id is not None and (problem := _id_problem(self.id)):
             raise FlowError(
-                f"the card is not valid: its id {fault}",
+                f"the card is not valid: its id {problem}",
                 code="INVALID_CARD",
                 hint=f"give it 1 to {MAX_ID_LENGTH} characters of text that no other flow has",
             )
 
 
-def _fault_in_id(given: object) -> str | None:
+def _id_problem(given: object) -> str | None:
     if not isinstance(given, str):
         return f"is {given!r}, which is not text"
     if not given.strip():

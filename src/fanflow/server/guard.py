@@ -1,6 +1,7 @@
-"""The checks that a request passes before any protocol sees it: caller, origin and size.
+"""Refuses an HTTP request for its key, host, origin or size, before any protocol sees it.
 
-This imports none of the runtime, as the front process of `flow dev` uses it too.
+`runs/admission.py` may still refuse the run that it asks for. This module imports none of the
+runtime, as the proxy process of `flow dev` uses it too.
 """
 
 import hashlib
@@ -21,9 +22,9 @@ from fanflow.urls import is_http_url, is_loopback
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 GuardedEndpoint = Callable[[Request, str, bytes], Awaitable[Response]]
-"""It is also given the caller's name and the request's body, which has been read."""
+"""An endpoint that is also given the caller's name, and the request's body."""
 
-MAX_VALUES = 50_000  # The A2A SDK converts each in Python, and nothing else is served meanwhile.
+MAX_VALUES = 50_000  # The A2A SDK converts each JSON value in Python, blocking the event loop.
 # The peers that httpx's ASGITransport and Starlette's TestClient report. No browser has either.
 TEST_CLIENTS = (("127.0.0.1", 123), ("testclient", 50000))
 PROXY_HEADERS = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
@@ -44,6 +45,7 @@ class Refusal(Exception):
     headers: Mapping[str, str] | None = None
 
     def response(self) -> Response:
+        """Return the refusal as a JSON error response."""
         error = {"code": self.status, "message": self.reason}
         return JSONResponse({"error": error}, self.status, self.headers)
 
@@ -56,7 +58,10 @@ class Guard:
     anonymous: str
 
     def protect(self, endpoint: GuardedEndpoint, *, always_check_origin: bool = False) -> Endpoint:
-        """A page cannot send a key that it lacks, so with keys the origin is usually left alone."""
+        """Return an endpoint that checks each request before it calls `endpoint`.
+
+        With keys, the origin is checked only on request, as another site's page has no key.
+        """
 
         async def guarded(request: Request) -> Response:
             try:
@@ -70,15 +75,16 @@ class Guard:
         return guarded
 
     def _caller(self, request: Request) -> str:
-        """The name under which the caller's runs are stored."""
+        """Authenticate the caller, and return the name under which their runs are stored."""
         if self.settings.api_keys:
-            return _key_holder(request.headers.get("authorization", ""), self.settings.api_keys)
+            return _caller_of_key(request.headers.get("authorization", ""), self.settings.api_keys)
         if not self.settings.allow_anonymous and (reason := why_not_local(request.scope)):
             raise Refusal(403, f"{LOCAL_ONLY}, and {reason}; {HOW_TO_OPEN}")
         return self.anonymous
 
     def _check_origin(self, headers: Headers) -> None:
-        """An Origin that matches the Host proves nothing, as DNS rebinding gives that too."""
+        """Refuse a page that is neither on this machine nor at FLOW_PUBLIC_URL."""
+        # An Origin that matches the Host proves nothing, as DNS rebinding gives that too.
         if (origin := headers.get("origin")) is None:
             return
         if _is_loopback_url(origin) and (self.settings.api_keys or _has_loopback_host(headers)):
@@ -100,10 +106,10 @@ class Guard:
                     raise Refusal(413, too_large)
         except ClientDisconnect:
             raise Refusal(400, "the request was cut off") from None
-        if has_more_values(whole := bytes(body), MAX_VALUES):
+        if has_more_values(content := bytes(body), MAX_VALUES):
             reason = f"the request has more than {MAX_VALUES:,} JSON values; send them as a file"
             raise Refusal(413, reason)
-        return whole
+        return content
 
 
 def check_listen_address(settings: Settings) -> None:
@@ -114,20 +120,28 @@ def check_listen_address(settings: Settings) -> None:
 
 
 def why_not_local(scope: Scope) -> str | None:
-    """None for a request that a program or a page on this machine sent directly."""
+    """Return why a request does not count as sent directly from this machine, or None."""
     headers, peer = Headers(scope=scope), tuple(scope.get("client") or ())
-    # Their values are not read, as a proxy may pass on whatever its caller wrote in them.
+    # These headers' values are not read, as a proxy may pass on whatever its caller wrote in them.
     if any(map(PROXY_HEADERS.fullmatch, headers)):
         return "this request came through a proxy"
     # A Unix socket has no peer address, and nearly always has a proxy in front.
     if not (peer and (is_loopback(peer[0]) or peer in TEST_CLIENTS)):
         return "this request did not come from a loopback address"
     is_test = peer in TEST_CLIENTS and _host(headers) == (scope.get("server") or [""])[0]
-    if not (is_test or _has_loopback_host(headers)):  # As after DNS rebinding.
+    if not (is_test or _has_loopback_host(headers)):  # This stops DNS rebinding.
         return "this request's Host is not loopback"
     if "origin" in headers and not _is_loopback_url(headers["origin"]):
         return "this request came from a page of another site"
     return None
+
+
+def has_more_values(body: bytes, limit: int) -> bool:
+    """Return whether a JSON text has more than `limit` values, without parsing it."""
+    if _separators_in(body) <= limit:
+        return False
+    # Strings may hold separators. A value and its key make at most two strings.
+    return _separators_in(_JSON_STRING.sub(b"", body, count=2 * limit + 2)) > limit
 
 
 def _has_loopback_host(headers: Headers) -> bool:
@@ -148,9 +162,9 @@ def _site(url: str) -> tuple[str, str | None, int]:
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def _key_holder(authorization: str, keys: tuple[str, ...]) -> str:
+def _caller_of_key(authorization: str, keys: tuple[str, ...]) -> str:
     scheme, _, key = authorization.partition(" ")
-    # Digests are compared, so the time that it takes says nothing of a key.
+    # Digests are compared, so that the comparison's timing reveals nothing about a key.
     if scheme.lower() == "bearer" and (caller := _digest(key.strip())) in _digests(keys):
         return caller
     raise Refusal(401, "send a key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
@@ -165,13 +179,6 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def has_more_values(body: bytes, most: int) -> bool:
-    """Count a JSON text's values without parsing it. With its key, each has at most 2 strings."""
-    if _separators_in(body) <= most:
-        return False
-    return _separators_in(_JSON_STRING.sub(b"", body, count=2 * most + 2)) > most
-
-
 def _separators_in(body: bytes) -> int:
-    """One comes before each value of a list or an object."""
+    """Count the characters that come before each value of a list or an object."""
     return sum(map(body.count, (b",", b"[", b"{")))

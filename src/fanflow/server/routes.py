@@ -1,7 +1,4 @@
-"""The HTTP routes: the card and health, and behind the guard, A2A's and MCP's.
-
-The endpoint `/mcp`. The extra takes a second to import, which waits for the first request.
-"""
+"""The HTTP routes. The card and `/healthz` are open, and A2A and MCP are behind the guard."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -23,45 +20,32 @@ from starlette.types import Message
 
 from fanflow.errors import FlowError
 from fanflow.extras import import_with_mcp
-from fanflow.runs.run import ANYONE, LOCAL
-from fanflow.runs.runner import STOP_WAIT
+from fanflow.runs.background import CANCEL_WAIT_SECONDS
 from fanflow.runs.service import Service
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
 from fanflow.server.a2a.bodies import with_integers_tagged
-from fanflow.server.a2a.handler import VISIT, Handler, Visit
+from fanflow.server.a2a.handler import CALL_STATE, CallState, Handler
 from fanflow.server.guard import Endpoint, Guard, GuardedEndpoint, Refusal
 
-
-async def answer_mcp(
-    service: Service, card: AgentCard, request: Request, caller: str, body: bytes
-) -> Response:
-    try:
-        await import_with_mcp("fanflow.server.mcp.response", "/mcp")
-    except FlowError as error:
-        raise Refusal(404, f"{error}; {error.hint}") from None
-    from fanflow.server.mcp.response import McpResponse
-    from fanflow.server.mcp.tool import server_of
-
-    return McpResponse(server_of(service, card, caller), body)
-
-
 RETRY_SOON = {"Retry-After": "1"}
-CARD_SECONDS = 300
+CARD_CACHE_SECONDS = 300
 
 
-def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
+def create_routes(service: Service, card: AgentCard, *, anonymous: str) -> list[Route]:
+    """Return a flow's routes. If there are no keys, every caller has the name `anonymous`."""
+
     async def show_card(request: Request) -> Response:
         address = service.settings.public_url or address_of(request)
         return _cacheable(JSONResponse(card_at(address, card)), request)
 
     async def health(request: Request) -> Response:
-        if trouble := await service.trouble():
-            return Refusal(503, trouble, RETRY_SOON).response()
+        if reason := await service.unavailable_reason():
+            return Refusal(503, reason, RETRY_SOON).response()
         return JSONResponse({"status": "ok"})
 
-    guard = Guard(service.settings, anonymous=LOCAL if local else ANYONE)
+    guard = Guard(service.settings, anonymous)
     # The MCP specification requires the check of the origin.
-    mcp = guard.protect(partial(answer_mcp, service, card), always_check_origin=True)
+    mcp = guard.protect(partial(_answer_mcp, service, card), always_check_origin=True)
     return [
         *(Route(path, show_card) for path in CARD_PATHS),
         Route("/healthz", health),
@@ -73,11 +57,24 @@ def routes_of(service: Service, card: AgentCard, *, local: bool) -> list[Route]:
     ]
 
 
+async def _answer_mcp(
+    service: Service, card: AgentCard, request: Request, caller: str, body: bytes
+) -> Response:
+    try:  # The extra takes a second to import, so that is put off until the first request.
+        await import_with_mcp("fanflow.server.mcp.transports", "/mcp")
+    except FlowError as error:
+        raise Refusal(404, f"{error}; {error.hint}") from None
+    from fanflow.server.mcp.tool import mcp_server
+    from fanflow.server.mcp.transports import McpResponse
+
+    return McpResponse(mcp_server(service, card, caller), body)
+
+
 def _cacheable(response: Response, request: Request) -> Response:
     tag = f'"{sha256(response.body).hexdigest()[:32]}"'
     known = request.headers.get("if-none-match", "")
     response = Response(status_code=304) if tag in known or known == "*" else response
-    response.headers.update({"ETag": tag, "Cache-Control": f"max-age={CARD_SECONDS}"})
+    response.headers.update({"ETag": tag, "Cache-Control": f"max-age={CARD_CACHE_SECONDS}"})
     return response
 
 
@@ -86,43 +83,48 @@ def _sdk_routes(service: Service) -> list[Route]:
         "request_handler": Handler(service),
         "context_builder": _ContextBuilder(),
         "enable_v0_3_compat": True,
-        "shutdown_grace_period": service.settings.drain_seconds + STOP_WAIT,
+        "shutdown_grace_period": service.settings.drain_seconds + CANCEL_WAIT_SECONDS,
     }
     routes = [*create_jsonrpc_routes(rpc_url="/", **options), *create_rest_routes(**options)]
-    return [route for route in routes if isinstance(route, Route)]  # Less the mount for tenants.
+    return [route for route in routes if isinstance(route, Route)]  # Not the tenants' mount.
 
 
 class _ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state[VISIT] = request.scope[VISIT]
+        context.state[CALL_STATE] = request.scope[CALL_STATE]
         return context
 
 
 def _through_sdk(endpoint: Endpoint) -> GuardedEndpoint:
+    """Adapt one of the A2A SDK's endpoints to the guard, which has already read the body."""
+
     async def answer(request: Request, caller: str, body: bytes) -> Response:
         async def receive() -> Message:
             return {"type": "http.request", "body": with_integers_tagged(body)}
 
-        visit = request.scope[VISIT] = Visit(caller)
-        response = await _begun(await endpoint(Request(request.scope, receive)))
-        if visit.turned_away:  # The SDK gives every JSON-RPC error the status 200.
-            raise Refusal(503, visit.turned_away, RETRY_SOON)
+        call = request.scope[CALL_STATE] = CallState(caller)
+        response = await _with_stream_started(await endpoint(Request(request.scope, receive)))
+        if call.unavailable_reason:  # The SDK gives every JSON-RPC error the status 200.
+            raise Refusal(503, call.unavailable_reason, RETRY_SOON)
         return response
 
     return answer
 
 
-async def _begun(response: Any) -> Response:
-    """A 0.3 stream does not reach the handler until it is read, when its status has been sent."""
+async def _with_stream_started(response: Any) -> Response:
+    """Read a stream's first event, so that the request can still be refused with an HTTP status.
+
+    A 0.3 stream does not reach the handler until it is read.
+    """
     if hasattr(response, "body_iterator"):
         events = response.body_iterator
-        response.body_iterator = _chained(await anext(events), events)
-    begun: Response = response
-    return begun
+        response.body_iterator = _prepend(await anext(events), events)
+    started: Response = response
+    return started
 
 
-async def _chained(first: object, rest: Any) -> AsyncIterator[object]:
+async def _prepend(first: object, rest: Any) -> AsyncIterator[object]:
     async with aclosing(rest):
         yield first
         async for each in rest:

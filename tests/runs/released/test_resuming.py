@@ -8,7 +8,7 @@ import pytest
 
 from fanflow import AIMessage, Card, Settings
 from fanflow.runs.identity import Identity
-from fanflow.runs.run import ANYONE, Selection
+from fanflow.runs.run import ANYONE, RunFilter
 from fanflow.runs.store.storage import open_storage
 from fanflow.testing import Fake, fake_agents
 from tests.runs.released import flows
@@ -98,7 +98,7 @@ def test_a_graph_file_with_approvals_and_a_budget(reopened):
 
 async def task_count(flow):
     async with open_storage(Settings(database_url="sqlite:///flow.db"), flow) as storage:
-        return await storage.runs.count(Selection(ANYONE))
+        return await storage.runs.count(RunFilter(ANYONE))
 
 
 async def test_a_new_namesake_leaves_the_tasks_to_their_owner(restore, caplog):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from fanflow import FlowError, FlowState, Settings, tagged
@@ -125,7 +126,7 @@ def test_a_value_that_jsonb_refuses_is_kept_in_the_state(database, value, kept):
     assert answers == ["None", ascii(kept)]
 
 
-def test_the_room_of_pruned_checkpoints_is_used_again(database):
+def test_a_long_conversation_leaves_only_its_latest_state_for_a_vacuum_to_keep(database):
     def talk(state):
         return tagged("talk", letters.randbytes(10_000).hex())
 
@@ -134,8 +135,28 @@ def test_the_room_of_pruned_checkpoints_is_used_again(database):
     with served(lambda settings: graph, database_url=database.url) as caller:
         for _ in range(60):
             caller.send("go on", context="talk")
-    [(size,)] = database.query("SELECT pg_total_relation_size('checkpoint_blobs')")
-    assert size < 12 * 60 * 20_000
+    [(size,)] = database.query("SELECT sum(length(blob)) FROM checkpoint_blobs")
+    assert 60 * 20_000 < size < 3 * 60 * 20_000
+
+
+def options_of(database):
+    sql = "SELECT reloptions FROM pg_class WHERE relname = '{}'"
+    return [database.query(sql.format(name))[0][0] for name in database.checkpoint_tables]
+
+
+def test_autovacuum_is_tuned_unless_a_table_has_options_or_is_being_vacuumed(database, own_stage):
+    def start():
+        with served(own_stage.build_graph, database_url=database.url):
+            return options_of(database)
+
+    ours, theirs = (["autovacuum_vacuum_scale_factor=" + each] for each in ("0.01", "0.5"))
+    assert start() == [ours, ours, ours]
+    database.query("ALTER TABLE checkpoints SET (autovacuum_vacuum_scale_factor = 0.5)")
+    database.query("ALTER TABLE checkpoint_blobs RESET (autovacuum_vacuum_scale_factor)")
+    with psycopg.connect(database.url) as vacuum:
+        vacuum.execute("LOCK checkpoint_blobs IN SHARE UPDATE EXCLUSIVE MODE")
+        assert start() == [theirs, ours, None]
+    assert start() == [theirs, ours, ours]
 
 
 async def test_a_role_needs_create_only_until_the_tables_exist(database, own_stage):
@@ -152,6 +173,9 @@ async def test_a_role_needs_create_only_until_the_tables_exist(database, own_sta
         pass
     assert "the role lacks SELECT on the table flow_format" in await lack()
     database.query(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+    # An earlier release set no options, and only the tables' owner can.
+    database.query("ALTER TABLE checkpoint_blobs RESET (autovacuum_vacuum_scale_factor)")
     await check_database(Settings(database_url=url))
     with served(own_stage.build_graph, database_url=url) as caller:
         assert answer_of(caller.send("hello")) == answer_to("hello")
+    assert options_of(database)[-1] is None

@@ -1,4 +1,4 @@
-"""`flow run`."""
+"""`flow run`, and the reading of its question and data."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from fanflow.cli.console import out, show_logged_warnings, writable
 from fanflow.errors import UsageError
 from fanflow.project import enter_project, project_value
 
-DEEPEST = 240  # Python 3.14 reads JSON of any depth, and a checkpoint holds 255 levels.
+MAX_DATA_DEPTH = 240  # Python 3.14 reads JSON of any depth, and a checkpoint holds 255 levels.
 
 
 def run(
@@ -37,16 +37,18 @@ def run(
     ] = None,
 ) -> None:
     """Run the flow once, and print its answer."""
-    # As they were meant, before the project's root becomes the current folder.
+    # Paths are made absolute before the project's root becomes the current folder.
     paths = [each.absolute() for each in file or ()]
     folder = folder and writable(folder.absolute(), "--out")
     settings = enter_project()
-    text = _text_of(question or "", settings.max_body_bytes, is_needed=not paths and data is None)
-    value = None if data is None else _value_of(data)
+    text = _read_question(
+        question or "", settings.max_body_bytes, is_needed=not paths and data is None
+    )
+    value = None if data is None else _parse_data(data)
 
     import asyncio
 
-    from fanflow.cli.conversation import converse, show_ending
+    from fanflow.cli.conversation import run_conversation, show_result
     from fanflow.cli.run_output import AnswerText
     from fanflow.runs.run import Message
     from fanflow.state.attachments import read_file
@@ -55,24 +57,24 @@ def run(
     answer = AnswerText(out)
     streams = answer.is_on_terminal and not as_json
     show_logged_warnings()
-    # What a node prints is not the result. That is shown before the loop closes, which waits for
-    # the agents that lost a race to be told.
-    result = sys.stdout
+    # What a node prints goes to standard error. The result is shown before the loop closes, as
+    # closing waits until the agents that lost a race have been told to cancel.
+    stdout = sys.stdout
     with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
         build_graph = project_value("graph", "build_graph")
-        ended, decided = loop.run(
-            converse(build_graph, settings, message, thread, answer, streams=streams)
+        ended, decisions = loop.run(
+            run_conversation(build_graph, settings, message, thread, answer, streams=streams)
         )
-        with redirect_stdout(result):
-            show_ending(ended, decided, settings, answer, as_json=as_json, folder=folder)
+        with redirect_stdout(stdout):
+            show_result(ended, decisions, settings, answer, as_json=as_json, folder=folder)
 
 
-def _value_of(data: str) -> Any:
+def _parse_data(data: str) -> Any:
     from fanflow.state.plain import is_within_depth
 
     try:
         value = json.loads(data.removeprefix("\ufeff"), parse_constant=str)
-        if not is_within_depth(value, DEEPEST):
+        if not is_within_depth(value, MAX_DATA_DEPTH):
             raise RecursionError
         return value
     except json.JSONDecodeError as error:
@@ -83,16 +85,16 @@ def _value_of(data: str) -> Any:
     raise UsageError(f"--data is not JSON: {problem}", hint=hint)
 
 
-def _standard_input(most_bytes: int) -> bytes:
-    if len(given := sys.stdin.buffer.read(most_bytes + 1)) > most_bytes:
-        problem = f"standard input has more than {most_bytes:,} bytes"
+def _standard_input(max_bytes: int) -> bytes:
+    if len(given := sys.stdin.buffer.read(max_bytes + 1)) > max_bytes:
+        problem = f"standard input has more than {max_bytes:,} bytes"
         raise UsageError(problem, hint="send less, or raise FLOW_MAX_BODY_BYTES")
     return given
 
 
-def _text_of(question: str, most_bytes: int, *, is_needed: bool) -> str:
+def _read_question(question: str, max_bytes: int, *, is_needed: bool) -> str:
     try:
-        given = _standard_input(most_bytes) if question == "-" else question.encode()
+        given = _standard_input(max_bytes) if question == "-" else question.encode()
         text = given.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
     except UnicodeError:
         raise UsageError("the question is not UTF-8 text", hint="save it as UTF-8") from None

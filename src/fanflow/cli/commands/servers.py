@@ -1,11 +1,4 @@
-"""`flow serve`.
-
-`flow mcp`.
-
-`flow dev`.
-
-`flow worker`.
-"""
+"""The long-running commands: `flow serve`, `flow mcp`, `flow worker` and `flow dev`."""
 
 import os
 import signal
@@ -16,12 +9,15 @@ import typer
 from fanflow.cli.console import show_problem
 from fanflow.errors import FlowError, UsageError
 from fanflow.extras import requiring_mcp
-from fanflow.log import show_logs
-from fanflow.project import enter_project, find_project, flow_name_and_id, project_value
+from fanflow.project import enter_project, find_project, project_value
 
 Host = Annotated[
     str | None,
     typer.Option(help="The address to listen on.", show_default="FLOW_HOST, or 127.0.0.1"),
+]
+LoopbackHost = Annotated[
+    str | None,
+    typer.Option(help="The loopback address to listen on.", show_default="127.0.0.1"),
 ]
 Port = Annotated[
     int | None,
@@ -37,8 +33,8 @@ def serve(host: Host = None, port: Port = None) -> None:
     from fanflow.server.app import FlowApp
     from fanflow.server.listen import listen
 
-    place = {"host": host or settings.host, "port": settings.port if port is None else port}
-    settings = settings.model_copy(update=place)
+    address = {"host": host or settings.host, "port": settings.port if port is None else port}
+    settings = settings.model_copy(update=address)
     build_graph = project_value("graph", "build_graph")
     listen(FlowApp(build_graph, project_card(settings), settings), settings)
 
@@ -53,15 +49,15 @@ def mcp() -> None:
 
     from fanflow.server.a2a.agent_card import project_card
 
-    wire = reserve_stdout()  # Before the project is imported, which may print.
+    stdout = reserve_stdout()  # This comes first, as importing the project may print.
     build_graph, card = project_value("graph", "build_graph"), project_card(settings)
-    # Handled, it would wait for the thread that reads the input, and so for another line.
+    # With a handler, Ctrl-C would wait for the thread that reads the input to get another line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(serve_stdio(build_graph, card, settings, wire))
+    asyncio.run(serve_stdio(build_graph, card, settings, stdout))
 
 
 def worker() -> None:
-    """Take runs from Temporal, and carry them out."""
+    """Take runs from Temporal, and execute them."""
     settings = enter_project()
     if not settings.temporal_address:
         raise FlowError(
@@ -73,30 +69,19 @@ def worker() -> None:
 
     import asyncio
 
-    from fanflow.runs.identity import identity_of
-    from fanflow.runs.invoke import load_flow
-    from fanflow.runs.service import open_service
+    from fanflow.runs.service import open_flow
 
     async def work() -> None:
-        graph = await load_flow(build_graph, settings)
-        show_logs()
-        flow = identity_of(*flow_name_and_id(), settings)
-        async with open_service(graph, flow, settings) as service:
-            await service.work()
+        async with open_flow(build_graph, settings) as service:
+            await service.run_worker()
 
     build_graph = project_value("graph", "build_graph")
     asyncio.run(work())
 
 
-LoopbackHost = Annotated[
-    str | None,
-    typer.Option(help="The loopback address to listen on.", show_default="127.0.0.1"),
-]
-
-
 def dev(host: LoopbackHost = None, port: Port = None) -> None:
     """Serve the flow, reload it on each edit, and show it on a local page."""
-    from fanflow.dev.proxy import serve_front
+    from fanflow.dev.proxy import serve_proxy
     from fanflow.settings import Settings
     from fanflow.urls import is_loopback
 
@@ -106,6 +91,6 @@ def dev(host: LoopbackHost = None, port: Port = None) -> None:
             hint="give 127.0.0.1, ::1 or localhost; for other machines, use `flow serve`",
         )
     os.chdir(find_project())
-    settings = Settings()  # `.env` is not put in force here, or its first values would stick.
+    settings = Settings()  # `.env` is not loaded here, or children would inherit its old values.
     host = host or (settings.host if is_loopback(settings.host) else "127.0.0.1")
-    serve_front(host, settings.port if port is None else port, show_problem)
+    serve_proxy(host, settings.port if port is None else port, show_problem)

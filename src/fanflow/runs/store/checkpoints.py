@@ -1,8 +1,7 @@
-"""LangGraph's own savers, run on the database's threads, and keeping only what a run goes on from.
+"""A checkpoint saver that stores only what a run needs in order to continue.
 
-A checkpoint holds the whole conversation, so keeping each would grow with the square of its length.
-
-What a stored run can do without. Whatever is left out is worked out again after a crash.
+A checkpoint holds the whole conversation, so keeping them all would take quadratic space. Earlier
+ones are deleted, and those that can be recomputed after a crash are never written.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -23,31 +22,11 @@ from fanflow.runs.store.database import Database
 from fanflow.state.channels import PROGRESS
 
 
-def is_passing(checkpoint: Checkpoint) -> bool:
-    """Whether the next step is hidden, and calls nobody: the start, or a gate reading reports."""
-    values = checkpoint["channel_values"]
-    following = triggered_nodes(values)
-    return START in values or following == [NEW_RUN] or bool(following and values.get(PROGRESS))
-
-
-def is_soon_checkpointed(writes: Sequence[tuple[str, Any]], task_path: str) -> bool:
-    """A node outside the branches is alone in its step, so a checkpoint follows its end at once."""
-    has_ended = not any(channel in (INTERRUPT, ERROR) for channel, _ in writes)
-    return has_ended and task_path.startswith(f"~{PULL}")
-
-
-def needs_every_step(graph: FlowGraph) -> bool:
-    """A DeltaChannel is stored as its writes."""
-    return any(isinstance(channel, DeltaChannel) for channel in graph.channels.values())
-
-
-def stands_alone(metadata: Mapping[str, Any]) -> bool:
-    """Whether a checkpoint can be read without those before it."""
-    return "counters_since_delta_snapshot" not in metadata
-
-
 def _forwarded(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A saver's method, as sync and as async. A node that invokes a graph of its own needs both."""
+    """Return a sync and an async method that call the database's saver on its thread.
+
+    A node that invokes a graph of its own may use either.
+    """
 
     def work(self: "Checkpoints", *args: object, **options: object) -> Callable[[], Any]:
         return partial(self.database.with_saver, methodcaller(name, *args, **options))
@@ -63,17 +42,20 @@ def _forwarded(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Checkpoints(BaseCheckpointSaver[str]):
-    """The async savers make one call at a time, in several turns of the loop. This queues them."""
+    """Runs LangGraph's sync saver on the database's threads, skipping and pruning checkpoints.
+
+    LangGraph's async savers are slower: they make one call at a time, in several turns of the loop.
+    """
 
     get_tuple, aget_tuple = _forwarded("get_tuple")
     put_writes, _aput_writes = _forwarded("put_writes")
     get_delta_channel_history, aget_delta_channel_history = _forwarded("get_delta_channel_history")
-    get_next_version: Callable[..., str] = InMemorySaver.get_next_version  # As in both savers.
+    get_next_version: Callable[..., str] = InMemorySaver.get_next_version  # Both savers use this.
 
     def __init__(self, database: Database, graph: FlowGraph) -> None:
         super().__init__()
         self.database = database
-        self._may_skip = not needs_every_step(graph)
+        self._may_skip = not _needs_every_step(graph)
 
     def put(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
         return self.database.submit(partial(self._replace, config, checkpoint, *rest)).result()
@@ -81,7 +63,7 @@ class Checkpoints(BaseCheckpointSaver[str]):
     async def aput(
         self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any
     ) -> RunnableConfig:
-        if self._skips_in(config) and is_passing(checkpoint):
+        if self._may_skip_in(config) and _is_recomputable(checkpoint):
             return {"configurable": {**config["configurable"], "checkpoint_id": checkpoint["id"]}}
         return await self.database.call(partial(self._replace, config, checkpoint, *rest))
 
@@ -92,33 +74,59 @@ class Checkpoints(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        if not (self._skips_in(config) and is_soon_checkpointed(writes, task_path)):
+        if not (self._may_skip_in(config) and _is_checkpointed_next(writes, task_path)):
             await self._aput_writes(config, writes, task_id, task_path)
 
     async def forget_answers(self, thread: str) -> None:
-        """Drop the answers that LangGraph stored, which it would give whatever is now asked."""
+        """Delete the answers that LangGraph stored, as it would reuse them for any question."""
         sql = f"DELETE FROM {self.database.writes_table} WHERE thread_id = ? AND channel = ?"
         await self.database.query(sql, thread, RESUME)
 
-    def _skips_in(self, config: RunnableConfig) -> bool:
-        """Only in the flow's own graph, as nothing is known of one inside its nodes."""
+    def _may_skip_in(self, config: RunnableConfig) -> bool:
+        """Return whether steps may be skipped. Nothing is known of a graph inside a node."""
         return self._may_skip and not config["configurable"]["checkpoint_ns"]
 
     def _replace(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, new_versions: object
     ) -> RunnableConfig:
-        # Not only the new versions: the checkpoint that brought an older one may not be stored.
+        # All versions are written, as the checkpoint that added an older one may have been skipped.
         put = methodcaller("put", config, checkpoint, metadata, checkpoint["channel_versions"])
         stored: RunnableConfig = self.database.with_saver(put)
-        if stands_alone(metadata):
-            self.database.prune(*_older_than(stored))
+        if _is_self_contained(metadata):
+            self.database.prune(*_prune_scope(stored))
         return stored
 
 
-def _older_than(stored: RunnableConfig) -> tuple[str, dict[str, str]]:
-    """The flow's own checkpoint also ends those of earlier tasks, whose names have a colon."""
-    place = stored["configurable"]
+def _is_recomputable(checkpoint: Checkpoint) -> bool:
+    """Return whether the next step makes no call: it is the start, or a gate reading reports."""
+    values = checkpoint["channel_values"]
+    following = triggered_nodes(values)
+    return START in values or following == [NEW_RUN] or bool(following and values.get(PROGRESS))
+
+
+def _is_checkpointed_next(writes: Sequence[tuple[str, Any]], task_path: str) -> bool:
+    """Return whether a checkpoint follows at once, as it does for a node outside the branches."""
+    has_ended = not any(channel in (INTERRUPT, ERROR) for channel, _ in writes)
+    return has_ended and task_path.startswith(f"~{PULL}")
+
+
+def _needs_every_step(graph: FlowGraph) -> bool:
+    """Return whether the state has a DeltaChannel, which is rebuilt from every step's writes."""
+    return any(isinstance(channel, DeltaChannel) for channel in graph.channels.values())
+
+
+def _is_self_contained(metadata: Mapping[str, Any]) -> bool:
+    """Return whether a checkpoint can be read without those before it."""
+    return "counters_since_delta_snapshot" not in metadata
+
+
+def _prune_scope(stored: RunnableConfig) -> tuple[str, dict[str, str]]:
+    """Return the SQL condition, and its values, for the checkpoints that `stored` replaces.
+
+    A top-level checkpoint also replaces those of earlier tasks, whose namespaces have a colon.
+    """
+    values = stored["configurable"]
     namespaces = "checkpoint_ns = :checkpoint_ns"
-    if not place["checkpoint_ns"]:
-        namespaces = f"({namespaces} OR checkpoint_ns LIKE :of_a_task)"
-    return f"thread_id = :thread_id AND {namespaces}", {**place, "of_a_task": "%:%"}
+    if not values["checkpoint_ns"]:
+        namespaces = f"({namespaces} OR checkpoint_ns LIKE :task_pattern)"
+    return f"thread_id = :thread_id AND {namespaces}", {**values, "task_pattern": "%:%"}

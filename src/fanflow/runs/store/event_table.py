@@ -1,4 +1,4 @@
-"""The table of what happened in each run, from which any process can stream it, then or later."""
+"""The table of each run's events, from which any process can stream them, live or later."""
 
 import asyncio
 import json
@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from fanflow.events import BranchEvent, Chunk, DraftChunk, Event, NodeEvent, TimedEvent
-from fanflow.runs.run import LOCAL, Run
+from fanflow.runs.run import Run
 from fanflow.runs.store.database import Database, stored_json
-from fanflow.runs.store.notifier import Changes
+from fanflow.runs.store.notifier import ChangeNotifier
 
 BATCH_SECONDS = 0.03
 
+# `leg` is the run's `resume_count` at the time of the batch.
 EVENT_TABLE = (
     """CREATE TABLE IF NOT EXISTS flow_events (
         number {serial_key},
@@ -33,35 +34,40 @@ _TYPES: dict[str, type[Event]] = {
 _KINDS = {cls: kind for kind, cls in _TYPES.items()}
 
 
-class Events:
-    def __init__(self, database: Database, changes: Changes) -> None:
+class EventTable:
+    """Reads and writes events, which are stored in numbered batches."""
+
+    def __init__(self, database: Database, changes: ChangeNotifier) -> None:
         self._query = database.query
         self._changes = changes
 
     async def read(
-        self, run_id: str, *, leg: int = 0, after: int = 0
+        self, run_id: str, *, from_resume: int = 0, after: int = 0
     ) -> tuple[list[TimedEvent], int]:
-        """A run's events from one leg on, and the `after` with which to ask for later ones."""
+        """Return a run's events, and the value of `after` that asks for later ones.
+
+        Events from before the run's `resume_count` reached `from_resume` are left out.
+        """
         sql = """SELECT number, leg, batch FROM flow_events
                  WHERE run = ? AND leg >= ? AND number > ? ORDER BY number"""
-        rows = await self._query(sql, run_id, leg, after)
+        rows = await self._query(sql, run_id, from_resume, after)
         events = [
-            TimedEvent(moment, _TYPES[kind](**fields), own_leg)
-            for _, own_leg, batch in rows
+            TimedEvent(moment, _TYPES[kind](**fields), resume_count)
+            for _, resume_count, batch in rows
             for moment, kind, fields in json.loads(batch)
         ]
         return events, rows[-1][0] if rows else after
 
     @asynccontextmanager
     async def recording(self, run: Run) -> AsyncIterator[Callable[[Event], None]]:
-        """A listener whose events are stored in batches, the last before the block ends."""
+        """Give a listener that stores the run's events. All are stored before the block ends."""
         pending: list[TimedEvent] = []
         arrived, ended = asyncio.Event(), asyncio.get_running_loop().create_future()
 
         def record(event: Event) -> None:
-            if isinstance(event, NodeEvent) and run.caller != LOCAL:
-                event = NodeEvent(event.node, event.name, event.status)  # No other is shown more.
-            _add(pending, event)
+            if isinstance(event, NodeEvent) and not run.policy.shows_event_details:
+                event = NodeEvent(event.node, event.name, event.status)
+            _append(pending, event)
             arrived.set()
 
         async def write() -> None:
@@ -69,7 +75,7 @@ class Events:
                 await arrived.wait()
                 arrived.clear()
                 batch, pending[:] = pending[:], []
-                # Held a moment, so that a branch is checkpointed before it is said to have ended.
+                # The delay lets a branch be checkpointed before its end is reported.
                 await asyncio.wait([ended], timeout=BATCH_SECONDS)
                 await self._write(run, batch)
                 if ended.done():
@@ -87,18 +93,18 @@ class Events:
         if events:
             batch = [(each.time, _KINDS[type(each.event)], _fields(each.event)) for each in events]
             sql = "INSERT INTO flow_events (run, leg, batch) VALUES (?, ?, ?) RETURNING number"
-            [(number,)] = await self._query(sql, run.id, run.leg, stored_json(batch))
-            self._changes.tell(run.id, events=number)
+            [(number,)] = await self._query(sql, run.id, run.resume_count, stored_json(batch))
+            self._changes.notify(run.id, last_batch=number)
 
 
 def _fields(event: Event) -> dict[str, object]:
-    """Without the empty ones, which an earlier release on the same database may not know."""
+    """Return the event's fields. Those that are None are left out, to save space."""
     return {name: value for name, value in vars(event).items() if value is not None}
 
 
-def _add(events: list[TimedEvent], event: Event) -> None:
-    """Pieces of one text that follow one another become one."""
-    is_piece = events and isinstance(event, Chunk | DraftChunk)
-    if is_piece and replace(events[-1].event, text=event.text) == event:
+def _append(events: list[TimedEvent], event: Event) -> None:
+    """Append an event, joining consecutive chunks of the same text into one."""
+    is_chunk = events and isinstance(event, Chunk | DraftChunk)
+    if is_chunk and replace(events[-1].event, text=event.text) == event:
         event = replace(event, text=events.pop().event.text + event.text)
     events.append(TimedEvent(time.time(), event))

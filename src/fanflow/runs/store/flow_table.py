@@ -30,20 +30,20 @@ _JSON_FIELDS = ("stored_as", "name", "owns_database")
 
 
 @dataclass(frozen=True)
-class Tenancy:
-    """A flow's place in a database."""
+class Tenant:
+    """The ids that separate one flow's data from the others' in a database."""
 
     id: str
-    """It follows each caller's name. Tasks from before this table existed have the empty one."""
-    copy: str = ""
+    """The suffix of each stored caller's name. It is empty for tasks older than this table."""
+    copy_suffix: str = ""
     """Empty in the database that the flow first used, and another text in each copy of that."""
 
 
 @dataclass(frozen=True)
 class _Row:
-    tenancy: Tenancy
+    tenant: Tenant
     key: str
-    """What a card finds the row by. It changes when the card gains an id."""
+    """The key by which a card finds the row. It changes when the card gains an id."""
     stored_as: str
     """The value of FLOW_STORED_AS that selects the row. It never changes."""
     name: str
@@ -51,27 +51,31 @@ class _Row:
     owns_database: bool
 
 
-async def enrol(database: Database, flow: Identity) -> Tenancy:
+async def register_flow(database: Database, flow: Identity) -> Tenant:
     """Find the flow's row, or add one. If another process changes it first, look again."""
-    site, tenancy = await database.call(database.site), None
-    while not tenancy:
+    site, tenant = await database.call(database.physical_id), None
+    while not tenant:
         rows = await _read(database, site)
-        if row := _selected(flow.stored_as, rows) if flow.stored_as else _of_card(flow, rows):
-            tenancy = await _update(database, flow, row)
+        if (
+            row := _row_by_stored_as(flow.stored_as, rows)
+            if flow.stored_as
+            else _row_by_card(flow, rows)
+        ):
+            tenant = await _update(database, flow, row)
         else:
-            tenancy = await _add(database, flow, site, rows)
-    return tenancy
+            tenant = await _add(database, flow, site, rows)
+    return tenant
 
 
-def _selected(stored_as: str, rows: list[_Row]) -> _Row | None:
-    """The row that a value of FLOW_STORED_AS selects."""
+def _row_by_stored_as(stored_as: str, rows: list[_Row]) -> _Row | None:
+    """Return the row that a value of FLOW_STORED_AS selects."""
     found = [row for row in rows if row.stored_as == stored_as]
     found += [row for row in rows if row.key in (stored_as, ID_KEY + stored_as)]
     return found[0] if found else None
 
 
-def _of_card(flow: Identity, rows: list[_Row]) -> _Row | None:
-    """The row of a flow that has no FLOW_STORED_AS."""
+def _row_by_card(flow: Identity, rows: list[_Row]) -> _Row | None:
+    """Return the row of a flow that has no FLOW_STORED_AS."""
     by_key = {row.key: row for row in rows}
     if known := by_key.get(_key(flow)):
         if flow.id and known.name != flow.name and not flow.owns_database:
@@ -90,7 +94,7 @@ def _key(flow: Identity) -> str:
 
 
 def _may_inherit(flow: Identity) -> bool:
-    """Whether tasks that were stored with no id can be this flow's."""
+    """Return whether tasks that were stored with no id can be this flow's."""
     return flow.owns_database or not (flow.stored_as or flow.id or "").startswith(NEW_ID_PREFIX)
 
 
@@ -98,61 +102,61 @@ async def _read(database: Database, site: str) -> list[_Row]:
     sql = "SELECT id, site, name, origin, holder FROM flow_flows ORDER BY id"
     stored, rows = await database.query(sql), []
     has_one_card = sum(bool(origin) for *_, origin, _ in stored) == 1
-    for tenancy_id, first_site, key, origin, holder in stored:
-        tenancy = Tenancy(tenancy_id, "" if first_site == site else f"~{site}")
+    for tenant_id, first_site, key, origin, holder in stored:
+        tenant = Tenant(tenant_id, "" if first_site == site else f"~{site}")
         if holder:  # Written by 0.1, which left `origin` empty under FLOW_STORED_AS.
             name = key if origin else ""
-            rows.append(_Row(tenancy, key, key, name, bool(name) and has_one_card))
+            rows.append(_Row(tenant, key, key, name, bool(name) and has_one_card))
         else:
             fields = json.loads(origin)
-            rows.append(_Row(tenancy, key, *(fields[each] for each in _JSON_FIELDS)))
+            rows.append(_Row(tenant, key, *(fields[each] for each in _JSON_FIELDS)))
     return rows
 
 
-async def _update(database: Database, flow: Identity, row: _Row) -> Tenancy | None:
-    """Record the card as it is now. None if the row's key has changed since it was read."""
+async def _update(database: Database, flow: Identity, row: _Row) -> Tenant | None:
+    """Record the card as it is now. Return None if the row's key has changed since it was read."""
     card = replace(flow, stored_as=None)
     if flow.stored_as and not (flow.id and row.key == _key(card)):
-        return row.tenancy  # The setting chose a row that is not this card's to change.
+        return row.tenant  # The setting chose a row that is not this card's to change.
     new = replace(row, key=_key(card), name=flow.name, owns_database=flow.owns_database)
     sql = """UPDATE flow_flows
              SET name = ?, origin = ?, machine = '', path = '', holder = '', seen = ?
              WHERE id = ? AND name = ? RETURNING id"""
-    values = (new.key, _origin(new), now(), row.tenancy.id, row.key)
+    values = (new.key, _origin(new), now(), row.tenant.id, row.key)
     if not await database.query(sql, *values, durable=new != row):
         return None
     if row.name not in ("", new.name):
         log.info("%r is now %r, and keeps its tasks", row.name, new.name)
     elif row.key != new.key:
         log.info("%r has a new id, and keeps its tasks", new.name)
-    return row.tenancy
+    return row.tenant
 
 
-async def _add(database: Database, flow: Identity, site: str, others: list[_Row]) -> Tenancy | None:
-    """Add the flow's row. None if another process has taken its key or its tenancy."""
+async def _add(database: Database, flow: Identity, site: str, others: list[_Row]) -> Tenant | None:
+    """Add the flow's row. Return None if another process has taken its key or its tenant id."""
     has_unclaimed = await _has_unclaimed_tasks(database, others)
-    is_first = _may_inherit(flow) and (has_unclaimed or not others)
+    inherits = has_unclaimed and _may_inherit(flow)
     suffix = f"@{secrets.token_hex(4)}"
-    stored_as = flow.stored_as or flow.id or flow.name.strip()  # As a setting's value is.
+    stored_as = flow.stored_as or flow.id or flow.name.strip()  # Settings are stripped too.
     row = _Row(
-        Tenancy("" if is_first else suffix),
+        Tenant("" if inherits else suffix),
         _key(flow),
-        stored_as + suffix if _selected(stored_as, others) else stored_as,
+        stored_as + suffix if _row_by_stored_as(stored_as, others) else stored_as,
         "" if flow.stored_as else flow.name,
         flow.owns_database,
     )
     sql = "INSERT INTO flow_flows VALUES (?, ?, ?, ?, '', '', '', ?) RETURNING id"
-    values = (row.tenancy.id, site, row.key, _origin(row), now())
+    values = (row.tenant.id, site, row.key, _origin(row), now())
     if not await database.query(sql, *values, durable=True):
         return None
-    if not is_first:
+    if not inherits:
         _warn_of_others(flow, others, has_unclaimed)
-    return row.tenancy
+    return row.tenant
 
 
 async def _has_unclaimed_tasks(database: Database, rows: list[_Row]) -> bool:
-    """Whether there are tasks from before this table existed, which no row stands for yet."""
-    if any(not row.tenancy.id for row in rows):
+    """Return whether there are tasks from before this table existed, which no flow owns yet."""
+    if any(not row.tenant.id for row in rows):
         return False
     sql = "SELECT 1 FROM flow_runs WHERE caller NOT LIKE ? LIMIT 1"
     return bool(await database.query(sql, "%@%"))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from fanflow.runs.run import ACTIVE, FINISHED, FRESH_FOR, Run, Selection, is_id, now, thread_of
+from fanflow.runs.run import ACTIVE, FINISHED, RETRY_WINDOW, Run, RunFilter, is_id, now, thread_of
 from fanflow.runs.store.database import Database, Row, stored_json
-from fanflow.runs.store.notifier import Changes
+from fanflow.runs.store.notifier import ChangeNotifier
 
 FINISHED_BEFORE = f"state IN {FINISHED} AND updated < ?"
 _HOLDS_THREAD = "state IN ('working', 'cancelling', 'paused')"
@@ -32,7 +32,8 @@ RUN_TABLE = (
     # This is what keeps a conversation to one run at a time, across processes and machines.
     f"CREATE UNIQUE INDEX IF NOT EXISTS flow_one_turn ON flow_runs (thread) WHERE {_HOLDS_THREAD}",
 )
-RECEIPT_TABLE = (
+# `receipt` is a request's idempotency key.
+IDEMPOTENCY_TABLE = (
     "CREATE TABLE IF NOT EXISTS flow_receipts (receipt TEXT PRIMARY KEY, run TEXT NOT NULL)",
 )
 
@@ -40,23 +41,28 @@ _RUN = TypeAdapter(Run)
 
 
 class ActiveRun(NamedTuple):
+    """The few columns of an active run that recovery and the limit on runs need."""
+
     id: str
     holder: str
     thread: str
     updated: int
 
 
-class Runs:
-    """Those of one flow. In the column `caller`, each name is followed by the id of its `flow`."""
+class RunTable:
+    """Reads and writes one flow's runs. In the column `caller`, each name ends with `flow`."""
 
-    def __init__(self, database: Database, changes: Changes, flow: str) -> None:
+    def __init__(self, database: Database, changes: ChangeNotifier, flow: str) -> None:
         self.flow = flow
-        self._ours = ("caller LIKE ?", f"%{flow}") if flow else ("caller NOT LIKE ?", "%@%")
+        self._in_this_flow = ("caller LIKE ?", f"%{flow}") if flow else ("caller NOT LIKE ?", "%@%")
         self._database, self._query = database, database.query
         self._changes = changes
 
-    async def add(self, run: Run, receipt: str) -> Run | None:
-        """Unless a fresh run has that receipt. Of two that come at once, both get one id."""
+    async def add(self, run: Run, idempotency_key: str) -> Run | None:
+        """Store a new run, or return None if a run in its retry window already has this key.
+
+        Two requests that claim the key at once get the same run id, so only one is inserted.
+        """
         claim = f"""INSERT INTO flow_receipts VALUES (?, ?) ON CONFLICT (receipt) DO UPDATE
                     SET run = CASE WHEN EXISTS (
                         SELECT 1 FROM flow_runs
@@ -65,27 +71,30 @@ class Runs:
         insert = "INSERT INTO flow_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id"
 
         def store() -> Run | None:
-            [(run_id,)] = self._database.execute(claim, (receipt, run.id, now() - FRESH_FOR))
+            cutoff = now() - RETRY_WINDOW
+            [(run_id,)] = self._database.execute(claim, (idempotency_key, run.id, cutoff))
             new = run if run_id == run.id else replace(run, id=run_id)
             fixed = (new.id, new.caller + new.flow, new.thread, new.created)
-            return new if self._database.execute(insert, (*fixed, *_changing(new))) else None
+            return new if self._database.execute(insert, (*fixed, *_mutable_columns(new))) else None
 
         return await self._database.call(store, durable=True)
 
-    async def with_receipt(self, receipt: str) -> Run | None:
-        return await self._first("id = (SELECT run FROM flow_receipts WHERE receipt = ?)", receipt)
+    async def get_by_key(self, idempotency_key: str) -> Run | None:
+        """Return the run that a request with this key started."""
+        condition = "id = (SELECT run FROM flow_receipts WHERE receipt = ?)"
+        return await self._first(condition, idempotency_key)
 
-    async def forget_receipts(self) -> None:
-        """Those of runs that have been removed."""
+    async def remove_unused_keys(self) -> None:
+        """Delete the idempotency keys of the runs that have been removed."""
         sql = "DELETE FROM flow_receipts WHERE NOT EXISTS (SELECT 1 FROM flow_runs WHERE id = run)"
         await self._query(sql)
 
     async def save(self, run: Run, *, durable: bool = True) -> Run | None:
-        """Store a changed run, unless someone else has changed it since it was read."""
+        """Store a changed run, or return None if someone else has changed it since it was read."""
         return await self._save_if(run, "TRUE", durable=durable)
 
     async def save_if_next(self, run: Run) -> Run | None:
-        """And unless it has to wait for another."""
+        """Like `save`, but also return None if another run is ahead of it in its conversation."""
         condition = f"NOT EXISTS (SELECT 1 FROM flow_runs WHERE {_AHEAD})"
         return await self._save_if(run, condition, run.thread, run.id, run.created, durable=False)
 
@@ -95,55 +104,57 @@ class Runs:
         saved = replace(run, revision=run.revision + 1, updated=now())
         sql = f"""UPDATE flow_runs SET state = ?, holder = ?, revision = ?, updated = ?, body = ?
                   WHERE id = ? AND revision = ? AND {condition} RETURNING id"""
-        values = (*_changing(saved), run.id, run.revision, *values)
+        values = (*_mutable_columns(saved), run.id, run.revision, *values)
         if not await self._query(sql, *values, durable=durable):
             return None
-        self._changes.tell_saved(saved)
+        self._changes.notify_saved(saved)
         return saved
 
     async def get(self, run_id: str) -> Run | None:
-        condition, pattern = self._ours
+        """Return this flow's run with that id, if there is one."""
+        condition, pattern = self._in_this_flow
         return (
             await self._first(f"id = ? AND {condition}", run_id, pattern) if is_id(run_id) else None
         )
 
     async def exists(self, run_id: str) -> bool:
-        """In any flow."""
+        """Return whether any flow in the database has a run with this id."""
         return bool(await self._query("SELECT 1 FROM flow_runs WHERE id = ?", run_id))
 
     async def latest(self, run: Run) -> Run:
-        """One that retention has removed meanwhile is given as cancelled."""
+        """Read the run again. If it has expired and been removed, return it as cancelled."""
         return await self.get(run.id) or run.cancelled()
 
     async def ahead_of(self, run: Run) -> Run | None:
-        """The run that has to end before this one can have its turn in the conversation."""
+        """Return a run that must end before this one can have its turn in the conversation."""
         return await self._first(f"{_AHEAD} ORDER BY created DESC", run.thread, run.id, run.created)
 
     async def newest(
-        self, selection: Selection, limit: int, before: tuple[int, str] | None = None
+        self, wanted: RunFilter, limit: int, before: tuple[int, str] | None = None
     ) -> list[Run]:
-        """The last to have changed come first. `before` is the `updated` and `id` to go on from."""
-        sql, *values = self._condition(selection)
+        """Return runs, last updated first. `before` has the `updated` and `id` of the last seen."""
+        sql, *values = self._condition(wanted)
         sql += " AND (updated, id) < (?, ?)" if before else ""
         sql += " ORDER BY updated DESC, id DESC"
         return await self._where(sql, *values, *(before or ()), limit=limit)
 
-    async def count(self, selection: Selection) -> int:
-        sql, *values = self._condition(selection)
+    async def count(self, wanted: RunFilter) -> int:
+        """Return how many runs match the filter."""
+        sql, *values = self._condition(wanted)
         return int(
             (await self._query(f"SELECT count(*) FROM flow_runs WHERE {sql}", *values))[0][0]
         )
 
     async def active(self) -> list[ActiveRun]:
-        """Newest first."""
-        condition, pattern = self._ours
+        """Return the flow's active runs, newest first."""
+        condition, pattern = self._in_this_flow
         sql = f"""SELECT id, holder, thread, updated FROM flow_runs
                   WHERE state IN {ACTIVE} AND {condition} ORDER BY created DESC"""
         return [ActiveRun(*row) for row in await self._query(sql, pattern)]
 
     async def finished_before(self, moment: int, limit: int) -> list[Row]:
-        """The id and the thread of each."""
-        condition, pattern = self._ours
+        """Return the id and thread of each run that finished before `moment`."""
+        condition, pattern = self._in_this_flow
         sql = f"""SELECT id, thread FROM flow_runs
                   WHERE {FINISHED_BEFORE} AND {condition} LIMIT {limit}"""
         return await self._query(sql, moment, pattern)
@@ -161,16 +172,16 @@ class Runs:
             for body, usage in await self._query(sql, *values)
         ]
 
-    def _condition(self, selection: Selection) -> tuple[str, *tuple[object, ...]]:
-        states = ", ".join(map(repr, selection.states)) or "NULL"
-        caller = selection.caller + self.flow
-        if selection.conversation is None:
-            return f"state IN ({states}) AND caller = ? AND updated >= ?", caller, selection.since
-        # A thread is one caller's. With any other index to choose, a planner may read every run.
+    def _condition(self, wanted: RunFilter) -> tuple[str, *tuple[object, ...]]:
+        states = ", ".join(map(repr, wanted.states)) or "NULL"
+        caller = wanted.caller + self.flow
+        if wanted.conversation is None:
+            return f"state IN ({states}) AND caller = ? AND updated >= ?", caller, wanted.since
+        # A thread implies its caller. `|| ''` keeps the planner from scanning the index on state.
         sql = f"thread = ? AND state || '' IN ({states}) AND updated >= ?"
-        return sql, thread_of(caller, selection.conversation), selection.since
+        return sql, thread_of(caller, wanted.conversation), wanted.since
 
 
-def _changing(run: Run) -> tuple[object, ...]:
+def _mutable_columns(run: Run) -> tuple[object, ...]:
     body = {name: value for name, value in vars(run).items() if name not in ("usage", "flow")}
     return run.state, run.holder, run.revision, run.updated, stored_json(body)

@@ -1,4 +1,4 @@
-"""Choosing a database from the settings, and opening it at a format that we know."""
+"""Opens the database that the settings name, checking its format and creating its tables."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -7,61 +7,63 @@ from pathlib import Path
 
 from fanflow.errors import FlowError, StorageError
 from fanflow.extras import requiring_extra
-from fanflow.runs.background import repeating
+from fanflow.runs.background import periodic_job
 from fanflow.runs.identity import Identity
 from fanflow.runs.run import new_id, now
 from fanflow.runs.store.database import Database, Tables
-from fanflow.runs.store.event_table import EVENT_TABLE, Events
-from fanflow.runs.store.flow_table import FLOW_TABLE, Tenancy, enrol
-from fanflow.runs.store.notifier import POLL_SECONDS, Changes
-from fanflow.runs.store.run_table import RECEIPT_TABLE, RUN_TABLE, Runs
-from fanflow.runs.store.usage_table import USAGE_TABLE, Usages
+from fanflow.runs.store.event_table import EVENT_TABLE, EventTable
+from fanflow.runs.store.flow_table import FLOW_TABLE, Tenant, register_flow
+from fanflow.runs.store.notifier import POLL_SECONDS, ChangeNotifier
+from fanflow.runs.store.run_table import IDEMPOTENCY_TABLE, RUN_TABLE, RunTable
+from fanflow.runs.store.usage_table import USAGE_TABLE, UsageTable
 from fanflow.settings import Settings
 
 FORMAT = 1
 
 
 class Storage:
-    """One flow's part of a database. `id` and `copy` together name it among all others."""
+    """One flow's part of a database. `id` and `copy_suffix` together are globally unique."""
 
-    def __init__(self, database: Database, database_id: str, tenancy: Tenancy) -> None:
-        self.id = database_id + tenancy.id
-        self.copy = tenancy.copy
+    def __init__(self, database: Database, database_id: str, tenant: Tenant) -> None:
+        self.id = database_id + tenant.id
+        self.copy_suffix = tenant.copy_suffix
         self.database = database
-        self.changes = Changes(database)
-        self.runs = Runs(database, self.changes, tenancy.id)
-        self.events = Events(database, self.changes)
-        self.usages = Usages(database)
+        self.changes = ChangeNotifier(database)
+        self.runs = RunTable(database, self.changes, tenant.id)
+        self.events = EventTable(database, self.changes)
+        self.usages = UsageTable(database)
 
     async def is_alive(self, holder: str) -> bool:
+        """Return whether the process with this id is alive."""
         return await self.database.call(partial(self.database.is_alive, holder))
 
-    async def takes_writes(self) -> bool:
-        """A full disk can still be read."""
+    async def is_writable(self) -> bool:
+        """Return whether the database takes writes. A read would succeed on a full disk."""
         sql = "UPDATE flow_flows SET seen = ? WHERE id = ?"
         try:
             await self.database.query(sql, now(), self.runs.flow)
         except StorageError:
             return False
-        return not (self.database.stalled or self.database.has_just_refused)
+        return not (self.database.is_stalled or self.database.has_recent_failure)
 
 
 @asynccontextmanager
 async def open_storage(settings: Settings, flow: Identity) -> AsyncIterator[Storage]:
+    """Open the flow's part of the database, setting up whatever is missing."""
     async with aclosing(_database(settings)) as database:
-        await _has_our_format(database)
+        await _check_format(database)
         await database.call(partial(database.create, _tables(database)))
-        await database.call(database.hold)
+        await database.call(database.take_liveness_lock)
         [(database_id,)] = await database.query("SELECT id FROM flow_format")
-        storage = Storage(database, database_id, await enrol(database, flow))
-        async with repeating(storage.changes.poll, POLL_SECONDS):
+        storage = Storage(database, database_id, await register_flow(database, flow))
+        async with periodic_job(storage.changes.poll, POLL_SECONDS):
             yield storage
 
 
 async def check_database(settings: Settings) -> str:
-    """Say which database is in use, or raise why it cannot be. Nothing is created."""
+    """Describe the database that is in use, or raise why it cannot be used. Create nothing."""
     async with aclosing(_database(settings)) as database:
-        if await _has_our_format(database):
+        if await _check_format(database):
             return database.description
         is_kept = settings.database_url != "memory"
         return (
@@ -80,8 +82,8 @@ def _database(settings: Settings) -> Database:
     return Sqlite(None if url == "memory" else Path(url.removeprefix("sqlite:///")))
 
 
-async def _has_our_format(database: Database) -> bool:
-    """False for a database that is yet to be set up."""
+async def _check_format(database: Database) -> bool:
+    """Return whether the database has been set up. Raise if its format is too new."""
     if not await database.call(partial(database.exists, _tables(database))):
         return False
     [(version,)] = await database.query("SELECT version FROM flow_format")
@@ -104,7 +106,7 @@ def _tables(database: Database) -> Tables:
         ),
         "flow_flows": FLOW_TABLE,
         "flow_runs": RUN_TABLE,
-        "flow_receipts": RECEIPT_TABLE,
+        "flow_receipts": IDEMPOTENCY_TABLE,
         "flow_usage": USAGE_TABLE,
         "flow_events": [each.format(serial_key=database.serial_key) for each in EVENT_TABLE],
     }

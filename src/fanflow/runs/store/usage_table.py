@@ -1,4 +1,4 @@
-"""The table of what each run has used so far. It is written as calls end, to outlast a crash."""
+"""The table of each run's usage so far. It is written as calls end, to survive a crash."""
 
 import asyncio
 import json
@@ -17,7 +17,9 @@ USAGE_TABLE = (
 )
 
 
-class Usages:
+class UsageTable:
+    """Writes runs' usage. `RunTable` reads it along with each run."""
+
     def __init__(self, database: Database) -> None:
         self._query = database.query
 
@@ -25,14 +27,14 @@ class Usages:
     async def recording(
         self, run_id: str, by_node: dict[str, Usage]
     ) -> AsyncIterator[Callable[[str, Usage], None]]:
-        """A function that adds to `by_node`, all of which is stored before the block ends."""
+        """Give a function that adds to `by_node`, all of which is stored before the block ends."""
         writer: asyncio.Task[None] | None = None
 
         def count(node: str, usage: Usage) -> None:
             nonlocal writer
             by_node[node] = by_node.get(node, NO_USAGE) + usage
             if not writer or writer.done():
-                writer = asyncio.create_task(self._keep_up(run_id, by_node))
+                writer = asyncio.create_task(self._write_until_current(run_id, by_node))
 
         try:
             yield count
@@ -40,8 +42,8 @@ class Usages:
             if writer:
                 await writer
 
-    async def _keep_up(self, run_id: str, by_node: dict[str, Usage]) -> None:
-        # A process that has lost the run must not take back what its next one has counted.
+    async def _write_until_current(self, run_id: str, by_node: dict[str, Usage]) -> None:
+        # A process that has lost the run must not overwrite its successor's higher count.
         sql = """INSERT INTO flow_usage VALUES (?, ?, ?) ON CONFLICT (run)
                  DO UPDATE SET calls = excluded.calls, nodes = excluded.nodes
                  WHERE excluded.calls >= flow_usage.calls"""

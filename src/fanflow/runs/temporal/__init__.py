@@ -1,1 +1,1 @@
-"""Carrying runs out on many machines."""
+"""Executing runs on several machines, through Temporal."""

@@ -1,4 +1,4 @@
-"""The one Temporal activity, and the worker that takes it."""
+"""The Temporal worker, and its one activity, which executes a run."""
 
 import asyncio
 import signal
@@ -12,8 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from fanflow.log import log
-from fanflow.runs.background import on_signals, repeating
-from fanflow.runs.runner import STOP_WAIT
+from fanflow.runs.background import CANCEL_WAIT_SECONDS, on_signals, periodic_job
 from fanflow.runs.temporal.queue import Queue
 from fanflow.runs.temporal.workflow import ACTIVITY, RunWorkflow
 from fanflow.settings import Settings
@@ -22,20 +21,23 @@ HEARTBEAT = timedelta(seconds=2)
 
 
 class QueueWorker:
-    """Temporal has a thread and a loop of its own, or a node that blocks would pass for a death."""
+    """Takes runs from Temporal, and passes each to `execute` with its `resume_count`.
+
+    Temporal gets its own thread and event loop, so that a node that blocks cannot stop heartbeats.
+    """
 
     def __init__(
-        self, queue: Queue, carry: Callable[[str, int], Awaitable[bool]], settings: Settings
+        self, queue: Queue, execute: Callable[[str, int], Awaitable[bool]], settings: Settings
     ) -> None:
         self._queue = queue
-        self._carry_leg = carry
+        self._execute = execute
         self._settings = settings
         self._runs_loop = asyncio.get_running_loop()
-        self._carrying: set[asyncio.Task[Any]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._stopping: Future[None] = Future()
 
-    async def work(self) -> None:
-        """Until SIGTERM or cancellation, and then while the runs under way drain."""
+    async def run(self) -> None:
+        """Take runs until SIGTERM or cancellation, and then let the active ones drain."""
         log.info("taking runs from Temporal at %s", self._settings.temporal_address)
         polling = asyncio.create_task(asyncio.to_thread(asyncio.run, self._poll()))
         with on_signals(self._stop, signal.SIGTERM):
@@ -44,8 +46,8 @@ class QueueWorker:
             finally:
                 self._stop()
                 await polling
-                if self._carrying:
-                    await asyncio.wait(self._carrying, timeout=STOP_WAIT)
+                if self._tasks:
+                    await asyncio.wait(self._tasks, timeout=CANCEL_WAIT_SECONDS)
 
     def _stop(self) -> None:
         self._queue.close()
@@ -59,7 +61,7 @@ class QueueWorker:
             workflows=[RunWorkflow],
             activities=[self._activity],
             workflow_runner=UnsandboxedWorkflowRunner(),
-            max_cached_workflows=0,  # Or a dead worker's workflows would wait for it.
+            max_cached_workflows=0,  # A cached workflow would wait for its worker, even a dead one.
             max_concurrent_activities=self._settings.max_runs,
             max_heartbeat_throttle_interval=HEARTBEAT,
             graceful_shutdown_timeout=timedelta(seconds=self._settings.drain_seconds),
@@ -67,29 +69,31 @@ class QueueWorker:
             await asyncio.wrap_future(self._stopping)
 
     @activity.defn(name=ACTIVITY)
-    async def _activity(self, run_id: str, leg: int) -> None:
-        carried = asyncio.run_coroutine_threadsafe(self._carry(run_id, leg), self._runs_loop)
-        async with repeating(_beat, HEARTBEAT.total_seconds()):
+    async def _activity(self, run_id: str, resume_count: int) -> None:
+        execution = asyncio.run_coroutine_threadsafe(
+            self._execute_tracked(run_id, resume_count), self._runs_loop
+        )
+        async with periodic_job(_heartbeat, HEARTBEAT.total_seconds()):
             try:
-                is_over = await asyncio.wrap_future(carried)
+                is_done = await asyncio.wrap_future(execution)
             except asyncio.CancelledError:
-                raise _again("the worker has set the run down") from None
-        if not is_over:
+                raise _retry_soon("the worker is stopping, and has released the run") from None
+        if not is_done:
             # Waiting here could fill every worker with runs that wait for one still in the queue.
-            raise _again("an earlier run of the conversation is under way")
+            raise _retry_soon("an earlier run of the conversation is under way")
 
-    async def _carry(self, run_id: str, leg: int) -> bool:
+    async def _execute_tracked(self, run_id: str, resume_count: int) -> bool:
         if task := asyncio.current_task():
-            self._carrying.add(task)
-            task.add_done_callback(self._carrying.discard)
-        return await self._carry_leg(run_id, leg)
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return await self._execute(run_id, resume_count)
 
 
-async def _beat() -> None:
+async def _heartbeat() -> None:
     activity.heartbeat()
 
 
-def _again(reason: str) -> ApplicationError:
-    """Has Temporal retry soon, and log nothing."""
+def _retry_soon(reason: str) -> ApplicationError:
+    """Return an error that makes Temporal retry the activity soon, without logging it."""
     delay, category = timedelta(seconds=0.5), ApplicationErrorCategory.BENIGN
     return ApplicationError(reason, next_retry_delay=delay, category=category)

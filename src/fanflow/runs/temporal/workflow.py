@@ -1,4 +1,4 @@
-"""The one Temporal workflow. Its names and its steps are in stored histories, so they stay."""
+"""The Temporal workflow. Its names and steps are in stored histories, so they cannot change."""
 
 from datetime import timedelta
 
@@ -11,15 +11,15 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 @workflow.defn(name="fanflow.run")
 class RunWorkflow:
-    """One leg of a run. Only ids pass through Temporal; all else is in PostgreSQL."""
+    """Executes a run until it ends or pauses. Only ids pass through Temporal."""
 
     @workflow.run
-    async def run(self, run_id: str, leg: int) -> None:
+    async def run(self, run_id: str, resume_count: int) -> None:
         await workflow.execute_activity(
             ACTIVITY,
-            args=[run_id, leg],
+            args=[run_id, resume_count],
             start_to_close_timeout=timedelta(days=365),
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
-            # With no limit here: the runner fails a run that keeps killing its worker.
+            # Retries have no limit, as the runner fails a run that keeps killing its worker.
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=2)),
         )

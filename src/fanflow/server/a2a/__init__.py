@@ -1,1 +1,1 @@
-"""Runs as A2A tasks."""
+"""Serving a flow as an A2A agent, with its runs as tasks."""

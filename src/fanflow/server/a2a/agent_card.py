@@ -1,4 +1,4 @@
-"""The agent card that callers fetch."""
+"""Turns a flow's `Card` into the A2A agent card that callers fetch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ MEDIA_TYPES = ("text/plain", "application/json")
 
 
 def project_card(settings: Settings) -> Card:
-    """That of the entered project, checked."""
+    """Return the current project's card, or raise if it is not valid."""
     card: Card = project_value("agent_card", "CARD")
     try:
         agent_card(card, settings)
@@ -29,7 +29,7 @@ def project_card(settings: Settings) -> Card:
 
 
 def agent_card(card: Card, settings: Settings) -> AgentCard:
-    """All but the addresses, which may depend on the request."""
+    """Return the A2A card without its addresses, which may depend on the request."""
     try:
         described = AgentCard(
             name=card.name,
@@ -42,7 +42,7 @@ def agent_card(card: Card, settings: Settings) -> AgentCard:
         )
     except (AttributeError, TypeError, ValueError) as error:
         raise FlowError(
-            f"the card is not valid: {_misfit_in(card) or error}",
+            f"the card is not valid: {_wrong_field_in(card) or error}",
             code="INVALID_CARD",
             hint="give a Card with a list of Skills, and write every value in them as text",
         ) from None
@@ -52,16 +52,8 @@ def agent_card(card: Card, settings: Settings) -> AgentCard:
     return described
 
 
-def _misfit_in(card: object) -> str | None:
-    """Protobuf names no field."""
-    for name in ("name", "description", "version") if isinstance(card, Card) else ():
-        if not isinstance(value := getattr(card, name), str | None):
-            return f"its {name} is {value!r}, which is not text"
-    return None
-
-
 def card_at(url: str, card: AgentCard) -> dict[str, Any]:
-    """One document that clients of both protocol versions can read."""
+    """Return the card with its address, as JSON that both 1.0 and 0.3 clients can read."""
     placed = AgentCard(
         supported_interfaces=[
             AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
@@ -74,28 +66,36 @@ def card_at(url: str, card: AgentCard) -> dict[str, Any]:
 
 
 def address_of(request: Request) -> str:
-    """Where the caller found us, but never a wildcard, which means nothing on another machine."""
+    """Return the URL at which the caller reached this app, replacing a wildcard such as 0.0.0.0."""
     url = request.url.replace(path=request.scope.get("root_path", ""), query="")
     if url.hostname in WILDCARDS:
         host = (request.scope.get("server") or ["localhost"])[0]
         host = "localhost" if host in WILDCARDS else host
         url = url.replace(hostname=f"[{host}]" if ":" in host else host)
-    # Through a mount, only the path with the slash is ours.
+    # A mounted app is reached only by the path with a closing slash.
     return f"{url}/" if url.path else str(url)
 
 
+def _wrong_field_in(card: object) -> str | None:
+    """Say which field is not text, as protobuf's error does not."""
+    for name in ("name", "description", "version") if isinstance(card, Card) else ():
+        if not isinstance(value := getattr(card, name), str | None):
+            return f"its {name} is {value!r}, which is not text"
+    return None
+
+
 def _skill(skill: Skill) -> AgentSkill:
-    """The protocol requires a description and a tag, and fasta2a's client the modes."""
+    # The protocol requires a description and a tag, and fasta2a's client requires the modes.
     return AgentSkill(
         id=skill.id,
         name=skill.name,
         description=skill.description or skill.name,
-        tags=_listed(skill.tags) or [skill.id],
-        examples=_listed(skill.examples),
+        tags=_as_list(skill.tags) or [skill.id],
+        examples=_as_list(skill.examples),
         input_modes=MEDIA_TYPES,
         output_modes=MEDIA_TYPES,
     )
 
 
-def _listed(texts: Sequence[str]) -> Sequence[str]:
+def _as_list(texts: Sequence[str]) -> Sequence[str]:
     return [texts] if isinstance(texts, str) else texts

@@ -1,4 +1,4 @@
-"""What protobuf would take too long over, or get wrong, in the body of a request."""
+"""Works around protobuf in A2A requests: it rounds large integers, and validates data slowly."""
 
 import json
 import re
@@ -13,18 +13,43 @@ from google.protobuf.message import Message
 
 from fanflow.calls.a2a.parts import MAX_EXACT_INTEGER
 
-STORABLE_INTEGERS = range(-(2**63), 2**64)  # What a checkpoint holds.
+STORABLE_INTEGERS = range(-(2**63), 2**64)  # The integers that a checkpoint can hold.
 
 _LONG_NUMBER = re.compile(rb"[\s:,\[-]\d{16}")
 _TAG = f"{secrets.token_hex(8)}:"
 
 
 def with_integers_tagged(body: bytes) -> bytes:
-    """Protobuf holds every number as a float, so large integers pass through it as texts."""
+    """Replace large integers with tagged strings, as protobuf holds every number as a float."""
     if _LONG_NUMBER.search(body):
-        with suppress(ValueError, RecursionError):  # The SDK says what is wrong with it.
+        with suppress(ValueError, RecursionError):  # The SDK will report the invalid JSON.
             return json.dumps(_tagged(json.loads(body), is_free_form=False)).encode()
     return body
+
+
+def untagged(value: Any) -> Any:
+    """Restore the integers that `with_integers_tagged` replaced."""
+    if isinstance(value, dict):
+        return {key: untagged(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [untagged(each) for each in value]
+    if not (isinstance(value, str) and value.startswith(_TAG)):
+        return value
+    digits = value.removeprefix(_TAG)
+    if int(digits) in STORABLE_INTEGERS:
+        return int(digits)
+    # JavaScript writes a large float with no point or exponent.
+    if int(digits) in (float(digits), Decimal(repr(float(digits)))):
+        return float(digits)
+    raise InvalidParamsError("an integer has more than 64 bits; send it as a string")
+
+
+def check_required_fields(params: Message) -> None:
+    """Run the SDK's check of required fields, without its slow walk through data and metadata."""
+    outline = type(params)()
+    outline.CopyFrom(params)
+    _clear_free_form(outline)
+    validate_proto_required_fields(outline)
 
 
 def _tagged(value: Any, *, is_free_form: bool) -> Any:
@@ -37,29 +62,6 @@ def _tagged(value: Any, *, is_free_form: bool) -> Any:
         return [_tagged(each, is_free_form=is_free_form) for each in value]
     is_large = isinstance(value, int) and abs(value) > MAX_EXACT_INTEGER
     return f"{_TAG}{value}" if is_large and is_free_form else value
-
-
-def untagged(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: untagged(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [untagged(each) for each in value]
-    if not (isinstance(value, str) and value.startswith(_TAG)):
-        return value
-    digits = value.removeprefix(_TAG)
-    if int(digits) in STORABLE_INTEGERS:
-        return int(digits)
-    if int(digits) in (float(digits), Decimal(repr(float(digits)))):  # As JavaScript writes floats.
-        return float(digits)
-    raise InvalidParamsError("an integer has more than 64 bits; send it as a string")
-
-
-def check_required_fields(params: Message) -> None:
-    """The SDK's check would look for them in every value of the data too."""
-    outline = type(params)()
-    outline.CopyFrom(params)
-    _clear_free_form(outline)
-    validate_proto_required_fields(outline)
 
 
 def _clear_free_form(message: Message) -> None:

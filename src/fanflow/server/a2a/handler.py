@@ -23,51 +23,53 @@ from fanflow.engine.input_output import InvalidInput
 from fanflow.errors import StorageError
 from fanflow.events import Watcher
 from fanflow.log import log
-from fanflow.runs.dispatcher import Busy
+from fanflow.runs.admission import Busy
 from fanflow.runs.run import (
     FINISHED,
     MAX_ID_LENGTH,
     TRACE_KEYS,
     Message,
     Run,
-    Selection,
+    RunFilter,
     is_id,
 )
-from fanflow.runs.service import NoSuchRun, NotWaiting, OtherQuestion, Service
+from fanflow.runs.service import NoSuchRun, NotWaiting, QuestionChanged, Service
 from fanflow.server.a2a.bodies import check_required_fields
-from fanflow.server.a2a.tasks import TASK_STATES, Updates, message_of, page_of, task_of
+from fanflow.server.a2a.tasks import TASK_STATES, UpdateStream, message_of, page_of, task_of
 
-VISIT = "fanflow.call"
+CALL_STATE = "fanflow.call"  # The key of a CallState in the ASGI scope and the SDK's context.
 
 
 @dataclass
-class Visit:
-    """One request, as the HTTP layer and the handler both know it."""
+class CallState:
+    """The state of one request that the HTTP layer and the handler share."""
 
     caller: str
     accepted: bool = False
-    turned_away: str | None = None
-    """Why nothing was done, where the same request may work later."""
+    unavailable_reason: str | None = None
+    """Why no run was stored, if the same request may work later. It makes the status 503."""
 
 
 class Handler(RequestHandler):
+    """Implements the SDK's request handler on top of the Service."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
 
     async def on_message_send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(params, context):
+        with _translating_errors(params, context):
             run = await self._send(params, context, streams=False)
             if not params.configuration.return_immediately:
-                async for news in self._service.follow(run, events=False):
-                    run = news if isinstance(news, Run) else run
+                async for update in self._service.follow(run, events=False):
+                    run = update if isinstance(update, Run) else run
             return task_of(run, params.configuration)
 
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(params, context):
+        with _translating_errors(params, context):
             run = await self._send(params, context, streams=True)
             yield task_of(run, params.configuration)
             async with aclosing(self._updates(run)) as events:
@@ -77,15 +79,15 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with _answering(params, context) as visit:
-            run = await self._service.get(visit.caller, params.id)
+        with _translating_errors(params, context) as call:
+            run = await self._service.get(call.caller, params.id)
             if run.state in FINISHED:
                 raise errors.UnsupportedOperationError("the task has ended; get it instead")
             yield task_of(run)
             if run.state == "paused":
-                run = await self._service.after_pause(run)
+                run = await self._service.wait_for_answer(run)
                 if run.state == "working":
-                    for update in Updates(run).of(run):
+                    for update in UpdateStream(run).of(run):
                         yield update
             async with aclosing(self._updates(run)) as events:
                 async for event in events:
@@ -93,15 +95,15 @@ class Handler(RequestHandler):
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
-        with _answering(params, context) as visit:
-            run = await self._service.get(visit.caller, params.id)
+        with _translating_errors(params, context) as call:
+            run = await self._service.get(call.caller, params.id)
             return task_of(run, params)
 
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _answering(params, context) as visit:
-            task = task_of(await self._service.cancel(visit.caller, params.id))
+        with _translating_errors(params, context) as call:
+            task = task_of(await self._service.cancel(call.caller, params.id))
         if task.status.state != a2a.TaskState.TASK_STATE_CANCELED:
             raise errors.TaskNotCancelableError("the task has ended")
         return task
@@ -112,14 +114,14 @@ class Handler(RequestHandler):
         size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
         validate_page_size(size)
         validate_history_length(params)
-        with _answering(params, context) as visit:
-            selection = _selection(params, visit.caller)
-            runs = await self._service.list(selection, size + 1, _page_start(params.page_token))
+        with _translating_errors(params, context) as call:
+            wanted = _run_filter(params, call.caller)
+            runs = await self._service.list(wanted, size + 1, _page_start(params.page_token))
             return a2a.ListTasksResponse(
                 tasks=page_of(runs[:size], params),
                 next_page_token=_page_token(runs[size - 1]) if runs[size:] else "",
                 page_size=size,
-                total_size=await self._service.count(selection),
+                total_size=await self._service.count(wanted),
             )
 
     async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
@@ -134,46 +136,46 @@ class Handler(RequestHandler):
     async def _send(
         self, params: a2a.SendMessageRequest, context: ServerCallContext, *, streams: bool
     ) -> Run:
-        service, message, visit = self._service, _checked(params), context.state[VISIT]
+        service, message, call = self._service, _checked_message(params), context.state[CALL_STATE]
         task_id, context_id = params.message.task_id, params.message.context_id
         headers = context.state["headers"]
         trace = {name: headers[name] for name in TRACE_KEYS if name in headers}
         if not task_id:
             run = await service.start(
-                visit.caller, message, context_id, streams=streams, trace=trace
+                call.caller, message, context_id, streams=streams, trace=trace
             )
-        elif context_id and context_id != (await service.get(visit.caller, task_id)).context_id:
+        elif context_id and context_id != (await service.get(call.caller, task_id)).context_id:
             raise errors.InvalidParamsError("the task is part of another context")
         else:
-            run = await service.answer(visit.caller, task_id, message, streams=streams, trace=trace)
-        visit.accepted = True
+            run = await service.answer(call.caller, task_id, message, streams=streams, trace=trace)
+        call.accepted = True
         return run
 
     async def _updates(self, run: Run) -> AsyncGenerator[Event]:
-        updates = Updates(run)
-        if not run.is_going:  # As for a retry. Clients wait for an update.
+        updates = UpdateStream(run)
+        if not run.is_in_progress:  # A retry may find the run over, but clients expect an update.
             for update in updates.of(run):
                 yield update
         async with aclosing(self._service.follow(run)) as following:
-            async for news in following:
-                for update in updates.of(news):
+            async for change in following:
+                for update in updates.of(change):
                     yield update
 
 
 @contextmanager
-def _answering(params: ProtoMessage, context: ServerCallContext) -> Iterator[Visit]:
-    """The SDK would send the caller the text of any exception."""
+def _translating_errors(params: ProtoMessage, context: ServerCallContext) -> Iterator[CallState]:
+    """Check a request's fields, and turn errors into A2A's. The SDK would leak their text."""
     check_required_fields(params)
-    visit: Visit = context.state[VISIT]
+    call: CallState = context.state[CALL_STATE]
     try:
-        yield visit
+        yield call
     except errors.A2AError:
         raise
     except InvalidInput as refusal:
         raise errors.InvalidParamsError(str(refusal)) from None
     except NoSuchRun:
         raise errors.TaskNotFoundError from None
-    except OtherQuestion as refusal:
+    except QuestionChanged as refusal:
         raise errors.UnsupportedOperationError(str(refusal)) from None
     except NotWaiting:
         reason = "the task is not waiting for input; for a new turn, send its context id alone"
@@ -185,12 +187,12 @@ def _answering(params: ProtoMessage, context: ServerCallContext) -> Iterator[Vis
         reason = Watcher(hides_errors=True).describe(error)
         if isinstance(error, StorageError) and error.hint:
             log.error("%s: %s", error, error.hint)
-        if isinstance(error, Busy | StorageError) and not visit.accepted:
-            visit.turned_away = reason
+        if isinstance(error, Busy | StorageError) and not call.accepted:
+            call.unavailable_reason = reason
         raise errors.InternalError(reason) from None
 
 
-def _checked(params: a2a.SendMessageRequest) -> Message:
+def _checked_message(params: a2a.SendMessageRequest) -> Message:
     validate_history_length(params.configuration)
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
@@ -204,8 +206,8 @@ def _checked(params: a2a.SendMessageRequest) -> Message:
     return message
 
 
-def _selection(params: a2a.ListTasksRequest, caller: str) -> Selection:
-    return Selection(
+def _run_filter(params: a2a.ListTasksRequest, caller: str) -> RunFilter:
+    return RunFilter(
         caller,
         params.context_id or None,
         [state for state, shown in TASK_STATES.items() if params.status in (0, shown)],
@@ -221,5 +223,5 @@ def _page_start(token: str) -> tuple[int, str] | None:
     if match := re.fullmatch(r"([0-9]{1,18})\.([0-9a-f-]+)", token):
         return int(match[1]), match[2]
     if token:
-        raise errors.InvalidParamsError("the page token is not one of ours")
+        raise errors.InvalidParamsError("the page token is not valid")
     return None

@@ -1,4 +1,4 @@
-"""A stored run as an A2A task, and its progress as that task's updates."""
+"""Converts a stored run to an A2A task, and its events to that task's updates."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -19,8 +19,8 @@ from fanflow.calls.a2a.parts import (
     result_of_message,
     text_part,
 )
-from fanflow.events import BranchEvent, Chunk, DraftChunk, TimedEvent
-from fanflow.runs.run import LOCAL, Message, Run, State, new_id, now
+from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, TimedEvent
+from fanflow.runs.run import Message, Run, State, new_id, now
 from fanflow.server.a2a.bodies import untagged
 from fanflow.server.guard import has_more_values
 from fanflow.state.merging import as_result
@@ -28,11 +28,11 @@ from fanflow.state.plain import is_within_depth
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
-# Both in the metadata of a message.
+# These two are keys in the metadata of a message.
 IN_REPLY_TO = "fanflow.inReplyTo"
 REPLACES = "fanflow.replaces"
-DEEPEST = 30  # Protobuf copies messages 100 deep, and each level of data takes three.
-# Both in values, as protobuf is slow. On a page that is too long, the longer data goes as text.
+MAX_DATA_DEPTH = 30  # Protobuf allows 100 levels of messages, and a level of data takes three.
+# Protobuf is slow for each JSON value, so on a large page of tasks, large data is sent as text.
 MAX_PAGE_VALUES = 20_000
 MAX_LISTED_VALUES = 1000
 TASK_STATES: dict[State, TaskState] = {
@@ -49,6 +49,7 @@ Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 
 def message_of(request: a2a.SendMessageRequest) -> Message:
+    """Return the run's message for an A2A request."""
     message = request.message
     result = result_of_message(message.parts)
     metadata = untagged(plain_fields(request.metadata) | plain_fields(message.metadata))
@@ -64,67 +65,46 @@ def message_of(request: a2a.SendMessageRequest) -> Message:
     )
 
 
-def task_of(run: Run, asked: HistoryLengthConfig | None = None) -> a2a.Task:
+def task_of(run: Run, request: HistoryLengthConfig | None = None) -> a2a.Task:
+    """Return the run as a task, with as much history as the request asks for."""
     return a2a.Task(
         id=run.id,
         context_id=run.context_id,
         status=_status(run),
-        history=[_a2a_message(run, message) for message in _history(run, asked)],
+        history=[_a2a_message(run, message) for message in _history(run, request)],
         artifacts=_artifacts(run),
         metadata=_metadata(run),
     )
 
 
-def page_of(runs: Sequence[Run], asked: a2a.ListTasksRequest) -> list[a2a.Task]:
-    runs = runs if asked.include_artifacts else [replace(run, output=None) for run in runs]
-    data = [[run.output, *(each.data for each in _history(run, asked))] for run in runs]
+def page_of(runs: Sequence[Run], request: a2a.ListTasksRequest) -> list[a2a.Task]:
+    """Return the runs as a page of `ListTasks`."""
+    runs = runs if request.include_artifacts else [replace(run, output=None) for run in runs]
+    data = [[run.output, *(each.data for each in _history(run, request))] for run in runs]
     is_long = has_more_values(json.dumps(data).encode(), MAX_PAGE_VALUES)
-    return [task_of(_lightened(run) if is_long else run, asked) for run in runs]
+    return [task_of(_with_large_data_as_text(run) if is_long else run, request) for run in runs]
 
 
-def _lightened(run: Run) -> Run:
-    messages = [replace(each, data=_as_listed(each.data)) for each in run.messages]
-    if output := run.output and as_result(run.output):
-        output["output_data"] = _as_listed(output["output_data"])
-    return replace(run, messages=messages, output=output)
-
-
-def _as_listed(data: Any) -> Any:
-    if not isinstance(data, dict | list):
-        return data
-    text = json.dumps(data)
-    return text if has_more_values(text.encode(), MAX_LISTED_VALUES) else data
-
-
-def _history(run: Run, asked: HistoryLengthConfig | None) -> list[Message]:
-    if asked is None or not asked.HasField("history_length"):
-        return run.messages
-    return run.messages[-asked.history_length :] if asked.history_length else []
-
-
-def _artifacts(run: Run) -> list[a2a.Artifact]:
-    return [] if run.output is None else [_answer(_parts(as_result(run.output)))]
-
-
-class Updates:
-    """What one stream is told of a run, after the task itself."""
+class UpdateStream:
+    """Makes the updates that one stream gets after the task itself."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._ids: dict[str, Any] = {"task_id": run.id, "context_id": run.context_id}
         self._appends = False
 
-    def of(self, news: Run | TimedEvent) -> Iterator[Update]:
-        if isinstance(news, Run):
-            yield from self._of_state(news)
-        elif isinstance(news.event, Chunk):
-            chunk = _answer([text_part(news.event.text)])
+    def of(self, change: Run | TimedEvent) -> Iterator[Update]:
+        """Yield the updates for a change in the run's state, or for one of its events."""
+        if isinstance(change, Run):
+            yield from self._of_state(change)
+        elif isinstance(change.event, Chunk):
+            chunk = _answer([text_part(change.event.text)])
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=chunk, append=self._appends)
             self._appends = True
-        elif not isinstance(news.event, DraftChunk):
-            if news.event.status == "running":
+        elif not isinstance(change.event, DraftChunk):
+            if change.event.status == "running":
                 self._appends = False  # After a crash, the exit node's chunks start over.
-            yield from self._of_progress(news)
+            yield from self._of_progress(change.event, change.time)
 
     def _of_state(self, run: Run) -> Iterator[Update]:
         # The whole answer replaces the chunks, as the exit node may have changed what they said.
@@ -132,10 +112,11 @@ class Updates:
             yield a2a.TaskArtifactUpdateEvent(**self._ids, artifact=artifact, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=_status(run), metadata=_metadata(run))
 
-    def _of_progress(self, timed: TimedEvent) -> Iterator[Update]:
-        if self._run.caller == LOCAL:
-            data = timed.as_progress()
-        elif isinstance(event := timed.event, BranchEvent):
+    def _of_progress(self, event: NodeEvent | BranchEvent, time: float) -> Iterator[Update]:
+        if self._run.policy.shows_event_details:
+            data = {**vars(event), "time": time}
+            data.pop("details", None)
+        elif isinstance(event, BranchEvent):
             data = {key: getattr(event, key) for key in ("source", "status", "text", "error")}
         else:
             return
@@ -149,6 +130,30 @@ class Updates:
         yield a2a.TaskStatusUpdateEvent(**self._ids, status=status)
 
 
+def _with_large_data_as_text(run: Run) -> Run:
+    messages = [replace(each, data=_text_if_large(each.data)) for each in run.messages]
+    if output := run.output and as_result(run.output):
+        output["output_data"] = _text_if_large(output["output_data"])
+    return replace(run, messages=messages, output=output)
+
+
+def _text_if_large(data: Any) -> Any:
+    if not isinstance(data, dict | list):
+        return data
+    text = json.dumps(data)
+    return text if has_more_values(text.encode(), MAX_LISTED_VALUES) else data
+
+
+def _history(run: Run, request: HistoryLengthConfig | None) -> list[Message]:
+    if request is None or not request.HasField("history_length"):
+        return run.messages
+    return run.messages[-request.history_length :] if request.history_length else []
+
+
+def _artifacts(run: Run) -> list[a2a.Artifact]:
+    return [] if run.output is None else [_answer(_parts(as_result(run.output)))]
+
+
 def _metadata(run: Run) -> dict[str, Any]:
     return {"usage": as_fields(total(run.usage.values()))}
 
@@ -158,7 +163,7 @@ def _status(run: Run) -> a2a.TaskStatus:
     if run.state == "paused":
         status.message.CopyFrom(_a2a_message(run, run.messages[-1]))
     elif run.problem:
-        details = vars(run.problem) if run.caller == LOCAL else None
+        details = vars(run.problem) if run.policy.shows_error_details else None
         reason = Message(run.problem.message, details, id=f"{run.id}-reason")
         status.message.CopyFrom(_a2a_message(run, reason))
         status.message.role = a2a.Role.ROLE_AGENT
@@ -178,10 +183,10 @@ def _a2a_message(run: Run, message: Message) -> a2a.Message:
 
 
 def _parts(result: dict[str, Any]) -> list[a2a.Part]:
-    """What parts cannot carry, such as `files` in another form, must not make a task unreadable."""
+    """Return a result as parts. What they cannot hold, such as malformed `files`, goes as JSON."""
     text, data = result["output_text"], result["output_data"]
     with suppress(ArithmeticError, AttributeError, LookupError, ParseError, TypeError, ValueError):
-        if is_within_depth(data, DEEPEST):
+        if is_within_depth(data, MAX_DATA_DEPTH):
             return message_parts(text, data, result["files"])
     rest = {key: result[key] for key in ("output_data", "files") if result[key]}
     return message_parts(text, json.dumps(rest), ())

@@ -1,1 +1,1 @@
-"""The flow as one MCP tool."""
+"""Serving a flow as one MCP tool."""

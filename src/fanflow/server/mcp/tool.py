@@ -1,4 +1,4 @@
-"""The tool `ask`: each call of it is a stored run, and its branches are its progress."""
+"""The MCP tool `ask`. Each call is a stored run, whose branches are reported as progress."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from fanflow.calls.sanitize import repair_surrogates
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
-from fanflow.runs.run import LOCAL, MAX_ID_LENGTH, TRACE_KEYS, Message, Run, is_id, new_id
+from fanflow.runs.run import MAX_ID_LENGTH, TRACE_KEYS, Message, Run, is_id, new_id, policy_of
 from fanflow.runs.service import Service
 from fanflow.server.a2a.bodies import STORABLE_INTEGERS
 from fanflow.state.attachments import File, files_of, media_type_of, name_of
@@ -27,7 +27,8 @@ from fanflow.usage import as_fields, total
 NAME = "ask"
 
 
-class Asked(BaseModel):
+# The tool's arguments. A docstring here would be sent to clients as part of the schema.
+class _Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", title=NAME)
 
     question: str = Field(description="What to ask the flow, or the answer to its own question.")
@@ -38,10 +39,11 @@ class Asked(BaseModel):
     data: dict[str, Any] | None = None
 
 
-SCHEMA = Asked.model_json_schema()
+_SCHEMA = _Arguments.model_json_schema()
 
 
-def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
+def mcp_server(service: Service, card: AgentCard, caller: str) -> Server[Any]:
+    """Return an MCP server whose one tool runs the flow on behalf of `caller`."""
     tool = types.Tool(
         name=NAME,
         title=card.name,
@@ -58,18 +60,19 @@ def server_of(service: Service, card: AgentCard, caller: str) -> Server[Any]:
         if params.name != NAME:
             raise MCPError(types.INVALID_PARAMS, f'the one tool here is "{NAME}"')
         try:
-            with anyio.CancelScope(shield=True):  # Or a run might have nobody to cancel it.
-                run = await _started(service, caller, _asked(params.arguments), context)
-            return _result_of(await _followed(service, run, context))
+            with anyio.CancelScope(shield=True):  # A run must not be left with no follower.
+                run = await _start_run(service, caller, _parse_arguments(params.arguments), context)
+            return _result_of(await _follow_run(service, run, context))
         except Exception as error:
-            return _failure(Watcher(hides_errors=caller != LOCAL).describe(error))
+            hides_errors = not policy_of(caller).shows_error_details
+            return _failure(Watcher(hides_errors=hides_errors).describe(error))
 
     return Server(card.name, version=card.version, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
 def _schema(inputs: Sequence[str] | None) -> dict[str, Any]:
-    """`data` is listed only for a flow that has `inputs`."""
-    arguments = {name: each for name, each in SCHEMA["properties"].items() if name != "data"}
+    """Return the tool's input schema, which has `data` only if the flow has `inputs`."""
+    arguments = {name: each for name, each in _SCHEMA["properties"].items() if name != "data"}
     if inputs:
         arguments["data"] = {
             "type": "object",
@@ -77,22 +80,22 @@ def _schema(inputs: Sequence[str] | None) -> dict[str, Any]:
             "properties": {key: {} for key in inputs},
             "additionalProperties": False,
         }
-    return {**SCHEMA, "properties": arguments}
+    return {**_SCHEMA, "properties": arguments}
 
 
-def _asked(arguments: dict[str, Any] | None) -> Asked:
+def _parse_arguments(arguments: dict[str, Any] | None) -> _Arguments:
     try:
-        asked = Asked.model_validate(arguments or {})
+        parsed = _Arguments.model_validate(arguments or {})
     except ValidationError as error:
         first = error.errors()[0]
-        raise FlowError(f"`{first['loc'][0]}` is not right: {first['msg']}") from None
-    if not asked.question.strip() and asked.data is None:
+        raise FlowError(f"`{first['loc'][0]}` is not valid: {first['msg']}") from None
+    if not parsed.question.strip() and parsed.data is None:
         raise FlowError("the question is empty")
-    if asked.conversation and not is_id(asked.conversation):
+    if parsed.conversation and not is_id(parsed.conversation):
         raise FlowError(f"`conversation` is at most {MAX_ID_LENGTH} printable characters")
-    if not _has_only_storable_numbers(asked.data):
+    if not _has_only_storable_numbers(parsed.data):
         raise FlowError("a number in `data` is infinite, NaN or past 64 bits; send it as a string")
-    return asked
+    return parsed
 
 
 def _has_only_storable_numbers(value: object) -> bool:
@@ -104,28 +107,28 @@ def _has_only_storable_numbers(value: object) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-async def _started(
-    service: Service, caller: str, asked: Asked, context: ServerRequestContext[Any]
+async def _start_run(
+    service: Service, caller: str, parsed: _Arguments, context: ServerRequestContext[Any]
 ) -> Run:
     meta: Any = context.meta or {}
     trace = {key: meta[key] for key in TRACE_KEYS if isinstance(meta.get(key), str)}
-    conversation = asked.conversation or new_id()
-    message = Message(asked.question, asked.data)
-    return await service.say(caller, message, conversation, trace=trace)
+    conversation = parsed.conversation or new_id()
+    message = Message(parsed.question, parsed.data)
+    return await service.answer_or_start(caller, message, conversation, trace=trace)
 
 
-async def _followed(service: Service, run: Run, context: ServerRequestContext[Any]) -> Run:
+async def _follow_run(service: Service, run: Run, context: ServerRequestContext[Any]) -> Run:
     steps, report = count(1), context.session.report_progress
     try:
         async with aclosing(service.follow(run)) as following:
-            async for news in following:
-                if isinstance(news, Run):
-                    run = news
-                elif isinstance(event := news.event, BranchEvent):
-                    words = ": ".join(filter(None, (event.source, event.status, event.error)))
-                    await report(next(steps), None, repair_surrogates(words))
+            async for update in following:
+                if isinstance(update, Run):
+                    run = update
+                elif isinstance(event := update.event, BranchEvent):
+                    text = ": ".join(filter(None, (event.source, event.status, event.error)))
+                    await report(next(steps), None, repair_surrogates(text))
     except asyncio.CancelledError:
-        # That is how MCP cancels. At a shutdown, the run is for the next process.
+        # The client has cancelled. At a shutdown, the run is instead left for the next process.
         if not service.dispatcher.draining:
             with anyio.CancelScope(shield=True), suppress(StorageError):
                 await service.cancel(run.caller, run.id)
@@ -135,14 +138,14 @@ async def _followed(service: Service, run: Run, context: ServerRequestContext[An
 
 def _result_of(run: Run) -> types.CallToolResult:
     usage = as_fields(total(run.usage.values()))
-    about = {"conversation": run.context_id, "task_id": run.id, "usage": usage}
+    fields = {"conversation": run.context_id, "task_id": run.id, "usage": usage}
     if run.output is None:
-        return _failure(_why_no_answer(run), about)
+        return _failure(_why_no_answer(run), fields)
     result, files = as_result(run.output), files_of(run.output)
     text = repair_surrogates(display_text(run.output))
     return types.CallToolResult(
-        content=[types.TextContent(text=text), *map(_block_of, files)],
-        structured_content={"output_text": text, "output_data": result["output_data"], **about},
+        content=[types.TextContent(text=text), *map(_content_block, files)],
+        structured_content={"output_text": text, "output_data": result["output_data"], **fields},
     )
 
 
@@ -154,16 +157,16 @@ def _why_no_answer(run: Run) -> str:
             f'and "{run.context_id}" as `conversation`.'
         )
     if run.problem:
-        return str(run.problem) if run.caller == LOCAL else run.problem.message
+        return str(run.problem) if run.policy.shows_error_details else run.problem.message
     return "the run was cancelled"
 
 
-def _failure(reason: str, about: dict[str, Any] | None = None) -> types.CallToolResult:
+def _failure(reason: str, fields: dict[str, Any] | None = None) -> types.CallToolResult:
     content: Any = [types.TextContent(text=repair_surrogates(reason))]
-    return types.CallToolResult(content=content, structured_content=about, is_error=True)
+    return types.CallToolResult(content=content, structured_content=fields, is_error=True)
 
 
-def _block_of(file: File) -> types.ContentBlock:
+def _content_block(file: File) -> types.ContentBlock:
     kind, name = media_type_of(file) or None, name_of(file)
     if "base64" not in file:
         return types.ResourceLink(name=name, uri=file["url"], mime_type=kind)

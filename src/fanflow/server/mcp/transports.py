@@ -1,42 +1,61 @@
-"""Serving the tool over standard input and output, to the program that started this one."""
+"""Serves the flow's MCP tool over HTTP, or over standard input and output."""
 
 import os
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 import anyio
+from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
-from fanflow.engine.flow_graph import served_inputs
-from fanflow.log import show_logs
 from fanflow.runs.identity import identity_of
-from fanflow.runs.invoke import BuildGraph, load_flow
+from fanflow.runs.invoke import BuildGraph
 from fanflow.runs.run import LOCAL
-from fanflow.runs.service import open_service
+from fanflow.runs.service import open_flow
 from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
-from fanflow.server.mcp.tool import server_of
+from fanflow.server.mcp.tool import mcp_server
 from fanflow.settings import Settings
 
 
+class McpResponse(Response):
+    """Answers one HTTP request to `/mcp`. It keeps no session, so that any replica can answer."""
+
+    def __init__(self, server: Server[Any], body: bytes) -> None:
+        self._manager = StreamableHTTPSessionManager(
+            server, stateless=True, max_request_body_size=len(body) + 1
+        )
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_body_first() -> Message:
+            return self._unread.pop() if self._unread else await receive()
+
+        async with self._manager.run():
+            await self._manager.handle_request(scope, receive_body_first, send)
+
+
 def reserve_stdout() -> TextIO:
-    """For the protocol alone. Whatever is printed from now on goes to standard error."""
-    wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    """Return standard output for the protocol alone, and send later prints to standard error."""
+    stdout = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return wire
+    return stdout
 
 
 async def serve_stdio(
-    build_graph: BuildGraph, card: Card, settings: Settings, wire: TextIO
+    build_graph: BuildGraph, card: Card, settings: Settings, stdout: TextIO
 ) -> None:
-    """Until the input ends. As with `flow run`, the runs are the local user's, and stay here."""
-    described, graph = agent_card(card, settings), await load_flow(build_graph, settings)
-    show_logs()
-    here = settings.model_copy(update={"temporal_address": None})
-    flow = identity_of(described.name, card.id, settings)
-    opened = open_service(graph, flow, here, inputs=served_inputs(graph))
-    async with opened as service, service.serving():
-        server = server_of(service, described, LOCAL)
-        async with stdio_server(stdout=anyio.wrap_file(wire)) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+    """Serve the local caller until standard input ends. Runs stay in this process."""
+    described = agent_card(card, settings)
+    identity = identity_of(described.name, card.id, settings)
+    async with (
+        open_flow(build_graph, settings, identity, served=True, use_temporal=False) as service,
+        service.serving(),
+        stdio_server(stdout=anyio.wrap_file(stdout)) as (incoming, outgoing),
+    ):
+        server = mcp_server(service, described, LOCAL)
+        await server.run(incoming, outgoing, server.create_initialization_options())
