@@ -1,4 +1,4 @@
-"""Watching a run from outside: the events that it reports, and how to ask for them."""
+"""The events that a run reports as it goes, and the Watcher that receives them."""
 
 from __future__ import annotations
 
@@ -20,16 +20,19 @@ Status = Literal["running", "paused", "ok", "failed", "timeout", "cancelled"]
 
 
 class Details(TypedDict, total=False):
-    """What the page shows of a node, as JSON holds it. The first three come as the node starts."""
+    """What the `flow dev` page shows of a node, in JSON types.
+
+    `kind`, `branch` and `item` come when the node starts, and the others when it ends.
+    """
 
     kind: str
     branch: str
     item: Any
     data: Any
-    """That of its answer, or with no answer, what it wrote to the state."""
+    """The data of the node's answer. If it gave no answer, what it wrote to the state."""
     files: list[dict[str, str]]
     usage: dict[str, Any]
-    """In a branch, that of all its nodes so far."""
+    """The node's usage. For a node in a branch, the usage of the whole branch so far."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +61,18 @@ class BranchEvent:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A piece of the exit node's answer, as it is made."""
+    """A streamed piece of the answer of the flow's last node."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class DraftChunk:
-    """A piece of a reply to any other node. Unlike a chunk, it may yet be thrown away."""
+    """A streamed piece of a reply to a node other than the last. The reply may be discarded."""
 
     name: str
     reply: str
-    """The same for all the pieces of one reply."""
+    """An id that all the pieces of one reply share."""
     text: str
 
 
@@ -78,41 +81,50 @@ Event = NodeEvent | BranchEvent | Chunk | DraftChunk
 
 @dataclass(frozen=True)
 class TimedEvent:
-    """`time` is in seconds since 1970, and `leg` counts the pauses that had been answered."""
+    """An event, with the time at which it happened.
+
+    `time` is in seconds since 1970, and `leg` is the number of pauses answered before it.
+    """
 
     time: float
     event: Event
     leg: int = 0
 
     def as_progress(self) -> dict[str, Any]:
-        """A node's or a branch's event, as a program on this machine is told of it."""
+        """Return a node's or a branch's event as the progress data for a local caller."""
         fields = {name: value for name, value in vars(self.event).items() if name != "details"}
         return {**fields, "time": self.time}
 
 
 @dataclass(frozen=True)
 class Watcher:
-    """Who is told of a run's events. Its functions run on the run's loop, and must not block."""
+    """The callbacks that receive a run's events and usage, and the detail that they want.
+
+    The callbacks run on the run's event loop, and must not block.
+    """
 
     listen: Callable[[Event], None] | None = None
     wants_chunks: bool = False
     hides_errors: bool = False
     count: Callable[[str, Usage], None] | None = None
-    """It is given each call's usage, after the name of its node."""
+    """Called with a node's name and the usage of one of its calls."""
     wants_drafts: bool = False
     wants_details: bool = False
 
     def describe(self, error: BaseException) -> str:
-        """An error's text for this watcher. A hidden one is logged under a reference."""
+        """Return an error's text for this watcher.
+
+        With `hides_errors`, any error but a FlowError is logged, and only a reference is returned.
+        """
         if isinstance(error, FlowError):
             return str(error)
         if not self.hides_errors:
             return f"{type(error).__name__}: {error}".removesuffix(": ")
-        if "_log_reference" not in vars(error):  # Its node, and then its run, both report it.
+        if "_log_reference" not in vars(error):  # Log once, though node and run both report it.
             vars(error)["_log_reference"] = reference = uuid.uuid4().hex[:12]
             log.error("error %s", reference, exc_info=error)
         return f"internal error, logged as {vars(error)['_log_reference']}"
 
     def attach(self, config: RunnableConfig) -> RunnableConfig:
-        """The config for a run that this watcher follows."""
+        """Return a copy of a run's config that has this watcher in it."""
         return {**config, "configurable": {**config.get("configurable", {}), WATCHER: self}}

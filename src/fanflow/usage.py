@@ -1,4 +1,4 @@
-"""What calls have used, and adding that up for a node, a branch and a run."""
+"""The calls, tokens and dollars that were used, and their totals for a node, branch or run."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -8,14 +8,17 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Usage:
-    """`cost` is in US dollars. It sums the costs that are known, and is None if none is."""
+    """A number of calls, with their tokens and cost.
+
+    `cost` is in US dollars. It sums the costs that are known, and is None if none is.
+    """
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
     unpriced_calls: int = field(default=0, kw_only=True, compare=False)
-    """The calls that `cost` leaves out, where it is not None."""
+    """The number of calls that `cost` leaves out. It is 0 when `cost` is None."""
 
     def __add__(self, other: "Usage") -> "Usage":
         if self is NO_USAGE:
@@ -26,18 +29,20 @@ class Usage:
             self.calls + other.calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
-            round(sum(known), 12) if known else None,  # Or 0.1 and 0.2 would show 17 digits.
+            round(sum(known), 12) if known else None,  # Unrounded, 0.1 + 0.2 shows 17 digits.
             unpriced_calls=unpriced if known else 0,
         )
 
     def __str__(self) -> str:
-        words = [_counted(self.calls)]
+        words = [_format_calls(self.calls)]
         if self.input_tokens or self.output_tokens:
             words.append(f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out")
         if self.cost is None:
             return ", ".join([*words, "cost unknown"])
         rest = (
-            f" and {_counted(self.unpriced_calls)} of unknown cost" if self.unpriced_calls else ""
+            f" and {_format_calls(self.unpriced_calls)} of unknown cost"
+            if self.unpriced_calls
+            else ""
         )
         return ", ".join([*words, f"{dollars(self.cost)}{rest}"])
 
@@ -47,20 +52,23 @@ UNKNOWN_CALL = Usage(calls=1)
 
 
 def total(usages: Iterable[Usage]) -> Usage:
+    """Return the sum of some usages."""
     return sum(usages, NO_USAGE)
 
 
 def as_fields(usage: Usage) -> dict[str, Any]:
-    """As it is stored, and as JSON shows it. `Usage(**fields)` reads it back."""
+    """Return a usage as it is stored and shown in JSON. `Usage(**fields)` reads it back."""
     return {name: each for name, each in vars(usage).items() if each or name != "unpriced_calls"}
 
 
 def as_report(by_node: Mapping[str, Usage]) -> dict[str, Any]:
+    """Return the fields of a run's total usage, with each node's under `nodes`."""
     nodes = {node: as_fields(by_node[node]) for node in sorted(by_node)}
     return {**as_fields(total(by_node.values())), "nodes": nodes}
 
 
 def span_attributes(usage: Usage) -> dict[str, float]:
+    """Return the OpenTelemetry attributes for the parts of a usage that are known."""
     known = {
         "gen_ai.usage.input_tokens": usage.input_tokens or None,
         "gen_ai.usage.output_tokens": usage.output_tokens or None,
@@ -72,14 +80,18 @@ def span_attributes(usage: Usage) -> dict[str, float]:
 
 
 class Meter:
-    """Inside `with`, it counts every call, from any thread, and tells `onward` of each."""
+    """Adds up the usage of the calls inside its `with` block, from any thread.
 
-    def __init__(self, onward: Callable[[Usage], None] | None = None) -> None:
-        self._counted: list[Usage] = []
-        self._onward = onward
+    `on_add` is called with the usage of each.
+    """
+
+    def __init__(self, on_add: Callable[[Usage], None] | None = None) -> None:
+        self._usages: list[Usage] = []
+        self._on_add = on_add
 
     @classmethod
     def within_current(cls) -> Self:
+        """Return a meter whose counts are also added to the current meter, if there is one."""
         outer = current_meter.get()
         return cls(outer.add if outer else None)
 
@@ -91,23 +103,23 @@ class Meter:
         current_meter.reset(self._token)
 
     def add(self, usage: Usage) -> None:
-        self._counted.append(usage)
-        if self._onward:
-            self._onward(usage)
+        self._usages.append(usage)
+        if self._on_add:
+            self._on_add(usage)
 
     @property
     def total(self) -> Usage:
-        return total(self._counted)
+        return total(self._usages)
 
 
 current_meter: ContextVar[Meter | None] = ContextVar("current_meter", default=None)
 
 
-def _counted(calls: int) -> str:
-    return f"{calls:,} call{'s' * (calls != 1)}"
-
-
 def dollars(cost: float) -> str:
-    """With two digits that count, as one call may cost a thousandth of a cent."""
+    """Format a cost with at least two significant digits, as a call may cost far under a cent."""
     places = next((places for places in range(2, 9) if cost >= 10 ** (1 - places)), 9)
     return f"${cost:,.{places if cost else 2}f}"
+
+
+def _format_calls(calls: int) -> str:
+    return f"{calls:,} call{'s' * (calls != 1)}"

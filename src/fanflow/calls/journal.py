@@ -1,7 +1,7 @@
 """The results of a node's calls, kept across its pauses.
 
-A paused node starts again from its top. A call that had ended then gives what it gave, so what a
-person approved is what is used, and nothing is sent or paid for twice.
+A paused node runs again from its first line. A call that had ended then returns its stored result,
+so the node uses exactly what a person approved, and nothing is sent or paid for twice.
 """
 
 import asyncio
@@ -28,21 +28,25 @@ Entry = dict[str, Any]
 
 
 async def journaled(
-    request: Request, asked: object, attached: Attachments, make: Callable[[], Awaitable[Result]]
+    request: Request,
+    content: object,
+    attached: Attachments,
+    make_call: Callable[[], Awaitable[Result]],
 ) -> Result:
-    """Make a call, unless the node made it before a pause.
+    """Make a call, or return its stored result if the node made it before a pause.
 
-    `asked` and `attached` tell it from the node's other calls to the same callee.
+    `content` and `attached` distinguish it from the node's other calls to the same callee.
     """
     if not (scope := current_journals.get()):
-        return await make()
+        return await make_call()
     journal, is_forwarded = journal_in(scope), attached == attachments(scope.state)
-    call = _Call((request.endpoint, asked), deepcopy(attached), is_forwarded)
+    call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
     if scope.is_resumed and (earlier := await journal.take(call)):
         return result_of(earlier)
-    journal.unsaved.append(call)  # Now, as equal calls are told apart by the order of their starts.
+    # Added before it ends, as equal calls are told apart by the order in which they start.
+    journal.unsaved.append(call)
     try:
-        result = await make()
+        result = await make_call()
     except AgentError as error:
         call.outcome = outcome_of(error)
         raise
@@ -51,42 +55,28 @@ async def journaled(
 
 
 @dataclass
-class _Call:
-    asked: object
-    attached: Attachments
-    is_forwarded: bool
-    """Whether the data and files are the request's, which those of an answer will replace."""
-    outcome: Outcome | None = None
-
-    def keys(self) -> list[str]:
-        """Two calls are the same if they share one of these."""
-        variants = [self.attached, "forwarded"] if self.is_forwarded else [self.attached]
-        return [sha256(_as_json([self.asked, each]).encode()).hexdigest() for each in variants]
-
-
-@dataclass
 class CallJournal:
-    """The calls of one LangGraph task, in one note of its conversation."""
+    """The calls of one LangGraph task, stored in one of its conversation's notes."""
 
     notes: Notes
     note: str
-    unsaved: list[_Call] = field(default_factory=list)
+    unsaved: list["_Call"] = field(default_factory=list)
     relay: Any = None
-    """How far its relayed calls have come."""
+    """The progress of the task's relayed calls, which `calls/a2a/relay.py` keeps here."""
     _entries: list[Entry] | None = None
     _unused: list[Entry] = field(default_factory=list)
-    _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _read_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def entries(self) -> list[Entry]:
-        """The stored calls. `save` stores any change to them."""
-        async with self._reading:
+        """Return the stored calls, reading them on first use. `save` stores any change to them."""
+        async with self._read_lock:
             if self._entries is None:
                 self._entries = list(await self.notes.read(self.note) or ())
                 self._unused = [entry for entry in self._entries if "keys" in entry]
         return self._entries
 
-    async def take(self, call: _Call) -> Outcome | None:
-        """The outcome of the same call before the pause. Each is given once."""
+    async def take(self, call: "_Call") -> Outcome | None:
+        """Return the outcome of a matching call from before the pause. Each is returned once."""
         await self.entries()
         keys = set(call.keys() if self._unused else ())
         for index, entry in enumerate(self._unused):
@@ -95,6 +85,7 @@ class CallJournal:
         return None
 
     async def save(self) -> None:
+        """Store the calls that have ended."""
         entries = await self.entries()
         ended = [call for call in self.unsaved if call.outcome]
         self.unsaved = [call for call in self.unsaved if not call.outcome]
@@ -103,8 +94,8 @@ class CallJournal:
 
 
 def journal_in(scope: Journals) -> CallJournal:
-    """That of the current LangGraph task."""
-    from langgraph.config import get_config  # Slow to import, but loaded once there is a scope.
+    """Return the journal of the current LangGraph task, creating it if need be."""
+    from langgraph.config import get_config  # Slow to import, and needed only inside a graph.
 
     task = get_config()["configurable"]["checkpoint_ns"]
     new = CallJournal(scope.notes, f"relay_{text_id(task)}")
@@ -112,6 +103,7 @@ def journal_in(scope: Journals) -> CallJournal:
 
 
 def outcome_of(error: AgentError) -> Outcome:
+    """Return a call's error as it is stored."""
     if isinstance(error, InputRequired):
         ids = {"task_id": error.task_id, "context_id": error.context_id}
         return {"question": error.question or str(error), "message": str(error), "ids": ids}
@@ -121,7 +113,7 @@ def outcome_of(error: AgentError) -> Outcome:
 
 
 def result_of(outcome: Outcome, *, question_hint: str | None = None) -> Result:
-    """Return or raise what the call did."""
+    """Return the reply in a stored outcome, or raise its error or question."""
     if "question" in outcome:
         question, ids = outcome["question"], outcome["ids"]
         raise InputRequired(outcome["message"], question=question, hint=question_hint, **ids)
@@ -131,7 +123,22 @@ def result_of(outcome: Outcome, *, question_hint: str | None = None) -> Result:
 
 
 def text_id(text: str) -> str:
+    """Return a UUID that is always the same for the same text."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, ascii(text)))
+
+
+@dataclass
+class _Call:
+    content: object
+    attached: Attachments
+    is_forwarded: bool
+    """Whether it forwards the request's data and files, which an answer's attachments replace."""
+    outcome: Outcome | None = None
+
+    def keys(self) -> list[str]:
+        """Return the hashes that identify this call. Two calls match if they share one."""
+        variants = [self.attached, "forwarded"] if self.is_forwarded else [self.attached]
+        return [sha256(_as_json([self.content, each]).encode()).hexdigest() for each in variants]
 
 
 def _as_json(value: object) -> str:

@@ -1,1 +1,1 @@
-"""Keeping the replies that were paid for, and giving them again."""
+"""Recording the replies to requests, and replaying them."""

@@ -1,7 +1,7 @@
-"""What makes two requests the same: who is asking, and all that is sent but the credentials.
+"""The fingerprint by which a recording finds a request: a hash of who sends it, and of what.
 
-Only a hash of this is stored. So a credential is left out not to hide it, but so that a replay
-works with another key, or with none.
+Credentials are left out, so that a replay works with another API key or with none. The hash would
+hide them anyway.
 """
 
 import hashlib
@@ -35,7 +35,7 @@ _IGNORED_OPTIONS = {
 }
 _URL_OPTIONS = {*ADDRESS_FIELDS, "openai_proxy", "anthropic_proxy", "proxy"}
 _HTTP_OPTIONS = {"headers", "default_headers", "extra_headers", "default_query", "extra_query"}
-# How the name of a header or a query parameter ends, if it carries a credential.
+# A header or a query parameter is a credential if its name ends in one of these.
 _CREDENTIAL_ENDINGS = ("key", "token", "secret", "password", "auth", "authorization", "cookie")
 
 _IGNORED_BY_0_1 = re.compile(
@@ -46,32 +46,34 @@ _Normalize = Callable[[Any], object]
 
 
 def fingerprint(request: Request, attempt: Attempt) -> str:
-    return _hash(request, attempt, _options)
+    """Return a hash of the request, and of the node and branches that send it."""
+    return _hash(request, attempt, _normalize)
 
 
 def fingerprint_of_0_1(request: Request, attempt: Attempt) -> str:
-    """The key under which version 0.1 recorded a request. It left out some options that count."""
-    return _hash(request, attempt, _options_of_0_1)
+    """Return the fingerprint that version 0.1 recorded, which left out some options that count."""
+    return _hash(request, attempt, _normalize_as_0_1)
 
 
 def _hash(request: Request, attempt: Attempt, normalize: _Normalize) -> str:
     request = request.stands_for or request
     sent = {
-        # A branch's first node has its name, and asks the same once it stands alone.
+        # A branch is named after its first node. Listed once, the name still matches after the
+        # other branches are removed.
         "by": list(dict.fromkeys([*attempt.sources, attempt.node])),
         "to": _callee(request.callee, normalize),
         "tool": request.tool,
-        "messages": [_said(each) for each in request.messages],
+        "messages": [_message_fields(each) for each in request.messages],
         "data": request.data,
         "files": request.files,
         "output": request.output_type,
-        "tools": [_offered(each) for each in request.tools],
+        "tools": [_tool_schema(each) for each in request.tools],
         "settings": normalize(request.settings),
         "headers": request.auth and to_jsonable(normalize({"headers": request.auth}))["headers"],
         "context": request.context_id,
         "task": request.task_id,
     }
-    # Without the empty ones, a field that is added here leaves old recordings as good as they were.
+    # Empty fields are left out, so that adding a field here does not invalidate old recordings.
     given = {name: each for name, each in sent.items() if each not in (None, {}, [], ())}
     return hashlib.sha256(json.dumps(given, default=to_jsonable).encode()).hexdigest()[:32]
 
@@ -80,11 +82,11 @@ def _callee(callee: Callee, normalize: _Normalize) -> object:
     if isinstance(callee, Mcp):
         if isinstance(callee.server, str):
             return _address(callee.server)
-        # Such as `sys.executable`, whose folder is another on each machine.
+        # An absolute path, such as `sys.executable`, has another folder on each machine.
         return [_address(Path(w).name if Path(w).is_absolute() else w) for w in callee.server]
     if not isinstance(callee, Agent):
         return _address(reference_of(callee))
-    options = callee.options if isinstance(callee.model, str) else _given_fields(callee.model)
+    options = callee.options if isinstance(callee.model, str) else _explicit_fields(callee.model)
     address, name = _address(address_of(callee)), _address(listed_name(callee))
     return [provider_of(callee), address, name, normalize(options)]
 
@@ -93,50 +95,52 @@ def _address(text: str | None) -> str | None:
     return without_secrets(text, still_usable=True) if text and "://" in text else text
 
 
-def _options(value: object) -> object:
+def _normalize(value: object) -> object:
     match value:
         case Mapping():
             return {
-                name: _option(name, each)
-                for name, each in _by_name(value)
+                name: _normalize_option(name, each)
+                for name, each in _sorted_items(value)
                 if name not in _IGNORED_OPTIONS and not isinstance(each, SecretStr)
             }
         case list() | tuple():
-            return [_options(each) for each in value]
+            return [_normalize(each) for each in value]
         case set() | frozenset():
-            return sorted(map(_options, value), key=repr)
+            return sorted(map(_normalize, value), key=repr)
         case str() | int() | float() | None:
             return value
         case Enum():
-            return _options(value.value)
+            return _normalize(value.value)
         case Number() | bytes() | PurePath() | date() | timedelta():
             return str(value)
         case BaseMessage():
-            return _said(value)
+            return _message_fields(value)
         case BaseModel():
-            return _options(_given_fields(value))
+            return _normalize(_explicit_fields(value))
         case type():
             return value.model_json_schema() if issubclass(value, BaseModel) else value.__name__
         case _ if is_dataclass(value):
-            return _options({each.name: getattr(value, each.name) for each in fields(value)})
-    return type(value).__name__  # Such as an HTTP client, whose repr is new in each process.
+            return _normalize({each.name: getattr(value, each.name) for each in fields(value)})
+    return type(value).__name__  # The repr of, say, an HTTP client differs in each process.
 
 
-def _option(name: str, value: object) -> object:
+def _normalize_option(name: str, value: object) -> object:
     if name in _URL_OPTIONS and isinstance(value, str):
         return _address(value)
     if name in _HTTP_OPTIONS and isinstance(value, Mapping):
-        value = {k: v for k, v in _by_name(value) if not k.lower().endswith(_CREDENTIAL_ENDINGS)}
-    return _options(value)
+        value = {
+            k: v for k, v in _sorted_items(value) if not k.lower().endswith(_CREDENTIAL_ENDINGS)
+        }
+    return _normalize(value)
 
 
-def _options_of_0_1(value: object) -> object:
+def _normalize_as_0_1(value: object) -> object:
     match value:
         case Mapping():
-            kept = ((k, v) for k, v in _by_name(value) if not _IGNORED_BY_0_1.search(k))
-            return {name: _options_of_0_1(each) for name, each in kept}
+            kept = ((k, v) for k, v in _sorted_items(value) if not _IGNORED_BY_0_1.search(k))
+            return {name: _normalize_as_0_1(each) for name, each in kept}
         case list() | tuple():
-            return [_options_of_0_1(each) for each in value]
+            return [_normalize_as_0_1(each) for each in value]
         case str():
             return _address(value)
         case int() | float() | None:
@@ -144,21 +148,21 @@ def _options_of_0_1(value: object) -> object:
     return type(value).__name__
 
 
-def _by_name(mapping: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+def _sorted_items(mapping: Mapping[Any, Any]) -> list[tuple[str, Any]]:
     return sorted(((str(name), each) for name, each in mapping.items()), key=lambda item: item[0])
 
 
-def _given_fields(model: BaseModel) -> dict[str, Any]:
+def _explicit_fields(model: BaseModel) -> dict[str, Any]:
     return {name: getattr(model, name, None) for name in model.model_fields_set}
 
 
-def _said(message: BaseMessage) -> object:
-    """Without its ids, which are new each time."""
+def _message_fields(message: BaseMessage) -> object:
+    """Return a message's content and tool calls, without the ids, which are new in each run."""
     calls = [[each["name"], each["args"]] for each in getattr(message, "tool_calls", ())]
     return [message.type, message.content, *calls]
 
 
-def _offered(tool: Any) -> object:
-    from langchain_core.utils.function_calling import convert_to_openai_tool  # Few calls need it.
+def _tool_schema(tool: Any) -> object:
+    from langchain_core.utils.function_calling import convert_to_openai_tool  # A slow import.
 
     return tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool)

@@ -1,4 +1,4 @@
-"""A function tool's result as JSON, and back."""
+"""Converts a function tool's result to JSON for a recording, and back."""
 
 import json
 from contextlib import suppress
@@ -15,7 +15,7 @@ _CLASSES = {each.__name__: each for each in (Command, Send, RecordedPause)}
 
 
 def encode_result(result: object, call_id: str | None) -> Any:
-    """The id of the call is left out, as the call that a replay answers may have another."""
+    """Return a tool's result as JSON types, without its call's id, which a replay changes."""
 
     def encode(value: object) -> Any:
         match value:
@@ -35,6 +35,8 @@ def encode_result(result: object, call_id: str | None) -> Any:
 
 
 def decode_result(encoded: Any, call_id: str | None) -> Any:
+    """Rebuild an encoded result as the answer to the tool call `call_id`."""
+
     def decode(fields: dict[str, Any]) -> Any:
         if (kind := fields.get(_TYPE)) == "message":
             if fields["data"].get("tool_call_id") == "":
@@ -56,7 +58,10 @@ def _portable(message: BaseMessage, call_id: str | None) -> BaseMessage:
 
 
 def _if_json(artifact: object) -> object:
-    """No model sees an artifact, and it may be any object, such as an open connection."""
+    """Return an artifact if it is plain JSON, or else None.
+
+    It may be any object, such as an open connection. No model sees it, so it can be dropped.
+    """
     with suppress(TypeError, ValueError):
         return json.loads(json.dumps(artifact))
     return None
