@@ -1,4 +1,4 @@
-"""`flow eval` once its replies are recorded: the replay, and the analysis of a large panel."""
+"""Times `flow eval` on recorded replies: the replay, and the analysis of many branches."""
 
 import asyncio
 import random
@@ -25,13 +25,13 @@ from fanflow import (
     merge_results,
     tagged,
 )
+from fanflow.calls.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import Budget
-from fanflow.evals.flow_under_test import FlowUnderTest
-from fanflow.evals.runner import CaseResult, CaseRunner, Outcome
+from fanflow.evals.evaluator import CaseResult, Outcome
+from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 
@@ -47,8 +47,8 @@ def measure() -> Iterator[Figure]:
         ("The same, with a merge that lists them", lists),
     ):
         yield Figure(work, "s", _replay_seconds(graph), REPLAYED / 100, "100 a second", 1)
-    measured, subject = _panel(), FlowUnderTest(graph_model_of(_vote_of(BRANCHES)))
-    (seconds,) = medians(3, _timed(lambda: Analysis(subject, measured, MATCH, 0.01).findings()))
+    results, model = _random_results(), graph_model_of(_vote_of(BRANCHES))
+    (seconds,) = medians(3, _timed(lambda: Analysis(model, results, MATCH, 0.01).findings()))
     work = "`flow eval`, analysis of 12 branches by 10,000 cases"
     yield Figure(work, "s", seconds, 10, "the limit", 1)
 
@@ -73,26 +73,26 @@ def _flow(branches: int, merge: Callable[[FlowState], Update], join: Join) -> Fl
 
 def _replay_seconds(graph: FlowGraph) -> float:
     cases = [Case(str(n), f"Question {n}?", "a", n, {}) for n in range(REPLAYED)]
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def run(*, offline: bool) -> None:
         with Recording(Path(folder, "replies.jsonl")) as recording:
             runner = CaseRunner(recording, Budget(), offline=offline)
-            measured = asyncio.run(runner.run(graph, cases, Scorer("contains"), 8))
-        assert [each.flow.usage.calls for each in measured] == [3] * REPLAYED
+            results = asyncio.run(runner.run(graph, cases, Scorer("contains"), 8))
+        assert [each.flow.usage.calls for each in results] == [3] * REPLAYED
 
     with TemporaryDirectory() as folder:
-        with fake_agents(default=lambda text: chance.choice("aaab")):
+        with fake_agents(default=lambda text: rng.choice("aaab")):
             run(offline=False)
         return medians(3, _timed(lambda: run(offline=True)))[0]
 
 
-def _panel() -> list[CaseResult]:
-    """Independent answers among ten, which leaves nearly every case a pattern of its own."""
-    chance = random.Random(0)
+def _random_results() -> list[CaseResult]:
+    """Return results with independent answers, so that nearly every case has its own pattern."""
+    rng = random.Random(0)
 
     def outcome(rank: int) -> Outcome:
-        ballot = 0 if chance.random() < 0.5 + rank / 40 else chance.randrange(1, 10)
+        ballot = 0 if rng.random() < 0.5 + rank / 40 else rng.randrange(1, 10)
         return Outcome(Usage(1, 100, 10, 1.4**rank / 1e5), 1, float(not ballot), ballot=ballot)
 
     rows = ({str(rank): outcome(rank) for rank in range(BRANCHES)} for _ in range(ANALYSED))

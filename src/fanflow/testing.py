@@ -1,4 +1,4 @@
-"""Scripted, slow, failing or recorded agents and models, to stand in for real ones in a test.
+"""Scripted, slow, failing or recorded agents and models, to replace the real ones in a test.
 
 with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as calls:
     state = await graph.ainvoke({"messages": [HumanMessage("a question")]})
@@ -32,7 +32,7 @@ from fanflow.calls.models.endings import reply_of
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import Callee, OnChunk, Reply, Request, Transport
-from fanflow.calls.send import intercept
+from fanflow.calls.send import intercept_process
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
 from fanflow.state.merging import RESULT_KEYS, as_output
@@ -46,10 +46,11 @@ _Reply: TypeAlias = object
 
 
 class Fake:
-    """Gives its replies in turn, each after `delay` seconds, and repeats the last.
+    """A fake agent or model, which gives its replies in turn, and then repeats the last.
 
-    A reply is a text, a dict, a pydantic object or dataclass, an `AIMessage`, an exception to
-    raise, or a function, sync or async, from the text that was sent to one of those.
+    Each reply comes after `delay` seconds. It is a text, a dict, a pydantic object or dataclass, an
+    `AIMessage`, or an exception to raise. It may also be a function, sync or async, that takes the
+    text that was sent and returns one of those.
     """
 
     def __init__(self, *replies: _Reply, delay: float = 0) -> None:
@@ -59,7 +60,10 @@ class Fake:
 
 @dataclass(frozen=True)
 class Call:
-    """`node` is None for a call from outside a graph. `agent` is as the call was given it."""
+    """One call that a fake answered.
+
+    `node` is None for a call from outside a graph. `agent` is the object that the call was given.
+    """
 
     node: str | None
     agent: str | Remote | Agent | Mcp
@@ -70,14 +74,14 @@ class Call:
 def fake_agents(
     fakes: Mapping[Any, Fake | _Reply] | None = None, *, default: Fake | _Reply | None = None
 ) -> Iterator[list[Call]]:
-    """Answer every `call_agent`, `call_llm` and `call_tool` in this process, and record them.
+    """Answer every `call_agent`, `call_llm` and `call_tool` in this process, and list the calls.
 
-    A key is a node's name, a branch's source, or whom the call asks, tried in that order.
-    A call that matches none gets the `default`, or fails. A key that matches none gives a warning.
+    A key is a node's name, a branch's source, or the agent that is called, tried in that order.
+    A call that matches no key gets the `default`, or fails. An unused key gives a warning.
     Nothing reaches the network, unless a reply calls an Agent's tools, which then really run.
     """
     transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
-    with intercept(transport.or_real):
+    with intercept_process(transport.intercept):
         yield transport.calls
     for unused in transport.unused_keys():
         warnings.warn(unused, stacklevel=3)
@@ -88,23 +92,23 @@ def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
     """Answer every call in this process with the reply that the file holds for it.
 
     A model's tools do not run: their results are in the file too.
-    With `FLOW_RECORD=1`, a call that has none is really made, and its reply is added to the file.
-    Otherwise that call fails, and gives a warning, as a join may well go on without it.
-    `.env` is in force meanwhile, as it holds the keys, and maybe the models' addresses.
+    With `FLOW_RECORD=1`, a call with no recorded reply is really made, and recorded.
+    Otherwise that call fails, and gives a warning, as a join may hide the failure.
+    `.env` is loaded for the block, as it holds the keys, and maybe the models' addresses.
     """
-    may_ask = os.environ.get("FLOW_RECORD", "").strip().lower() in ("1", "true", "yes")
+    may_send = os.environ.get("FLOW_RECORD", "").strip().lower() in ("1", "true", "yes")
     hint = f"run the test with FLOW_RECORD=1 to add it to {path}"
-    with Recording(Path(path), read_only=not may_ask) as recording, patch.dict(os.environ):
+    with Recording(Path(path), read_only=not may_send) as recording, patch.dict(os.environ):
         load_settings()
-        recorder = Recorder(recording, may_ask=may_ask, hint=hint, replays_races=True)
-        with intercept(recorder):
+        recorder = Recorder(recording, may_send=may_send, hint=hint, replays_races=True)
+        with intercept_process(recorder):
             yield
     for problem in dict.fromkeys(recorder.missed.values()):
         warnings.warn(f"{problem}; {hint}", stacklevel=3)
 
 
 class _FakeTransport(Transport):
-    """The fakes of one `with` block, each as far as it has got. The default's key is None."""
+    """Answers requests from the fakes of one `with` block. The default fake's key is None."""
 
     def __init__(self, fakes: Mapping[Any, Fake | _Reply]) -> None:
         self.calls: list[Call] = []
@@ -114,13 +118,17 @@ class _FakeTransport(Transport):
             fake: chain(fake.replies, repeat(fake.replies[-1])) for fake in self._fakes.values()
         }
 
-    def or_real(self, request: Request, real: Transport) -> Transport:
-        """An Agent's MCP server is left alone, unless the script has the model call tools."""
+    def intercept(self, request: Request, transport: Transport) -> Transport:
+        """Return the transport for a request: these fakes, except for a model's tools.
+
+        A function tool really runs. An Agent's MCP server is really contacted only if a scripted
+        reply calls tools.
+        """
         if isinstance(request, ToolRequest):
             return ToolTransport()
         replies = (reply for fake in self._fakes.values() for reply in fake.replies)
         is_needed = request.is_for_a_model and any(getattr(r, "tool_calls", ()) for r in replies)
-        return real if is_needed else self
+        return transport if is_needed else self
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         if request.is_listing:
@@ -135,7 +143,7 @@ class _FakeTransport(Transport):
             scripted = scripted(text)
             scripted = await scripted if inspect.isawaitable(scripted) else scripted
         if isinstance(request.callee, Agent):
-            reply = await _as_a_model(scripted, request)
+            reply = await _model_reply(scripted, request)
         else:
             reply = _reply_of(scripted)
         if on_chunk and reply.text:
@@ -145,13 +153,13 @@ class _FakeTransport(Transport):
     def unused_keys(self) -> Iterator[str]:
         names = sorted(each for each in self._called if isinstance(each, str))
         for key in (key for key in self._fakes if key not in self._called):
-            free = [name for name in names if name not in self._fakes]
-            hint = did_you_mean(_shown(key), map(display_address, free))
-            problem = f'the key "{_shown(key)}" of fake_agents matched no call'
+            unclaimed = [name for name in names if name not in self._fakes]
+            hint = did_you_mean(_display_key(key), map(display_address, unclaimed))
+            problem = f'the key "{_display_key(key)}" of fake_agents matched no call'
             yield f"{problem}; {hint}" if hint else problem
 
     def _fake_for(self, node: str | None, source: str | None, agent: Callee) -> Fake:
-        is_item = source and source.startswith(f"{node}[")  # `worker[3]` says more than `worker`.
+        is_item = source and source.startswith(f"{node}[")  # `worker[3]` goes before `worker`.
         reference = reference_of(agent) if isinstance(agent, str | Remote) else None
         keys = (source if is_item else node, node, source, agent, reference)
         self._called.update(keys)
@@ -168,27 +176,30 @@ class _FakeTransport(Transport):
         )
 
 
-def _shown(key: object) -> str:
+def _display_key(key: object) -> str:
     if isinstance(key, str | Remote):
         return display_address(reference_of(key))
     return model_name(key) if isinstance(key, Agent) else repr(key)
 
 
-async def _as_a_model(scripted: object, request: Request) -> Reply:
-    """It passes through a LangChain model, so that streams and callbacks hear of it."""
+async def _model_reply(scripted: object, request: Request) -> Reply:
+    """Return a scripted reply by way of a LangChain model, so that streams and callbacks see it."""
     reply = _reply_of(scripted)
     message = scripted if isinstance(scripted, AIMessage) else _message_of(reply, request)
-    # Each use of it needs ids of its own, or a tool loop takes it for the one before.
+    # Each use of a message needs new ids, or the tool loop would take it for the previous one.
     calls = [{**call, "id": str(uuid.uuid4())} for call in message.tool_calls]
     fresh = message.model_copy(update={"id": None, "tool_calls": calls}, deep=True)
-    said = await FakeMessagesListChatModel(responses=[fresh]).ainvoke(request.messages)
+    received = await FakeMessagesListChatModel(responses=[fresh]).ainvoke(request.messages)
     if message is scripted:
-        return reply_of(said, request)
-    return replace(reply, message=said, is_meant=True)
+        return reply_of(received, request)
+    return replace(reply, message=received, is_meant=True)
 
 
 def _message_of(reply: Reply, request: Request) -> AIMessage:
-    """Data fills in the tool that must be called. That for typed output is the last."""
+    """Return the message in which a model would give this reply.
+
+    If a tool call is forced, the data becomes its arguments. The tool for typed output is the last.
+    """
     if reply.data is None:
         return AIMessage(reply.text)
     if not request.settings.get("tool_choice"):

@@ -283,3 +283,54 @@ def test_tools_are_named_first_and_run_once_and_no_file_holds_a_servers_path(tmp
     kept = [(root / name).read_text() for name in ("report.html", ".flow/eval/replies.jsonl")]
     assert "the MCP server" in kept[0]
     assert "sk-secret" not in "".join([*kept, live.stderr, server_is_gone.stderr])
+
+
+def test_a_vote_in_a_helper_module_is_found(tmp_path):
+    root = create(tmp_path / "new", "--merge", "vote")
+    edit(root / "app/config.py", "VOTE = Vote()", "VOTE = Vote(lambda result: result.text[:3])")
+    edit(root / "app/graph.py", ", until=config.VOTE.decided", "")
+    edit(root / "app/nodes.py", "config.VOTE.merge(", "voting.settle(")
+    edit(root / "app/nodes.py", "from app import config", "from app import config, voting")
+    (root / "app/voting.py").write_text(
+        "from app import config\n\ndef settle(results):\n    return config.VOTE.merge(results)\n"
+    )
+    (root / "cases.csv").write_text("input,expected\nIt was great.,pos\nIt was great!,neg\n")
+
+    done = flow("eval", "cases.csv", cwd=root)
+
+    assert done.stdout.startswith("2 cases: 1 right, 1 wrong, 0 failed."), done.stderr
+
+
+IN_A_THREAD = """
+def business_logic(state):
+    import asyncio, concurrent.futures
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, call_llm(config.C_MODEL, "#0")).result()
+    return {"output": state["output"]}
+"""
+
+
+def test_a_call_from_a_nodes_own_thread_counts_as_spent(quiz):
+    with (quiz.folder / "app/nodes.py").open("a") as nodes:
+        nodes.write(IN_A_THREAD)
+
+    assert quiz.evaluate("--limit", "2")["spent"]["calls"] == len(quiz.asked) == 8
+
+
+def test_without_the_extra_it_says_what_to_install_and_other_commands_work(tmp_path):
+    root = create(tmp_path / "new", "--merge", "vote")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nsys.modules['numpy'] = sys.modules['scipy'] = None\n"
+    )
+    here = {"cwd": root, "env": {"PYTHONPATH": str(tmp_path)}}
+
+    done = flow("eval", "cases.csv", **here)
+
+    assert (done.returncode, done.stdout, (root / ".flow").exists()) == (1, "", False)
+    problem, hint = done.stderr.splitlines()
+    assert problem.startswith("error MISSING_EXTRA: flow eval needs fanflow's `eval` extra")
+    assert "`uv run flow eval …`" in hint
+    assert "`flow update`" in hint
+    for command in (["--help"], ["eval", "--help"], ["run", "It was great."]):
+        assert flow(*command, **here).returncode == 0

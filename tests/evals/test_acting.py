@@ -20,8 +20,8 @@ from fanflow import (
     load_graph,
     tagged,
 )
+from fanflow.calls.budget import Budget
 from fanflow.calls.send import intercept
-from fanflow.evals.costs import Budget
 from fanflow.evals.replies import REPLIES, finish_fresh_run, open_replies
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
@@ -66,14 +66,14 @@ async def test_a_tool_runs_once_for_each_case_and_its_calls_count_in_a_replay(tm
         refunds.append(None)
         return (await call_llm(MODEL, f"refund {len(refunds)}"))["output_text"]
 
-    graph, purse = with_tools(refund), Budget()
+    graph, budget = with_tools(refund), Budget()
     rows = {"use refund A": "refund 1", "use refund B": "refund 2"}
-    live = await evaluate(graph, rows, tmp_path, purse=purse, concurrency=1)
+    live = await evaluate(graph, rows, tmp_path, budget=budget, concurrency=1)
     replayed = await evaluate(graph, rows, tmp_path, offline=offline)
 
     assert (len(refunds), replayed) == (2, live)
     assert [live["branches"]["a"][key] for key in ("score", "calls", "cost")] == [1, 6, 0.002]
-    assert purse.spent.calls == 6
+    assert budget.spent.calls == 6
 
 
 async def test_a_tool_that_pauses_is_not_run_again_to_find_its_question(tmp_path):
@@ -97,7 +97,7 @@ async def test_a_tool_that_is_under_way_when_the_money_runs_out_is_not_run_again
         return (await call_llm(MODEL, "second"))["output_text"]
 
     graph, rows = with_tools(refund), {"use refund": "second"}
-    assert await measure(graph, rows, tmp_path, purse=Budget(0.001)) == []
+    assert await measure(graph, rows, tmp_path, budget=Budget(0.001)) == []
     (case,) = await measure(graph, rows, tmp_path)
 
     assert (case.branches["a"].score, len(refunds)) == (1, 1)
@@ -158,6 +158,23 @@ async def test_a_flow_that_a_node_invokes_itself_is_part_of_its_cost(tmp_path):
     found = await evaluate(flow_of("ab", a=a), {"x": "x"}, tmp_path)
 
     assert (found["branches"]["a"]["calls"], found["flow"]["calls"]) == (2, 3)
+
+
+async def test_a_flow_after_the_merge_does_not_hide_the_branches(tmp_path):
+    graph = flow_of("ab", after={"fn": flow_of("cd")})
+
+    found = await evaluate(graph, {"x": "x"}, tmp_path, scorer=CONTAINS)
+
+    branches = {name: (each["score"], each["calls"]) for name, each in found["branches"].items()}
+    assert branches == {"a": (1, 1), "b": (1, 1), "c": (None, 1), "d": (None, 1)}
+
+
+async def test_the_branches_of_a_flow_that_is_the_only_node_are_counted_once(tmp_path):
+    graph = GraphBuilder().node("in", flow_of("ab")).edge(START, "in").edge("in", END).build()
+
+    found = await evaluate(graph, {"x": "x"}, tmp_path)
+
+    assert [each["calls"] for each in (found["flow"], *found["branches"].values())] == [2, 1, 1]
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 
 from fanflow import BranchResult, FlowError, Vote
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
-from fanflow.evals.statistics import beats, cases_to_tell, interval_of
+from fanflow.evals.statistics import beats, cases_needed, interval_of
 from tests.support.evals import by_chance, findings_of, measured_of
 
 CHEAP_AND_DEAR = {"a": 0.85, "b": 0.85, "c": 0.6, "dear": 0.95}
@@ -42,12 +42,12 @@ def test_any_arrangement_does_what_the_vote_does_case_by_case(seed, size):
     chance, names = random.Random(seed), [f"b{n}" for n in range(size)]
     weights = {name: chance.choice([0.1, 0.2, 0.3, 1]) for name in names}
     rows = [{name: chance.choice([0, 0, 1, 2, None]) for name in names} for _ in range(40)]
-    panel = ScoreMatrix(measured_of(rows), weights)
+    matrix = ScoreMatrix(measured_of(rows), weights)
 
     for members in (*list(combinations(names, 2))[:3], tuple(names[1:]), tuple(names)):
         for arbiter in (None, *members[:3]):
             way = Arrangement(tuple(each for each in members if each != arbiter), arbiter)
-            scores, usage = panel.played(way)
+            scores, usage = matrix.simulate(way)
             rights, asked = zip(*(by_the_vote(row, way, weights) for row in rows), strict=True)
             assert (scores.tolist(), usage.calls) == (list(rights), sum(asked))
 
@@ -72,11 +72,11 @@ def test_a_wider_tolerance_buys_a_cheaper_option():
     assert found.advice.option.usage.cost == 0.6
 
 
-def test_calls_stand_for_cost_when_a_price_is_missing():
+def test_options_are_compared_by_calls_when_a_price_is_missing():
     found = findings_of(by_chance(CHEAP_AND_DEAR, 600, seed=1), PRICES | {"c": None})
 
     assert [each.price for each in found.options] == [each.usage.calls for each in found.options]
-    assert found.notes == ["Calls stand for cost, as no price is known for c."]
+    assert found.notes == ["Options are compared by their calls, as no price is known for c."]
 
 
 def test_a_cheaper_option_that_is_passed_over_is_called_lucky():
@@ -112,7 +112,7 @@ def test_the_flow_as_it_stands_needs_no_steps():
 
     advice = findings_of(rows * 30, prices).advice
 
-    assert (advice.option.score, advice.option.is_built, advice.steps) == (1, True, [])
+    assert (advice.option.score, advice.option.is_current, advice.steps) == (1, True, [])
 
 
 def test_enough_cases_can_tell_that_two_are_alike():
@@ -156,4 +156,4 @@ def test_the_figures_are_those_of_the_textbooks():
     assert not beats(scores((1, 5)), scores((0, 5)))
     assert not beats(scores((1, 6)), scores((0, 6)), among=4)
     one, other = scores((1, 14), (0, 86)), scores((0, 14), (1, 10), (0, 76))
-    assert cases_to_tell(one, other, 0.01) == 1200
+    assert cases_needed(one, other, 0.01) == 1200

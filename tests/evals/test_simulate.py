@@ -25,7 +25,7 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.evals.costs import Budget
+from fanflow.calls.budget import Budget
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 from tests.support.agents import Booking, sdk_agent
@@ -271,25 +271,16 @@ async def test_one_branch_is_compared_with_nothing(tmp_path, calls):
     assert found["notes"] == ["The flow has one branch, so there are no options."]
 
 
-async def test_a_vote_is_found_in_the_merge_when_the_join_has_none(tmp_path):
-    nodes = {n: lambda s, n=n: tagged(n, {"output_data": {"label": "Spam"}}) for n in "ab"}
-    graph = flow_of("ab", vote=Vote("label"), join=Join(require=1), **nodes)
-
-    (measured,) = await measure(graph, {"?": "spam"}, tmp_path)
-
-    assert (measured.flow.score, measured.branches["b"].score) == (1, 1)
-
-
 async def test_a_judge_is_recorded_and_is_not_the_flows_cost(tmp_path, calls):
     async def judge(output, case):
         return (await call_llm(MODEL, output["output_text"]))["output_text"] == case["expected"]
 
-    graph, scorer, purse = flow_of("abc", vote=Vote()), Scorer("judge", judge), Budget()
-    found = await evaluate(graph, {"xxy": "x"}, tmp_path, scorer=scorer, purse=purse)
+    graph, scorer, budget = flow_of("abc", vote=Vote()), Scorer("judge", judge), Budget()
+    found = await evaluate(graph, {"xxy": "x"}, tmp_path, scorer=scorer, budget=budget)
     again = await evaluate(graph, {"xxy": "x"}, tmp_path, scorer=scorer, offline=True)
 
     assert picked(found["flow"], "score", "calls") == (1, 3)
-    assert (purse.spent.calls, again) == (5, found)
+    assert (budget.spent.calls, again) == (5, found)
 
 
 async def test_a_question_that_comes_twice_is_paid_for_once(tmp_path, calls):
@@ -298,13 +289,13 @@ async def test_a_question_that_comes_twice_is_paid_for_once(tmp_path, calls):
     assert ([each.flow.usage.calls for each in measured], len(calls)) == ([2, 2], 2)
 
 
-async def test_an_empty_purse_stops_it_and_no_case_is_scored_on_half_its_replies(tmp_path, calls):
+async def test_a_spent_budget_stops_it_and_no_case_is_scored_on_half_its_replies(tmp_path, calls):
     async def in_turn(state):
         await call_llm(MODEL, "first")
         return tagged("a", await call_llm(MODEL, extract_query(state)))
 
     graph, rows = flow_of("ab", vote=Vote(), a=in_turn), {f"xx{n}": "x" for n in range(6)}
-    some = await measure(graph, rows, tmp_path, purse=Budget(0.004), concurrency=1)
+    some = await measure(graph, rows, tmp_path, budget=Budget(0.004), concurrency=1)
     assert [(each.flow.score, each.branches["a"].error) for each in some] == [(1, None)] * len(some)
     assert 0 < len(some) < 6
 

@@ -1,4 +1,4 @@
-"""A ruling says what the real race does."""
+"""A simulated join does what the real one does."""
 
 import asyncio
 import random
@@ -51,15 +51,15 @@ def test_it_starts_and_ends_the_same_branches_at_the_same_time(seed):
     options = {name: {"standby": True} for name in standbys}
     graph = flow_of(names, merge=merge, join=join, options=options, **{n: branch(n) for n in names})
     model = graph_model_of(graph)
-    whole = [
+    finished = [
         new_branch(model.by_name[name])
         | {"seconds": seconds, "text": text or "", "status": "ok" if text else "failed"}
         for name, (seconds, text) in plans.items()
     ]
 
-    ruling = simulate_join(find_fan_outs(model)[0], whole)
+    simulated = simulate_join(find_fan_outs(model)[0], finished)
     statuses, seconds = skipping(really())
 
-    assert [each["source"] for each in ruling.started] == started
-    assert ruling.seconds == pytest.approx(seconds, abs=0.01)
-    assert statuses in (None, {each["source"]: each["status"] for each in ruling.branches})
+    assert [each["source"] for each in simulated.started] == started
+    assert simulated.seconds == pytest.approx(seconds, abs=0.01)
+    assert statuses in (None, {each["source"]: each["status"] for each in simulated.branches})

@@ -17,13 +17,13 @@ from fanflow import (
     merge_results,
     tagged,
 )
+from fanflow.calls.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
-from fanflow.evals.costs import Budget
-from fanflow.evals.flow_under_test import FlowUnderTest
-from fanflow.evals.runner import ABSTAINS, CaseResult, CaseRunner, Outcome
+from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
+from fanflow.evals.runner import CaseRunner
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
 
@@ -32,7 +32,7 @@ MATCH = Scorer("match")
 
 
 def cases_of(rows):
-    """From a dict or a list of inputs and what is expected of them."""
+    """Make cases from a dict, or a list of pairs, of inputs and expected answers."""
     pairs = rows.items() if isinstance(rows, dict) else rows
     return [Case(str(n), *pair, n + 1, {}) for n, pair in enumerate(pairs, start=1)]
 
@@ -61,17 +61,15 @@ def flow_of(names, *, vote=None, merge=lists, join=None, options=None, after=Non
     return builder.edge("merge", END).build()
 
 
-async def measure(graph, rows, folder, *, scorer=MATCH, purse=None, concurrency=8, **options):
+async def measure(graph, rows, folder, *, scorer=MATCH, budget=None, concurrency=8, **options):
     with Recording(folder / "replies.jsonl") as recording:
-        runner = CaseRunner(recording, purse or Budget(), **options)
+        runner = CaseRunner(recording, budget or Budget(), **options)
         return await runner.run(graph, cases_of(rows), scorer, concurrency)
 
 
 async def evaluate(graph, rows, folder, *, scorer=MATCH, **options):
     measured = await measure(graph, rows, folder, scorer=scorer, **options)
-    return (
-        Analysis(FlowUnderTest(graph_model_of(graph)), measured, scorer, 0.01).findings().as_json()
-    )
+    return Analysis(graph_model_of(graph), measured, scorer, 0.01).findings().as_json()
 
 
 def retime(folder, **seconds):
@@ -92,7 +90,7 @@ def by_chance(skills, cases, seed, *, wrong_answers=3):
 
 
 def measured_of(answers, prices=None):
-    """As a vote of them all would have been measured. An answer of None abstains."""
+    """Return the results that a vote of all the branches would have. None abstains."""
 
     def outcome(name, answer):
         ballot, usage = (
@@ -102,10 +100,10 @@ def measured_of(answers, prices=None):
         return Outcome(usage, score=float(answer == 0), ballot=ballot)
 
     rows = [{name: outcome(name, row[name]) for name in row} for row in answers]
-    panel = ScoreMatrix(
+    matrix = ScoreMatrix(
         [CaseResult(None, Outcome(), row) for row in rows], dict.fromkeys(rows[0], 1)
     )
-    scores, _ = panel.played(Arrangement(tuple(rows[0])))
+    scores, _ = matrix.simulate(Arrangement(tuple(rows[0])))
     return [
         CaseResult(None, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
         for score, row in zip(scores.tolist(), rows, strict=True)
@@ -113,5 +111,5 @@ def measured_of(answers, prices=None):
 
 
 def findings_of(answers, prices=None, tolerance=0.01):
-    subject = FlowUnderTest(graph_model_of(flow_of(answers[0], vote=Vote())))
-    return Analysis(subject, measured_of(answers, prices), MATCH, tolerance).findings()
+    model = graph_model_of(flow_of(answers[0], vote=Vote()))
+    return Analysis(model, measured_of(answers, prices), MATCH, tolerance).findings()

@@ -9,13 +9,14 @@ from fanflow.calls.retry import usage_of_failure
 from fanflow.usage import NO_USAGE, Usage
 
 UNRECORDED = "fanflow_unrecorded"
-"""In a tool's metadata, it marks one that does not reach a recording, and so always runs."""
+"""The metadata key that marks a tool which is never recorded, and so runs in a replay too."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolRequest(Request):
-    """`callee` is the Agent, and `messages` are its conversation up to and including this call.
+    """A model's request to run one of its function tools.
 
+    `callee` is the Agent, and `messages` are its conversation up to and including this call.
     The reply's `data` is what `run` returns: a ToolMessage, a Command or a list of those.
     """
 
@@ -25,14 +26,14 @@ class ToolRequest(Request):
 
 @dataclass(frozen=True)
 class RecordedPause:
-    """The `data` of a replayed reply, if the tool called `interrupt` with these arguments."""
+    """The arguments of a tool's `interrupt` call, which a replay returns as the reply's `data`."""
 
     value: Any
     response_schema: dict[str, Any] | None
 
 
 class ToolTransport(Transport):
-    """Runs the tool. Any calls that the tool makes count their own usage."""
+    """Runs a function tool. Any calls that the tool makes count their own usage."""
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         assert isinstance(request, ToolRequest)
@@ -40,9 +41,13 @@ class ToolTransport(Transport):
 
 
 def is_recorded(tool: object) -> bool:
+    """Return whether a tool's results are recorded and replayed."""
     return not (getattr(tool, "metadata", None) or {}).get(UNRECORDED)
 
 
-def usage_of_failed(request: Request, failure: BaseException) -> Usage:
-    """A tool may pass on the error of a call that it made, whose usage is already counted."""
+def usage_of_failed_request(request: Request, failure: BaseException) -> Usage:
+    """Return what a failed request used.
+
+    A tool uses nothing itself. It may re-raise the error of its own call, which is already counted.
+    """
     return NO_USAGE if isinstance(request, ToolRequest) else usage_of_failure(failure)

@@ -1,9 +1,14 @@
-"""The one way out. Each request gets its span, deadline, turn, resending and usage here."""
+"""Sends every request to an agent, a model or a tool.
+
+This is where a request gets its interceptors, span, deadline, rate limit and retries, and where its
+usage is counted.
+"""
 
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
+from contextvars import ContextVar
 
 from opentelemetry import trace
 
@@ -23,59 +28,89 @@ from fanflow.errors import AgentTimeout, FlowError
 from fanflow.usage import Meter, span_attributes
 
 Interceptor = Callable[[Request, Transport], Transport]
-"""Gives the transport to use in place of the one that it is shown."""
+"""Given a request and its transport, returns the transport to use: a wrapper, or a replacement."""
 
-_interceptors: list[Interceptor] = []  # Not a context variable, which would not reach a served app.
+_run_interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
+_process_interceptors: list[Interceptor] = []
 
 _tracer = trace.get_tracer("fanflow")
 
 
+class TransportWrapper(Transport):
+    """The base of a transport that an interceptor puts around another."""
+
+    def __init__(self, inner: Transport) -> None:
+        self.inner = inner
+        self.is_replay = inner.is_replay
+
+    async def prepare(self, request: Request) -> None:
+        await self.inner.prepare(request)
+
+
 async def send(request: Request, transport: Transport) -> Reply:
+    """Send a request within its timeout, and send it again while the callee turns it away."""
     attempt = current_attempt.get() or Attempt(node="")
-    tries = _Tries(request, _intercepted(request, transport), attempt)
-    # An agent or a tool may act on what it accepts, and a model only answers. Counted from the
-    # start, as a node may fail on one call while another is about to send.
-    acts = not (isinstance(request.callee, Agent) or request.is_listing)
-    attempt.sends += acts
+    sender = _Sender(request, _intercepted(request, transport), attempt)
+    # A node is not retried once an agent or a tool may have acted, whereas a model only answers.
+    # The request counts from the start, as the node may fail on another call while this one waits.
+    may_act = not (isinstance(request.callee, Agent) or request.is_listing)
+    attempt.sends += may_act
     try:
-        with _span(request, tries.meter), tries.explaining_a_wait():
+        with _span(request, sender.meter), sender.explaining_timeout():
             async with in_time(request) as deadline:
-                await tries.transport.prepare(request)
-                return await resending(tries.once, deadline)
+                await sender.transport.prepare(request)
+                return await resending(sender.try_once, deadline)
     finally:
-        attempt.sends -= acts and not tries.is_accepted
+        attempt.sends -= may_act and not sender.is_accepted
 
 
 async def send_to_tool(request: ToolRequest) -> Reply:
-    """A function tool runs in this process, so it has no rate limit and is never tried again."""
+    """Call a function tool. It runs in this process, so it has no rate limit and no retries."""
     transport = _intercepted(request, ToolTransport())
     await transport.prepare(request)
     return await transport.send(request, None)
 
 
-def _intercepted(request: Request, transport: Transport) -> Transport:
-    for interceptor in _interceptors:
-        transport = interceptor(request, transport)
-    return transport
-
-
 @contextmanager
 def intercept(interceptor: Interceptor) -> Iterator[None]:
-    """For every request of the process."""
-    _interceptors.append(interceptor)
+    """Apply an interceptor to the requests of this block, and of the tasks that it starts.
+
+    Concurrent runs are not affected. An inner block's interceptor wraps those of the outer ones.
+    """
+    token = _run_interceptors.set((*_run_interceptors.get(), interceptor))
     try:
         yield
     finally:
-        _interceptors.remove(interceptor)
+        _run_interceptors.reset(token)
+
+
+@contextmanager
+def intercept_process(interceptor: Interceptor) -> Iterator[None]:
+    """Apply an interceptor to every request of the process, including those of a served app.
+
+    A run's own interceptors wrap it, so that a budget counts the replies of a fake.
+    """
+    _process_interceptors.append(interceptor)
+    try:
+        yield
+    finally:
+        _process_interceptors.remove(interceptor)
 
 
 def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:
+    """Return a context that raises AgentTimeout once the rest of the request's timeout is up."""
     spent = time.monotonic() - request.began
     return time_limit(request.timeout, request.name, request.timeout_hint, spent=spent)
 
 
-class _Tries:
-    """Those of one request."""
+def _intercepted(request: Request, transport: Transport) -> Transport:
+    for interceptor in (*_process_interceptors, *_run_interceptors.get()):
+        transport = interceptor(request, transport)
+    return transport
+
+
+class _Sender:
+    """Makes the tries of one request, and keeps what they share."""
 
     def __init__(self, request: Request, transport: Transport, attempt: Attempt) -> None:
         self.transport, self.meter = transport, Meter.within_current()
@@ -85,9 +120,10 @@ class _Tries:
         self._new_draft = None if request.output_type else attempt.new_draft
         self._has_streamed = False
 
-    async def once(self) -> Reply:
+    async def try_once(self) -> Reply:
+        """Wait until the rate limits allow the request, and send it."""
         if self.transport.is_replay:
-            return await self._counted()
+            return await self._send_and_count()
         request, throttle = self._request, throttle_of(self._request.endpoint)
         while True:
             self._waits_for = "its rate limit (HTTP 429)"
@@ -95,18 +131,18 @@ class _Tries:
             self._waits_for = "its Limit"
             async with slot_in(request.limit):
                 await turn_in(request.limit)
-                # A hold that began meanwhile is sat out with no slot, which another model may use.
+                # If a 429 came meanwhile, wait again without the slot, so another model can use it.
                 if not throttle.is_holding:
                     self._waits_for = ""
                     with throttle.watching():
-                        return await self._counted()
+                        return await self._send_and_count()
 
-    async def _counted(self) -> Reply:
+    async def _send_and_count(self) -> Reply:
         try:
-            reply = await self.transport.send(self._request, self._chunk_taker())
+            reply = await self.transport.send(self._request, self._chunk_callback())
         except BaseException as failure:
             if self._has_streamed and isinstance(failure, HttpFailure):
-                failure.worth_resending = False  # A chunk cannot be taken back.
+                failure.worth_resending = False  # The caller would get its chunks twice.
             self.is_accepted = may_be_accepted(failure)
             if (usage := usage_of_failure(failure)).calls:
                 self.meter.add(usage)
@@ -115,25 +151,26 @@ class _Tries:
         self.meter.add(reply.usage)
         return reply
 
-    def _chunk_taker(self) -> OnChunk | None:
+    def _chunk_callback(self) -> OnChunk | None:
         if not (send_chunk := self._send_chunk):
             return self._new_draft() if self._new_draft else None
 
-        def pass_on(text: str) -> None:
+        def forward(text: str) -> None:
             self._has_streamed = True
             send_chunk(text)
 
-        return pass_on
+        return forward
 
     @contextmanager
-    def explaining_a_wait(self) -> Iterator[None]:
+    def explaining_timeout(self) -> Iterator[None]:
+        """If the request times out while it waits for a rate limit, say so in the error."""
         try:
             yield
-        except AgentTimeout as late:
+        except AgentTimeout as timeout:
             if not self._waits_for:
                 raise
-            hint = f"{late.hint}, or make fewer calls at once"
-            message = f"{late}, waiting for a turn under {self._waits_for}"
+            hint = f"{timeout.hint}, or make fewer calls at once"
+            message = f"{timeout}, waiting for a turn under {self._waits_for}"
             raise AgentTimeout(message, hint=hint) from None
 
 
@@ -145,7 +182,7 @@ def _provider(request: Request) -> str | None:
 
 @contextmanager
 def _span(request: Request, meter: Meter) -> Iterator[None]:
-    """It costs nothing until the user sets up an OpenTelemetry SDK."""
+    """Trace a request. This costs nothing until the user sets up an OpenTelemetry SDK."""
     operation, key, target = "invoke_agent", "gen_ai.agent.id", request.tool or request.target
     if isinstance(request.callee, Agent):
         operation, key = "chat", "gen_ai.request.model"

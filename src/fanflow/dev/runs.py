@@ -1,7 +1,4 @@
-"""Runs and their events as the page sees them.
-
-Why a run that completed is not simply done.
-"""
+"""Describes runs and their events as JSON for the `flow dev` page."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +12,7 @@ from fanflow.dev.responses import describe_problem
 from fanflow.engine.fan_out.race import NOT_NEEDED, OUTRUN
 from fanflow.events import BranchEvent, Event, NodeEvent, TimedEvent
 from fanflow.graphfile.format.channels import VERDICTS, describe_verdict
-from fanflow.merges.vote import winning_key
+from fanflow.merges.vote_result import VoteResult
 from fanflow.runs.run import Message, Run, State
 from fanflow.state.attachments import File, files_of, name_of
 from fanflow.state.merging import data_of, runtime_output_text
@@ -23,75 +20,9 @@ from fanflow.state.plain import as_json
 from fanflow.usage import Usage, total
 
 MAX_WARNINGS_SHOWN = 12
-
-
-@dataclass(frozen=True)
-class Caveats:
-    summary: str = ""
-    warnings: Sequence[str] = ()
-
-
-def caveats_of(output: Mapping[str, object], events: Sequence[Event]) -> Caveats:
-    """Only the last pass of a loop counts, as it may have mended a branch."""
-    statuses = {each.source: each.status for each in events if isinstance(each, BranchEvent)}
-    failures = sum(status in ("failed", "timeout") for status in statuses.values())
-    parts = "items" if all(source.endswith("]") for source in statuses) else "branches"
-    warnings = _warnings_in(data_of(output))
-    warnings += _inside_nodes(events, known=warnings)
-    counts = {
-        f"{failures} of {len(statuses)} {parts} failed": failures,
-        f"{len(warnings)} warning{'s' * (len(warnings) > 1)}": len(warnings),
-    }
-    if unshown := warnings[MAX_WARNINGS_SHOWN:]:
-        warnings[MAX_WARNINGS_SHOWN:] = [f"And {len(unshown)} more."]
-    return Caveats(", ".join(words for words, count in counts.items() if count), warnings)
-
-
-def _inside_nodes(events: Sequence[Event], known: Sequence[str]) -> list[str]:
-    """What only a node's answer tells: of a flow that it ran or called, or of a missing ballot.
-
-    Later nodes hand an answer on, so each fault is put to the first that told of it.
-    """
-    branches = (each for each in events if isinstance(each, BranchEvent))
-    shown = {*known, *(_failure(each.source, each.error) for each in branches)}
-    latest = {each.name: each.details or {} for each in events if isinstance(each, NodeEvent)}
-    tellers: dict[str, str] = {}
-    for name, details in latest.items():
-        for fault in _faults_in(details.get("data")):
-            tellers.setdefault(fault, name)
-    return [f"In {name}, {fault}" for fault, name in tellers.items() if fault not in shown]
-
-
-def _faults_in(data: object) -> Iterator[str]:
-    """Only in the data of a merge or a graph file. An agent's own `errors` may be its findings."""
-    match data:
-        case {"errors": dict(errors), "results": dict(results)}:
-            answers = [each for each in results.values() if isinstance(each, dict)]
-            inner = [fault for each in answers for fault in _faults_in(data_of(each))]
-        case {"errors": dict(errors), "verdicts": dict()}:
-            inner = _warnings_in(data)
-        case _:
-            return
-    for source, reason in errors.items():
-        if reason not in (NOT_NEEDED, OUTRUN):
-            yield _failure(source, reason)
-    yield from inner
-
-
-def _failure(source: str, reason: object) -> str:
-    return f"{source} failed: {reason}"
-
-
-def _warnings_in(data: object) -> list[str]:
-    match data:
-        case {"warnings": list(warnings)}:
-            return [each for each in warnings if isinstance(each, str)]
-    return []
-
-
 MAX_TITLE_LENGTH = 200
 NOTHING_MERGED: object = {"results": {}, "errors": {}}
-# In the words that nodes and branches use.
+# The page shows a run's state in the same words as the status of a node or a branch.
 STATUSES: dict[State, str] = {
     "submitted": "running",
     "working": "running",
@@ -103,9 +34,37 @@ STATUSES: dict[State, str] = {
 }
 
 
+@dataclass(frozen=True)
+class Caveats:
+    """What went wrong in a run that nevertheless completed."""
+
+    summary: str = ""
+    warnings: Sequence[str] = ()
+
+
+def caveats_of(output: Mapping[str, object], events: Sequence[Event]) -> Caveats:
+    """Return the failed branches and the warnings of a completed run.
+
+    In a loop only the last pass counts, as a branch that failed earlier may have succeeded in it.
+    """
+    statuses = {each.source: each.status for each in events if isinstance(each, BranchEvent)}
+    failures = sum(status in ("failed", "timeout") for status in statuses.values())
+    parts = "items" if all(source.endswith("]") for source in statuses) else "branches"
+    warnings = _warnings_in(data_of(output))
+    warnings += _nested_failures(events, known=warnings)
+    counts = {
+        f"{failures} of {len(statuses)} {parts} failed": failures,
+        f"{len(warnings)} warning{'s' * (len(warnings) > 1)}": len(warnings),
+    }
+    if unshown := warnings[MAX_WARNINGS_SHOWN:]:
+        warnings[MAX_WARNINGS_SHOWN:] = [f"And {len(unshown)} more."]
+    return Caveats(", ".join(words for words, count in counts.items() if count), warnings)
+
+
 def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
-    asked = run.messages[0]
-    title = asked.text or ", ".join(map(name_of, asked.files)) or "(only data)"
+    """Describe a run for the page's list of runs."""
+    request = run.messages[0]
+    title = request.text or ", ".join(map(name_of, request.files)) or "(only data)"
     return {
         "id": run.id,
         "conversation": run.context_id,
@@ -116,8 +75,9 @@ def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
 
 
 def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
+    """Describe a run in full: its request, its questions and their answers, and how it ended."""
     request, *dialogue = run.messages
-    unused = {message.replaces for message in dialogue}
+    replaced = {message.replaces for message in dialogue}
     return {
         **summarise(run, caveats),
         "revision": run.revision,
@@ -130,7 +90,7 @@ def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
                 "id": question.id,
                 "question": question.text,
                 "answer": answer and _message(answer, run),
-                "isOutdated": question.id in unused,
+                "isOutdated": question.id in replaced,
             }
             for question, answer in zip_longest(dialogue[::2], dialogue[1::2])
         ],
@@ -141,11 +101,13 @@ def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
 
 
 def describe_usage(run: Run) -> dict[str, Any] | None:
+    """Describe a run's usage in total and by node, or return None if it made no call."""
     by_node = [[node, str(usage)] for node, usage in sorted(run.usage.items())]
     return {"run": str(total(run.usage.values())), "nodes": by_node} if by_node else None
 
 
 def describe_event(timed: TimedEvent, run: Run) -> dict[str, Any]:
+    """Describe one of a run's events, with a node's details formatted for display."""
     event = timed.event
     fields = {"type": type(event).__name__, "time": timed.time, "leg": timed.leg, **vars(event)}
     details = dict(fields.pop("details", None) or {})
@@ -154,23 +116,70 @@ def describe_event(timed: TimedEvent, run: Run) -> dict[str, Any]:
     if "usage" in details:
         details["usage"] = str(Usage(**details["usage"]))
     if isinstance(event, NodeEvent) and "data" in details:
-        details |= _said(*_with_verdicts(event.text, details["data"]), details["files"], run)
+        details |= _content(*_with_verdicts(event.text, details["data"]), details["files"], run)
     return fields | details
 
 
+def _nested_failures(events: Sequence[Event], known: Sequence[str]) -> list[str]:
+    """Return the failures that show only in a node's data, as in a nested flow or a missing ballot.
+
+    Later nodes pass the same data on, so each failure is attributed to the first node that has it.
+    """
+    branches = (each for each in events if isinstance(each, BranchEvent))
+    shown = {*known, *(_failure_text(each.source, each.error) for each in branches)}
+    latest = {each.name: each.details or {} for each in events if isinstance(each, NodeEvent)}
+    first_nodes: dict[str, str] = {}
+    for name, details in latest.items():
+        for failure in _failures_in(details.get("data")):
+            first_nodes.setdefault(failure, name)
+    return [
+        f"In {name}, {failure}" for failure, name in first_nodes.items() if failure not in shown
+    ]
+
+
+def _failures_in(data: object) -> Iterator[str]:
+    """Yield the failures and warnings in the data of a merge or a graph file, at any depth.
+
+    Other data is ignored, as the `errors` of an agent may be its findings rather than failures.
+    """
+    match data:
+        case {"errors": dict(errors), "results": dict(results)}:
+            answers = [each for each in results.values() if isinstance(each, dict)]
+            inner = [failure for each in answers for failure in _failures_in(data_of(each))]
+        case {"errors": dict(errors), "verdicts": dict()}:
+            inner = _warnings_in(data)
+        case _:
+            return
+    for source, reason in errors.items():
+        if reason not in (NOT_NEEDED, OUTRUN):
+            yield _failure_text(source, reason)
+    yield from inner
+
+
+def _failure_text(source: str, reason: object) -> str:
+    return f"{source} failed: {reason}"
+
+
+def _warnings_in(data: object) -> list[str]:
+    match data:
+        case {"warnings": list(warnings)}:
+            return [each for each in warnings if isinstance(each, str)]
+    return []
+
+
 def _message(message: Message, run: Run) -> dict[str, Any]:
-    return _said(message.text, message.data, message.files, run)
+    return _content(message.text, message.data, message.files, run)
 
 
 def _answer(output: Mapping[str, Any], run: Run) -> dict[str, Any]:
     text, data = runtime_output_text(output), data_of(output)
     if not text and data == NOTHING_MERGED:
         return {"silence": "No branch ran, so there was nothing to merge."}
-    return _said(text, data, files_of(output), run)
+    return _content(text, data, files_of(output), run)
 
 
-def _said(text: str, data: Any, files: Sequence[File], run: Run) -> dict[str, Any]:
-    """Data goes as its JSON, as a script would round a large integer."""
+def _content(text: str, data: Any, files: Sequence[File], run: Run) -> dict[str, Any]:
+    """Describe a message or an answer. Data goes as text, as JavaScript rounds large integers."""
     return {
         "text": "" if _is_json_of(text, data) else text,
         "data": None if data is None else as_json(data),
@@ -186,7 +195,7 @@ def _is_json_of(text: str, data: object) -> bool:
 
 
 def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
-    """A judge writes its verdict to one of our own keys, none of which is the user's data."""
+    """Return a node's text and data without fanflow's private keys, with any verdict as text."""
     if not (isinstance(written, dict) and any(key.startswith("__fanflow") for key in written)):
         return text, written
     verdicts = "\n\n".join(map(describe_verdict, written.get(VERDICTS, {}).values()))
@@ -194,8 +203,10 @@ def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
     return text or verdicts, own or None
 
 
-def _ballots(data: Any) -> list[dict[str, Any]] | None:
-    if (winner := winning_key(data)) is None:
+def _ballots(data: object) -> list[dict[str, Any]] | None:
+    """Describe a vote's ballots, the winner first, or return None if the data is not a vote's."""
+    if not (result := VoteResult.read(data)):
         return None
-    piles = sorted(data["votes"].items(), key=lambda pile: (pile[0] != winner, -len(pile[1])))
-    return [{"ballot": key, "voters": voters, "hasWon": key == winner} for key, voters in piles]
+    votes, winner = result.votes, result.winning_key
+    keys = sorted(votes, key=lambda key: (key != winner, -len(votes[key])))
+    return [{"ballot": key, "voters": votes[key], "hasWon": key == winner} for key in keys]

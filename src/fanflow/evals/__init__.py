@@ -1,1 +1,1 @@
-"""`flow eval`: running a flow on cases, and finding which of its branches earn their cost."""
+"""`flow eval`: scores a flow and its branches on cases, and recommends which branches to keep."""

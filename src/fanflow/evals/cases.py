@@ -58,9 +58,9 @@ class CaseFile(RowFile):
         return [self._case(number, row) for number, row in enumerate(rows, start=1)]
 
     def check_expected(self, cases: Sequence[Case], *, is_needed: bool) -> str | None:
-        """Raise a FlowError if some cases lack an expected answer, unless all do and may.
+        """Check that every case has an expected answer, or, unless `is_needed`, that none has.
 
-        Return a warning if no case has one, and another column may hold the answers.
+        Return a warning if none has, and another column may hold the answers.
         """
         lacking = [case for case in cases if case.expected is None]
         if lacking and (is_needed or len(lacking) < len(cases)):

@@ -1,9 +1,5 @@
-"""What one case's calls cost and how long they took, by the branch that made them.
+"""Attributes the usage and time of one case's calls to the branches that made them."""
 
-What measuring has really spent, and stopping it without losing a reply that is paid for.
-"""
-
-import asyncio
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,107 +8,53 @@ from typing import Any
 from langgraph.errors import GraphInterrupt
 
 from fanflow.attempt import Attempt, current_attempt
-from fanflow.calls.function_tools import ToolRequest, usage_of_failed
+from fanflow.calls.budget import BudgetExceeded
+from fanflow.calls.function_tools import ToolRequest, usage_of_failed_request
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.errors import AgentError, AgentTimeout
+from fanflow.calls.send import TransportWrapper
+from fanflow.errors import AgentTimeout
 from fanflow.graph.fan_outs import FanOut
 from fanflow.state.channels import BranchRecord
-from fanflow.usage import NO_USAGE, Usage, as_fields, total
+from fanflow.usage import Usage, as_fields, total
 
-# A tool that is under way may have acted, so its own calls are let through and it is recorded.
-_is_in_a_request: ContextVar[bool] = ContextVar("is_in_a_request", default=False)
+BranchPath = tuple[str, ...]
+"""The branches that a node is inside, outermost first. It is empty outside any branch."""
 
-
-class BudgetExceeded(AgentError):
-    """The purse is closed or empty, so the request was not sent."""
-
-    code = "STOPPED"
-
-
-class Budget:
-    """It is a stand-in."""
-
-    def __init__(self, most_dollars: float | None = None) -> None:
-        self.spent = NO_USAGE
-        self.under_way = 0
-        self._is_closed = False
-        self.most_dollars = most_dollars
-
-    def __call__(self, request: Request, real: Transport) -> Transport:
-        return _Paid(self, real)
-
-    async def close(self) -> None:
-        """Returns once the requests that are under way have ended."""
-        self._is_closed = True
-        while self.under_way:  # noqa: ASYNC110  They may be on other threads' loops.
-            await asyncio.sleep(0.02)
-
-    def admit(self) -> None:
-        is_empty = self.most_dollars is not None and (self.spent.cost or 0) >= self.most_dollars
-        if (self._is_closed or is_empty) and not _is_in_a_request.get():
-            raise BudgetExceeded("flow eval is stopping")
-        self.under_way += 1
-
-    def pay(self, usage: Usage) -> None:
-        self.spent += usage
-        self.under_way -= 1
-
-
-@dataclass
-class _Paid(Transport):
-    purse: Budget
-    real: Transport
-
-    async def prepare(self, request: Request) -> None:
-        await self.real.prepare(request)
-
-    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        self.purse.admit()
-        token = _is_in_a_request.set(True)
-        try:
-            reply = await self.real.send(request, on_chunk)
-        except BaseException as failure:
-            self.purse.pay(usage_of_failed(request, failure))
-            raise
-        finally:
-            _is_in_a_request.reset(token)
-        self.purse.pay(reply.usage)
-        return reply
-
-
-Place = tuple[str, ...]
-"""The branches around a node, outermost first."""
-OUTSIDE: Place = ()
+current_costs: ContextVar["CaseCosts"] = ContextVar("current_costs")
 
 
 @dataclass(frozen=True)
 class SimulatedJoin:
+    """How a fan-out would have ended under its real Join."""
+
     branches: list[BranchRecord]
-    """Any that are still `running` were stopped by the join's failure, or by a pause."""
+    """Every branch. One that is still `running` was stopped by a pause, or as the join failed."""
     started: list[BranchRecord]
     seconds: float
     question: str | None = None
-    """That of the branch that pauses the flow, if one does."""
+    """The question of the branch that pauses the flow, if one does."""
 
 
 @dataclass(frozen=True)
 class FanOutResult:
-    """A fan-out's branches, each as it ended when left to run."""
+    """A fan-out's branches, after each was allowed to run to its end."""
 
     fan: FanOut
-    whole: list[BranchRecord]
-    picked: list[BranchRecord]
+    branches: list[BranchRecord]
+    selected: list[BranchRecord]
+    """The branches that the fan-out's router picked, or all of them if it has none."""
     state: dict[str, Any]
-    """Without the writes of their last step."""
+    """The state before the writes of the branches' last step."""
 
 
 @dataclass
 class BranchCost:
-    """`charges` are each under the name of a node or a branch."""
+    """The time and usage of one branch, or of the flow outside its branches."""
 
     seconds: float = 0
     charges: list[tuple[str, Usage]] = field(default_factory=list)
+    """Each usage, with the name of the node or inner branch that it is for."""
 
     @property
     def usage(self) -> Usage:
@@ -120,89 +62,101 @@ class BranchCost:
 
 
 class CaseCosts:
-    """It is a stand-in. Its clocks move only by calls, so a replay tells the same time."""
+    """The costs of one case, by branch.
 
-    def __init__(self, recorder: Recorder, purse: Budget) -> None:
-        self.recorder, self.purse = recorder, purse
-        self.accounts: dict[Place, BranchCost] = {OUTSIDE: BranchCost()}
-        self.meetings: list[FanOutResult] = []
-        """Those of the fan-outs that are inside no branch."""
-        self.joined_at = 0
-        """How many charges there were when the last of those ended."""
-        self.failures: dict[str, str | None] = {}
-        """By node, why its latest request failed."""
-        self.left_out: set[str] = set()
+    Time advances only by the recorded duration of calls, so a replay gives the same times.
+    """
+
+    def __init__(self, recorder: Recorder, compared_fan: FanOut | None) -> None:
+        self.recorder, self._compared_fan = recorder, compared_fan
+        self.flow = BranchCost()
+        self.compared: FanOutResult | None = None
+        """The result of `compared_fan`, once it has ended."""
+        self.other_fan_outs: list[FanOutResult] = []
+        """The other fan-outs that have ended, except those inside a branch."""
+        self.charges_at_join = 0
+        """How many charges the flow had when `compared_fan` ended."""
+        self.errors: dict[str, str | None] = {}
+        """The error of each node's latest request, or None if that succeeded."""
+        self.skipped_nodes: set[str] = set()
         self.replayed_tools: set[str] = set()
-
-    def __call__(self, request: Request, real: Transport) -> Transport:
-        return _Charged(self, self.recorder(request, self.purse(request, real)))
+        self._by_path: dict[BranchPath, BranchCost] = {(): self.flow}
 
     @property
-    def account(self) -> BranchCost:
-        """The current branch's. A graph that a node or a tool invokes itself is charged to it."""
-        place = _attempt().sources
-        while place not in self.accounts:
-            place = place[:-1]
-        return self.accounts[place]
+    def current(self) -> BranchCost:
+        """The cost of the running branch. It includes any graph that a node or a tool invokes."""
+        path = current_path()
+        while path not in self._by_path:
+            path = path[:-1]
+        return self._by_path[path]
 
-    def open(self, branch: BranchRecord) -> None:
-        self.accounts.setdefault((*_attempt().sources, branch["source"]), BranchCost())
+    def start_branch(self, branch: BranchRecord) -> None:
+        """Start to keep a separate cost for a branch."""
+        self._by_path.setdefault((*current_path(), branch["source"]), BranchCost())
 
-    def closed(self, branch: BranchRecord) -> BranchRecord:
-        """With the usage and time of its calls. One that made none keeps the time that it took."""
-        account = self.accounts.pop((*_attempt().sources, branch["source"]), BranchCost())
-        if not account.charges:
+    def finish_branch(self, branch: BranchRecord) -> BranchRecord:
+        """Return a branch with the usage and time of its calls. If it made none, its time stays."""
+        cost = self._by_path.pop((*current_path(), branch["source"]), BranchCost())
+        if not cost.charges:
             return {"seconds": 0, **branch, "usage": {}}
-        return {**branch, "usage": as_fields(account.usage), "seconds": account.seconds}
+        return {**branch, "usage": as_fields(cost.usage), "seconds": cost.seconds}
 
-    def meet(self, meeting: FanOutResult, ruling: SimulatedJoin) -> None:
-        """The flow pays in full for each branch that it would have started."""
-        account = self.account
-        account.seconds += ruling.seconds
-        account.charges += [(each["source"], Usage(**each["usage"])) for each in ruling.started]
-        if _attempt().sources == OUTSIDE:
-            self.meetings.append(meeting)
-            self.joined_at = len(account.charges)
+    def add_fan_out(self, result: FanOutResult, join: SimulatedJoin) -> None:
+        """Charge a fan-out's time, and the full usage of each branch that would have started."""
+        cost = self.current
+        cost.seconds += join.seconds
+        cost.charges += [(each["source"], Usage(**each["usage"])) for each in join.started]
+        if current_path():
+            return
+        if result.fan == self._compared_fan:
+            self.compared, self.charges_at_join = result, len(cost.charges)
+        else:
+            self.other_fan_outs.append(result)
 
 
-current_ledger: ContextVar[CaseCosts] = ContextVar("current_ledger")
+def charge_current_case(request: Request, transport: Transport) -> Transport:
+    """Intercept a request, to replay or record it and to charge it to the current case."""
+    costs = current_costs.get()
+    return _ChargingTransport(costs.recorder(request, transport), costs)
 
 
-class _Charged(Transport):
-    def __init__(self, ledger: CaseCosts, inner: Transport) -> None:
-        self.is_replay, self._ledger, self._inner = inner.is_replay, ledger, inner
+def current_path() -> BranchPath:
+    """Return the branches that the running node is inside."""
+    return _attempt().sources
 
-    async def prepare(self, request: Request) -> None:
-        await self._inner.prepare(request)
+
+class _ChargingTransport(TransportWrapper):
+    def __init__(self, inner: Transport, costs: CaseCosts) -> None:
+        super().__init__(inner)
+        self._costs = costs
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        node, account = _attempt().node, self._ledger.account
-        began, really_began = account.seconds, time.monotonic()
+        node, cost = _attempt().node, self._costs.current
+        simulated_start, real_start = cost.seconds, time.monotonic()
 
-        def charge(usage: Usage, seconds: float) -> None:
-            account.charges.append((node, usage))
-            account.seconds = max(account.seconds, began + seconds)  # Calls may overlap.
+        def charge(usage: Usage, seconds: float, error: str | None) -> None:
+            self._costs.errors[node] = error
+            cost.charges.append((node, usage))
+            cost.seconds = max(cost.seconds, simulated_start + seconds)  # Calls may overlap.
 
         try:
-            reply = await self._inner.send(request, on_chunk)
-        except GraphInterrupt:  # A tool has paused, which is no failure of the request.
+            reply = await self.inner.send(request, on_chunk)
+        except GraphInterrupt:  # A tool has paused, which is not a failure of the request.
             raise
         except BaseException as failure:
             if isinstance(failure, BudgetExceeded):
-                self._ledger.recorder.missed[node] = str(failure)
-            self._ledger.failures[node] = str(failure) or "it timed out"
-            charge(usage_of_failed(request, failure), time.monotonic() - really_began)
+                self._costs.recorder.missed[node] = str(failure)
+            usage = usage_of_failed_request(request, failure)
+            charge(usage, time.monotonic() - real_start, str(failure) or "it timed out")
             raise
-        if request.timeout and reply.seconds > request.timeout:  # It was recorded with more time.
-            late = self._ledger.failures[node] = (
-                f"{request.name} timed out after {request.timeout:g} s"
-            )
-            charge(reply.usage, request.timeout)
-            raise AgentTimeout(late, hint=request.timeout_hint)
+        # A replayed reply may have been recorded under a longer timeout.
+        if request.timeout and reply.seconds > request.timeout:
+            message = f"{request.name} timed out after {request.timeout:g} s"
+            charge(reply.usage, request.timeout, message)
+            raise AgentTimeout(message, hint=request.timeout_hint)
         if self.is_replay and isinstance(request, ToolRequest):
-            self._ledger.replayed_tools.add(str(request.tool))
-        self._ledger.failures[node] = None
-        charge(reply.usage, reply.seconds)
+            self._costs.replayed_tools.add(str(request.tool))
+        charge(reply.usage, reply.seconds, None)
         return reply
 
 

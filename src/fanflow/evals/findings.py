@@ -1,7 +1,4 @@
-"""What an evaluation found, as data for the terminal, the page and JSON.
-
-The findings as rows of text, which the terminal and the page both show.
-"""
+"""What an evaluation found: as data, as JSON, and as table rows for the terminal and the report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +7,8 @@ from typing import Any
 from fanflow.errors import Problem
 from fanflow.evals.options import Option, join_names, percent
 from fanflow.usage import Usage, as_fields, dollars
+
+COLUMNS = ("Score", "95% range", "Worth", "Agrees", "Failed", "Calls", "Cost", "p50", "p95")
 
 Interval = tuple[float, float]
 
@@ -24,51 +23,59 @@ class BranchStats:
     score: float | None = None
     interval: Interval | None = None
     wrong: int | None = None
-    """The cases that it answered, and did not score 1 on."""
+    """The number of cases that were answered, but scored less than 1."""
     p50_seconds: float | None = None
     p95_seconds: float | None = None
     worth: float | None = None
+    """The flow's score less its score without this branch."""
     agreement: float | None = None
-    """Of the flow, how often all branches agree. Of a branch, its mean with each of the others."""
+    """How often a branch agrees with another, on average. For the flow, how often all agree."""
 
 
 @dataclass(frozen=True)
 class Advice:
+    """The recommended option, the reason for it, and the steps that apply it."""
+
     option: Option
     why: str
     steps: Sequence[str]
 
     @property
-    def verdict(self) -> str:
-        way, now = self.option.arrangement, ", as the flow is now" * self.option.is_built
+    def headline(self) -> str:
+        """The sentence that names the option and its score."""
+        arrangement, names = self.option.arrangement, join_names(self.option.arrangement.branches)
         described = {
-            "single": f"{way.branches[0]} alone",
-            "vote": f"a vote of {join_names(way.branches)}",
-            "cascade": f"a cascade of {join_names(way.branches)}, then {way.arbiter}",
-        }
-        return f"Recommended: {described[way.kind]}{now}, for {percent(self.option.score)}."
+            "single": f"{names} alone",
+            "vote": f"a vote of {names}",
+            "cascade": f"a cascade of {names}, then {arrangement.arbiter}",
+        }[arrangement.kind]
+        now = ", as the flow is now" * self.option.is_current
+        return f"Recommended: {described}{now}, for {percent(self.option.score)}."
 
 
 @dataclass(frozen=True)
 class Findings:
+    """Everything that `flow eval` reports."""
+
     cases: int
     flow: BranchStats
     branches: dict[str, BranchStats]
     options: dict[Option, Interval] = field(default_factory=dict)
     advice: Advice | None = None
     is_priced: bool = True
-    """If not, calls stand for cost."""
+    """Whether every branch has a price. If not, options are compared by their number of calls."""
     warnings: Sequence[Problem] = ()
     notes: Sequence[str] = ()
-    """What was left out, and why."""
+    """Sentences that say what could not be measured, and why."""
 
     def as_json(self) -> dict[str, Any]:
-        advice, flow = self.advice, _standing_fields(self.flow)
+        """Return the findings as `--json` prints them."""
+        advice, flow = self.advice, _stats_fields(self.flow)
         del flow["worth"]
         return {
             "cases": self.cases,
             "flow": flow,
-            "branches": {name: _standing_fields(each) for name, each in self.branches.items()},
+            "branches": {name: _stats_fields(each) for name, each in self.branches.items()},
             "options": [self._option_fields(each) for each in self.options],
             "recommended": advice
             and {**self._option_fields(advice.option), "why": advice.why, "apply": advice.steps},
@@ -77,23 +84,19 @@ class Findings:
         }
 
     def _option_fields(self, option: Option) -> dict[str, Any]:
-        way = option.arrangement
-        who = {"kind": way.kind, "branches": way.branches, "arbiter": way.arbiter}
-        score = {"score": option.score, "interval": self.options[option]}
-        return who | score | as_fields(option.usage)
-
-
-def _standing_fields(standing: BranchStats) -> dict[str, Any]:
-    fields = {name: each for name, each in vars(standing).items() if name != "usage"}
-    return {"score": standing.score, **as_fields(standing.usage), **fields}
-
-
-COLUMNS = ("Score", "95% range", "Worth", "Agrees", "Failed", "Calls", "Cost", "p50", "p95")
+        return {
+            "kind": option.arrangement.kind,
+            "branches": option.arrangement.branches,
+            "arbiter": option.arrangement.arbiter,
+            "score": option.score,
+            "interval": self.options[option],
+            **as_fields(option.usage),
+        }
 
 
 @dataclass(frozen=True)
-class Row:
-    """`cells` are by column. The rest is for a plot."""
+class TableRow:
+    """One row of a table. `cells` has its text by column, and the numbers are for the plot."""
 
     name: str
     cells: dict[str, str]
@@ -103,48 +106,59 @@ class Row:
     is_recommended: bool = False
 
 
-def branch_rows(found: Findings) -> list[Row]:
-    chosen = found.advice.option.arrangement.members if found.advice else ()
-    return [_row(name, each, chosen == (name,)) for name, each in found.branches.items()]
+def branch_rows(findings: Findings) -> list[TableRow]:
+    """Return a row for each branch."""
+    chosen = findings.advice.option.arrangement.members if findings.advice else ()
+    return [_row(name, each, chosen == (name,)) for name, each in findings.branches.items()]
 
 
-def flow_row(found: Findings) -> Row:
-    return _row("the flow", found.flow, bool(found.advice and found.advice.option.is_built))
+def flow_row(findings: Findings) -> TableRow:
+    """Return the row for the flow as it is built."""
+    return _row(
+        "the flow", findings.flow, bool(findings.advice and findings.advice.option.is_current)
+    )
 
 
-def option_rows(found: Findings) -> list[Row]:
-    """The votes and cascades. Each branch alone has its row already, and so does the flow."""
-    chosen = found.advice and found.advice.option
+def option_rows(findings: Findings) -> list[TableRow]:
+    """Return a row for each vote and cascade. Single branches and the flow have their own."""
+    chosen = findings.advice and findings.advice.option
     return [
-        Row(_name_of(o), _cells(o.usage, o.score, span), o.usage, o.score, span, o is chosen)
-        for o, span in found.options.items()
-        if o.size > 1 and not o.is_built
+        TableRow(_name_of(o), _cells(o.usage, o.score, span), o.usage, o.score, span, o is chosen)
+        for o, span in findings.options.items()
+        if o.size > 1 and not o.is_current
     ]
 
 
-def columns_of(rows: list[Row]) -> list[str]:
+def columns_of(rows: list[TableRow]) -> list[str]:
+    """Return the columns in which any of the rows has a value."""
     return [column for column in COLUMNS if any(column in row.cells for row in rows)]
 
 
-def summary_of(found: Findings) -> str:
-    flow, cases = found.flow, f"{found.cases:,} case{'s' * (found.cases != 1)}"
+def summary_of(findings: Findings) -> str:
+    """Return the line that counts the right, wrong and failed cases."""
+    flow, cases = findings.flow, f"{findings.cases:,} case{'s' * (findings.cases != 1)}"
     if flow.wrong is None:
-        return f"{cases}: {found.cases - flow.failed:,} answered, {flow.failed:,} failed."
-    right = found.cases - flow.wrong - flow.failed
+        return f"{cases}: {findings.cases - flow.failed:,} answered, {flow.failed:,} failed."
+    right = findings.cases - flow.wrong - flow.failed
     return f"{cases}: {right:,} right, {flow.wrong:,} wrong, {flow.failed:,} failed."
 
 
-def _row(name: str, standing: BranchStats, is_recommended: bool) -> Row:
-    cells = _cells(standing.usage, standing.score, standing.interval)
-    cells["Failed"] = f"{standing.failed:,}"
-    if standing.worth is not None:
-        cells["Worth"] = f"{standing.worth * 100:+z.1f}"
-    if standing.agreement is not None:
-        cells["Agrees"] = f"{standing.agreement:.0%}"
-    for column, seconds in (("p50", standing.p50_seconds), ("p95", standing.p95_seconds)):
+def _stats_fields(stats: BranchStats) -> dict[str, Any]:
+    fields = {name: each for name, each in vars(stats).items() if name != "usage"}
+    return {"score": stats.score, **as_fields(stats.usage), **fields}
+
+
+def _row(name: str, stats: BranchStats, is_recommended: bool) -> TableRow:
+    cells = _cells(stats.usage, stats.score, stats.interval)
+    cells["Failed"] = f"{stats.failed:,}"
+    if stats.worth is not None:
+        cells["Worth"] = f"{stats.worth * 100:+z.1f}"
+    if stats.agreement is not None:
+        cells["Agrees"] = f"{stats.agreement:.0%}"
+    for column, seconds in (("p50", stats.p50_seconds), ("p95", stats.p95_seconds)):
         if seconds is not None:
             cells[column] = f"{seconds:.{2 if seconds < 10 else 0}f}s"
-    return Row(name, cells, standing.usage, standing.score, standing.interval, is_recommended)
+    return TableRow(name, cells, stats.usage, stats.score, stats.interval, is_recommended)
 
 
 def _cells(usage: Usage, score: float | None, interval: Interval | None) -> dict[str, str]:
@@ -157,5 +171,6 @@ def _cells(usage: Usage, score: float | None, interval: Interval | None) -> dict
 
 
 def _name_of(option: Option) -> str:
-    way = option.arrangement
-    return f"{way.kind}: {' + '.join(way.branches)}{f' > {way.arbiter}' if way.arbiter else ''}"
+    arrangement = option.arrangement
+    arbiter = f" > {arrangement.arbiter}" if arrangement.arbiter else ""
+    return f"{arrangement.kind}: {' + '.join(arrangement.branches)}{arbiter}"

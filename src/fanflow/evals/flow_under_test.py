@@ -1,20 +1,24 @@
-"""The flow under measurement: which branches can be compared, and what follows them."""
+"""The structure of the flow that is evaluated: which branches can be compared, and their merge."""
 
-import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from langgraph.pregel import Pregel
 
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
-from fanflow.graph.model import END, Chain, Edge, GraphModel, Node, Route, vote_of
+from fanflow.graph.model import Chain, Edge, GraphModel, Node, Route, vote_of
 from fanflow.graph.paths import reach
 from fanflow.merges.vote import Vote
 
 
 @dataclass(frozen=True)
 class FlowUnderTest:
+    """What an evaluation needs to know of a flow. Only its last fan-out is compared."""
+
     model: GraphModel
+    observed_vote: Vote | None = None
+    """The Vote that was seen to merge the last fan-out's branches, as the flow ran."""
 
     @cached_property
     def fans(self) -> list[FanOut]:
@@ -22,11 +26,12 @@ class FlowUnderTest:
 
     @cached_property
     def fan(self) -> FanOut | None:
-        """The last, if its branches each answer the whole case."""
-        return None if self.why_no_scores else self.fans[-1]
+        """The last fan-out, or None if its branches cannot be compared."""
+        return None if self.why_not_comparable else self.fans[-1]
 
     @cached_property
-    def why_no_scores(self) -> str | None:
+    def why_not_comparable(self) -> str | None:
+        """The reason, if the last fan-out's branches do not each answer the whole case."""
         if not self.fans:
             return "The flow has no branches side by side"
         fan = self.fans[-1]
@@ -41,20 +46,31 @@ class FlowUnderTest:
 
     @cached_property
     def route(self) -> Route | None:
+        """The conditional edge that selects the last fan-out's branches, if there is one."""
         links = self.model.links_from[self.fans[-1].fork]
         return next((link for link in links if isinstance(link, Route)), None)
 
     @cached_property
-    def vote(self) -> Vote | None:
-        """That of the join's `until`, or else one that the merge's function names."""
-        if not self.fans or (fan := self.fans[-1]).join == END:
-            return None
-        named = [vote_of(fan.policy), *_named_by(self.model.by_name[fan.join].action)]
-        return next((each for each in named if isinstance(each, Vote)), None)
+    def merge_node(self) -> Node | None:
+        """The node at which the last fan-out's branches meet, unless they meet only at END."""
+        return self.model.by_name.get(self.fans[-1].join) if self.fans else None
 
     @cached_property
-    def only_votes(self) -> bool:
-        """Whether its answer is always that of the whole vote, or cascade, of its branches."""
+    def declared_vote(self) -> Vote | None:
+        """The Vote that the merge node declares, or else the one that its Join waits for."""
+        if not self.merge_node:
+            return None
+        merge = self.merge_node.merge or vote_of(self.fans[-1].policy)
+        return merge if isinstance(merge, Vote) else None
+
+    @property
+    def vote(self) -> Vote | None:
+        """The Vote that merges the last fan-out's branches, if one is known."""
+        return self.declared_vote or self.observed_vote
+
+    @cached_property
+    def is_plain_vote(self) -> bool:
+        """Whether the Join always gives the answer of the full vote or cascade of the branches."""
         if not (self.fan and self.vote) or self.route:
             return False
         policy, standbys, arbiter = self.fan.policy, self.fan.standbys, self.vote.arbiter
@@ -65,25 +81,16 @@ class FlowUnderTest:
         return policy.until == self.vote.decided and (not arbiter or standbys == (arbiter,))
 
     @cached_property
-    def merge(self) -> Node | None:
-        """The node at which the last branches meet, if they meet before the end."""
-        return self.model.by_name.get(self.fans[-1].join)
-
-    @cached_property
     def may_merge_again(self) -> bool:
-        """A node that is not declared as a merge may do other work, which must not be repeated."""
-        if not (merge := self.merge):
+        """Whether it is safe to run the merge node more than once for a case.
+
+        A node that is not declared as a merge may do other work, which must not be repeated.
+        """
+        if not (node := self.merge_node):
             return True
-        return merge.is_join and not (
-            merge.side_effects or isinstance(merge.action, Chain | Pregel)
-        )
+        return node.is_join and not (node.side_effects or isinstance(node.action, Chain | Pregel))
 
-
-def _named_by(function: object) -> list[object]:
-    """What it refers to, as `VOTE` or as `config.VOTE`."""
-    if not inspect.isfunction(function):
-        return []
-    seen = inspect.getclosurevars(function)
-    named = [*seen.nonlocals.values(), *seen.globals.values()]
-    modules = [vars(each) for each in named if inspect.ismodule(each)]
-    return [*named, *(each.get(name) for each in modules for name in function.__code__.co_names)]
+    def are_last_branches(self, sources: Iterable[str]) -> bool:
+        """Return whether there are sources, and all are branches or items of the last fan-out."""
+        names = {source.partition("[")[0] for source in sources}
+        return bool(self.fans and names) and names <= self.fans[-1].branches.keys()

@@ -1,4 +1,4 @@
-"""The project's recorded replies, and a `--fresh` run that has not yet replaced them all."""
+"""Opens the project's recorded replies, and keeps track of a `--fresh` run that was stopped."""
 
 import json
 import os
@@ -14,21 +14,16 @@ REPLIES = Path(".flow", "eval", "replies.jsonl")
 _UNFINISHED = REPLIES.with_name("unfinished-fresh.json")
 
 
-@dataclass(frozen=True)
-class _FreshRun:
-    since: int
-    """The size that the recording had when it began. The entries before that are outdated."""
-    began: str
-    is_latest: bool = True
-    """Whether no run without `--fresh` has come after it. If one has, `--fresh` starts over."""
-
-
 def open_replies(*, fresh: bool, offline: bool) -> Recording:
-    """Any run that may make calls goes on with an unfinished `--fresh`, so as not to mix ages."""
+    """Open the project's recording.
+
+    Unless it is `offline`, a run continues an unfinished `--fresh` one, so that old and new replies
+    are not mixed.
+    """
     run = _unfinished_run()
     if run and (run.is_latest or not fresh):
         run = replace(run, is_latest=fresh)
-        _tell_of(run, offline=offline)
+        _warn_of(run, offline=offline)
     elif fresh:
         size = REPLIES.stat().st_size if REPLIES.is_file() else 0
         run = _FreshRun(size, f"{datetime.now():%Y-%m-%d %H:%M}")
@@ -42,9 +37,23 @@ def open_replies(*, fresh: bool, offline: bool) -> Recording:
 
 
 def finish_fresh_run(recording: Recording) -> None:
-    """A request that failed must be asked again by the next run, not given its outdated reply."""
+    """End a `--fresh` run, and delete the outdated replies that it failed to replace.
+
+    The next run then sends those requests again.
+    """
     recording.delete_outdated()
     _save(None)
+
+
+@dataclass(frozen=True)
+class _FreshRun:
+    """A `--fresh` run that has not yet replaced all the replies. It is stored as JSON."""
+
+    since: int
+    """The recording's size in bytes when the run began. The entries before that are outdated."""
+    began: str
+    is_latest: bool = True
+    """Whether no run without `--fresh` has come after it. If one has, `--fresh` starts over."""
 
 
 def _unfinished_run() -> _FreshRun | None:
@@ -61,7 +70,7 @@ def _save(run: _FreshRun | None) -> None:
         _UNFINISHED.unlink(missing_ok=True)
 
 
-def _tell_of(run: _FreshRun, *, offline: bool) -> None:
+def _warn_of(run: _FreshRun, *, offline: bool) -> None:
     outcome = f"this run goes on with it. To drop it, delete {_UNFINISHED}"
     if offline:
         outcome = "some of these replies may be from before it"

@@ -1,11 +1,8 @@
-"""A flow that is lowered to be measured. Every branch runs to its end, and no side effect does.
+"""Compiles a flow so that every branch runs to its end, and simulates the real joins afterwards.
 
-Each gate then works out how its join would have gone, and passes on only what that would have had.
-So one execution gives both every branch's answer and that of the flow as it is built.
-
-How a fan-out would have ended, given how each branch ends when left to run, and when.
-
-The merge's output without one branch. The nodes after the merge may act, so none runs again.
+Each gate works out from the branches' recorded times how its join would have gone, and passes on
+only the results that the join would have had. So one execution gives both every branch's answer and
+the answer of the flow as it is built.
 """
 
 import heapq
@@ -31,7 +28,7 @@ from fanflow.engine.input_output import answer_in, question_in
 from fanflow.engine.node import NodeWork, latest_answer_marker
 from fanflow.engine.schema import Schema
 from fanflow.errors import JoinFailed
-from fanflow.evals.costs import FanOutResult, SimulatedJoin, current_ledger
+from fanflow.evals.costs import FanOutResult, SimulatedJoin, current_costs
 from fanflow.evals.scoring import Output
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
@@ -47,75 +44,70 @@ from fanflow.state.channels import (
 )
 from fanflow.state.merging import is_tagged
 
-PAUSED = "it paused to ask: "  # The start of the error of a branch that did.
+PAUSED = "it paused to ask: "  # The start of the error of a branch that paused.
+_PASSED_OVER = "passed_over"  # The key in a FanOutRecord for the branches that were not picked.
 
 
-def simulate_join(fan: FanOut, whole: Sequence[BranchRecord]) -> SimulatedJoin:
-    """It obeys the join's own rule as a race does, on a clock that only jumps."""
-    standing = [_unstarted(each) for each in whole]
-    reserve = deque(i for i, each in enumerate(whole) if each["source"] in fan.standbys)
-    queue = deque(i for i in range(len(whole)) if i not in reserve)
+def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoin:
+    """Return how a fan-out would have ended, given how each branch ends and how long it takes.
+
+    This follows the join's rule as the engine does, but on a simulated clock.
+    """
+    records = [_unstarted(each) for each in finished]
+    standbys = deque(i for i, each in enumerate(finished) if each["source"] in fan.standbys)
+    queue = deque(i for i in range(len(finished)) if i not in standbys)
     running: list[tuple[float, int]] = []
     started: list[BranchRecord] = []
     ended, now, last_start = Ended(), 0.0, 0.0
     while True:
         counts = (ended, len(running), len(queue), now)
-        match decide(fan.policy, *counts, standbys=len(reserve), quiet=now - last_start):
+        match decide(fan.policy, *counts, standbys=len(standbys), quiet=now - last_start):
             case Start() | CallStandby() as decision:
-                index = (queue if isinstance(decision, Start) else reserve).popleft()
-                heapq.heappush(running, (now + _seconds_of(whole[index]), index))
-                started.append(whole[index])
+                index = (queue if isinstance(decision, Start) else standbys).popleft()
+                heapq.heappush(running, (now + _seconds_of(finished[index]), index))
+                started.append(finished[index])
                 last_start = now
             case Wait() if running[0][0] == math.inf:
-                question = str(whole[running[0][1]]["error"]).removeprefix(PAUSED)
-                return SimulatedJoin(standing, started, now, question)
+                question = str(finished[running[0][1]]["error"]).removeprefix(PAUSED)
+                return SimulatedJoin(records, started, now, question)
             case Wait(seconds) if seconds and now + seconds < running[0][0]:
-                now = math.nextafter(now + seconds, math.inf)  # Rounded down, it would wait again.
+                now = math.nextafter(
+                    now + seconds, math.inf
+                )  # Rounding down would repeat the wait.
             case Wait():
                 now, index = heapq.heappop(running)
-                standing[index] = whole[index]
-                ended.append(result_of(whole[index]))
+                records[index] = finished[index]
+                ended.append(result_of(finished[index]))
                 if fan.policy.until:
-                    ended.is_enough = bool(fan.policy.until(as_pending(standing)))
+                    ended.is_enough = bool(fan.policy.until(as_pending(records)))
             case Close(status):
-                for index in (*queue, *reserve, *(index for _, index in running)):
-                    cut = "skipped" if index in reserve else status
-                    standing[index] = cut_short(fan, standing[index], cut)
-                return SimulatedJoin(standing, started, now)
+                for index in (*queue, *standbys, *(index for _, index in running)):
+                    cut = "skipped" if index in standbys else status
+                    records[index] = cut_short(fan, records[index], cut)
+                return SimulatedJoin(records, started, now)
             case _:
-                return SimulatedJoin(standing, started, now)
+                return SimulatedJoin(records, started, now)
 
 
-def apply_join(fan: FanOut, ruling: SimulatedJoin, schema: Schema) -> list[BranchRecord]:
-    """Raises what the real race would have, for too few answers or for writes that conflict."""
+def apply_join(fan: FanOut, simulated: SimulatedJoin, schema: Schema) -> list[BranchRecord]:
+    """Return a join's branches. Raise as the engine does for too few answers, or a conflict."""
     ended: dict[int, BranchRecord] = {
         index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
-        for index, each in enumerate(ruling.branches)
+        for index, each in enumerate(simulated.branches)
         if each["status"] != "running"
     }
-    unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in ruling.branches]
+    unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in simulated.branches]
     Race(fan, unstarted, ()).restore(ended)
-    return ruling.branches
-
-
-def _seconds_of(branch: BranchRecord) -> float:
-    """One that pauses never ends."""
-    return math.inf if str(branch["error"]).startswith(PAUSED) else branch["seconds"]
-
-
-def _unstarted(branch: BranchRecord) -> BranchRecord:
-    nothing: BranchRecord = {**branch, "status": "running", "text": "", "output": {}, "error": None}
-    return {**nothing, "claims": [], "held": [], "usage": {}, "seconds": 0}
-
-
-_PASSED_OVER = "passed_over"  # In a fan-out's record: the branches that its router did not pick.
+    return simulated.branches
 
 
 class EvalCompiler(Compiler):
+    """Compiles a graph, and the graphs inside it, to run every branch and simulate the joins."""
+
     def gate_for(self, fan: FanOut) -> Gate:
-        to_the_end = replace(fan.policy, require=0, first=None, until=None, hedge=None)
-        opened = replace(fan, policy=to_the_end, standbys=())
-        return _OpenGate(opened, self.model, self.schema, as_built=fan)
+        wait_for_all = replace(fan.policy, require=0, first=None, until=None, hedge=None)
+        open_fan = replace(fan, policy=wait_for_all, standbys=())
+        return _OpenGate(open_fan, self.model, self.schema, as_built=fan)
 
     def step_for(self, work: NodeWork, fan: FanOut, onward: Link) -> BranchStep:
         return _HeldStep(work, fan, onward)
@@ -127,27 +119,63 @@ class EvalCompiler(Compiler):
         return _TimedWork(**vars(work)) if node.timeout else work
 
 
+class Remerge:
+    """Runs the merge node again with one branch left out.
+
+    Later nodes may have side effects, so none of them runs again. `merge` is None where the
+    branches lead straight to END.
+    """
+
+    def __init__(self, merge: Node | None, schema: Schema) -> None:
+        self._merge = merge and (merge, as_async_node(merge.action))
+        self._schema = schema
+
+    async def without(self, name: str | None, fan_out: FanOutResult) -> Output:
+        """Return the output without the branch `name`, or with all of them if `name` is None.
+
+        Raise JoinFailed if the flow would give no answer.
+        """
+        schema = self._schema
+        simulated = simulate_join(fan_out.fan, [e for e in fan_out.selected if e["source"] != name])
+        if simulated.question is not None:
+            raise JoinFailed("it would pause")
+        branches = apply_join(fan_out.fan, simulated, schema)
+        state = schema.after(fan_out.state, schema.compact(w for b in branches for w in b["held"]))
+        state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
+        # A branch that ended in an earlier step has its answer in the state already.
+        if isinstance(messages := state.get("messages"), list):
+            state["messages"] = [each for each in messages if not _is_from(name, each)]
+        if self._merge:
+            node, function = self._merge
+            writes = schema.writes_of(node, await function(state))
+            state = {**schema.after(state, writes), **dict(latest_answer_marker(writes))}
+        return answer_in(state)
+
+
 class _TimedWork(NodeWork):
-    """A replay takes no time, so the node's `timeout` is checked against the recorded times."""
+    """Checks a node's `timeout` against its calls' recorded times, as a replay takes no time."""
 
     @override
     async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
-        account, name, timeout = current_ledger.get().account, self.node.name, self.node.timeout
-        deadline = account.seconds + (timeout or math.inf)
+        cost, name, timeout = current_costs.get().current, self.node.name, self.node.timeout
+        deadline = cost.seconds + (timeout or math.inf)
         writes = await super()._act(state, source)
-        if account.seconds > deadline:
-            account.seconds, message = deadline, f"timed out after {timeout:g} s"
+        if cost.seconds > deadline:
+            cost.seconds, message = deadline, f"timed out after {timeout:g} s"
             raise NodeTimeout(message if source else f'node "{name}" {message}')
         return writes
 
 
 class _HeldStep(BranchStep):
-    """Its writes wait for the gate, and claim no key until then. A pause only ends its branch."""
+    """A branch step whose writes are held until the gate knows whether the join would take them.
+
+    Until then they cannot conflict. A pause ends only this branch, with its question as the error.
+    """
 
     async def advance(
         self, execution: Execution, branch: BranchRecord, values: dict[str, Any]
     ) -> tuple[BranchRecord, list[Write]]:
-        current_ledger.get().open(branch)
+        current_costs.get().start_branch(branch)
         try:
             done, writes = await super().advance(execution, branch, values)
         except GraphInterrupt as pause:
@@ -158,6 +186,8 @@ class _HeldStep(BranchStep):
 
 @dataclass(frozen=True)
 class _OpenGate(Gate):
+    """A gate that runs all its branches, and then applies the real Join, that of `as_built`."""
+
     as_built: FanOut
 
     async def select(self, state: Mapping[str, Any]) -> FanOutRecord:
@@ -165,7 +195,7 @@ class _OpenGate(Gate):
         picked = {each["source"]: each for each in record["branches"]}
         links = self.model.links_from[self.fan.fork]
         has_items = any(isinstance(link, Edge) and link.items for link in links)
-        # A step before a branch's last must write to the state, where the others would see it.
+        # An unpicked branch of several steps cannot run, as the others would see its early writes.
         if has_items or len(self.fan.members) > len(self.fan.branches):
             return record
         heads = [self.model.by_name[name] for name in self.fan.branches]
@@ -176,41 +206,28 @@ class _OpenGate(Gate):
     def after_step(self, progress: FanOutRecord, values: Mapping[str, Any]) -> FanOutRecord:
         if any(each["status"] == "running" for each in progress["branches"]):
             return progress
-        ledger, passed_over = current_ledger.get(), cast(Any, progress).get(_PASSED_OVER, ())
-        whole = [ledger.closed(each) for each in progress["branches"]]
-        picked = [each for each in whole if each["source"] not in passed_over]
-        ruling = simulate_join(self.as_built, picked)
-        ledger.meet(FanOutResult(self.as_built, whole, picked, self.schema.view(values)), ruling)
-        if ruling.question is not None:
-            interrupt(ruling.question)
-        branches = apply_join(self.as_built, ruling, self.schema)
+        costs, passed_over = current_costs.get(), cast(Any, progress).get(_PASSED_OVER, ())
+        finished = [costs.finish_branch(each) for each in progress["branches"]]
+        picked = [each for each in finished if each["source"] not in passed_over]
+        simulated = simulate_join(self.as_built, picked)
+        costs.add_fan_out(
+            FanOutResult(self.as_built, finished, picked, self.schema.view(values)), simulated
+        )
+        if simulated.question is not None:
+            interrupt(simulated.question)
+        branches = apply_join(self.as_built, simulated, self.schema)
         return {**progress, "branches": branches, "step": list(range(len(branches)))}
-
-
-class Remerge:
-    """`merge` is None where the branches lead straight to the end."""
-
-    def __init__(self, merge: Node | None, schema: Schema) -> None:
-        self._merge = merge and (merge, as_async_node(merge.action))
-        self._schema = schema
-
-    async def without(self, name: str | None, meeting: FanOutResult) -> Output:
-        """With None, no branch is left out. Raises JoinFailed if the flow would give no answer."""
-        schema = self._schema
-        ruling = simulate_join(meeting.fan, [e for e in meeting.picked if e["source"] != name])
-        if ruling.question is not None:
-            raise JoinFailed("it would pause")
-        branches = apply_join(meeting.fan, ruling, schema)
-        state = schema.after(meeting.state, schema.compact(w for b in branches for w in b["held"]))
-        state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
-        if isinstance(messages := state.get("messages"), list):  # It may have ended steps ago.
-            state["messages"] = [each for each in messages if not _is_from(name, each)]
-        if self._merge:
-            node, function = self._merge
-            writes = schema.writes_of(node, await function(state))
-            state = {**schema.after(state, writes), **dict(latest_answer_marker(writes))}
-        return answer_in(state)
 
 
 def _is_from(source: str | None, message: object) -> bool:
     return is_tagged(message) and message.additional_kwargs["source"] == source
+
+
+def _seconds_of(branch: BranchRecord) -> float:
+    """Return how long a branch takes, which is forever if it pauses."""
+    return math.inf if str(branch["error"]).startswith(PAUSED) else branch["seconds"]
+
+
+def _unstarted(branch: BranchRecord) -> BranchRecord:
+    empty: BranchRecord = {**branch, "status": "running", "text": "", "output": {}, "error": None}
+    return {**empty, "claims": [], "held": [], "usage": {}, "seconds": 0}

@@ -1,4 +1,4 @@
-"""What the cases can tell, and what they cannot. Scores are arrays, with an entry a case."""
+"""Confidence intervals and significance tests, on arrays with one score for each case."""
 
 import math
 
@@ -8,26 +8,27 @@ from scipy import stats
 
 Scores = NDArray[np.float64]
 
-RISK = 0.05
+ALPHA = 0.05
 POWER = 0.8
-_Z = stats.norm.isf(RISK / 2)
+_Z = stats.norm.isf(ALPHA / 2)
 
 
 def interval_of(scores: Scores) -> tuple[float, float]:
-    """Of their mean, at 95%: Wilson's for right and wrong, and Student's for grades between."""
-    if _are_whole(scores) or not scores.std():
+    """Return the 95% interval of the mean: Wilson's for 0 and 1, and Student's for other grades."""
+    if _are_binary(scores) or not scores.std():
         test = stats.binomtest(round(scores.sum()), len(scores))
-        low, high = test.proportion_ci(1 - RISK, method="wilson")
+        low, high = test.proportion_ci(1 - ALPHA, method="wilson")
     else:
-        ends = stats.t.interval(1 - RISK, len(scores) - 1, scores.mean(), stats.sem(scores))
+        ends = stats.t.interval(1 - ALPHA, len(scores) - 1, scores.mean(), stats.sem(scores))
         low, high = map(float, ends)
     return max(float(low), 0), min(float(high), 1)
 
 
 def beats(one: Scores, other: Scores, *, among: int = 1) -> bool:
-    """By more than chance, case by case. `among` is how many `one` was picked from, as the best.
+    """Return whether `one` scores higher than `other` by more than chance, on the same cases.
 
-    The test is McNemar's exact one, or for grades the paired t-test.
+    The test is McNemar's exact test, or the paired t-test for grades. If `one` was picked as the
+    best of several, `among` is their number, for a Bonferroni correction.
     """
     gains = one - other
     differing = gains[gains != 0]
@@ -35,30 +36,33 @@ def beats(one: Scores, other: Scores, *, among: int = 1) -> bool:
         return False
     if np.ptp(abs(differing)) < 1e-9:
         wins = int((differing > 0).sum())
-        chance = stats.binomtest(wins, len(differing), alternative="greater").pvalue
+        p_value = stats.binomtest(wins, len(differing), alternative="greater").pvalue
     else:
-        chance = float(stats.ttest_1samp(gains, 0, alternative="greater").pvalue)
-    return bool(chance < RISK / max(among, 2))  # Half of the risk is the other side's.
+        p_value = float(stats.ttest_1samp(gains, 0, alternative="greater").pvalue)
+    return bool(p_value < ALPHA / max(among, 2))  # At least 2, as the test is two-sided.
 
 
-def are_alike(one: Scores, other: Scores, tolerance: float) -> bool:
-    """Whether the cases show that their scores are no further apart than this."""
+def are_equivalent(one: Scores, other: Scores, tolerance: float) -> bool:
+    """Return whether the cases show that the two mean scores differ by at most `tolerance`."""
     gains = one - other
     return bool(abs(gains.mean()) + _Z * math.sqrt(_variance_of(gains) / len(gains)) <= tolerance)
 
 
-def cases_to_tell(one: Scores, other: Scores, least_gap: float) -> int:
-    """About how many would show the gap that is seen, or this one, four times in five."""
+def cases_needed(one: Scores, other: Scores, min_gap: float) -> int:
+    """Return about how many cases would detect the observed gap, with 80% power.
+
+    A gap smaller than `min_gap` is taken to be that large.
+    """
     gains = one - other
-    gap = max(abs(gains.mean()), least_gap)
+    gap = max(abs(gains.mean()), min_gap)
     needed = (_Z + stats.norm.ppf(POWER)) ** 2 * _variance_of(gains) / gap**2
     return int(float(f"{max(needed, 2 * len(gains)):.2g}"))
 
 
 def _variance_of(gains: Scores) -> float:
-    """With a win and a loss added, as a few cases that all agree prove little."""
+    """Return the variance with one win and one loss added, as a few equal scores prove little."""
     return float(np.var([*gains, 1, -1]))
 
 
-def _are_whole(scores: Scores) -> bool:
+def _are_binary(scores: Scores) -> bool:
     return bool(np.isin(scores, (0, 1)).all())

@@ -1,12 +1,12 @@
-"""A graph as data. Python and YAML both describe one; the checks and the drawings read it."""
+"""A graph as data. GraphBuilder and graph files produce it; checks, drawings and runs read it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from fanflow.errors import FlowError
 from fanflow.graph.parameters import is_plain_function
@@ -25,12 +25,13 @@ _UNSET: Any = object()
 
 @dataclass(frozen=True, kw_only=True)
 class Join:
-    """When the node after a fan-out may run.
+    """The rule that says when the node after a fan-out may run.
 
-    `require` is the fewest branches that must succeed: all, or one with `until`. `first` goes on
-    after that many have, and cancels the rest. So does `until`, once it is true of the results so
-    far. `timeout` is one deadline for the whole fan-out, and `hedge` the time after which the next
-    standby starts, both in seconds.
+    `require` is the fewest branches that must succeed: by default all, or one if `until` is given.
+    With `first`, the join goes on once that many have succeeded, and cancels the rest. With
+    `until`, it does so once that function is true of the results so far. `timeout` is one deadline
+    for the whole fan-out, and `hedge` is the time after which the next standby starts, both in
+    seconds. `max_concurrency` limits how many branches run at once.
     """
 
     require: int | Literal["all"] = _UNSET
@@ -44,41 +45,59 @@ class Join:
         if self.require is _UNSET:
             vars(self)["require"] = "all" if self.until is None else 1
         if self.require != "all" and not is_count(self.require, least=0):
-            raise self._bad("require", '"all" or a whole number')
+            raise self._invalid("require", '"all" or a whole number')
         for name in ("first", "max_concurrency"):
             if getattr(self, name) is not None and not is_count(getattr(self, name), least=1):
-                raise self._bad(name, "a whole number, 1 or more")
+                raise self._invalid(name, "a whole number, 1 or more")
         for name in ("timeout", "hedge"):
             if getattr(self, name) is not None and not is_duration(getattr(self, name)):
-                raise self._bad(name, "a number of seconds, more than 0")
+                raise self._invalid(name, "a number of seconds, more than 0")
         if self.until is not None and not is_plain_function(self.until):
-            raise self._bad("until", "a function that is not async, such as vote.decided")
+            raise self._invalid("until", "a function that is not async, such as vote.decided")
         if self.until and self.first:
             message = "a Join cannot have both `first` and `until`"
             raise FlowError(message, code="INVALID_ARGUMENT", hint="keep one of them")
 
-    def _bad(self, name: str, wanted: str) -> FlowError:
+    def _invalid(self, name: str, wanted: str) -> FlowError:
         message = f"Join({name}={getattr(self, name)!r}) is not valid"
         return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
 
 
-def vote_of(join: Join) -> Any:
-    """The Vote whose `decided` is the join's `until`, or None."""
+@runtime_checkable
+class Merge(Protocol):
+    """A merge as a value, such as a Vote, which tools can inspect without running it."""
+
+    @property
+    def arbiter(self) -> str | None:
+        """The branch whose answer wins if it gives one."""
+
+    def decided(self, results: Iterable[BranchResult]) -> bool:
+        """Return whether the merge need not wait for the pending branches."""
+
+    def merge(self, results: Iterable[BranchResult]) -> dict[str, Any]:
+        """Return the state update that sets `output` from the branches' results."""
+
+
+def vote_of(join: Join) -> Merge | None:
+    """Return the Vote whose `decided` method is the join's `until`, or None."""
     owner = getattr(join.until, "__self__", None)
-    return owner if hasattr(owner, "arbiter") else None
+    return owner if isinstance(owner, Merge) else None
 
 
 def arbiter_of(join: Join) -> str | None:
-    return getattr(vote_of(join), "arbiter", None)
+    """Return the arbiter of the Vote that a join waits for, or None."""
+    return vote.arbiter if (vote := vote_of(join)) else None
 
 
 @dataclass(frozen=True)
 class Chain:
+    """Several steps that run as one node. `chain` makes one."""
+
     steps: tuple[Any, ...]
 
 
 def chain(*steps: object) -> Chain:
-    """Several steps as one node, so that a branch runs at its own pace.
+    """Combine several steps into one node, so that their branch does not wait for the others.
 
     Each step sees the writes of those before it, and is checkpointed. If one fails, the chain
     writes nothing.
@@ -88,7 +107,10 @@ def chain(*steps: object) -> Chain:
 
 @dataclass(frozen=True)
 class Node:
-    """`action` is a function, a Chain or a built graph. `at` is where the user declared it."""
+    """A node and its options.
+
+    `action` is a function, a Chain or a built graph. `at` is where the user declared the node.
+    """
 
     name: str
     action: Any
@@ -100,15 +122,18 @@ class Node:
     join: Join | None = None
     at: str | None = None
     standby: bool = False
+    merge: Merge | None = None
+    """The merge that `action` carries out, if the node declares one."""
 
     @property
     def is_join(self) -> bool:
-        return self.kind == "merge" or self.join is not None
+        """Whether the node is declared as a place where branches meet."""
+        return self.kind == "merge" or self.join is not None or self.merge is not None
 
 
 @dataclass(frozen=True)
 class Edge:
-    """Always taken. With `items`, it is taken once for each item that the function gives."""
+    """An unconditional edge. With `items`, it is taken once for each item that `items` returns."""
 
     source: str
     target: str
@@ -124,7 +149,7 @@ class Edge:
 class Route:
     """A conditional edge: `router` returns keys of `choices`.
 
-    One that `is_choice` never fans out, wherever its targets meet.
+    With `is_choice`, it picks one target and never fans out, even if its targets meet at a join.
     """
 
     source: str
@@ -143,7 +168,7 @@ Link = Edge | Route
 
 @dataclass(frozen=True)
 class StateDeclaration:
-    """What `GraphBuilder(…)` was given. `inputs` are the keys that a served caller may set."""
+    """The state class given to GraphBuilder. `inputs` are the keys that a served caller may set."""
 
     name: str
     keys: tuple[str, ...]
@@ -152,12 +177,13 @@ class StateDeclaration:
 
     @property
     def possible_inputs(self) -> list[str]:
+        """The keys that `inputs` may name."""
         return [key for key in self.keys if key not in RESERVED_KEYS]
 
 
 @dataclass(frozen=True)
 class GraphModel:
-    """Nodes and links, each in the order declared. `at` is the place of the graph as a whole."""
+    """A graph's nodes and links, in the order declared. `at` is where the graph was built."""
 
     nodes: tuple[Node, ...]
     links: tuple[Link, ...]
@@ -171,6 +197,7 @@ class GraphModel:
 
     @cached_property
     def order(self) -> dict[str, int]:
+        """Each node's position as declared, between START and END."""
         return {name: index for index, name in enumerate([START, *self.by_name, END])}
 
     @cached_property
@@ -197,7 +224,7 @@ class GraphModel:
 
     @cached_property
     def forks(self) -> set[str]:
-        """Those that fan out for certain. Whether a router does depends on where it leads."""
+        """The nodes that always fan out. A router may too, depending on where its targets lead."""
         return {
             name
             for name, links in self.links_from.items()
@@ -207,7 +234,7 @@ class GraphModel:
 
     @cached_property
     def joins(self) -> set[str]:
-        """Those declared as such. Any node at which branches meet acts as one."""
+        """The nodes declared as joins. Any other node at which branches meet also acts as one."""
         return {node.name for node in self.nodes if node.is_join}
 
     def is_standby(self, name: str) -> bool:
@@ -218,22 +245,25 @@ class GraphModel:
 
 
 def label(name: str) -> str:
-    """A node's name as users write it."""
+    """Return a node's name as users write it, such as START for `__start__`."""
     return {START: "START", END: "END"}.get(name, name)
 
 
 def quote_node(name: str) -> str:
-    """A node's name in a message."""
+    """Return a node's name for a message: in quotes, unless it is START or END."""
     return label(name) if name in (START, END) else f'"{name}"'
 
 
 def is_count(value: object, *, least: int) -> bool:
+    """Return whether a value is an int, not a bool, of at least `least`."""
     return type(value) is int and value >= least
 
 
 def is_number(value: object) -> bool:
+    """Return whether a value is a finite int or float, and not a bool."""
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def is_duration(value: Any) -> bool:
+    """Return whether a value is a positive number of seconds."""
     return is_number(value) and value > 0

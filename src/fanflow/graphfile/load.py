@@ -1,4 +1,4 @@
-"""load_graph: from a graph file to a graph that runs."""
+"""`load_graph`, which builds a runnable graph from a graph file."""
 
 import os
 import pkgutil
@@ -14,7 +14,7 @@ from fanflow.engine.compile import compile_graph
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import FlowError, InvalidGraph, Problem, did_you_mean
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import GraphModel, Node, vote_of
+from fanflow.graph.model import GraphModel, Node
 from fanflow.graphfile.file_graph import FileGraph
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, tool_id
 from fanflow.graphfile.format.loops import find_loops, with_loop_exits
@@ -59,43 +59,47 @@ def load_graph(
     if agent and agent.output is not None:
         message, hint = "a graph file's Agent cannot have an `output`", "use `writes_state`"
         raise FlowError(message, code="INVALID_ARGUMENT", hint=hint)
-    reading = read_file(Path(path))
-    loader = _Loader(reading.outline, agent, tools)
+    checked = read_file(Path(path))
+    loader = _Loader(checked.outline, agent, tools)
     if problems := list(loader.problems()):
-        raise InvalidGraph([*reading.warnings, *problems])
-    for warning in reading.warnings:
+        raise InvalidGraph([*checked.warnings, *problems])
+    for warning in checked.warnings:
         log.warning("%s (%s)", warning.message, warning.at)
-    fresh = fresh_values(reading.outline.file.state_schema)
+    fresh = fresh_values(checked.outline.file.state_schema)
     graph = compile_graph(
-        loader.runnable(), loader.state, checkpointer=checkpointer, fresh=fresh, private=PRIVATE
+        loader.runnable_model(),
+        loader.state,
+        checkpointer=checkpointer,
+        fresh=fresh,
+        private=PRIVATE,
     )
-    return FileGraph(_reading=reading, **vars(graph))
+    return FileGraph(_reading=checked, **vars(graph))
 
 
 class _Loader:
-    """Gives each node of a checked file its work."""
+    """Gives each node of a checked file the action that it runs."""
 
     def __init__(self, outline: Outline, agent: Agent | None, tools: Tools) -> None:
         self.outline = outline
         self.file = outline.file
         self.agent = agent
         self.callees = Callees(agent)
-        own = agent.tools if agent else ()
-        self.servers = [each for each in own if isinstance(each, Mcp)]
-        self.box = toolbox(tools, [each for each in own if not isinstance(each, Mcp)])
+        agent_tools = agent.tools if agent else ()
+        self.servers = [each for each in agent_tools if isinstance(each, Mcp)]
+        self.toolbox = toolbox(tools, [each for each in agent_tools if not isinstance(each, Mcp)])
         self.state = state_class(self.file.state_schema)
         self.model = to_graph_model(outline)
         self.loops = find_loops(self.model)
         self.in_branches = {name for fan in find_fan_outs(self.model) for name in fan.members}
 
     def problems(self) -> Iterator[Problem]:
-        """What the file needs of the project, and does not get."""
-        thinkers = [node for node in self.file.nodes if node.uses_model and not node.model]
-        if thinkers and not self.agent:
-            name, hint = thinkers[0].id, "give load_graph an `agent`, or the node a `model`"
+        """Yield a problem for each model, tool or function that the file needs and lacks."""
+        needing_agent = [node for node in self.file.nodes if node.uses_model and not node.model]
+        if needing_agent and not self.agent:
+            name, hint = needing_agent[0].id, "give load_graph an `agent`, or the node a `model`"
             message = f'node "{name}" needs a model'
             yield Problem("INVALID_ARGUMENT", message, hint, self.outline.place(name))
-        for node in thinkers if self.agent and not isinstance(self.agent.model, str) else ():
+        for node in needing_agent if self.agent and not isinstance(self.agent.model, str) else ():
             if node.base_url or node.key_env or node.options:
                 message = f'node "{node.id}" cannot change a LangChain model of your own'
                 hint = "give the node a `model` and a `provider`"
@@ -106,9 +110,11 @@ class _Loader:
 
     def _unknown_tool(self, node: FileNode) -> Iterator[Problem]:
         tool = node.runner.force_tool
-        if tool and not self.servers and tool_id(tool) not in (*self.box, BUILT_IN):
+        if tool and not self.servers and tool_id(tool) not in (*self.toolbox, BUILT_IN):
             message = f'node "{node.id}" forces {tool}, which the project does not supply'
-            hint = did_you_mean(tool, self.box) or f'give load_graph tools={{"{tool}": function}}'
+            hint = (
+                did_you_mean(tool, self.toolbox) or f'give load_graph tools={{"{tool}": function}}'
+            )
             at = self.outline.place(node.id, "runner", "force_tool")
             yield Problem("UNKNOWN_TOOL", message, hint, at)
 
@@ -126,23 +132,24 @@ class _Loader:
                     "UNKNOWN_FUNCTION", message, hint, self.outline.place(node.id, "call")
                 )
 
-    def runnable(self) -> GraphModel:
+    def runnable_model(self) -> GraphModel:
+        """Return the graph model with real actions in place of those that do nothing."""
         return replace(with_loop_exits(self.model), nodes=tuple(map(self._node, self.model.nodes)))
 
-    def _node(self, idle: Node) -> Node:
-        if idle.name == FINALIZE:
-            return replace(idle, action=FinalWork(self.file))
+    def _node(self, declared: Node) -> Node:
+        if declared.name == FINALIZE:
+            return replace(declared, action=FinalWork(self.file))
         for block in self.outline.blocks:
-            if block.group.vote and idle.join and idle.name == block.group.vote_node:
+            if declared.merge and declared.name == block.group.vote_node:
                 voters = [*filter(None, self.outline.voters(block).values())]
                 return replace(
-                    idle, action=VoteWork(block.group, vote_of(idle.join), voters, self.file)
+                    declared, action=VoteWork(block.group, declared.merge, voters, self.file)
                 )
-        if not (node := self.outline.nodes.get(idle.name)):
-            return idle
-        tools = allowed_tools(node, self.box, in_branch=node.id in self.in_branches)
+        if not (node := self.outline.nodes.get(declared.name)):
+            return declared
+        tools = allowed_tools(node, self.toolbox, in_branch=node.id in self.in_branches)
         retries = 0 if retries_each_call(node, tools or self.servers) else node.retries
-        work = replace(idle, action=self._work(node, tools), retries=retries)
+        work = replace(declared, action=self._work(node, tools), retries=retries)
         return with_pauses(work, node, self.state)
 
     def _work(self, node: FileNode, tools: list[str]) -> FileNodeWork:
@@ -150,9 +157,9 @@ class _Loader:
         if node.call:
             return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
         if node.agent:
-            votes = any(node in self.outline.voters(each).values() for each in self.outline.blocks)
+            is_voter = any(node in self.outline.voters(b).values() for b in self.outline.blocks)
             return AgentWork(
-                node, form, at, self.callees.remote_for(node), self.file.defaults, votes
+                node, form, at, self.callees.remote_for(node), self.file.defaults, is_voter
             )
         if node.kind == "judge":
             return self._judge(node, form, at)
@@ -184,7 +191,7 @@ class _Loader:
             node=node,
             defaults=defaults,
             form=form,
-            box=self.box,
+            box=self.toolbox,
             tools=tools,
             servers=self.servers if node.kind == "llm" else (),
             in_branch=node.id in self.in_branches,

@@ -1,1 +1,1 @@
-"""Merges: the ways to make one answer from the branches' answers."""
+"""Merges, which make one answer from the answers of several branches."""

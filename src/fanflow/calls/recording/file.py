@@ -1,7 +1,7 @@
-"""A file of replies, one JSON object to a line. It is only added to, and a key's last line counts.
+"""The file of recorded replies: append-only JSON Lines, in which a key's last line counts.
 
-A line is written at once, so `kill -9` can spoil only the last. A spoilt line is passed over.
-After the first, a line is one of these:
+Each line is flushed at once, so `kill -9` can corrupt only the last. A corrupt line is skipped.
+The first line holds the format's version. Each later line is one of these:
 
 - an entry: `key`, which is `FINGERPRINT/N` for a request's Nth reply, `exact`, and the reply;
 - an entry of version 0.1, with no `exact`, as its fingerprint may leave out some options;
@@ -26,24 +26,29 @@ Entry = dict[str, Any]
 
 
 class Recording:
-    """The entries that begin before the byte `since` are outdated, and are not given.
+    """An open recording, with an index of its entries in memory.
 
-    If it is `read_only`, what `adopt` does is not written down.
+    Entries that begin before the byte offset `since` are outdated, and `get` ignores them. With
+    `read_only`, `adopt` changes only the index.
     """
 
     def __init__(self, path: Path, *, since: int = 0, read_only: bool = False) -> None:
         self._path, self._since, self._read_only = path.absolute(), since, read_only
-        self._places: dict[str, int] = {}  # The replies themselves may not fit in memory.
-        self._inexact: dict[str, dict[str, int]] = {}  # Places, by fingerprint and then by key.
+        self._offsets: dict[str, int] = {}  # Not the entries, which may not fit in memory.
+        self._inexact: dict[str, dict[str, int]] = {}  # Version 0.1's, by fingerprint and key.
         self._outdated: set[str] = set()
         self._file: BinaryIO | None = None
         self._lock = threading.Lock()
-        self.assumed = 0
+        self.assumed_matches = 0
         """How many replies were adopted for a request with options that version 0.1 left out."""
-        self.fault: FlowError | None = None
-        """The latest that it raised, which a join may have taken for a branch's failure."""
-        with self._explained("read"), suppress(FileNotFoundError), path.open("rb") as file:
-            self._index(file)
+        self.io_error: FlowError | None = None
+        """The latest I/O error, kept because a join may absorb it as one branch's failure."""
+        with (
+            self._reporting_os_errors("read"),
+            suppress(FileNotFoundError),
+            path.open("rb") as file,
+        ):
+            self._index_file(file)
 
     def __enter__(self) -> Self:
         return self
@@ -53,83 +58,88 @@ class Recording:
             self._file.close()
 
     def get(self, key: str) -> Entry | None:
-        if key not in self._places:
+        """Return the entry with this key, or None if it is missing or outdated."""
+        if key not in self._offsets:
             return None
-        if self._places[key] < self._since:
+        if self._offsets[key] < self._since:
             self._outdated.add(key)
             return None
-        with self._lock, self._explained("read"):
+        with self._lock, self._reporting_os_errors("read"):
             self._file = self._file or self._path.open("rb")
-            self._file.seek(self._places[key])
+            self._file.seek(self._offsets[key])
             return _entry_in(self._file.readline())
 
     def put(self, key: str, entry: Entry) -> None:
+        """Append an entry, which replaces any earlier one with this key."""
         with self._lock:
-            self._add({"key": key, "exact": True, **entry})
+            self._append({"key": key, "exact": True, **entry})
 
     def may_adopt(self, key: str) -> bool:
-        return bool(self._inexact) and key not in self._places
+        """Return whether `key` has no entry, and some entries of version 0.1 could serve it."""
+        return bool(self._inexact) and key not in self._offsets
 
     def adopt(self, key: str, old_fingerprint: str) -> None:
         """Give `key` the first entry that version 0.1 made under that fingerprint, if one is left.
 
-        Nothing says what options it was made with. From here on, it has those of this request.
+        Such an entry does not say which options it was made with, so it is assumed from
+        then on to have those of this request.
         """
         with self._lock:
-            if key in self._places or not (places := self._inexact.get(old_fingerprint)):
+            if key in self._offsets or not (offsets := self._inexact.get(old_fingerprint)):
                 return
-            old_key = min(places, key=places.__getitem__)
+            old_key = min(offsets, key=offsets.__getitem__)
             is_assumed = _fingerprint_in(key) != old_fingerprint
-            self.assumed += is_assumed and places[old_key] >= self._since
+            self.assumed_matches += is_assumed and offsets[old_key] >= self._since
             if self._read_only:
-                self._take_in({"key": key, "was": old_key}, 0)
+                self._index_line({"key": key, "was": old_key}, 0)
             else:
-                self._add({"key": key, "was": old_key})
+                self._append({"key": key, "was": old_key})
 
     def delete_outdated(self) -> None:
         """Delete the outdated entries that were asked for and have not been replaced."""
         with self._lock:
             for key in sorted(self._outdated):
-                if self._places[key] < self._since:
-                    self._add({"key": key})
+                if self._offsets[key] < self._since:
+                    self._append({"key": key})
             self._outdated.clear()
 
     def check_writable(self) -> None:
-        with self._explained("write"):
-            self._for_adding()
+        """Open the file for appending, creating it if need be, or raise a FlowError."""
+        with self._reporting_os_errors("write"):
+            self._open_for_append()
 
-    def _index(self, file: BinaryIO) -> None:
+    def _index_file(self, file: BinaryIO) -> None:
         first = file.readline()
         version = _entry_in(first).get("fanflow_recording")
         if first.strip() and version != FORMAT:
             problem = "is from a newer fanflow" if version else "is not a recording"
             hint = "update fanflow" if version else "move it away, or give another path"
             raise FlowError(f"{self._path} {problem}", code="BAD_RECORDING", hint=hint)
-        place = len(first)
+        offset = len(first)
         for line in file:
-            self._take_in(_entry_in(line), place)
-            place += len(line)
+            self._index_line(_entry_in(line), offset)
+            offset += len(line)
 
-    def _take_in(self, line: Entry, place: int) -> None:
+    def _index_line(self, line: Entry, offset: int) -> None:
         match line:
             case {"key": str(key), "exact": True}:
-                self._places[key] = place
+                self._offsets[key] = offset
             case {"key": str(key), "was": str(old_key)}:
                 with suppress(KeyError):  # Two processes may both have adopted it.
-                    self._places[key] = self._inexact[_fingerprint_in(old_key)].pop(old_key)
+                    self._offsets[key] = self._inexact[_fingerprint_in(old_key)].pop(old_key)
             case {"key": str(key), "seconds": _}:
-                self._inexact.setdefault(_fingerprint_in(key), {})[key] = place
+                self._inexact.setdefault(_fingerprint_in(key), {})[key] = offset
             case {"key": str(key)}:
-                self._places.pop(key, None)
+                self._offsets.pop(key, None)
 
-    def _add(self, line: Entry) -> None:
-        with self._explained("write"):
-            file, written = self._for_adding(), _line_of(line)
-            file.write(written)
+    def _append(self, line: Entry) -> None:
+        with self._reporting_os_errors("write"):
+            file, encoded = self._open_for_append(), _line_of(line)
+            file.write(encoded)
             file.flush()
-            self._take_in(line, file.tell() - len(written))
+            self._index_line(line, file.tell() - len(encoded))
 
-    def _for_adding(self) -> BinaryIO:
+    def _open_for_append(self) -> BinaryIO:
         if self._file and self._file.writable():
             return self._file
         self.__exit__()
@@ -143,13 +153,15 @@ class Recording:
         return file
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _reporting_os_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             message = f"cannot {verb} {self._path}: {error.strerror}"
-            self.fault = FlowError(message, code="BAD_RECORDING", hint="check its folder and disk")
-            raise self.fault from None
+            self.io_error = FlowError(
+                message, code="BAD_RECORDING", hint="check its folder and disk"
+            )
+            raise self.io_error from None
 
 
 def _fingerprint_in(key: str) -> str:
@@ -158,7 +170,7 @@ def _fingerprint_in(key: str) -> str:
 
 def _line_of(entry: Entry) -> bytes:
     line = json.dumps(entry, ensure_ascii=False, default=to_jsonable)
-    return f"{line}\n".encode(errors="backslashreplace")  # JSON's own form of a lone surrogate.
+    return f"{line}\n".encode(errors="backslashreplace")  # A lone surrogate becomes a JSON escape.
 
 
 def _entry_in(line: bytes) -> Entry:

@@ -1,4 +1,4 @@
-"""Answering a request from a recording, or sending it and recording its reply."""
+"""The interceptor that replays a request's recorded reply, or sends the request and records it."""
 
 import asyncio
 import time
@@ -17,65 +17,69 @@ from fanflow.calls.recording.file import Entry, Recording
 from fanflow.calls.recording.fingerprint import fingerprint, fingerprint_of_0_1
 from fanflow.calls.recording.tool_results import decode_result, encode_result
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
+from fanflow.calls.send import TransportWrapper
 from fanflow.errors import AgentError
 from fanflow.usage import Meter, Usage, as_fields
 
 
 @dataclass(eq=False)
 class Recorder:
-    """A stand-in. The second time that it sees a request, it gives that request's second reply.
+    """An interceptor that answers requests from a recording.
 
-    With `replays_races`, a call that was cancelled is noted, and its replay waits to be cancelled.
+    A request with no recorded reply is sent and recorded if `may_send`, and otherwise fails with
+    `hint`. The Nth time that it sees a request, it replays that request's Nth reply. With
+    `replays_races`, a cancelled call is recorded too, and its replay waits to be cancelled.
     """
 
     recording: Recording
-    may_ask: bool
+    may_send: bool
     hint: str = ""
     replays_races: bool = False
     missed: dict[Hashable, str] = field(default_factory=dict)
-    """The errors of the questions that had no reply, and could not be sent."""
-    _answered: Counter[str] = field(default_factory=Counter)
+    """The error of each request that had no recorded reply and could not be sent."""
+    _replies_used: Counter[str] = field(default_factory=Counter)
 
-    def __call__(self, request: Request, real: Transport) -> Transport:
+    def __call__(self, request: Request, transport: Transport) -> Transport:
         attempt = current_attempt.get() or Attempt(node="")
-        mark, asker = fingerprint(request, attempt), attempt.source or attempt.node
-        if self.recording.may_adopt(key := self._key(mark)):
+        digest, sender = fingerprint(request, attempt), attempt.source or attempt.node
+        if self.recording.may_adopt(key := self._key(digest)):
             self.recording.adopt(key, fingerprint_of_0_1(request, attempt))
         entry = self.recording.get(key)
         if entry and "reply" in entry:
-            # One that a server refused is asked again in another way, and only that has a reply.
-            self.missed.pop(_question_of(request, asker), None)
-            self._answered[mark] += _is_final(entry)
+            # A request that a server refused is sent again in another form, and only that form is
+            # recorded. The first form is then no miss.
+            self.missed.pop(_miss_key(request, sender), None)
+            self._replies_used[digest] += _is_final(entry)
             return _Replay(entry)
-        if self.may_ask:
+        if self.may_send:
             live = _LiveTool if isinstance(request, ToolRequest) else _Live
-            return live(self, real, mark, asker)
-        return _Miss(self, asker, entry["seconds"] if entry and self.replays_races else None)
+            return live(transport, self, digest, sender)
+        return _Miss(self, sender, entry["seconds"] if entry and self.replays_races else None)
 
-    def keep(self, mark: str, entry: Entry) -> Entry:
-        """Gives what a replay will give, as another run may have asked the same just now."""
-        key = self._key(mark)
-        self._answered[mark] += _is_final(entry)
+    def store(self, digest: str, entry: Entry) -> Entry:
+        """Record an entry, and return the one that a replay will use.
+
+        That is an earlier one, if a concurrent run has just recorded the same request.
+        """
+        key = self._key(digest)
+        self._replies_used[digest] += _is_final(entry)
         stored = self.recording.get(key)
         if stored and ("reply" in stored or "reply" not in entry):
             return stored
         self.recording.put(key, entry)
         return entry
 
-    def _key(self, mark: str) -> str:
-        return f"{mark}/{self._answered[mark]}"
+    def _key(self, digest: str) -> str:
+        return f"{digest}/{self._replies_used[digest]}"
 
 
-@dataclass
-class _Live(Transport):
-    recorder: Recorder
-    real: Transport
-    mark: str
-    asker: str
-    began: float = 0
+class _Live(TransportWrapper):
+    """Sends a request, and records its reply."""
 
-    async def prepare(self, request: Request) -> None:
-        await self.real.prepare(request)
+    def __init__(self, inner: Transport, recorder: Recorder, digest: str, sender: str) -> None:
+        super().__init__(inner)
+        self.recorder, self.digest, self.sender = recorder, digest, sender
+        self.began = 0.0
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         self.began = time.monotonic()
@@ -83,22 +87,22 @@ class _Live(Transport):
             return await self._record(request, on_chunk)
         except asyncio.CancelledError:
             if self.recorder.replays_races:
-                self._keep(request)
+                self._store(request)
             raise
 
     async def _record(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        reply = await self.real.send(request, on_chunk)
-        return _reply_in(self._keep(request, reply=_fields_of(reply)), request)
+        reply = await self.inner.send(request, on_chunk)
+        return _reply_in(self._store(request, reply=_fields_of(reply)), request)
 
-    def _keep(self, request: Request, **fields: object) -> Entry:
+    def _store(self, request: Request, **fields: object) -> Entry:
         seconds = round(time.monotonic() - self.began, 4)
         to = request.tool if isinstance(request, ToolRequest) else request.target
-        about = {"by": self.asker, "to": to, "seconds": seconds}
-        return self.recorder.keep(self.mark, about | fields)
+        metadata = {"by": self.sender, "to": to, "seconds": seconds}
+        return self.recorder.store(self.digest, metadata | fields)
 
 
 class _LiveTool(_Live):
-    """Also records the usage of the tool's own calls, as a replay does not reach them."""
+    """Runs a tool, and records its result with the usage of its calls, which a replay skips."""
 
     async def _record(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         assert isinstance(request, ToolRequest)
@@ -109,14 +113,14 @@ class _LiveTool(_Live):
 
         try:
             with Meter.within_current() as meter:
-                reply = await self.real.send(request, on_chunk)
+                reply = await self.inner.send(request, on_chunk)
         except GraphInterrupt as pause:
             for asked in pause.args[0][:1]:
                 question = RecordedPause(asked.value, asked.response_schema)
-                self._keep(request, reply=fields_of(question), pauses=True)
+                self._store(request, reply=fields_of(question), pauses=True)
             raise
-        entry = self._keep(request, reply=(fields := fields_of(reply.data)))
-        # The tool's own result, where it can be, since JSON may not hold all of it.
+        entry = self._store(request, reply=(fields := fields_of(reply.data)))
+        # The live result is preferred to the recorded one, as JSON may not hold all of it.
         data = reply.data if entry["reply"] is fields else _reply_in(entry, request).data
         return replace(reply, data=data, seconds=entry["seconds"])
 
@@ -127,7 +131,7 @@ class _Replay(Transport):
     is_replay = True
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        await asyncio.sleep(0)  # Calls that are made at once must all begin before one ends.
+        await asyncio.sleep(0)  # Concurrent calls must all begin before one ends.
         reply = _reply_in(self.entry, request)
         if on_chunk and reply.text:
             on_chunk(reply.text)
@@ -136,30 +140,30 @@ class _Replay(Transport):
 
 @dataclass
 class _Miss(Transport):
-    """Fails the request. If it lost a race when it was recorded, it first waits for as long."""
+    """Fails a request with no reply. If it was recorded as cancelled, first waits as long."""
 
     recorder: Recorder
-    asker: str
+    sender: str
     cancelled_after: float | None
     is_replay = True
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
-        by = f' from "{self.asker}"' if self.asker else ""
+        by = f' from "{self.sender}"' if self.sender else ""
         problem = f"no reply is recorded for this request{by} to {request.name}"
         if isinstance(request, ToolRequest):
             problem = f'no result is recorded for this call{by} of the tool "{request.tool}"'
         if self.cancelled_after is None:
-            self.recorder.missed[_question_of(request, self.asker)] = problem
+            self.recorder.missed[_miss_key(request, self.sender)] = problem
         await asyncio.sleep(self.cancelled_after or 0)
         raise AgentError(problem, code="NOT_RECORDED", hint=self.recorder.hint)
 
 
-def _question_of(request: Request, asker: str) -> Hashable:
-    return asker, request.endpoint, request.messages[-1].text
+def _miss_key(request: Request, sender: str) -> Hashable:
+    return sender, request.endpoint, request.messages[-1].text
 
 
 def _is_final(entry: Entry) -> bool:
-    """A tool's pause is not: when the run goes on, the same call must find it again."""
+    """Return whether an entry ends its call. A pause does not, as the resumed call replays it."""
     return "reply" in entry and not entry.get("pauses")
 
 
@@ -177,5 +181,5 @@ def _reply_in(entry: Entry, request: Request) -> Reply:
     if not (isinstance(request.callee, Agent) and "message" in fields):
         return reply
     message = AIMessage(**fields["message"])
-    # At today's price, so that one that is added or corrected costs no call.
+    # Usage is priced again, so that adding or correcting a price needs no new call.
     return replace(reply, message=message, usage=usage_of(request.callee, message.usage_metadata))

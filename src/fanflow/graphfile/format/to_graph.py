@@ -1,4 +1,4 @@
-"""From a file to the graph model. Its nodes do nothing until `load_graph` gives them work."""
+"""Converts a graph file to the graph model. `load_graph` later gives the nodes their actions."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,29 +20,35 @@ KINDS: dict[str, NodeKind] = {
 
 
 def to_graph_model(outline: Outline) -> GraphModel:
-    """The edges that a group lacks are filled in, so that nothing else is blamed for them."""
+    """Return the graph model of a file, with nodes that do nothing.
+
+    Edges that a group lacks are added, so that their absence causes no further errors.
+    """
     groups = outline.file.parallel_groups
-    joins = {group.vote_node if group.vote else group.join: _join(group) for group in groups}
-    nodes = list(_forks(outline))  # First, as a loop with no way out is blamed on its last node.
+    merging = {group.vote_node if group.vote else group.join: group for group in groups}
+    # The added forks go first, as a loop with no exit is reported at its last declared node.
+    nodes = list(_forks(outline))
     nodes += [_node(node, outline.at("nodes", i)) for i, node in enumerate(outline.file.nodes)]
-    nodes += _counters(outline)
+    nodes += _vote_nodes(outline)
     links = [*_entry(outline), *_links(outline)]
     if {to for link in links for to in link.targets} - {node.name for node in nodes}:
-        nodes.append(Node(FINALIZE, _idle, at=outline.at(FINALIZE)))
+        nodes.append(Node(FINALIZE, _do_nothing, at=outline.at(FINALIZE)))
         links.append(Edge(FINALIZE, END, at=outline.at(FINALIZE)))
-    nodes = [replace(n, kind="merge", join=joins[n.name]) if n.name in joins else n for n in nodes]
+    nodes = [
+        _as_merge(node, merging[node.name]) if node.name in merging else node for node in nodes
+    ]
     limit = outline.file.defaults.max_iterations
     return GraphModel(tuple(nodes), tuple(links), limit, outline.at("edges"))
 
 
-def _idle(state: object) -> None:
+def _do_nothing(state: object) -> None:
     return None
 
 
 def _node(node: FileNode, at: str) -> Node:
     return Node(
         node.id,
-        _idle,
+        _do_nothing,
         KINDS[node.kind],
         timeout=node.timeout,
         retries=node.retries,
@@ -53,23 +59,28 @@ def _node(node: FileNode, at: str) -> Node:
     )
 
 
-def _join(group: Group) -> Join:
+def _as_merge(node: Node, group: Group) -> Node:
+    """Return the node at which a group's branches meet, with the group's Join and Vote."""
     fields = group.model_dump(include={"require", "first", "timeout", "max_concurrency", "hedge"})
-    # With `first` too, the group is refused by a check of its own.
-    vote = group.vote and not group.first and Vote(group.vote.key, arbiter=group.vote.arbiter)
-    return Join(**fields, until=vote.decided if vote else None)
+    vote = Vote(group.vote.key, arbiter=group.vote.arbiter) if group.vote else None
+    # Join would refuse `until` with `first`. A check of the file reports that, with its line.
+    join = Join(**fields, until=vote.decided if vote and not group.first else None)
+    return replace(node, kind="merge", join=join, merge=vote)
 
 
-def _counters(outline: Outline) -> Iterator[Node]:
-    """The branches of a group that votes meet at a node of its own, which leads to the join."""
+def _vote_nodes(outline: Outline) -> Iterator[Node]:
+    """Yield the node that counts each group's vote, between the branches and the group's join."""
     for block in outline.blocks:
         if block.group.vote:
             at = outline.at("parallel_groups", block.index, "vote")
-            yield Node(block.group.vote_node, _idle, at=at)
+            yield Node(block.group.vote_node, _do_nothing, at=at)
 
 
-def _own_fork(block: Block) -> str | None:
-    """A fan-out has one fork that always leads to it. A group that has none is given one."""
+def _added_fork(block: Block) -> str | None:
+    """Return the name of the fork node to add before a group, or None if it needs none.
+
+    A fan-out must start at one node that always leads to it.
+    """
     if len(block.ways_in) > 1 or any(route for _, route in block.ways_in):
         return f"{block.group.id} fork"
     return None
@@ -77,12 +88,12 @@ def _own_fork(block: Block) -> str | None:
 
 def _forks(outline: Outline) -> Iterator[Node]:
     for block in outline.blocks:
-        if fork := _own_fork(block):
-            yield Node(fork, _idle, at=outline.at("parallel_groups", block.index))
+        if fork := _added_fork(block):
+            yield Node(fork, _do_nothing, at=outline.at("parallel_groups", block.index))
 
 
 def _entry(outline: Outline) -> Iterator[Edge]:
-    """Where there are several entries, the checks go on from the first that leads to the end."""
+    """Yield the edges from START. Of several entries, the first that reaches the end is used."""
     entry = max(outline.entries, key=lambda names: names[0] in outline.ending, default=[])
     return (Edge(START, name, at=outline.place(name)) for name in entry)
 
@@ -94,42 +105,42 @@ def _links(outline: Outline) -> Iterator[Link]:
     for block in voting:
         at = outline.at("parallel_groups", block.index)
         targets[block.group.vote_node] = {(None, block.group.join): at}
-    for (source, route), target, at in _arrows(outline):
+    for (source, route), target, at in _all_edges(outline):
         if source in group_of and target == group_of[source].join:
             target = group_of[source].vote_node
         targets.setdefault(source, {}).setdefault((route, target), at)
-    for source, ways in targets.items():
-        if any(route for route, _ in ways):
-            yield _route(source, ways)
+    for source, edges in targets.items():
+        if any(route for route, _ in edges):
+            yield _route(source, edges)
         else:
-            yield from (Edge(source, target, at=at) for (_, target), at in ways.items())
+            yield from (Edge(source, target, at=at) for (_, target), at in edges.items())
 
 
-def _arrows(outline: Outline) -> Iterator[tuple[WayIn, str, str]]:
-    """The file's edges, and then those that its groups imply."""
+def _all_edges(outline: Outline) -> Iterator[tuple[WayIn, str, str]]:
+    """Yield the origin, target and line of the file's edges, then of those its groups imply."""
     block_of = {head: block for block in outline.blocks for head in block.branches}
     for index, edge in enumerate(outline.file.edges):
-        way, block = (edge.source, edge.route), block_of.get(edge.target)
-        fork = _own_fork(block) if block and way in block.ways_in else None
+        origin, block = (edge.source, edge.route), block_of.get(edge.target)
+        fork = _added_fork(block) if block and origin in block.ways_in else None
         if edge.source != FINALIZE:
-            yield way, fork or edge.target, outline.at("edges", index)
+            yield origin, fork or edge.target, outline.at("edges", index)
     for block in outline.blocks:
-        at, fork = outline.at("parallel_groups", block.index), _own_fork(block)
+        at, fork = outline.at("parallel_groups", block.index), _added_fork(block)
         for head, names in block.branches.items():
-            yield from ((way, head, at) for way in ([(fork, None)] if fork else block.ways_in))
+            yield from ((each, head, at) for each in ([(fork, None)] if fork else block.ways_in))
             if last := outline.stops_short(block, names):
                 yield (last, None), block.group.join, at
 
 
-def _route(source: str, ways: Mapping[tuple[str | None, str], str]) -> Route:
+def _route(source: str, edges: Mapping[tuple[str | None, str], str]) -> Route:
     choices: dict[Any, str] = {}
-    for route, target in ways:
-        # Only a faulty file has an edge with no verdict here, or one verdict twice.
+    for route, target in edges:
+        # A missing or repeated route is an error that the checks report, so its edge is kept.
         choices[route if route and route not in choices else (route, target)] = target
-    # The edge that goes on, and so may close a loop, is the one that a problem would be about.
-    at = ways[min(ways, key=lambda way: way[1] == FINALIZE)]
-    return Route(source, partial(_way_chosen, source), choices, at, is_choice=True)
+    # Errors point to an edge that does not lead to `finalize`, as only that can close a loop.
+    at = edges[min(edges, key=lambda edge: edge[1] == FINALIZE)]
+    return Route(source, partial(_route_taken, source), choices, at, is_choice=True)
 
 
-def _way_chosen(judge: str, state: Mapping[str, Any]) -> str:
+def _route_taken(judge: str, state: Mapping[str, Any]) -> str:
     return str(state[VERDICTS][judge]["way"])

@@ -1,4 +1,4 @@
-"""The run's artifact folder, which nothing may write outside of, and the node that fills it."""
+"""Writes a graph file's artifacts, only ever inside the run's folder, and its final `output`."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
@@ -21,19 +21,20 @@ DEFAULT_FOLDER = Path(".flow", "artifacts")
 
 
 def folder_of(state: Mapping[str, Any]) -> Path:
-    """It is made when the first file is written."""
+    """Return the run's artifact folder, which does not exist until a file is written to it."""
     return Path(get_config()["configurable"].get("artifacts_dir") or DEFAULT_FOLDER / state[RUN_ID])
 
 
 def artifact_name(path: str) -> str:
-    """One spelling for each file, so that `./a.md` is `a.md`."""
+    """Return an artifact's path in its normal form, so that `./a.md` is `a.md`."""
     return PureWindowsPath(path).as_posix()
 
 
 def write_artifact(folder: Path, name: str, text: str) -> None:
+    """Write a text file inside `folder`. Raise a FlowError if `name` leads out of it."""
     hint = "give a name such as report.md"
     try:
-        # The name alone cannot show that a link inside the folder leads out of it.
+        # The path is resolved too, as a symbolic link in the folder may lead out of it.
         if not (is_inner_path(name) and _path(folder, name).is_relative_to(folder.resolve())):
             message = f'"{name}" is not a file inside the run\'s folder'
             raise FlowError(message, code="ARTIFACT_ERROR", hint=hint)
@@ -50,7 +51,7 @@ def _path(folder: Path, name: str) -> Path:
 
 @dataclass(frozen=True)
 class FinalWork:
-    """The last node: it writes the artifacts, and the run's `output`."""
+    """The `finalize` node, which writes the artifacts and the run's `output`."""
 
     file: GraphFile
 
@@ -60,22 +61,23 @@ class FinalWork:
             text = artifacts.setdefault(artifact_name(name), text)
         for name, content in artifacts.items():
             await asyncio.to_thread(write_artifact, folder_of(state), name, content)
-        warnings = list(_cut_short(state[VERDICTS]))
+        warnings = list(_iteration_warnings(state[VERDICTS]))
         for warning in warnings:
             log.warning("%s", warning)
+        vote = latest_vote(self.file, state)
         data = {
             "state": {key: state.get(key) for key in self.file.state_schema},
             "artifacts": sorted(artifacts),
-            "verdicts": {judge: _shown(each) for judge, each in state[VERDICTS].items()},
+            "verdicts": {judge: _public_fields(each) for judge, each in state[VERDICTS].items()},
             "errors": missing_branches(state),
             "warnings": warnings,
-            **latest_vote(self.file, state),
+            **(vote.as_data() if vote else {}),
         }
         files = {"files": latest} if (latest := extract_latest_files(state)) else {}
         return {"output": {"output_text": text, "output_data": data, **files}}
 
 
-def _cut_short(verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+def _iteration_warnings(verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     for judge, verdict in verdicts.items():
         if verdict["way"] != verdict["route"]:
             yield (
@@ -84,5 +86,5 @@ def _cut_short(verdicts: Mapping[str, Verdict]) -> Iterator[str]:
             )
 
 
-def _shown(verdict: Verdict) -> dict[str, object]:
+def _public_fields(verdict: Verdict) -> dict[str, object]:
     return {key: value for key, value in verdict.items() if key != "way"}

@@ -1,37 +1,43 @@
-"""The node that counts a group's vote, ahead of its join."""
+"""The node that counts the vote of a graph file's group, before the group's join runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fanflow.graph.model import Merge
 from fanflow.graphfile.format.fields import FileNode, GraphFile, Group
-from fanflow.merges.vote import Vote, first_winner
+from fanflow.merges.vote_result import VoteResult
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import branch_results, is_tagged, output_of, tagged, this_run
 
 
 @dataclass(frozen=True)
 class VoteWork:
-    """It hands the winner on. Where a key keeps one value, that is the winner's too."""
+    """Passes on the winning answer, and sets the voters' `last_write` keys to the winner's."""
 
     group: Group
-    vote: Vote
+    vote: Merge
     voters: Sequence[FileNode]
     file: GraphFile
 
     async def __call__(self, state: Mapping[str, Any]) -> Update:
         output = self.vote.merge(results := branch_results(state))["output"]
-        data = first_winner(self.vote, results).output.get("output_data")
+        vote_result = VoteResult.read(output["output_data"])
+        assert vote_result
+        winner = next(each for each in results if each.source == vote_result.winners[0])
+        return {**self._values_of(winner.output), **tagged(self.group.vote_node, output)}
+
+    def _values_of(self, output: Mapping[str, Any]) -> Update:
+        data = output.get("output_data")
         written = {key for node in self.voters for key in node.writes_state}
-        kept = [key for key in written if self.file.state_schema[key].merge == "last_write"]
-        values = {key: data[key] for key in kept if isinstance(data, dict) and key in data}
-        return {**values, **tagged(self.group.vote_node, output)}
+        keys = [key for key in written if self.file.state_schema[key].merge == "last_write"]
+        return {key: data[key] for key in keys if isinstance(data, dict) and key in data}
 
 
-def latest_vote(file: GraphFile, state: Mapping[str, Any]) -> dict[str, Any]:
-    """The `answer` and `votes` of this run's latest vote, if it had one."""
-    counters = {group.vote_node for group in file.parallel_groups if group.vote}
+def latest_vote(file: GraphFile, state: Mapping[str, Any]) -> VoteResult | None:
+    """Return the result of this run's latest vote, or None if it had none."""
+    vote_nodes = {group.vote_node for group in file.parallel_groups if group.vote}
     for message in reversed(this_run(state)):
-        if is_tagged(message) and message.additional_kwargs["source"] in counters:
-            return {key: output_of(message)["output_data"][key] for key in ("answer", "votes")}
-    return {}
+        if is_tagged(message) and message.additional_kwargs["source"] in vote_nodes:
+            return VoteResult.read(output_of(message)["output_data"])
+    return None

@@ -1,0 +1,308 @@
+"""Runs the flow on one case, and scores the flow's answer and each branch's."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from fanflow.attempt import Attempt, current_attempt, skip_side_effects
+from fanflow.calls.a2a.contexts import MemoryNotes
+from fanflow.calls.recording.file import Recording
+from fanflow.calls.recording.transport import Recorder
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, schema_of
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.errors import AgentError, FlowError, JoinFailed
+from fanflow.evals.cases import Case
+from fanflow.evals.costs import CaseCosts, FanOutResult, current_costs, current_path
+from fanflow.evals.flow_under_test import FlowUnderTest
+from fanflow.evals.scoring import Output, Scorer, answer_as_text, answer_of
+from fanflow.evals.simulate import PAUSED, EvalCompiler, Remerge
+from fanflow.events import Watcher
+from fanflow.graph.results import BranchResult
+from fanflow.merges.vote import Vote, VoteCount, observe_votes
+from fanflow.merges.vote_result import VoteResult
+from fanflow.project import location_of
+from fanflow.state.channels import results_of
+from fanflow.usage import NO_USAGE, Usage, total
+
+ABSTAINS = -1
+MAX_ANSWER_LENGTH = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the flow, or one branch, did on one case. A failure scores 0, if cases are scored."""
+
+    usage: Usage = NO_USAGE
+    seconds: float = 0
+    score: float | None = None
+    answer: str = ""
+    error: str | None = None
+    ballot: int = ABSTAINS
+    """A number that is the same for the branches that agree."""
+
+
+@dataclass(frozen=True, slots=True)
+class CaseResult:
+    """What the analysis needs of one case, after it has been run and scored."""
+
+    case: Case
+    flow: Outcome
+    branches: Mapping[str, Outcome]
+    """The outcome of each branch that the case reached."""
+    shared: Usage = NO_USAGE
+    """The usage of the nodes that every arrangement of the compared branches would keep."""
+    calls_after_merge: bool = False
+    """Whether a node after the merge made a call."""
+    score_without: Mapping[str, float | None] = field(default_factory=dict)
+    """The flow's score without each branch, where running only the merge again can show it."""
+    skipped_nodes: frozenset[str] = frozenset()
+    """The nodes with side effects that the case reached, and that did not run."""
+    replayed_tools: frozenset[str] = frozenset()
+    """The function tools whose results came from the recording."""
+    missed: int = 0
+    """The number of requests that had no recorded reply, and were not sent."""
+    vote: Vote | None = None
+    """The flow's Vote, if it was known when the case was scored."""
+
+
+@dataclass(frozen=True)
+class CaseRun:
+    """One execution of the flow on a case, before it is scored."""
+
+    case: Case
+    costs: CaseCosts
+    output: Output
+    error: str | None
+    branch_vote: Vote | None
+    """The Vote that is declared for the last fan-out, or that merged its branches in this run."""
+    output_vote: Vote | None
+    """The Vote whose result is in `output`."""
+
+
+class CaseEvaluator:
+    """Runs and scores cases. The caller must intercept requests with `charge_current_case`.
+
+    `artifacts` is a folder for the files that the flow writes. Unless `may_send`, a request with no
+    recorded reply fails.
+    """
+
+    def __init__(
+        self,
+        graph: FlowGraph,
+        scorer: Scorer,
+        recording: Recording,
+        artifacts: Path,
+        *,
+        may_send: bool,
+    ) -> None:
+        self.flow = flow = FlowUnderTest(graph_model_of(graph))
+        self._graph, self._schema = EvalCompiler.again(graph), schema_of(graph)
+        self._scorer, self._recording = scorer, recording
+        self._artifacts, self._may_send = artifacts, may_send
+        may_remerge = flow.fan and flow.may_merge_again
+        self._remerge = Remerge(flow.merge_node, self._schema) if may_remerge else None
+
+    async def run(self, case: Case) -> CaseRun:
+        """Run the flow on a case. The first Vote seen to merge the branches is kept in `flow`."""
+        output: Output = {}
+        error = None
+        with self._new_costs(may_send=self._may_send) as costs, _top_level_votes(costs) as counts:
+            try:
+                output = await self._invoke(case)
+            except Exception as failure:
+                at = None if isinstance(failure, FlowError) else location_of(failure)
+                error = Watcher().describe(failure) + (f", at {at}" if at else "")
+        branch_vote, output_vote = self._identify_votes(counts, output)
+        if branch_vote and not self.flow.vote:
+            self.flow = replace(self.flow, observed_vote=branch_vote)
+        return CaseRun(case, costs, output, error, branch_vote, output_vote)
+
+    async def score(self, run: CaseRun) -> CaseResult:
+        """Score the flow and its branches, under the flow's Vote even if this run did not vote."""
+        costs, flow_vote = run.costs, self.flow.vote
+        branch_vote = run.branch_vote or flow_vote
+        run = replace(run, branch_vote=branch_vote, output_vote=run.output_vote or branch_vote)
+        with self._new_costs(may_send=self._may_send) as scoring:
+            result = await self._score_flow(run)
+            if costs.compared:
+                result = await self._with_compared_branches(result, run, costs.compared)
+        return replace(
+            result,
+            skipped_nodes=frozenset(costs.skipped_nodes),
+            replayed_tools=frozenset(costs.replayed_tools),
+            missed=len(costs.recorder.missed) + len(scoring.recorder.missed),
+            vote=flow_vote,
+        )
+
+    @contextmanager
+    def _new_costs(self, *, may_send: bool) -> Iterator[CaseCosts]:
+        """Charge the block's calls to new costs, and skip its nodes with side effects."""
+        recorder = Recorder(self._recording, may_send, hint="run it without --offline")
+        costs = CaseCosts(recorder, self.flow.fan)
+        tokens = (
+            current_costs.set(costs),
+            skip_side_effects.set(costs.skipped_nodes.add),
+            # With notes, a relayed question pauses the flow, as it does under `flow run`.
+            current_attempt.set(Attempt(node="", notes=MemoryNotes())),
+        )
+        try:
+            yield costs
+        finally:
+            current_costs.reset(tokens[0])
+            skip_side_effects.reset(tokens[1])
+            current_attempt.reset(tokens[2])
+
+    async def _invoke(self, case: Case) -> Output:
+        text, data = (case.input, None) if isinstance(case.input, str) else ("", case.input)
+        thread = f"eval-{uuid.uuid4()}"  # Never stored, but agents' context ids derive from it.
+        state = await self._graph.ainvoke(
+            input_of(self._schema.channels, text, data, [], inputs_of(self._graph)),
+            {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
+            output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
+        )
+        for pause in (state or {}).get("__interrupt__", ()):
+            raise FlowError(PAUSED + question_in(pause))
+        return answer_in(state or {})
+
+    def _identify_votes(
+        self, counts: list[VoteCount], output: Output
+    ) -> tuple[Vote | None, Vote | None]:
+        """Return the Vote that merged the last fan-out's branches, and the Vote behind the output.
+
+        If several merged those branches, the one behind the output is preferred.
+        """
+        result = VoteResult.read(output.get("output_data"))
+        behind_output = [each for each in counts if result and each.result() == result]
+        on_branches = (
+            count.vote
+            for count in (*behind_output, *counts)
+            if self.flow.are_last_branches(each.source for each in count.results)
+        )
+        branch_vote = self.flow.declared_vote or next(on_branches, None)
+        return branch_vote, behind_output[0].vote if behind_output else None
+
+    async def _score_flow(self, run: CaseRun) -> CaseResult:
+        if run.error is None:
+            outcome = await self._score_output(run.output, run.case, run.output_vote)
+        else:
+            outcome = self._failure(run.error, run.case)
+        outcome = replace(outcome, usage=run.costs.flow.usage, seconds=run.costs.flow.seconds)
+        return CaseResult(run.case, outcome, self._uncompared(run.costs), shared=outcome.usage)
+
+    async def _score_output(self, output: Output, case: Case, vote: Vote | None) -> Outcome:
+        """Score one output. A scoring function's calls are not charged to the flow.
+
+        Each output gets its own Recorder, so that equal outputs replay the same judge's reply.
+        """
+        recorder = current_costs.get().recorder
+        answer = answer_as_text(answer_of(output, vote))[:MAX_ANSWER_LENGTH]
+        with self._new_costs(may_send=recorder.may_send) as judging:
+            try:
+                return Outcome(score=await self._scorer.score(output, case, vote), answer=answer)
+            except AgentError as error:
+                return self._failure(f"it could not be scored: {error}", case)
+            finally:
+                recorder.missed |= judging.recorder.missed
+
+    def _failure(self, error: str, case: Case) -> Outcome:
+        return Outcome(score=0 if self._scorer.can_score(case) else None, error=error)
+
+    def _uncompared(self, costs: CaseCosts) -> dict[str, Outcome]:
+        """Return the usage and error of each unscored branch, or with no fan-out, of each node."""
+        branches = [each for other in costs.other_fan_outs for each in results_of(other.branches)]
+        parts = [(each.source.partition("[")[0], each.usage, each.error) for each in branches]
+        if not self.flow.fans:
+            sources = {each.source for each in branches}  # A nested graph may have branches.
+            calls = ((name, usage) for name, usage in costs.flow.charges if name not in sources)
+            parts += [(name, usage, costs.errors[name]) for name, usage in calls]
+        outcomes: dict[str, Outcome] = {}
+        for name, usage, error in parts:
+            so_far = outcomes.get(name, Outcome())
+            outcomes[name] = Outcome(so_far.usage + usage, error=so_far.error or error)
+        return outcomes
+
+    async def _with_compared_branches(
+        self, result: CaseResult, run: CaseRun, fan_out: FanOutResult
+    ) -> CaseResult:
+        fan, compared, charges = fan_out.fan, results_of(fan_out.branches), run.costs.flow.charges
+        ballots = _ballot_numbers(run.branch_vote or self._scorer.vote, compared)
+        branches = dict(result.branches)
+        for each in compared:
+            branches[each.source] = replace(
+                await self._score_branch(each, run),
+                usage=each.usage,
+                seconds=each.seconds,
+                ballot=ballots.get(each.source, ABSTAINS),
+            )
+        later_callers = {name for name, _ in charges[run.costs.charges_at_join :]}
+        replaceable = {*fan.branches} if run.branch_vote else {*fan.branches, fan.join}
+        score_without = (
+            {} if later_callers else await self._scores_without(run, fan_out, result.flow.score)
+        )
+        return replace(
+            result,
+            branches=branches,
+            shared=total(usage for name, usage in charges if name not in replaceable),
+            calls_after_merge=bool(later_callers - {fan.join}),
+            score_without=score_without,
+        )
+
+    async def _score_branch(self, result: BranchResult, run: CaseRun) -> Outcome:
+        """Score one branch. Under a Vote, its output is that of a vote in which it is alone."""
+        output, vote = result.output, run.branch_vote
+        if result.status != "ok":
+            return self._failure(result.error or result.status, run.case)
+        try:
+            output = vote.merge([result])["output"] if vote else output
+        except FlowError as error:
+            return self._failure(str(error), run.case)
+        return await self._score_output(output, run.case, vote)
+
+    async def _scores_without(
+        self, run: CaseRun, fan_out: FanOutResult, flow_score: float | None
+    ) -> dict[str, float | None]:
+        """Return the merge's score without each branch, unless a later node changed the score.
+
+        A plain vote needs none of this, as the analysis works its scores out from the ballots.
+        """
+        if not self._remerge or self.flow.is_plain_vote or flow_score is None:
+            return {}
+        score_without = partial(self._score_remerged, self._remerge, run, fan_out)
+        if await score_without(None) != flow_score:
+            return {}
+        return {name: await score_without(name) for name in fan_out.fan.branches}
+
+    async def _score_remerged(
+        self, remerge: Remerge, run: CaseRun, fan_out: FanOutResult, left_out: str | None
+    ) -> float | None:
+        """Return the merge's score without a branch, or None if it needs a call or cannot run."""
+        with self._new_costs(may_send=False) as costs:
+            try:
+                output = await remerge.without(left_out, fan_out)
+                score = (await self._score_output(output, run.case, run.output_vote)).score
+            except Exception as error:
+                has_no_answer = getattr(error, "code", None) in (JoinFailed.code, "NO_VOTES")
+                score = 0 if has_no_answer else None
+        return None if costs.recorder.missed else score
+
+
+@contextmanager
+def _top_level_votes(costs: CaseCosts) -> Iterator[list[VoteCount]]:
+    """Collect the votes that one case merges outside any branch."""
+    counts: list[VoteCount] = []
+
+    def collect(count: VoteCount) -> None:
+        # A thread that a node starts itself has no context, so its vote may belong to any case.
+        if current_costs.get(costs) is costs and not current_path():
+            counts.append(count)
+
+    with observe_votes(collect):
+        yield counts
+
+
+def _ballot_numbers(vote: Vote, results: list[BranchResult]) -> dict[str, int]:
+    groups = VoteCount(vote, results).votes().values()
+    return {source: number for number, sources in enumerate(groups) for source in sources}
