@@ -144,7 +144,7 @@ def test_sigterm_lets_a_run_end_and_its_caller_hear(project):
     assert server.status == -signal.SIGTERM
 
 
-def test_sigterm_sets_down_a_slow_run_which_no_number_of_deploys_can_fail(project):
+def test_sigterm_releases_a_slow_run_which_no_number_of_deploys_can_fail(project):
     stage, server = project.stage, project.serve(FLOW_DRAIN_SECONDS="0")
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(server.caller().send, "hold:end")

@@ -145,7 +145,7 @@ def test_a_bad_id_is_refused(id, fault):
 
 
 @pytest.mark.slow
-def test_a_namesake_never_sees_or_takes_up_anothers_task(new_project):
+def test_a_namesake_never_sees_or_recovers_anothers_task(new_project):
     payroll, marketing = new_project("a", "my-flow"), new_project("b", "my-flow", "fl_new")
     server = payroll.serve()
     task = server.caller().start("hold:a", context="talk")

@@ -42,7 +42,8 @@ async def preload_callees() -> None:
     been imported. Nothing is sent, and no MCP command is started.
     """
     if steps := list(_steps()):
-        await in_thread(_run_steps, steps)  # The app may be mounted in one that is serving.
+        # A thread keeps the event loop free, as the flow may be mounted in a running app.
+        await in_thread(_run_steps, steps)
 
 
 def _steps() -> Iterator[_Step]:

@@ -88,10 +88,12 @@ class _Relay:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._transport = httpx.AsyncHTTPTransport(verify=False, limits=limits)  # It is plain HTTP.
+        self._transport = httpx.AsyncHTTPTransport(
+            verify=False, limits=limits
+        )  # Children use no TLS.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """_Relay one request. If the client disconnects, close the upstream request."""
+        """Relay one request. If the client disconnects, close the upstream request."""
         request = Request(scope, receive)
         with suppress(ClientDisconnect):
             body = await request.body()

@@ -18,7 +18,7 @@ _SCHEMA_NOTE = "\nThe answer must fit this JSON schema: "
 
 
 class Questions:
-    """The questions that a run has question, with their answers.
+    """The questions that a run has asked, with their answers.
 
     A paused node starts again from its top, and may then ask something else, such as another price.
     So each answer is given only if its question is worded as it was shown.
@@ -54,7 +54,7 @@ class Questions:
     def _answer_for(self, call: InterruptCall) -> Any:
         position = self._positions[call.id]
         shown, answer = self._messages[position : position + 2]
-        # "Are you sure?" means something else once the question before it has been question anew.
+        # "Are you sure?" means something else once the question before it has been asked again.
         is_outdated = any(self._positions[earlier] > position for earlier in call.earlier_ids)
         if is_outdated or not _is_worded_as(shown, question_in(Interrupt(call.value))):
             return None

@@ -64,7 +64,7 @@ class Runner:
             run = await self._runs.latest(run)
 
     async def advance(self, run: Run) -> tuple[Run, Run | None]:
-        """Execute the run unless another is before it in its conversation. Return both."""
+        """Execute the run if it is its turn. Return it, and any run that it must wait for."""
         claim = (run.holder, run.resume_count)
         while run.state in ACTIVE and (run.holder, run.resume_count) == claim:
             if run.state == "working":

@@ -70,7 +70,7 @@ async def open_flow(
     the settings say. With `wants_drafts`, a streaming run reports every node's text as it comes.
     """
     graph = await load_flow(build_graph, settings)
-    show_logs()  # After the user's code, which may have set up logging itself.
+    show_logs()  # This follows the user's code, which may have set up logging itself.
     for warning in misspelt_settings() if served else ():
         log.warning("%s", warning)
     identity = identity or identity_of(*flow_name_and_id(), settings)
@@ -203,7 +203,7 @@ class Service:
     async def list(
         self, wanted: RunFilter, limit: int, before: tuple[int, str] | None = None
     ) -> Sequence[Run]:
-        """Return a page of runs, last updated first, from after the `updated` and `id` given."""
+        """Return runs, last updated first. `before` has the `updated` and `id` of the last seen."""
         return await self._runs.newest(wanted, limit, before)
 
     async def count(self, wanted: RunFilter) -> int:

@@ -60,7 +60,7 @@ class Guard:
     def protect(self, endpoint: GuardedEndpoint, *, always_check_origin: bool = False) -> Endpoint:
         """Return an endpoint that checks each request before it calls `endpoint`.
 
-        With keys, the origin is checked only on request, as another site's page has no key.
+        With keys, the origin is by default not checked, as another site's page has no key.
         """
 
         async def guarded(request: Request) -> Response:

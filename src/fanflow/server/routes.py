@@ -86,7 +86,8 @@ def _sdk_routes(service: Service) -> list[Route]:
         "shutdown_grace_period": service.settings.drain_seconds + CANCEL_WAIT_SECONDS,
     }
     routes = [*create_jsonrpc_routes(rpc_url="/", **options), *create_rest_routes(**options)]
-    return [route for route in routes if isinstance(route, Route)]  # Not the tenants' mount.
+    # The SDK also adds a mount for tenants, which are not served.
+    return [route for route in routes if isinstance(route, Route)]
 
 
 class _ContextBuilder(DefaultServerCallContextBuilder):

@@ -262,7 +262,8 @@ def _chat_model(hosted: HostedModel) -> BaseChatModel:
     headers = {**_NO_REUSE, **_own_headers(options)}
     if hosted.provider.name == "ollama":
         return _ollama_model(hosted, options, headers)
-    options = {"max_retries": 0, "require_finish_signal": True, **options}  # `send` resends.
+    # The package must not retry, as `send` does that.
+    options = {"max_retries": 0, "require_finish_signal": True, **options}
     options |= {"default_headers": headers, **_key_options(hosted)}
     make = _openai_model if hosted.provider.name == "openai" else _anthropic_model
     return make(hosted, options)

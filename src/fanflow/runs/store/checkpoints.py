@@ -37,7 +37,7 @@ def _forwarded(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     async def awaitable(self: "Checkpoints", *args: object, **options: object) -> Any:
         return await self.database.call(work(self, *args, **options))
 
-    signature = wraps(getattr(BaseCheckpointSaver, name))  # LangGraph reads it.
+    signature = wraps(getattr(BaseCheckpointSaver, name))  # LangGraph inspects signatures.
     return signature(blocking), signature(awaitable)
 
 
@@ -50,7 +50,7 @@ class Checkpoints(BaseCheckpointSaver[str]):
     get_tuple, aget_tuple = _forwarded("get_tuple")
     put_writes, _aput_writes = _forwarded("put_writes")
     get_delta_channel_history, aget_delta_channel_history = _forwarded("get_delta_channel_history")
-    get_next_version: Callable[..., str] = InMemorySaver.get_next_version  # Both savers use this.
+    get_next_version: Callable[..., str] = InMemorySaver.get_next_version  # As in SQLite's saver.
 
     def __init__(self, database: Database, graph: FlowGraph) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ FLOW_TABLE = (
         seen BIGINT NOT NULL
     )""",
 )
-ID_KEY = "id:"  # Starts the key of a card with an id, which may equal another flow's name.
+ID_KEY = "id:"  # Prefixes an id when it is a key, as it may equal another flow's name.
 _JSON_FIELDS = ("stored_as", "name", "owns_database")
 
 
@@ -36,7 +36,7 @@ class Tenant:
     id: str
     """The suffix of each stored caller's name. It is empty for tasks older than this table."""
     copy_suffix: str = ""
-    """Empty in the database that the flow first used, and another text in each copy of that."""
+    """A suffix that is empty in the flow's first database, and differs in each copy of that."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,9 @@ def _row_by_card(flow: Identity, rows: list[_Row]) -> _Row | None:
             raise _renamed_or_copied(flow, known)
         return known
     if flow.id in by_key and not by_key[flow.id].name:
-        return by_key[flow.id]  # What was its FLOW_STORED_AS has become its id.
+        return by_key[flow.id]  # The flow's former FLOW_STORED_AS has become its id.
     if flow.name in by_key and _may_inherit(flow):
-        return by_key[flow.name]  # Its card has gained an id.
+        return by_key[flow.name]  # The flow's card has gained an id.
     owners = [row for row in rows if row.owns_database]
     return owners[0] if flow.owns_database and len(owners) == 1 else None
 

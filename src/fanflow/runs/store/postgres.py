@@ -63,7 +63,7 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
-        except psycopg.Error:  # Its text repeats the URL.
+        except psycopg.Error:  # The error's text would repeat the URL, with its password.
             given = {"host": "@"}
         # Where a password is not escaped, a piece of it is taken for the host, port or name.
         if any("@" in str(given.get(key)) for key in ("host", "port", "dbname")):
