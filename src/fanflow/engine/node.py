@@ -18,7 +18,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt, skip_side_effects
-from fanflow.engine.details import at_end, at_start
+from fanflow.engine.event_details import at_end, at_start
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is_timeout
 from fanflow.engine.flow_graph import FlowGraph

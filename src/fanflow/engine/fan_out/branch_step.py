@@ -14,7 +14,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
-from fanflow.engine.details import at_branch_end, at_start
+from fanflow.engine.event_details import at_branch_end, at_start
 from fanflow.engine.execution import Execution
 from fanflow.engine.failures import is_failure, is_timeout
 from fanflow.engine.fan_out.gate import wave_of
