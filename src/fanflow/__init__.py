@@ -97,8 +97,8 @@ __all__ = [
 # The A2A SDK's own spans are deprecated: they warn on import, and may record secrets in errors.
 os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 
-# Loaded on first use: LangGraph and the A2A SDK take seconds, which `flow new` must not pay.
-_HOMES = {
+# Imported on first use: LangGraph and the A2A SDK take seconds, and `flow new` needs neither.
+_EXPORTS_BY_MODULE = {
     "langchain_core.messages": "AIMessage HumanMessage",
     "fanflow.calls.call_agent": "call_agent call_agent_auto create_registry_node",
     "fanflow.calls.call_llm": "call_llm",
@@ -127,12 +127,12 @@ _HOMES = {
     "fanflow.graphfile.load": "load_graph",
 }
 
-if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _EXPORTS_BY_MODULE.items():
             if name in names.split():
-                globals()[name] = getattr(import_module(home), name)
+                globals()[name] = getattr(import_module(module), name)
                 return globals()[name]
         raise AttributeError(f"module 'fanflow' has no attribute {name!r}")
 

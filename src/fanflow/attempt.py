@@ -1,23 +1,32 @@
-"""What code that is called from a node can learn of that node, and tell it."""
+"""The context that a running node shares with the calls that it makes.
+
+`engine/` sets the context variables here and `calls/` reads them, so neither imports the other.
+"""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-# In the config of a leg that an answer began: the `data` and `files` that came with that.
+# The config key for the `data` and `files` that came with the latest answer to a pause.
 ANSWER_ATTACHMENTS = "__fanflow_answer"
-# In the config of a stored run: its request's entries for the state's `metadata`, of these keys.
+# The config key for the entries that a request sets in the state's `metadata`, and their keys.
 REQUEST_METADATA = "__fanflow_about"
 REQUEST_METADATA_KEYS = ("request_metadata", "reference_task_ids")
 
 
-class Notes(Protocol):
-    """Plain data that is stored with a conversation at once, whatever becomes of the node."""
+class NoteStore(Protocol):
+    """A key-value store of plain data, called notes, that belongs to one conversation.
 
-    async def read(self, name: str) -> Any: ...
+    A note is stored at once, even if its node then fails or pauses. The graph's state cannot do
+    that: such a node writes nothing, and parallel branches do not see each other's writes.
+    """
 
-    async def write(self, name: str, value: Any) -> None: ...
+    async def read(self, name: str) -> Any:
+        """Return a note's value, or None if there is no such note."""
+
+    async def write(self, name: str, value: Any) -> None:
+        """Store a note, replacing any that has the same name."""
 
 
 @dataclass
@@ -26,22 +35,26 @@ class Attempt:
 
     node: str
     source: str | None = None
-    """The branch that the node is part of, such as `web` or `worker[3]`."""
+    """The innermost branch that the node is in, such as `web` or `worker[3]`."""
     conversation: str | None = None
-    """Tells the run's conversation from all others, those of other flows included."""
+    """An id that distinguishes the run's conversation from all others, even in other flows."""
     send_chunk: Callable[[str], None] | None = None
-    """Set only in the exit node of a run whose caller wants chunks. Safe from any thread."""
+    """Streams a piece of the flow's answer, from any thread.
+
+    It is set only in the exit node, and only if the caller wants chunks.
+    """
     new_draft: Callable[[], Callable[[str], None]] | None = None
-    """Set where someone watches every node. It gives where the pieces of one reply go."""
-    sends: int = 0
-    """The calls that an agent may have accepted. After any, the node is not retried."""
+    """Returns a function that streams the pieces of one reply. Set if the watcher wants drafts."""
+    accepted_sends: int = 0
+    """How many requests an agent or a tool may have accepted. If any, the node is not retried."""
     outer_sources: tuple[str, ...] = ()
-    """The branches around `source`, where its graph runs as another's node."""
-    is_timed: bool = False
-    """Whether the node has a `timeout`, or one around it has."""
-    notes: Notes | None = None
+    """The branches that enclose `source`, outermost first, if its graph runs inside a node."""
+    has_timeout: bool = False
+    """Whether the node, or any node that encloses it, has a `timeout`."""
+    notes: NoteStore | None = None
+    """The conversation's notes, or None if the run has no checkpointer."""
     contexts_in_use: dict[str, object] = field(default_factory=dict)
-    """The agents' contexts that its calls are under way in."""
+    """The node's requests to agents that are in flight, by their default A2A context id."""
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -50,26 +63,30 @@ class Attempt:
 
 
 class Journal(Protocol):
-    """The calls of one LangGraph task."""
+    """The record of one LangGraph task's calls, which lets it reuse their results after a pause."""
 
-    async def save(self) -> None: ...
+    async def save(self) -> None:
+        """Store the calls that have ended."""
 
 
 @dataclass(frozen=True)
-class Journals:
-    """The calls of a node or a router in a stored run. They are saved if it pauses."""
+class JournalScope:
+    """The journals of a running node or router, which the engine saves if it pauses.
 
-    notes: Notes
+    There is a scope only in a run that has a checkpointer.
+    """
+
+    notes: NoteStore
     state: Mapping[str, Any]
     is_resumed: bool
-    """Whether it may have run before, and so have saved calls."""
+    """Whether the node may have run before, and so may have stored calls."""
     asyncio_task: object
-    """The task that awaits it. Only calls made in that one are sure to keep their order."""
+    """The asyncio task that awaits the node. Only its calls are sure to keep their order."""
     by_task: dict[str, Journal]
-    """By LangGraph task, as a tool or a graph inside the node has tasks of its own."""
+    """A journal for each LangGraph task, as a tool or a graph inside the node has its own tasks."""
 
 
-current_journals: ContextVar[Journals | None] = ContextVar("current_journals", default=None)
-skip_side_effects: ContextVar[Callable[[str], None] | None] = ContextVar("skip", default=None)
-"""While set, a node with `side_effects=True` does not run, and this is called with its name."""
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+current_journal_scope: ContextVar[JournalScope | None] = ContextVar("journal_scope", default=None)
+skip_side_effects: ContextVar[Callable[[str], None] | None] = ContextVar("skip", default=None)
+"""If set, nodes with `side_effects=True` do not run, and this function is called with each name."""

@@ -1,4 +1,4 @@
-"""All that we use of LangGraph beyond its public interface, and why its version is bounded."""
+"""All uses of LangGraph's private interface, which are the reason that its version is pinned."""
 
 import asyncio
 import inspect
@@ -42,53 +42,47 @@ from pydantic import TypeAdapter
 
 __all__ = ["ERROR", "INTERRUPT", "PULL", "RESUME", "ensure_config"]
 
-_TRIGGER = "branch:to:"
+_TRIGGER_PREFIX = "branch:to:"  # A write to the channel `branch:to:NODE` makes NODE run next.
 _ANSWERS_ON_DEMAND = "__fanflow_answers_on_demand"
 
 
-def routing(function: Callable[..., Coroutine[Any, Any, Any]]) -> Runnable[Any, Any]:
-    """An async routing function, with the sync twin that `update_state` calls."""
+def as_router(function: Callable[..., Coroutine[Any, Any, Any]]) -> Runnable[Any, Any]:
+    """Wrap an async routing function, adding the sync version that `update_state` calls."""
 
     @wraps(function)  # LangGraph reads the signature.
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        with ContextThreadPoolExecutor(1) as thread:  # This one may have a loop already.
+        with ContextThreadPoolExecutor(1) as thread:  # The current thread may have a running loop.
             return thread.submit(asyncio.run, function(*args, **kwargs)).result()
 
     return RunnableCallable(blocking, function)
 
 
-def route_by(node: PregelNode, key: str, onward: Callable[[Any], str | list[Send]]) -> None:
-    """As a conditional edge on one key with no reducer. That would copy every channel first."""
+def route_on_key(
+    node: PregelNode, key: str, targets_for: Callable[[Any], str | list[Send]]
+) -> None:
+    """After a compiled node, go to `targets_for(state[key])`. The key must have no reducer.
+
+    A conditional edge would do the same, but would copy every channel first.
+    """
 
     def write(update: Any, config: RunnableConfig) -> Any:
         written = dict((update.update if isinstance(update, Command) else update) or {})
-        target = onward((written if key in written else read_state(config, [key])).get(key))
+        target = targets_for((written if key in written else read_state(config, [key])).get(key))
         is_node = isinstance(target, str)
-        ways = [(f"{_TRIGGER}{target}", None)] if is_node else [(TASKS, each) for each in target]
-        config["configurable"][CONFIG_KEY_SEND](ways)
+        writes = [(f"{_TRIGGER_PREFIX}{target}", None)] if is_node else [(TASKS, s) for s in target]
+        config["configurable"][CONFIG_KEY_SEND](writes)
         return update
 
-    node.writers.append(RunnableCallable(write, _awaitable(write), trace=False))
+    node.writers.append(RunnableCallable(write, _as_async(write), trace=False))
 
 
 def skip_idle_callbacks(node: PregelNode) -> None:
-    """With nobody listening, LangChain's callbacks are still a fifth of an empty node's cost."""
+    """Make a compiled node bypass LangChain's callback machinery when no handler is registered.
+
+    Even with no handlers, that machinery is a fifth of the cost of an empty node.
+    """
     if isinstance(node.node, RunnableSeq):
-        vars(node)["node"] = _Unobserved(*node.node.steps)
-
-
-class _Unobserved(RunnableSeq):
-    async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        callbacks = config and config.get("callbacks")
-        if not isinstance(callbacks, BaseCallbackManager) or callbacks.handlers:
-            return await super().ainvoke(input, config, **options)
-        work, *writers = self.steps
-        context = copy_context()
-        context.run(var_child_runnable_config.set, config)
-        update = await asyncio.create_task(work.ainvoke(input, config), context=context)
-        for writer in writers:
-            update = await writer.ainvoke(update, config)
-        return update
+        vars(node)["node"] = _SeqWithoutIdleCallbacks(*node.node.steps)
 
 
 @dataclass(frozen=True)
@@ -97,7 +91,7 @@ class InterruptCall:
 
     id: str
     earlier_ids: list[str]
-    """Those of the calls that its task made before it."""
+    """The ids of the `interrupt` calls that the same task made before this one."""
     value: Any
     adapter: TypeAdapter[Any] | None
     """Validates the answer, if the call has a type as its `response_schema`."""
@@ -106,10 +100,13 @@ class InterruptCall:
 def answering_on_demand(
     answer_for: Callable[[InterruptCall], Any], answered_ids: Collection[str]
 ) -> dict[str, Any]:
-    """Config entries that make each `interrupt` call return `answer_for(call)`, or pause on None.
+    """Return config entries that make `interrupt` return `answer_for(call)`, or pause on None.
 
-    `Command(resume=…)` would answer by position, whatever the question has become. A task with no
-    answer asks its parent task for one, at any depth, so this poses as the outermost parent.
+    Only calls whose id is in `answered_ids` are passed to `answer_for`. The others pause.
+
+    `Command(resume=…)` would answer by position, even if the question has changed. Instead, this
+    uses the fact that a task with no answer asks its parent for one, at any depth: the entries act
+    as the outermost parent.
     """
 
     def get_null_resume(consume: bool) -> Any:
@@ -118,9 +115,9 @@ def answering_on_demand(
         *earlier, own = (_interrupt_id(options["checkpoint_ns"], n) for n in range(answers + 1))
         if own not in answered_ids:
             return None
-        if not consume:  # `has_answers` only looks.
+        if not consume:  # `has_answers` is only checking whether there is one.
             return True
-        # LangGraph passes the question to no hook, so it is read from the call under way.
+        # LangGraph passes the question to no hook, so read it from the frame of `interrupt`.
         frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
         call = next(frame for frame in frames if frame.f_code is interrupt.__code__).f_locals
         return answer_for(InterruptCall(own, earlier, call["value"], call["adapter"]))
@@ -138,27 +135,28 @@ def answering_on_demand(
 
 
 def rewind_pauses() -> None:
-    """Before a retry, so that this task's `interrupt` calls get the answers they have had."""
+    """Prepare the current task for a retry, in which `interrupt` returns the same answers again."""
     config = get_config()
-    if _ANSWERS_ON_DEMAND in config["configurable"]:  # So that each question is compared again.
+    if _ANSWERS_ON_DEMAND in config["configurable"]:
+        # Drop the cached answers, so that each question is compared with the stored one again.
         config["configurable"][CONFIG_KEY_SCRATCHPAD].resume.clear()
     var_child_runnable_config.set(_reset_interrupt_counter(config))
 
 
 def is_resuming(config: RunnableConfig) -> bool:
-    """Whether this task is in the step at which a stored run has gone on."""
+    """Return whether a task is in the superstep from which a stored run has resumed."""
     return bool(config["configurable"].get(CONFIG_KEY_RESUMING))
 
 
 def has_answers(config: RunnableConfig) -> bool:
-    """Whether a pause of this task has been answered."""
+    """Return whether any of a task's pauses has been answered."""
     scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
     return bool(scratchpad.resume) or scratchpad.get_null_resume(False) is not None
 
 
 @contextmanager
-def showing_pauses(config: RunnableConfig) -> Iterator[None]:
-    """LangGraph reports nothing of a hidden task, not even its pause, so that unhides it."""
+def unhide_on_pause(config: RunnableConfig) -> Iterator[None]:
+    """Unhide a hidden task if the block pauses, as LangGraph would not report the pause."""
     try:
         yield
     except GraphInterrupt:
@@ -167,48 +165,61 @@ def showing_pauses(config: RunnableConfig) -> Iterator[None]:
         raise
 
 
-def allow_unstored_graphs() -> None:
-    """For the rest of this task. Under durability "sync", one with no checkpointer crashes."""
+def allow_graphs_without_checkpointer() -> None:
+    """Let the rest of the current task invoke a graph that has no checkpointer.
+
+    Such a graph crashes if it inherits the durability "sync", so this changes that to "async".
+    """
     config = get_config()
     if config["configurable"].get(CONFIG_KEY_DURABILITY) == "sync":
         options = {**config["configurable"], CONFIG_KEY_DURABILITY: "async"}
         var_child_runnable_config.set({**config, "configurable": options})
 
 
-async def skip_failed_tries() -> int:
-    """Have a resumed task's subgraph go on in its last try, and count the tries before that."""
+async def skip_failed_attempts() -> int:
+    """Make a resumed task's subgraph continue its last attempt. Return how many came before it.
+
+    Each attempt checkpoints in the next numbered namespace, so this skips to the last that exists.
+    """
     options = get_config()["configurable"]
     skipped = 0
     while options.get(CONFIG_KEY_RESUMING) and has_checkpointer():
-        later = {
+        next_attempt = {
             "checkpoint_ns": f"{options['checkpoint_ns']}|{skipped + 1}",
             "checkpoint_id": None,
         }
-        if not await options[CONFIG_KEY_CHECKPOINTER].aget_tuple({"configurable": options | later}):
+        saver = options[CONFIG_KEY_CHECKPOINTER]
+        if not await saver.aget_tuple({"configurable": options | next_attempt}):
             break
         skipped = options[CONFIG_KEY_SCRATCHPAD].subgraph_counter() + 1
     return skipped
 
 
 def has_checkpointer() -> bool:
-    """Whether the run that this task is part of is being stored."""
+    """Return whether the current task is part of a run that has a checkpointer."""
     saver = get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER)
     return isinstance(saver, BaseCheckpointSaver)
 
 
 def read_state(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
-    """The state at the start of this step. Putting it in each Send would store it once a branch."""
+    """Return these keys of the state, as they were at the start of the superstep.
+
+    Passing the state in each Send would store a copy of it for every branch.
+    """
     state: dict[str, Any] = config["configurable"][CONFIG_KEY_READ](keys)
     return state
 
 
 def write_state(config: RunnableConfig, write: tuple[str, Any]) -> None:
-    """From a routing function, which returns only where to go."""
+    """Write to the state from a routing function, which can return only its targets."""
     config["configurable"][CONFIG_KEY_SEND]([write])
 
 
-async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any]:
-    """What the other tasks of this step wrote before a pause or a crash. They do not run again."""
+async def pending_writes(config: RunnableConfig, channel: str) -> list[Any]:
+    """Return what this superstep's tasks wrote to a channel before a pause or a crash.
+
+    LangGraph does not run those tasks again.
+    """
     options = config["configurable"]
     saver = options.get(CONFIG_KEY_CHECKPOINTER)
     if not isinstance(saver, BaseCheckpointSaver):
@@ -221,31 +232,37 @@ async def writes_before_resume(config: RunnableConfig, channel: str) -> list[Any
 
 
 def saver_of(config: RunnableConfig, own_saver: object) -> BaseCheckpointSaver[Any] | None:
+    """Return the checkpointer in the config, else the graph's `own_saver`, else None."""
     saver = config["configurable"].get(CONFIG_KEY_CHECKPOINTER, own_saver)
     return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
-async def stored_run(
+async def checkpoint_to_resume(
     request: object, config: RunnableConfig, saver: BaseCheckpointSaver[Any] | None
 ) -> CheckpointTuple | None:
-    """The checkpoint that this request resumes from, if it resumes."""
+    """Return the checkpoint from which a graph's input resumes, or None if it starts a new run."""
     options = config["configurable"]
     resuming = options.get(CONFIG_KEY_RESUMING, request is None or isinstance(request, Command))
     return await saver.aget_tuple(config) if resuming and saver and "thread_id" in options else None
 
 
 def triggered_nodes(channels: Iterable[str]) -> list[str]:
-    """The nodes that a stored run's edges lead to next."""
-    return [name.removeprefix(_TRIGGER) for name in channels if name.startswith(_TRIGGER)]
+    """Return the nodes that edges have scheduled next, given a checkpoint's channel names."""
+    return [
+        name.removeprefix(_TRIGGER_PREFIX) for name in channels if name.startswith(_TRIGGER_PREFIX)
+    ]
 
 
 def with_sync_saver(config: RunnableConfig, own_saver: object) -> RunnableConfig:
-    """Serve a run's async calls from its saver's sync methods, which are all that some have."""
+    """Return a config whose checkpointer serves async calls with its sync methods.
+
+    Some checkpointers, such as SqliteSaver, have only the sync ones.
+    """
     if not (saver := saver_of(config, own_saver)):
         return config
     adapted = copy(saver)
     for name in ("get_tuple", "put", "put_writes", "get_delta_channel_history"):
-        setattr(adapted, f"a{name}", _awaitable(getattr(saver, name)))
+        setattr(adapted, f"a{name}", _as_async(getattr(saver, name)))
     return {**config, "configurable": {**config["configurable"], CONFIG_KEY_CHECKPOINTER: adapted}}
 
 
@@ -288,7 +305,23 @@ def config_with_saver(saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
     return {"configurable": {CONFIG_KEY_CHECKPOINTER: saver}}
 
 
-def _awaitable(method: Any) -> Any:
+class _SeqWithoutIdleCallbacks(RunnableSeq):
+    """A node's action and its writers, which are called directly if no handler is registered."""
+
+    async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        callbacks = config and config.get("callbacks")
+        if not isinstance(callbacks, BaseCallbackManager) or callbacks.handlers:
+            return await super().ainvoke(input, config, **options)
+        work, *writers = self.steps
+        context = copy_context()
+        context.run(var_child_runnable_config.set, config)
+        update = await asyncio.create_task(work.ainvoke(input, config), context=context)
+        for writer in writers:
+            update = await writer.ainvoke(update, config)
+        return update
+
+
+def _as_async(method: Any) -> Any:
     @wraps(method)  # LangGraph reads the signature.
     async def call(*args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)

@@ -52,7 +52,11 @@ async def test_only_what_was_turned_away_is_sent_again(attempt, failures, tries,
     transport = Scripted(*failures)
     with pytest.raises(AgentError) as caught:
         await send(request(), transport)
-    assert (caught.value, transport.tries, attempt.sends) == (failures[-1], tries, accepted)
+    assert (caught.value, transport.tries, attempt.accepted_sends) == (
+        failures[-1],
+        tries,
+        accepted,
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,13 +66,13 @@ async def test_only_what_was_turned_away_is_sent_again(attempt, failures, tries,
 async def test_after_a_timeout_only_an_agent_may_have_acted(attempt, callee, name, accepted):
     with pytest.raises(AgentTimeout, match=f"^{name} timed out after 0.05 s"):
         await send(request(callee, timeout=0.05), Scripted(HANG))
-    assert attempt.sends == accepted
+    assert attempt.accepted_sends == accepted
 
 
 @pytest.mark.parametrize(("streams", "chunks"), [(True, ["chunk"]), (False, [])])
 async def test_chunks_are_passed_on_only_if_the_request_streams(attempt, streams, chunks):
     assert await send(request(streams=streams), Scripted(answered(503))) == Reply("done")
-    assert (attempt.chunks, attempt.sends) == (chunks, 1)
+    assert (attempt.chunks, attempt.accepted_sends) == (chunks, 1)
 
 
 async def test_a_fake_takes_the_place_of_any_transport():

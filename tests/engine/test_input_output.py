@@ -15,7 +15,7 @@ class Order(TypedDict, total=False):
 
 
 @pytest.mark.parametrize("checkpointer", [None, InMemorySaver()])
-async def test_it_gives_the_output_of_a_new_conversation(checkpointer, tmp_path):
+async def test_ask_gives_the_output_of_a_new_conversation(checkpointer, tmp_path):
     def echo(state):
         return {"output": {"said": [each.text for each in state["messages"]], **attachments(state)}}
 
@@ -29,7 +29,7 @@ async def test_it_gives_the_output_of_a_new_conversation(checkpointer, tmp_path)
     assert await graph.ask("two") == {"said": ["two"], "data": None, "files": []}
 
 
-async def test_with_no_output_it_gives_the_latest_answer():
+async def test_with_no_output_ask_gives_the_latest_answer():
     graph = wired("START a END", a=lambda state: tagged("a", extract_query(state))).build()
     assert await graph.ask("one") == {"output_text": "one"}
 

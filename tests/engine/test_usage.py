@@ -1,4 +1,4 @@
-"""What each branch, node and execution is said to have used."""
+"""The usage that is reported for each branch, node and execution."""
 
 import asyncio
 
@@ -42,7 +42,7 @@ async def asks_then_fails(state):
 
 
 async def used(builder, fakes=None):
-    """By node."""
+    """Run a graph, and return the usage of each node."""
     by_node = {}
 
     def count(node, usage):

@@ -19,11 +19,11 @@ from fanflow import (
     runtime_output_text,
     tagged,
 )
-from fanflow.state.reading import earlier_runs
+from fanflow.state.reading import conversation_history
 from tests.support.graphs import THREAD, answers, wired
 
 
-def said(source, reply):
+def tagged_message(source, reply):
     return tagged(source, reply)["messages"][0]
 
 
@@ -48,8 +48,19 @@ def test_merging_keeps_answers_by_source_and_names_the_missing():
 
 
 def test_outside_a_run_results_are_this_turns_last_tagged_messages():
-    old, new = [HumanMessage("1"), said("gone", "x")], [HumanMessage("2"), AIMessage("plain")]
-    state = {"messages": [*old, *new, said("a", "draft"), said("b", "two"), said("a", "one")]}
+    old, new = (
+        [HumanMessage("1"), tagged_message("gone", "x")],
+        [HumanMessage("2"), AIMessage("plain")],
+    )
+    state = {
+        "messages": [
+            *old,
+            *new,
+            tagged_message("a", "draft"),
+            tagged_message("b", "two"),
+            tagged_message("a", "one"),
+        ]
+    }
     assert [(each.source, each.text) for each in branch_results(state)] == [
         ("a", "one"),
         ("b", "two"),
@@ -57,10 +68,10 @@ def test_outside_a_run_results_are_this_turns_last_tagged_messages():
 
 
 def test_helpers_read_this_turn_only():
-    state = {"messages": [HumanMessage("old"), said("a", "stale"), HumanMessage("new")]}
+    state = {"messages": [HumanMessage("old"), tagged_message("a", "stale"), HumanMessage("new")]}
     assert (extract_query(state), extract_latest_text(state)) == ("new", "")
     assert (build_agent_context(state), extract_latest_output_data(state)) == ("new", {})
-    state["messages"].append(said("a", {"output_text": "fresh", "output_data": [1]}))
+    state["messages"].append(tagged_message("a", {"output_text": "fresh", "output_data": [1]}))
     assert build_agent_context(state) == "new\n\nThe answer so far:\nfresh"
     assert extract_latest_output_data(state) == [1]
     assert (extract_query({}), extract_latest_text({}), branch_results({})) == ("", "", [])
@@ -92,7 +103,7 @@ async def test_earlier_answers_are_kept_for_models_but_not_in_messages():
     histories = []
 
     def answer(state):
-        histories.append([message.text for message in earlier_runs(state)])
+        histories.append([message.text for message in conversation_history(state)])
         return {"output": {"output_text": extract_query(state).upper()}}
 
     graph = wired("START a END", a=answer).build(InMemorySaver())

@@ -81,7 +81,7 @@ async def call_agent_as_node(agent: str | Remote, text: str, **options: Any) -> 
     The node's `timeout` is the only one that a user can set there, so it replaces the default.
     """
     attempt, hint = current_attempt.get(), "give its node a longer `timeout`"
-    timeout = None if attempt and attempt.is_timed else TIMEOUT
+    timeout = None if attempt and attempt.has_timeout else TIMEOUT
     return await _call(agent, text, timeout=timeout, timeout_hint=hint, **options)
 
 

@@ -18,7 +18,7 @@ from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.plain import as_json
-from fanflow.state.reading import earlier_runs
+from fanflow.state.reading import conversation_history
 
 TIMEOUT = 600.0
 MAX_HISTORY_RUNS = 10
@@ -67,7 +67,7 @@ def messages_for(
 
     Only the latest runs are included, so that a long conversation still fits the model's context.
     """
-    history = earlier_runs(state)
+    history = conversation_history(state)
     starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
     recent = history[starts[-MAX_HISTORY_RUNS:][0] :] if starts else []
     output = output_type_of(agent)

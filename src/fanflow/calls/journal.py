@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, cast
 
-from fanflow.attempt import Journals, Notes, current_journals
+from fanflow.attempt import JournalScope, NoteStore, current_journal_scope
 from fanflow.calls.request import Request
 from fanflow.calls.retry import may_be_accepted
 from fanflow.errors import AgentError, AgentTimeout, InputRequired
@@ -37,7 +37,7 @@ async def journaled(
 
     `content` and `attached` distinguish it from the node's other calls to the same callee.
     """
-    if not (scope := current_journals.get()):
+    if not (scope := current_journal_scope.get()):
         return await make_call()
     journal, is_forwarded = journal_in(scope), attached == attachments(scope.state)
     call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
@@ -58,7 +58,7 @@ async def journaled(
 class CallJournal:
     """The calls of one LangGraph task, stored in one of its conversation's notes."""
 
-    notes: Notes
+    notes: NoteStore
     note: str
     unsaved: list["_Call"] = field(default_factory=list)
     relay: Any = None
@@ -93,7 +93,7 @@ class CallJournal:
         await self.notes.write(self.note, entries)
 
 
-def journal_in(scope: Journals) -> CallJournal:
+def journal_in(scope: JournalScope) -> CallJournal:
     """Return the journal of the current LangGraph task, creating it if need be."""
     from langgraph.config import get_config  # Slow to import, and needed only inside a graph.
 

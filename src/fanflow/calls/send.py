@@ -54,14 +54,14 @@ async def send(request: Request, transport: Transport) -> Reply:
     # A node is not retried once an agent or a tool may have acted, whereas a model only answers.
     # The request counts from the start, as the node may fail on another call while this one waits.
     may_act = not (isinstance(request.callee, Agent) or request.is_listing)
-    attempt.sends += may_act
+    attempt.accepted_sends += may_act
     try:
         with _span(request, sender.meter), sender.explaining_timeout():
             async with in_time(request) as deadline:
                 await sender.transport.prepare(request)
                 return await resending(sender.try_once, deadline)
     finally:
-        attempt.sends -= may_act and not sender.is_accepted
+        attempt.accepted_sends -= may_act and not sender.is_accepted
 
 
 async def send_to_tool(request: ToolRequest) -> Reply:

@@ -1,1 +1,1 @@
-"""Running a graph on LangGraph."""
+"""Builds graphs, compiles them to LangGraph, and runs their nodes and fan-outs."""

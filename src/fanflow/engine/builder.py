@@ -1,4 +1,4 @@
-"""GraphBuilder: declare nodes and edges, then build."""
+"""GraphBuilder, with which users declare a graph's nodes and edges in Python."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -27,27 +27,28 @@ from fanflow.log import log
 from fanflow.project import format_location
 from fanflow.state.flow_state import FlowState
 
-_Returned = Mapping[str, Any] | None
-NodeFunction = Callable[..., _Returned | Awaitable[_Returned]]
+_NodeResult = Mapping[str, Any] | None
+NodeFunction = Callable[..., _NodeResult | Awaitable[_NodeResult]]
 
 
 class GraphBuilder:
-    """Builds a graph over `state`: any TypedDict, with reducers given by `Annotated`.
+    """Collects a graph's nodes and edges, and builds the graph.
 
-    `inputs` names the keys that a served flow's caller may set with a request's data.
+    `state` is any TypedDict, with reducers given by `Annotated`. `inputs` names the keys that a
+    served flow's caller may set with a request's data.
     """
 
     def __init__(
         self, state: type[Any] = FlowState, *, inputs: Iterable[str] | None = None
     ) -> None:
-        at = _caller()
+        at = _caller_location()
         if not is_typeddict(state):
             message = f"the state must be a TypedDict class, and {state!r} is not one"
             hint = "subclass FlowState or TypedDict"
             raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=at)
         self._state = state
         keys = tuple(state.__annotations__)
-        self._declared = StateDeclaration(state.__name__, keys, _inputs(inputs, at), at)
+        self._declaration = StateDeclaration(state.__name__, keys, _checked_inputs(inputs, at), at)
         self._nodes: list[Node] = []
         self._links: list[Link] = []
 
@@ -64,13 +65,14 @@ class GraphBuilder:
         join: Join | None = None,
         standby: bool = False,
     ) -> Self:
-        """Add a node. `fn` takes the state and returns an update; `timeout` is for each try.
+        """Add a node. `fn` takes the state and returns an update, or is a chain or a built graph.
 
-        A branch that begins with a `standby` starts only if the others do not satisfy its join.
+        `timeout` is in seconds, and applies to each attempt. A branch whose first node has
+        `standby=True` starts only if the other branches do not satisfy its join.
         """
-        at = _caller()
+        at = _caller_location()
         node = Node(
-            _name(name, at),
+            _checked_name(name, at),
             fn,
             node_kind,
             timeout,
@@ -86,37 +88,43 @@ class GraphBuilder:
 
     def edge(self, source: str | Iterable[str], target: str) -> Self:
         """Run `target` after `source`. A list of sources is the same as an edge from each."""
-        at = _caller()
-        self._links += [Edge(each, _name(target, at), at=at) for each in _names(source, at)]
+        at = _caller_location()
+        self._links += [
+            Edge(each, _checked_name(target, at), at=at) for each in _checked_names(source, at)
+        ]
         return self
 
     def conditional_edge(
         self, source: str, router: Callable[..., Any], targets: Iterable[str] | Mapping[Any, str]
     ) -> Self:
-        """Let `router(state)` pick among `targets`.
+        """After `source`, run the targets that `router(state)` picks.
 
-        Where they meet at a merge node, it may pick one, several or none. Otherwise, exactly one.
+        If the targets meet at a merge node, the router may pick one, several or none. Otherwise it
+        must pick exactly one.
         """
-        at = _caller()
+        at = _caller_location()
         if isinstance(targets, Mapping):
-            choices = {key: _name(target, at) for key, target in targets.items()}
+            choices = {key: _checked_name(target, at) for key, target in targets.items()}
         else:
-            choices = {target: target for target in _names(targets, at)}
-        self._links.append(Route(_name(source, at), router, choices, at))
+            choices = {target: target for target in _checked_names(targets, at)}
+        self._links.append(Route(_checked_name(source, at), router, choices, at))
         return self
 
     def fan_out(self, source: str, items: Callable[..., Any], worker: str) -> Self:
-        """Run the node `worker` once for each of `items(state)`, with it in `state["item"]`."""
-        at = _caller()
-        self._links.append(Edge(_name(source, at), _name(worker, at), items, at))
+        """Run `worker` once for each of `items(state)`, which it gets as `state["item"]`."""
+        at = _caller_location()
+        self._links.append(Edge(_checked_name(source, at), _checked_name(worker, at), items, at))
         return self
 
     def build(
         self, checkpointer: Checkpointer = None, max_iterations: int | None = None
     ) -> FlowGraph:
-        """Check the graph, raising InvalidGraph with all its problems, and compile it."""
+        """Check and compile the graph. Raise InvalidGraph, with every problem, if it has errors.
+
+        A graph with a loop needs `max_iterations`: the most passes through the loop in one run.
+        """
         nodes, links = tuple(self._nodes), tuple(self._links)
-        model = GraphModel(nodes, links, max_iterations, _caller(), self._declared)
+        model = GraphModel(nodes, links, max_iterations, _caller_location(), self._declaration)
         if errors_among(problems := check(model)):
             raise InvalidGraph(problems)
         for warning in problems:
@@ -124,13 +132,13 @@ class GraphBuilder:
         return compile_graph(model, self._state, checkpointer=checkpointer)
 
 
-def _caller() -> str:
-    """Where the user called the method that calls this."""
+def _caller_location() -> str:
+    """Return the `file:line` from which the user called the current GraphBuilder method."""
     frame = sys._getframe(2)
     return format_location(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _inputs(given: object, at: str) -> tuple[str, ...] | None:
+def _checked_inputs(given: object, at: str) -> tuple[str, ...] | None:
     if given is None:
         return None
     if isinstance(given, Iterable) and not isinstance(given, str):
@@ -141,14 +149,15 @@ def _inputs(given: object, at: str) -> tuple[str, ...] | None:
     raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=at)
 
 
-def _name(name: object, at: str) -> str:
+def _checked_name(name: object, at: str) -> str:
     if not isinstance(name, str):
         message = f"a node's name must be a string, not a {type(name).__name__}"
-        hint = "give the name in quotes, and one target for each edge"
+        hint = "pass the name as a string; to reach several nodes, add an edge for each"
         raise FlowError(message, code="INVALID_ARGUMENT", hint=hint, at=at)
     return name
 
 
-def _names(names: object, at: str) -> list[str]:
-    many = isinstance(names, Iterable) and not isinstance(names, str)
-    return [_name(each, at) for each in (names if many else [names])]  # type: ignore[attr-defined]
+def _checked_names(names: object, at: str) -> list[str]:
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return [_checked_name(each, at) for each in names]
+    return [_checked_name(names, at)]

@@ -1,4 +1,4 @@
-"""What a watcher who wants details is told of a node."""
+"""Builds the Details of a node's events, which the `flow dev` page shows."""
 
 import json
 from collections.abc import Mapping
@@ -13,10 +13,11 @@ from fanflow.state.merging import data_of, output_of
 from fanflow.state.plain import to_jsonable
 from fanflow.usage import Usage, as_fields
 
-MAX_DATA_LENGTH = 200_000  # Characters of JSON. Events are kept for as long as their run is.
+MAX_DATA_LENGTH = 200_000  # In characters of JSON. Events are stored for as long as their run.
 
 
-def at_start(node: Node, branch: BranchRecord | None = None) -> Details:
+def start_details(node: Node, branch: BranchRecord | None = None) -> Details:
+    """Return the details of a node that is starting."""
     details = Details(kind=node.kind)
     if branch:
         details["branch"] = branch["source"]
@@ -25,24 +26,28 @@ def at_start(node: Node, branch: BranchRecord | None = None) -> Details:
     return details
 
 
-def at_end(writes: list[Write], usage: Usage) -> Details:
+def end_details(writes: list[Write], usage: Usage) -> Details:
+    """Return the details of a node outside any branch that has finished."""
     output, answers = dict(writes).get("output"), answers_in(writes)
     if isinstance(output, Mapping):
-        return _of_answer({"output_data": data_of(output)}, usage)  # The run itself has its files.
-    return _of_answer(output_of(answers[-1]) if answers else _as_answer(writes), usage)
+        # The files of `output` are left out, as they are stored with the run.
+        return _answer_details({"output_data": data_of(output)}, usage)
+    return _answer_details(output_of(answers[-1]) if answers else _writes_as_answer(writes), usage)
 
 
-def at_branch_end(writes: list[Write], branch: BranchRecord) -> Details:
-    answer = {} if branch["error"] else branch["output"] or _as_answer(writes)
-    return _of_answer(answer, Usage(**branch.get("usage", {})))
+def branch_end_details(writes: list[Write], branch: BranchRecord) -> Details:
+    """Return the details of a node in a branch that has ended, given the branch's new record."""
+    answer = {} if branch["error"] else branch["output"] or _writes_as_answer(writes)
+    return _answer_details(answer, Usage(**branch.get("usage", {})))
 
 
-def _as_answer(writes: list[Write]) -> dict[str, Any]:
+def _writes_as_answer(writes: list[Write]) -> dict[str, Any]:
+    """Return a node's writes as data, to show for a node that gave no answer."""
     rest = {key: value for key, value in writes if key not in ("messages", "output")}
     return {"output_data": rest or None}
 
 
-def _of_answer(answer: Mapping[str, Any], usage: Usage) -> Details:
+def _answer_details(answer: Mapping[str, Any], usage: Usage) -> Details:
     details = Details(data=_storable(data_of(answer)), files=files_of(answer))
     if usage.calls:
         details["usage"] = as_fields(usage)
@@ -50,7 +55,7 @@ def _of_answer(answer: Mapping[str, Any], usage: Usage) -> Details:
 
 
 def _storable(value: object) -> Any:
-    """No run fails over what is only shown."""
+    """Return a value in JSON types, or a placeholder: details must never make a run fail."""
     try:
         size = len(json.dumps(data := to_jsonable(value), ensure_ascii=False))
     except Exception:

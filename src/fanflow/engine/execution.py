@@ -1,9 +1,4 @@
-"""What one run of a graph shares between its nodes. Two runs share nothing.
-
-Notes that are kept beside a conversation's checkpoints, and go when they do.
-
-The state cannot hold them: branches do not see each other's writes, and a failed one makes none.
-"""
+"""The Execution: what the nodes of one invocation of a graph share in memory."""
 
 from __future__ import annotations
 
@@ -19,72 +14,59 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
-from fanflow.attempt import Attempt, Journal, Journals, Notes, current_attempt, current_journals
-from fanflow.engine.schema import Schema
+from fanflow.attempt import (
+    Attempt,
+    Journal,
+    JournalScope,
+    NoteStore,
+    current_attempt,
+    current_journal_scope,
+)
+from fanflow.engine.schema import StateSchema
 from fanflow.engine.tracing import end_span, start_execution_span
 from fanflow.events import WATCHER, Chunk, DraftChunk, Event, Watcher
 from fanflow.langgraph_private import is_resuming, read_state
 from fanflow.state.channels import CONVERSATION
 from fanflow.usage import Meter, Usage, current_meter
 
-
-@dataclass(frozen=True)
-class StoredNotes:
-    """A name is `KIND_ID`. Each has a namespace of its own, with the one channel KIND."""
-
-    saver: BaseCheckpointSaver[Any]
-    thread_id: str
-
-    async def read(self, name: str) -> Any:
-        saved = await self.saver.aget_tuple(self._place(name))
-        return saved and saved.checkpoint["channel_values"][_kind(name)]
-
-    async def write(self, name: str, value: Any) -> None:
-        checkpoint = empty_checkpoint()
-        checkpoint["channel_values"] = {_kind(name): value}
-        checkpoint["channel_versions"] = {_kind(name): checkpoint["id"]}
-        await self.saver.aput(self._place(name), checkpoint, {}, checkpoint["channel_versions"])
-
-    def _place(self, name: str) -> RunnableConfig:
-        return {
-            "configurable": {"thread_id": self.thread_id, "checkpoint_ns": f"__fanflow_{name}__"}
-        }
-
-
-def _kind(name: str) -> str:
-    return name.partition("_")[0]
-
-
 if TYPE_CHECKING:
     from fanflow.engine.fan_out.race import Race
 
-EXECUTION = "__fanflow_run"
+EXECUTION = "__fanflow_run"  # The key of the Execution in a config's `configurable`.
 
 T = TypeVar("T")
 
 
 class Execution:
-    """`lent` is given when the graph runs as another's node: what that node was shown."""
+    """One invocation of a graph: its watcher, usage, span, notes and current race.
+
+    Two executions share nothing, unless one runs inside a node of the other.
+
+    `inherited` is None unless the graph is embedded, that is, declared as a node of another graph.
+    It then holds the entries of that node's state, such as its item, that the inner nodes see too.
+    """
 
     def __init__(
         self,
         config: RunnableConfig,
-        lent: Mapping[str, Any] | None,
+        inherited: Mapping[str, Any] | None,
         saver: BaseCheckpointSaver[Any] | None = None,
     ) -> None:
         options = config["configurable"]
-        self.embedded = lent is not None
-        self.lent = lent or {}
-        self.outer: Attempt | None = current_attempt.get()
-        self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
-        self.notes: Notes | None = self.outer.notes if self.outer else None
-        if saver and self.thread_id:
-            self.notes = StoredNotes(saver, self.thread_id)
+        self.is_embedded = inherited is not None
+        self._inherited = inherited or {}
+        self.outer_attempt: Attempt | None = current_attempt.get()
+        """The attempt of the enclosing node, if this graph is embedded or a node invoked it."""
+        self._thread_id = str(options["thread_id"]) if "thread_id" in options else None
+        self.notes: NoteStore | None = self.outer_attempt.notes if self.outer_attempt else None
+        if saver and self._thread_id:
+            self.notes = _CheckpointerNotes(saver, self._thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
-        # To a watcher, a graph inside a node is that one node.
-        self.listen = None if self.outer else self.watcher.listen
+        # A graph inside a node emits no events, so the watcher sees only the enclosing node.
+        self.listener = None if self.outer_attempt else self.watcher.listen
         self._meter = Meter.within_current()
-        self._count = None if current_meter.get() else self.watcher.count
+        # An enclosing meter already reports the usage, which must not be counted twice.
+        self._on_usage = None if current_meter.get() else self.watcher.count
         self._loop = asyncio.get_running_loop()
         self.span = start_execution_span()
         self.race: Race | None = None
@@ -98,32 +80,40 @@ class Execution:
         end_span(self.span, error, self._meter)
 
     @staticmethod
-    def of(config: RunnableConfig) -> Execution:
+    def from_config(config: RunnableConfig) -> Execution:
+        """Return the execution that `FlowGraph.astream` put in the config."""
         execution: Execution = config["configurable"][EXECUTION]
         return execution
 
     @cached_property
     def conversation(self) -> str | None:
-        """Read it inside a node. A conversation that has no id of its own goes by its thread's."""
-        if self.embedded and self.outer:
-            return self.outer.conversation
+        """The conversation's stored id, or else the thread id. Read it only inside a node."""
+        if self.is_embedded and self.outer_attempt:
+            return self.outer_attempt.conversation
         stored = read_state(get_config(), [CONVERSATION]) if self.notes else {}
-        return stored.get(CONVERSATION) or self.thread_id
+        return stored.get(CONVERSATION) or self._thread_id
+
+    @property
+    def wants_details(self) -> bool:
+        """Whether node events should include their Details."""
+        return bool(self.listener) and self.watcher.wants_details
 
     async def journaled(
-        self, work: Awaitable[T], state: Mapping[str, Any], *, is_new_try: bool = False
+        self, work: Awaitable[T], state: Mapping[str, Any], *, is_new_attempt: bool = False
     ) -> T:
-        """Await a node or a router. If it pauses, store the calls of its task that have ended.
+        """Await a node or a router. If it pauses, store its finished calls for the rerun to reuse.
 
-        A router runs in the task of the node before it, which starts again when the router does.
+        A router runs in the same LangGraph task as the node before it, and a pause reruns both.
+        So it adds to that node's journals, whereas each attempt of a node starts with none.
         """
         if self.notes is None:
             return await work
         config = get_config()
         task = config["configurable"]["checkpoint_ns"]
-        by_task = self._journals[task] = {} if is_new_try else self._journals.get(task, {})
-        journals = Journals(self.notes, state, is_resuming(config), asyncio.current_task(), by_task)
-        token = current_journals.set(journals)
+        by_task = self._journals[task] = {} if is_new_attempt else self._journals.get(task, {})
+        is_resumed = is_resuming(config)
+        scope = JournalScope(self.notes, state, is_resumed, asyncio.current_task(), by_task)
+        token = current_journal_scope.set(scope)
         try:
             return await work
         except GraphInterrupt:
@@ -131,38 +121,43 @@ class Execution:
                 await journal.save()
             raise
         finally:
-            current_journals.reset(token)
+            current_journal_scope.reset(token)
 
-    def view(self, schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self.lent, **schema.view(values)}
+    def view(self, schema: StateSchema, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the state to pass to a user's function, including the inherited entries."""
+        return {**self._inherited, **schema.view(values)}
 
-    def tell(self, event: Event) -> None:
-        if self.listen:
-            self.listen(event)
+    def emit(self, event: Event) -> None:
+        """Pass an event to the watcher, if it is listening."""
+        if self.listener:
+            self.listener(event)
 
     def meter_for(self, node: str) -> Meter:
+        """Return a meter that adds a node's usage to the total, and reports it to the watcher."""
+
         def count(usage: Usage) -> None:
             self._meter.add(usage)
-            if self._count:
-                self._loop.call_soon_threadsafe(self._count, node, usage)
+            if self._on_usage:
+                self._loop.call_soon_threadsafe(self._on_usage, node, usage)
 
         return Meter(count)
 
     def chunk_sender(self) -> Callable[[str], None] | None:
-        """Where the exit node's chunks go, if anywhere."""
-        if self.outer:
-            return self.outer.send_chunk if self.embedded else None
+        """Return the exit node's `Attempt.send_chunk`, or None if nobody wants its chunks."""
+        if self.outer_attempt:
+            return self.outer_attempt.send_chunk if self.is_embedded else None
         if not self.watcher.wants_chunks:
             return None
 
         def send(text: str) -> None:
-            self._loop.call_soon_threadsafe(self.tell, Chunk(text))
+            self._loop.call_soon_threadsafe(self.emit, Chunk(text))
 
         return send
 
-    def drafts_of(self, name: str) -> Callable[[], Callable[[str], None]] | None:
-        if self.outer:
-            return self.outer.new_draft
+    def draft_factory(self, name: str) -> Callable[[], Callable[[str], None]] | None:
+        """Return a node's `Attempt.new_draft`, or None if nobody wants drafts."""
+        if self.outer_attempt:
+            return self.outer_attempt.new_draft
         if not self.watcher.wants_drafts:
             return None
 
@@ -170,12 +165,39 @@ class Execution:
             reply = secrets.token_hex(4)
 
             def send(text: str) -> None:
-                self._loop.call_soon_threadsafe(self.tell, DraftChunk(name, reply, text))
+                self._loop.call_soon_threadsafe(self.emit, DraftChunk(name, reply, text))
 
             return send
 
         return new_draft
 
-    @property
-    def wants_details(self) -> bool:
-        return bool(self.listen) and self.watcher.wants_details
+
+@dataclass(frozen=True)
+class _CheckpointerNotes:
+    """A NoteStore in the conversation's checkpointer, so that deleting the thread deletes it too.
+
+    The note `KIND_ID` is a checkpoint in the namespace `__fanflow_KIND_ID__`, with the value in
+    the channel KIND.
+    """
+
+    saver: BaseCheckpointSaver[Any]
+    thread_id: str
+
+    async def read(self, name: str) -> Any:
+        saved = await self.saver.aget_tuple(self._config_for(name))
+        return saved and saved.checkpoint["channel_values"][_note_kind(name)]
+
+    async def write(self, name: str, value: Any) -> None:
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_values"] = {_note_kind(name): value}
+        versions = checkpoint["channel_versions"] = {_note_kind(name): checkpoint["id"]}
+        await self.saver.aput(self._config_for(name), checkpoint, {}, versions)
+
+    def _config_for(self, name: str) -> RunnableConfig:
+        return {
+            "configurable": {"thread_id": self.thread_id, "checkpoint_ns": f"__fanflow_{name}__"}
+        }
+
+
+def _note_kind(name: str) -> str:
+    return name.partition("_")[0]

@@ -1,4 +1,4 @@
-"""What `build()` returns."""
+"""FlowGraph, the runnable graph that `GraphBuilder.build()` returns."""
 
 import asyncio
 import uuid
@@ -14,14 +14,14 @@ from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
-from fanflow.engine.schema import Schema
+from fanflow.engine.schema import StateSchema
 from fanflow.errors import FlowError, InputRequired
 from fanflow.graph.fan_outs import find_fan_outs
 from fanflow.graph.model import Edge, GraphModel
 from fanflow.langgraph_private import (
+    checkpoint_to_resume,
     ensure_config,
     saver_of,
-    stored_run,
     triggered_nodes,
     with_sync_saver,
 )
@@ -32,25 +32,28 @@ _DONE = object()
 
 
 class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
-    """A compiled LangGraph graph whose fan-outs are safe. Use it as you would any other."""
+    """A compiled LangGraph graph with fanflow's fan-outs and joins. Use it like any other."""
 
     def __init__(
         self,
         *,
         _model: GraphModel,
-        _schema: Schema,
-        _fresh: Mapping[str, Any] | None,
+        _schema: StateSchema,
+        _initial_values: Mapping[str, Any] | None,
         **attributes: Any,
     ) -> None:
         super().__init__(**attributes)
         self._model = _model
         self._schema = _schema
-        self._fresh = _fresh
+        self._initial_values = _initial_values
 
     async def ask(
         self, text: str = "", *, data: Any = None, files: GivenFiles | None = None
     ) -> dict[str, Any]:
-        """Run the flow once, in a conversation of its own, and give its `output`."""
+        """Run the flow once, in a new conversation, and return its `output`.
+
+        Raise InputRequired if the flow pauses.
+        """
         is_stored = isinstance(self.checkpointer, BaseCheckpointSaver)
         thread = str(uuid.uuid4()) if is_stored else None
         state = await self.ainvoke(
@@ -73,14 +76,15 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         input: Any,
         config: RunnableConfig | None = None,
         *,
-        _lent: Mapping[str, Any] | None = None,
+        _inherited: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> AsyncIterator[Any]:
+        """Stream a run as LangGraph does. Every other way of running the graph calls this."""
         config = ensure_config(self.config, config)
         saver = saver_of(config, self.checkpointer)
-        if stored := await stored_run(input, config, saver):
+        if stored := await checkpoint_to_resume(input, config, saver):
             _check_resumable(stored, self._model, self.nodes)
-        with Execution(config, _lent, saver) as execution:
+        with Execution(config, _inherited, saver) as execution:
             config["configurable"][EXECUTION] = execution
             chunks: Any = super().astream(input, config, **options)
             async with aclosing(chunks):
@@ -90,7 +94,10 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Iterator[Any]:
-        """The same run on a loop of its own, as only async work can be cut off."""
+        """Stream a run from synchronous code.
+
+        It runs `astream` on a new event loop, because only async work can be cancelled.
+        """
         if asyncio._get_running_loop():
             message = "invoke and stream cannot be used inside an event loop"
             raise FlowError(message, code="IN_EVENT_LOOP", hint="use ainvoke or astream")
@@ -98,96 +105,113 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         chunks: Any = self.astream(input, config, **options)
         with asyncio.Runner() as runner:
             try:
-                while (chunk := runner.run(_next(chunks))) is not _DONE:
+                while (chunk := runner.run(_next_chunk(chunks))) is not _DONE:
                     yield chunk
             finally:
                 runner.run(chunks.aclose())
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """Return a thread's current state, without the writes of a step that failed."""
         state = super().get_state(config, subgraphs=subgraphs)
         if _step_failed(state):
             return state._replace(values=super().get_state(state.config).values)
         return state
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """Return a thread's current state, without the writes of a step that failed."""
         state = await super().aget_state(config, subgraphs=subgraphs)
         if _step_failed(state):
             return state._replace(values=(await super().aget_state(state.config)).values)
         return state
 
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
-        """The graph as it was declared, without the hidden nodes that run it."""
+        """Return the graph as it was declared, without the hidden nodes that run it."""
         model, graph = self._model, Graph()
         nodes = {name: graph.add_node(None, name) for name in model.order}
         for source, targets in model.successors.items():
             for target in targets:
                 link = model.link_between(source, target)
-                note = "standby" if model.is_standby(target) else None
-                always = isinstance(link, Edge) and not (link.items or note)
-                graph.add_edge(nodes[source], nodes[target], note, conditional=not always)
+                edge_label = "standby" if model.is_standby(target) else None
+                is_fixed = isinstance(link, Edge) and not (link.items or edge_label)
+                graph.add_edge(nodes[source], nodes[target], edge_label, conditional=not is_fixed)
         return graph
 
     async def aget_graph(
         self, config: RunnableConfig | None = None, *, xray: int | bool = False
     ) -> Graph:
+        """Return the same graph as `get_graph`."""
         return self.get_graph(config, xray=xray)
 
 
 def graph_model_of(graph: FlowGraph) -> GraphModel:
+    """Return the model from which a graph was compiled."""
     return graph._model
 
 
-def schema_of(graph: FlowGraph) -> Schema:
+def schema_of(graph: FlowGraph) -> StateSchema:
+    """Return the schema of a graph's state."""
     return graph._schema
 
 
 def inputs_of(graph: FlowGraph) -> tuple[str, ...] | None:
+    """Return the keys that a caller may set, or None if the graph declares no `inputs`."""
     return graph._model.state.inputs if graph._model.state else None
 
 
 def served_inputs(graph: FlowGraph) -> tuple[str, ...] | None:
-    """Its `inputs`, for a server. Raises if it has none and a caller could set any key."""
+    """Return the `inputs` of a graph that is about to be served.
+
+    Raise if it has neither `inputs` nor `messages`, as a caller could then set any key.
+    """
     state = graph._model.state
     if state and state.inputs is None and "messages" not in state.keys:
-        # With every key in it, the line would be pasted as it is, and protect none.
+        # Suggest only one key. A list of them all would be pasted unchanged, and protect nothing.
         example = "".join(f'"{key}"' for key in state.possible_inputs[:1])
         raise FlowError(
             f"{state.name} has no `messages`, so a caller could set any of its keys: "
             f"{', '.join(state.keys)}",
             code="INPUTS_REQUIRED",
-            hint=f"write `GraphBuilder({state.name}, inputs=[{example}])`, with each key that "
-            "a caller may set, and none that the flow decides",
+            hint=f"write `GraphBuilder({state.name}, inputs=[{example}])`, listing only the keys "
+            "that a caller may set",
             at=state.at,
         )
     return inputs_of(graph)
 
 
 def _step_failed(state: StateSnapshot) -> bool:
-    """LangGraph shows such a step's finished writes as if applied, unless given its checkpoint."""
+    """Return whether the latest superstep failed.
+
+    LangGraph then shows the writes of its finished tasks as if they were applied, unless it is
+    asked for the checkpoint by id.
+    """
     return any(task.error and task.result is None for task in state.tasks)
 
 
-async def _next(chunks: AsyncIterator[Any]) -> Any:
+async def _next_chunk(chunks: AsyncIterator[Any]) -> Any:
     return await anext(chunks, _DONE)
 
 
 def _check_resumable(stored: CheckpointTuple, model: GraphModel, nodes: Collection[str]) -> None:
-    """LangGraph would skip whatever of a stored run no longer fits today's graph."""
+    """Raise GRAPH_CHANGED if a stored run's next nodes have been removed or moved.
+
+    LangGraph would silently skip them.
+    """
     values = stored.checkpoint["channel_values"]
     fork_of = {name: fan.fork for fan in find_fan_outs(model) for name in fan.members}
-    lost = [name for name in _branch_nodes(stored) if fork_of.get(name) != values[PROGRESS]["fork"]]
-    lost += [name for name in triggered_nodes(values) if name not in nodes or name in fork_of]
-    if lost:
-        place = "a fan-out" if lost[0].startswith("__") else f'"{lost[0]}"'
+    in_branches = _next_branch_nodes(stored)
+    misplaced = [name for name in in_branches if fork_of.get(name) != values[PROGRESS]["fork"]]
+    misplaced += [name for name in triggered_nodes(values) if name not in nodes or name in fork_of]
+    if misplaced:
+        place = "a fan-out" if misplaced[0].startswith("__") else f'"{misplaced[0]}"'
         raise FlowError(
-            f"the graph has changed: this run stopped at {place}, which is no longer where it was",
+            f"the graph has changed: this run stopped at {place}, which has been moved or removed",
             code="GRAPH_CHANGED",
             hint="send the request again",
         )
 
 
-def _branch_nodes(stored: CheckpointTuple) -> list[str]:
-    """Where the unfinished branches are, and where those that have just reported go next."""
+def _next_branch_nodes(stored: CheckpointTuple) -> list[str]:
+    """Return the next node of each unfinished branch, both before and after the pending reports."""
     values = stored.checkpoint["channel_values"]
     if not values.get(PROGRESS):
         return []

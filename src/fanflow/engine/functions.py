@@ -1,4 +1,4 @@
-"""Calling the user's functions, sync or async."""
+"""Calls the user's node and router functions, whether they are sync or async."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -13,7 +13,8 @@ from fanflow.graph.model import Route, quote_node
 from fanflow.graph.parameters import extras_of, is_async
 from fanflow.threads import in_thread
 
-_EXTRAS: dict[str, Callable[[], object]] = {
+# What a function is given, besides the state, if it has a parameter of that name.
+_INJECTED_ARGUMENTS: dict[str, Callable[[], object]] = {
     "config": get_config,
     "runtime": get_runtime,
     "store": lambda: get_runtime().store,
@@ -22,12 +23,15 @@ _EXTRAS: dict[str, Callable[[], object]] = {
 
 
 def as_async_node(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
-    """Worth keeping where it is called often, as reading a signature is slow."""
-    wanted, awaits = extras_of(function), is_async(function)
+    """Wrap a user's function as an async function of the state alone. A sync one runs in a thread.
+
+    Reading the signature is slow, so keep the result if it will be called often.
+    """
+    wanted, is_coroutine = extras_of(function), is_async(function)
 
     async def call(state: Mapping[str, Any]) -> Any:
-        extras = {name: _EXTRAS[name]() for name in wanted}
-        if awaits:
+        extras = {name: _INJECTED_ARGUMENTS[name]() for name in wanted}
+        if is_coroutine:
             return await function(state, **extras)
         result = await in_thread(function, state, **extras)
         return await result if inspect.isawaitable(result) else result
@@ -36,7 +40,7 @@ def as_async_node(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]],
 
 
 async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:
-    """The nodes that a router picks: one, several or none."""
+    """Call a router, and return the nodes that it picks: one, several or none."""
     picked = await as_async_node(route.router)(state)
     if _is_key(route, picked):
         return [route.choices[picked]]
@@ -46,12 +50,13 @@ async def choose_any(route: Route, state: Mapping[str, Any]) -> list[str]:
 
 
 async def choose_one(route: Route, state: Mapping[str, Any]) -> str:
+    """Call a router that must pick exactly one node, and return that node."""
     targets = await choose_any(route, state)
     if len(targets) != 1:
         raise WiringError(
             f"the router after {quote_node(route.source)} chose {len(targets)} targets, not one",
             code="INVALID_ROUTE",
-            hint='to pick several or none, let them meet at a node with node_kind="merge"',
+            hint='to pick several or none, make its targets meet at a node with node_kind="merge"',
             at=route.at,
         )
     return targets[0]
@@ -60,7 +65,7 @@ async def choose_one(route: Route, state: Mapping[str, Any]) -> str:
 def _is_key(route: Route, key: object) -> bool:
     try:
         return key in route.choices
-    except TypeError:  # It cannot be hashed.
+    except TypeError:  # The key is unhashable, such as a list of keys.
         return False
 
 
@@ -69,9 +74,11 @@ def _target(route: Route, key: Any) -> str:
         return route.choices[key]
     known = [str(each) for each in route.choices]
     hint = did_you_mean(str(key), known) or f"return one of {', '.join(known)}"
+    if isinstance(key, Send):
+        hint = "return node names; to run a node once for each item, use fan_out"
     raise WiringError(
         f"the router after {quote_node(route.source)} returned {key!r}, not one of its targets",
         code="UNKNOWN_NODE",
-        hint="return names; for one branch an item, use fan_out" if isinstance(key, Send) else hint,
+        hint=hint,
         at=route.at,
     )

@@ -1,4 +1,4 @@
-"""A run as its caller sees it: a request goes into the state, and an answer comes out of it."""
+"""Converts a caller's request to a graph's input, and the graph's final state to an answer."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,11 +8,11 @@ from langgraph.types import Interrupt
 
 from fanflow.errors import FlowError, did_you_mean
 from fanflow.log import log
-from fanflow.state.channels import LATEST, RESULTS
+from fanflow.state.channels import LATEST_ANSWER, RESULTS
 from fanflow.state.plain import as_json
 from fanflow.state.reading import latest_answer
 
-ANSWER_KEYS = (LATEST, RESULTS)  # What `answer_in` reads beside the user's keys.
+ANSWER_KEYS = (LATEST_ANSWER, RESULTS)  # The runtime channels that `answer_in` reads.
 
 
 class InvalidInput(FlowError):
@@ -28,9 +28,11 @@ def input_of(
     files: Sequence[Mapping[str, str]],
     inputs: Collection[str] | None,
 ) -> dict[str, Any]:
-    """The input for a state with these keys. With `inputs` or no `messages`, data sets any of them.
+    """Return a request as the input of a graph whose state has these `keys`.
 
-    A server has already held its caller to `inputs`, with `check_inputs`.
+    The text goes in `messages`, and the data and files in `metadata`. If the graph declares
+    `inputs` or has no `messages`, the data also sets the state's keys. It is not limited to
+    `inputs` here: a server does that first, with `check_inputs`.
     """
     metadata = {"data": {} if data is None else data, "files": files}
     request: dict[str, Any] = {"metadata": metadata} if "metadata" in keys else {}
@@ -46,24 +48,28 @@ def input_of(
 
 
 def check_inputs(data: Any, inputs: Collection[str]) -> None:
-    """Refuse data with any other key. The error does not say whether the state has that key."""
+    """Raise InvalidInput if a request's data sets a key outside `inputs`, or bypasses a reducer.
+
+    The error does not reveal whether the state has that key.
+    """
     allowed = f"this flow's inputs are: {', '.join(inputs) or 'none'}"
     if not isinstance(data, Mapping | None):
         raise InvalidInput(f"the data must be one JSON object; {allowed}")
     for key, value in (data or {}).items():
         if key not in inputs:
             raise InvalidInput(f"the data may not set {key[:80]!r}; {allowed}")
-        # LangGraph reads either form as an order to bypass the key's reducer.
+        # LangGraph skips the reducer for both {"__overwrite__": …} and {"type": "__overwrite__"}.
         if isinstance(value, Mapping) and "__overwrite__" in (*value, value.get("type")):
             raise InvalidInput(f"the data may not use __overwrite__, as it does in {key!r}")
 
 
 def question_in(pause: Interrupt) -> str:
+    """Return a pause's question as text, or as JSON if it is not a string."""
     return pause.value if isinstance(pause.value, str) else as_json(pause.value)
 
 
 def answer_in(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The `output`, or else the latest answer, or else the rest of the state as data."""
+    """Return a run's answer: `output`, else the latest answer, else the other keys as data."""
     output = state.get("output")
     if not output and (latest := latest_answer(state)):
         return latest
@@ -71,7 +77,7 @@ def answer_in(state: Mapping[str, Any]) -> dict[str, Any]:
         return {"output_text": output}
     if isinstance(output, Mapping) and output:
         return dict(output)
-    ours = ("messages", "metadata", "output", *ANSWER_KEYS)
-    rest = {key: value for key, value in state.items() if key not in ours}
+    excluded = ("messages", "metadata", "output", *ANSWER_KEYS)
+    rest = {key: value for key, value in state.items() if key not in excluded}
     data = rest if output in (None, {}) else output
     return {"output_text": ""} if data == {} else {"output_text": "", "output_data": data}

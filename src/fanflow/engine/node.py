@@ -1,8 +1,6 @@
-"""Doing one node's work, within its time limit and with its retries.
+"""Runs a node with its timeout and retries, and adapts nodes and routers to LangGraph.
 
-Telling apart the ways in which a node can stop.
-
-The steps outside any fan-out: a node that runs alone, and a choice of the next.
+NodeStep and Choice are for those outside any fan-out. For those inside, see `fan_out/`.
 """
 
 import asyncio
@@ -18,26 +16,34 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt, skip_side_effects
-from fanflow.engine.event_details import at_end, at_start
+from fanflow.engine.event_details import end_details, start_details
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is_timeout
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import as_async_node, choose_one
-from fanflow.engine.schema import Schema, answers_in, isolated
-from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, embedded_writes, item_writes
+from fanflow.engine.schema import StateSchema, answers_in, copy_state
+from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, run_subgraph, run_subgraph_on_item
 from fanflow.engine.tracing import node_span
 from fanflow.errors import AgentError, WiringError
 from fanflow.events import NodeEvent
 from fanflow.graph.model import END, Node, Route, label
 from fanflow.langgraph_private import (
-    allow_unstored_graphs,
+    allow_graphs_without_checkpointer,
     has_checkpointer,
     rewind_pauses,
-    showing_pauses,
-    skip_failed_tries,
+    skip_failed_attempts,
+    unhide_on_pause,
     write_state,
 )
-from fanflow.state.channels import ANSWERED, ASKED, ITEM, LATEST, PASSES, WRITE_LOG, Write
+from fanflow.state.channels import (
+    ITEM,
+    LATEST_ANSWER,
+    LATEST_QUESTION,
+    LOOP_PASSES,
+    MARK_ANSWERED,
+    WRITE_LOG,
+    Write,
+)
 from fanflow.state.merging import runtime_output_text, text_of
 
 FIRST_BACKOFF_SECONDS = 0.25
@@ -45,78 +51,102 @@ MAX_BACKOFF_SECONDS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeWork:
+class NodeRunner:
+    """Runs a node's function, chain or graph, with the node's timeout and retries.
+
+    In its methods, `source` names the node's branch in its own graph, or is None outside one.
+    """
+
     node: Node
-    schema: Schema
+    schema: StateSchema
     subgraph: AnyGraph | None
-    """What runs, where the node is a chain or a built graph."""
-    steps: tuple["NodeWork", ...]
-    """Those of a chain."""
+    """The graph to invoke, if the node is a chain or a built graph."""
+    chain_steps: tuple["NodeRunner", ...]
+    """The runners of the node's steps, if it is a chain."""
     is_exit: bool
+    """Whether the node leads only to END and is in no branch, so that it may stream the answer."""
     in_branch: bool
     is_chain_step: bool
     max_passes: int | None
-    """Set where a loop comes back to this node."""
+    """The most times that the node may run in one run. It is set only for the head of a loop."""
+
+    async def run(
+        self, execution: Execution, state: Mapping[str, Any], source: str | None
+    ) -> list[Write]:
+        """Run the node on a state, and return its writes."""
+        with node_span(execution.span, self.node.name, source):
+            return await self._run_with_retries(execution, state, source)
+
+    def name_in(self, source: str | None) -> str:
+        """Return the node's name, with the item's index if its branch has one: `node[3]`."""
+        _, bracket, number = (source or "").partition("[")
+        return self.node.name + bracket + number
+
+    def count_loop_pass(self, values: Mapping[str, Any], name: str) -> list[Write]:
+        """Return the write that counts one more pass through a loop, or raise at the limit."""
+        if self.max_passes is None:
+            return []
+        passes = values[LOOP_PASSES].get(name, 0) + 1
+        if passes > self.max_passes:
+            raise WiringError(
+                f'the loop through "{self.node.name}" did not end in {self.max_passes} passes',
+                code="ITERATION_LIMIT",
+                hint="increase max_iterations, or make the router leave the loop sooner",
+                at=self.node.at,
+            )
+        return [(LOOP_PASSES, {name: passes})]
 
     @cached_property
     def _function(self) -> Callable[[Mapping[str, Any]], Awaitable[Any]]:
         return as_async_node(self.node.action)
 
-    def name_in(self, source: str | None) -> str:
-        """`node`, or `node[3]` in the branch of an item."""
-        _, bracket, number = (source or "").partition("[")
-        return self.node.name + bracket + number
-
-    async def do(
-        self, execution: Execution, state: Mapping[str, Any], source: str | None
-    ) -> list[Write]:
-        with node_span(execution.span, self.node.name, source):
-            return await self._with_retries(execution, state, source)
-
-    async def _with_retries(
+    async def _run_with_retries(
         self, execution: Execution, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
         backoff, retries = FIRST_BACKOFF_SECONDS, self.node.retries
         if retries and self.subgraph:
-            retries -= await skip_failed_tries()
+            retries -= await skip_failed_attempts()
         for _ in range(retries):
-            attempt = self._attempt(execution, source)
+            attempt = self._new_attempt(execution, source)
             try:
-                return await self._once(execution, attempt, isolated(state), source)
+                return await self._run_attempt(execution, attempt, copy_state(state), source)
             except Exception as error:
-                if attempt.sends or not is_failure(error) or isinstance(error, WiringError):
+                is_retryable = is_failure(error) and not isinstance(error, WiringError)
+                if attempt.accepted_sends or not is_retryable:
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(backoff * 2, MAX_BACKOFF_SECONDS)
             rewind_pauses()
-        return await self._once(execution, self._attempt(execution, source), state, source)
+        attempt = self._new_attempt(execution, source)
+        return await self._run_attempt(execution, attempt, state, source)
 
-    def _attempt(self, execution: Execution, source: str | None) -> Attempt:
-        around = execution.outer.sources if execution.outer else ()
-        sources = (*around, source) if source else around
+    def _new_attempt(self, execution: Execution, source: str | None) -> Attempt:
+        outer = execution.outer_attempt
+        outer_sources = outer.sources if outer else ()
+        sources = (*outer_sources, source) if source else outer_sources
         return Attempt(
-            node=execution.outer.node if execution.outer and self.is_chain_step else self.node.name,
+            node=outer.node if outer and self.is_chain_step else self.node.name,
             source=sources[-1] if sources else None,
             outer_sources=sources[:-1],
             conversation=execution.conversation,
             send_chunk=execution.chunk_sender() if self.is_exit else None,
-            new_draft=execution.drafts_of(self.name_in(source)),
-            is_timed=bool(self.node.timeout or (execution.outer and execution.outer.is_timed)),
+            new_draft=execution.draft_factory(self.name_in(source)),
+            has_timeout=bool(self.node.timeout or (outer and outer.has_timeout)),
             notes=execution.notes,
-            contexts_in_use=execution.outer.contexts_in_use if execution.outer else {},
+            contexts_in_use=outer.contexts_in_use if outer else {},
         )
 
-    async def _once(
+    async def _run_attempt(
         self, execution: Execution, attempt: Attempt, state: Mapping[str, Any], source: str | None
     ) -> list[Write]:
         token = current_attempt.set(attempt)
         try:
             async with asyncio.timeout(self.node.timeout) as limit:
                 with exit_as_failure():
-                    work = self._act(state, attempt.source)
-                    return await execution.journaled(work, state, is_new_try=True)
+                    action = self._run_action(state, attempt.source)
+                    return await execution.journaled(action, state, is_new_attempt=True)
         except TimeoutError:
-            if not limit.expired():
+            if not limit.expired():  # The node's own code raised it.
                 raise
             message = f"timed out after {self.node.timeout:g} s"
             raise NodeTimeout(
@@ -126,110 +156,112 @@ class NodeWork:
             ) from None
         finally:
             current_attempt.reset(token)
-            if execution.outer:
-                execution.outer.sends += attempt.sends
+            if execution.outer_attempt:  # Retrying the enclosing node would resend them too.
+                execution.outer_attempt.accepted_sends += attempt.accepted_sends
 
-    async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+    async def _run_action(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+        """Call the node's function or graph. Here `source` may be a branch of an outer graph."""
         if self.node.side_effects and (skip := skip_side_effects.get()):
             skip(self.node.name)
             return []
         if not isinstance(self.subgraph, FlowGraph) or self.subgraph.checkpointer is False:
-            allow_unstored_graphs()
+            allow_graphs_without_checkpointer()
         if self.subgraph is None:
             return self.schema.writes_of(self.node, await self._function(state))
-        if self.steps and not has_checkpointer():
-            return await self._steps_unstored(state)
-        embed = item_writes if ITEM in state and not self.steps else embedded_writes
-        writes = await embed(self.subgraph, self.schema, state)
-        if source and self.in_branch and not self.steps and "messages" in self.schema.channels:
+        is_chain = bool(self.chain_steps)
+        if is_chain and not has_checkpointer():
+            return await self._run_chain_inline(state)
+        invoke = run_subgraph_on_item if ITEM in state and not is_chain else run_subgraph
+        writes = await invoke(self.subgraph, self.schema, state)
+        if source and self.in_branch and not is_chain and "messages" in self.schema.channels:
             return self.schema.compact(as_branch_answer(source, writes))
         return writes
 
-    async def _steps_unstored(self, state: Mapping[str, Any]) -> list[Write]:
-        """A chain is a subgraph only for the checkpoints, which cost milliseconds a step."""
+    async def _run_chain_inline(self, state: Mapping[str, Any]) -> list[Write]:
+        """Run a chain's steps directly.
+
+        A subgraph costs milliseconds a step, so a chain runs as one only to be checkpointed.
+        """
         writes: list[Write] = []
-        with Execution(get_config(), lent={}) as execution:
-            for step in self.steps:
-                done = await step.do(execution, isolated(state), None)
-                state = {**self.schema.after(state, done), **dict(latest_answer_marker(done))}
-                writes += done
+        with Execution(get_config(), inherited={}) as execution:
+            for step in self.chain_steps:
+                new = await step.run(execution, copy_state(state), None)
+                state = {**self.schema.apply(state, new), **dict(latest_answer_marker(new))}
+                writes += new
         return self.schema.compact(writes)
-
-    def count_pass(self, values: Mapping[str, Any], name: str) -> list[Write]:
-        if self.max_passes is None:
-            return []
-        passes = values[PASSES].get(name, 0) + 1
-        if passes > self.max_passes:
-            raise WiringError(
-                f'the loop through "{self.node.name}" did not end in {self.max_passes} passes',
-                code="ITERATION_LIMIT",
-                hint="raise max_iterations, or have the router leave the loop sooner",
-                at=self.node.at,
-            )
-        return [(PASSES, {name: passes})]
-
-
-def with_write_log(execution: Execution, writes: list[Write]) -> list[Write]:
-    return [*writes, (WRITE_LOG, writes)] if execution.embedded and writes else writes
-
-
-def as_update(writes: list[Write]) -> object:
-    """What a step returns. The `messages` stream finds a node's messages only in dicts."""
-    update = dict(writes)
-    return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
-
-
-def latest_answer_marker(writes: list[Write]) -> list[Write]:
-    """The note of which key now holds the latest answer, if these writes hold one."""
-    if dict(writes).get("output"):
-        return [(LATEST, "output")]
-    return [(LATEST, "messages")] if answers_in(writes) else []
 
 
 @dataclass(frozen=True)
 class NodeStep:
-    work: NodeWork
+    """The LangGraph node for a user's node that is outside any branch. Its errors fail the run."""
+
+    runner: NodeRunner
 
     async def __call__(self, values: dict[str, Any], config: RunnableConfig) -> object:
-        execution, name = Execution.of(config), self.work.node.name
-        passes = self.work.count_pass(values, name)
-        details = at_start(self.work.node) if execution.wants_details else None
-        execution.tell(NodeEvent(name, name, "running", details=details))
-        state = execution.view(self.work.schema, values)
+        execution, name = Execution.from_config(config), self.runner.node.name
+        passes = self.runner.count_loop_pass(values, name)
+        details = start_details(self.runner.node) if execution.wants_details else None
+        execution.emit(NodeEvent(name, name, "running", details=details))
+        state = execution.view(self.runner.schema, values)
         try:
             with execution.meter_for(name) as meter:
-                writes = await self.work.do(execution, state, None)
+                writes = await self.runner.run(execution, state, None)
         except (Exception, asyncio.CancelledError) as error:
-            execution.tell(stop_event(execution, name, name, error))
+            execution.emit(stop_event(execution, name, name, error))
             if isinstance(error, AgentError):
                 error.node = name
             raise
-        details = at_end(writes, meter.total) if execution.wants_details else None
-        execution.tell(NodeEvent(name, name, "ok", _answer_text(writes), details=details))
-        finished = [ANSWERED] if self.work.is_exit and values.get(ASKED) else []
+        details = end_details(writes, meter.total) if execution.wants_details else None
+        execution.emit(NodeEvent(name, name, "ok", _answer_text(writes), details=details))
+        answered = [MARK_ANSWERED] if self.runner.is_exit and values.get(LATEST_QUESTION) else []
         return as_update(
-            [*with_write_log(execution, writes), *passes, *latest_answer_marker(writes), *finished]
+            [*with_write_log(execution, writes), *passes, *latest_answer_marker(writes), *answered]
         )
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The LangGraph conditional edge for a router that picks one node, outside any branch."""
+
     route: Route
-    schema: Schema
+    schema: StateSchema
 
     async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
-        execution = config["configurable"].get(EXECUTION)  # There is none in `update_state`.
+        """Call the router, and return the name of the node that it picks."""
+        execution = config["configurable"].get(EXECUTION)  # `update_state` routes without one.
         state = execution.view(self.schema, values) if execution else self.schema.view(values)
         meter = execution.meter_for(label(self.route.source)) if execution else nullcontext()
-        with showing_pauses(config), meter:  # A router from START runs in a hidden node.
+        with unhide_on_pause(config), meter:  # A router from START runs in a hidden node.
             choosing = choose_one(self.route, state)
             target = await (execution.journaled(choosing, state) if execution else choosing)
-        if target == END and values.get(ASKED):
-            write_state(config, ANSWERED)
+        if target == END and values.get(LATEST_QUESTION):
+            write_state(config, MARK_ANSWERED)
         return target
 
 
+def with_write_log(execution: Execution, writes: list[Write]) -> list[Write]:
+    """Return the writes, plus an entry that logs them if the graph is a node of another graph."""
+    return [*writes, (WRITE_LOG, writes)] if execution.is_embedded and writes else writes
+
+
+def as_update(writes: list[Write]) -> object:
+    """Return writes as a LangGraph node's return value.
+
+    That is a dict, unless a key repeats: the `messages` stream finds messages only in dicts.
+    """
+    update = dict(writes)
+    return update if len(update) == len(writes) else [Command(update={k: v}) for k, v in writes]
+
+
+def latest_answer_marker(writes: list[Write]) -> list[Write]:
+    """Return the write that says which key holds the latest answer, if `writes` hold an answer."""
+    if dict(writes).get("output"):
+        return [(LATEST_ANSWER, "output")]
+    return [(LATEST_ANSWER, "messages")] if answers_in(writes) else []
+
+
 def stop_event(execution: Execution, node: str, name: str, error: BaseException) -> NodeEvent:
+    """Return the event for a node that raised: it was cancelled, paused, timed out or failed."""
     if not isinstance(error, Exception):
         return NodeEvent(node, name, "cancelled")
     if not is_failure(error):

@@ -1,4 +1,4 @@
-"""A state class, as the runtime needs it: its keys, and how writes to each of them combine."""
+"""The keys of a graph's state, and how the writes to each of them combine."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -11,10 +11,12 @@ from langgraph.types import Overwrite
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Node
-from fanflow.state.channels import ITEM, PASSES, SHOWN_TO_NODES, WRITE_LOG, Write
+from fanflow.state.channels import ITEM, LOOP_PASSES, SHOWN_TO_NODES, WRITE_LOG, Write
 
 
-class Schema:
+class StateSchema:
+    """Describes a user's state class, and checks, combines and applies writes to its keys."""
+
     def __init__(self, state: type[Any]) -> None:
         graph = StateGraph(state)
         self.state = state
@@ -22,24 +24,29 @@ class Schema:
         self.channels: dict[str, BaseChannel[Any, Any, Any]] = graph.channels
 
     def has_reducer(self, key: str) -> bool:
+        """Return whether a key combines its writes, instead of keeping only the last."""
         return not isinstance(self.channels[key], LastValue)
 
     def reducer(self, key: str) -> object:
+        """Return a key's reducer function, or None."""
         return getattr(self.channels[key], "operator", None)
 
     def view(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The state as the user's functions see it."""
-        own = {key: values[key] for key in self.keys if key in values}
-        ours = {key: values[key] for key in SHOWN_TO_NODES if values.get(key) is not None}
-        return {**isolated(own), **ours}
+        """Return a copy of the user's keys, plus the runtime channels that node helpers read."""
+        user = {key: values[key] for key in self.keys if key in values}
+        runtime = {key: values[key] for key in SHOWN_TO_NODES if values.get(key) is not None}
+        return {**copy_state(user), **runtime}
 
-    def replacing(self, key: str, value: object) -> object:
-        """The write that sets a key to this value, whatever its reducer would do."""
+    def overwriting(self, key: str, value: object) -> object:
+        """Return what to write to set a key to `value`, bypassing any reducer."""
         reduces = isinstance(self.channels.get(key), BinaryOperatorAggregate | DeltaChannel)
-        return Overwrite(value) if reduces or key in (PASSES, WRITE_LOG) else value
+        return Overwrite(value) if reduces or key in (LOOP_PASSES, WRITE_LOG) else value
 
     def writes_of(self, node: Node, update: object) -> list[Write]:
-        """What a node returned, checked. LangGraph would drop a misspelt key without a word."""
+        """Check what a node returned, and return it as a list of writes.
+
+        LangGraph would silently drop a misspelt key.
+        """
         if not isinstance(update, Mapping | None):
             message = f'node "{node.name}" returned a {type(update).__name__}'
             hint = "return a dict of the state's keys, or None"
@@ -52,32 +59,18 @@ class Schema:
                 raise WiringError(message, code="UNKNOWN_STATE_KEY", hint=hint, at=node.at)
         return [(key, self._parsed(key, value)) for key, value in writes if key in self.channels]
 
-    def _parsed(self, key: str, value: Any) -> Any:
-        """Messages may be written as dicts or pairs, which we must read as their reducer will."""
-        are_messages = type(value) is list and self.reducer(key) is add_messages
-        return convert_to_messages(value) if are_messages else value
-
     def compact(self, writes: Iterable[Write]) -> list[Write]:
-        """Writes with the same effect in one step as these have one after another."""
+        """Return writes that have the same effect in one superstep as `writes` have in sequence."""
         values: dict[str, list[Any]] = {}
         for key, value in writes:
             if not self.has_reducer(key) or isinstance(value, Overwrite):
                 values[key] = []
             values.setdefault(key, []).append(value)
-        return [(key, value) for key in values for value in self._joined(key, values[key])]
+        return [(key, value) for key in values for value in self._combined(key, values[key])]
 
-    def _joined(self, key: str, values: list[Any]) -> list[Any]:
-        if isinstance(values[0], Overwrite):  # Within one step, it would hide the writes after it.
-            rest = [(key, value) for value in values[1:]]
-            return [Overwrite(self.after({key: values[0].value}, rest)[key])]
-        # These reducers copy the whole list for each write, which is quadratic in a wide fan-out.
-        if self.reducer(key) in (operator.add, add_messages) and {*map(type, values)} == {list}:
-            return [[each for value in values for each in value]]
-        return values
-
-    def after(self, state: Mapping[str, Any], writes: Iterable[Write]) -> dict[str, Any]:
-        """A copy of the state with these writes applied."""
-        state = isolated(state)
+    def apply(self, state: Mapping[str, Any], writes: Iterable[Write]) -> dict[str, Any]:
+        """Return a copy of the state with these writes applied."""
+        state = copy_state(state)
         for key, value in writes:
             empty = self.channels[key]
             channel = empty.from_checkpoint(state[key]) if key in state else empty.copy()
@@ -85,9 +78,27 @@ class Schema:
             state[key] = channel.get()
         return state
 
+    def _parsed(self, key: str, value: Any) -> Any:
+        """Convert messages that were written as dicts or pairs, as `add_messages` will later."""
+        are_messages = type(value) is list and self.reducer(key) is add_messages
+        return convert_to_messages(value) if are_messages else value
 
-def isolated(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A state whose lists, dicts and sets a node can change without another branch seeing it."""
+    def _combined(self, key: str, values: list[Any]) -> list[Any]:
+        if isinstance(values[0], Overwrite):
+            # In one superstep an Overwrite would hide the later writes, so fold them into it.
+            rest = [(key, value) for value in values[1:]]
+            return [Overwrite(self.apply({key: values[0].value}, rest)[key])]
+        # These reducers copy the whole list for each write, which is quadratic in a wide fan-out.
+        if self.reducer(key) in (operator.add, add_messages) and {*map(type, values)} == {list}:
+            return [[each for value in values for each in value]]
+        return values
+
+
+def copy_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of a state, with its lists, dicts and sets copied one level deep.
+
+    A node can then change them in place without affecting another branch.
+    """
     return {
         key: value.copy() if type(value) in (list, dict, set) else value
         for key, value in state.items()
@@ -95,6 +106,7 @@ def isolated(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def answers_in(writes: list[Write]) -> list[AIMessage]:
+    """Return the AI messages that these writes add to `messages`."""
     values = [value for key, value in writes if key == "messages"]
     messages = [each for v in values for each in (v if isinstance(v, list) else [v])]
     return [message for message in messages if isinstance(message, AIMessage)]

@@ -99,7 +99,7 @@ class CaseEvaluator:
         may_send: bool,
     ) -> None:
         self.flow = flow = FlowUnderTest(graph_model_of(graph))
-        self._graph, self._schema = EvalCompiler.again(graph), schema_of(graph)
+        self._graph, self._schema = EvalCompiler.recompile(graph), schema_of(graph)
         self._scorer, self._recording = scorer, recording
         self._artifacts, self._may_send = artifacts, may_send
         may_remerge = flow.fan and flow.may_merge_again

@@ -21,12 +21,12 @@ from fanflow.engine.execution import Execution
 from fanflow.engine.failures import NodeTimeout
 from fanflow.engine.fan_out.branch_step import BranchStep
 from fanflow.engine.fan_out.gate import Gate, new_branch
-from fanflow.engine.fan_out.race import Race, as_pending, cut_short
+from fanflow.engine.fan_out.race import Race, as_cut_off, results_so_far
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import as_async_node
 from fanflow.engine.input_output import answer_in, question_in
-from fanflow.engine.node import NodeWork, latest_answer_marker
-from fanflow.engine.schema import Schema
+from fanflow.engine.node import NodeRunner, latest_answer_marker
+from fanflow.engine.schema import StateSchema
 from fanflow.errors import JoinFailed
 from fanflow.evals.costs import FanOutResult, SimulatedJoin, current_costs
 from fanflow.evals.scoring import Output
@@ -34,7 +34,7 @@ from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
 from fanflow.graph.model import Edge, Link, Node
 from fanflow.state.channels import (
-    LATEST,
+    LATEST_ANSWER,
     RESULTS,
     BranchRecord,
     FanOutRecord,
@@ -79,17 +79,17 @@ def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoi
                 records[index] = finished[index]
                 ended.append(result_of(finished[index]))
                 if fan.policy.until:
-                    ended.is_enough = bool(fan.policy.until(as_pending(records)))
+                    ended.is_enough = bool(fan.policy.until(results_so_far(records)))
             case Close(status):
                 for index in (*queue, *standbys, *(index for _, index in running)):
                     cut = "skipped" if index in standbys else status
-                    records[index] = cut_short(fan, records[index], cut)
+                    records[index] = as_cut_off(fan, records[index], cut)
                 return SimulatedJoin(records, started, now)
             case _:
                 return SimulatedJoin(records, started, now)
 
 
-def apply_join(fan: FanOut, simulated: SimulatedJoin, schema: Schema) -> list[BranchRecord]:
+def apply_join(fan: FanOut, simulated: SimulatedJoin, schema: StateSchema) -> list[BranchRecord]:
     """Return a join's branches. Raise as the engine does for too few answers, or a conflict."""
     ended: dict[int, BranchRecord] = {
         index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
@@ -97,7 +97,7 @@ def apply_join(fan: FanOut, simulated: SimulatedJoin, schema: Schema) -> list[Br
         if each["status"] != "running"
     }
     unstarted: list[BranchRecord] = [{**each, "status": "running"} for each in simulated.branches]
-    Race(fan, unstarted, ()).restore(ended)
+    Race(fan, unstarted, ()).record_all(ended)
     return simulated.branches
 
 
@@ -109,14 +109,14 @@ class EvalCompiler(Compiler):
         open_fan = replace(fan, policy=wait_for_all, standbys=())
         return _OpenGate(open_fan, self.model, self.schema, as_built=fan)
 
-    def step_for(self, work: NodeWork, fan: FanOut, onward: Link) -> BranchStep:
-        return _HeldStep(work, fan, onward)
+    def branch_step_for(self, runner: NodeRunner, fan: FanOut, next_link: Link) -> BranchStep:
+        return _HeldStep(runner, fan, next_link)
 
-    def work_for(self, node: Node) -> NodeWork:
+    def runner_for(self, node: Node) -> NodeRunner:
         if isinstance(node.action, FlowGraph):
-            node = replace(node, action=self.again(node.action))
-        work = super().work_for(node)
-        return _TimedWork(**vars(work)) if node.timeout else work
+            node = replace(node, action=self.recompile(node.action))
+        runner = super().runner_for(node)
+        return _TimedRunner(**vars(runner)) if node.timeout else runner
 
 
 class Remerge:
@@ -126,7 +126,7 @@ class Remerge:
     branches lead straight to END.
     """
 
-    def __init__(self, merge: Node | None, schema: Schema) -> None:
+    def __init__(self, merge: Node | None, schema: StateSchema) -> None:
         self._merge = merge and (merge, as_async_node(merge.action))
         self._schema = schema
 
@@ -140,26 +140,26 @@ class Remerge:
         if simulated.question is not None:
             raise JoinFailed("it would pause")
         branches = apply_join(fan_out.fan, simulated, schema)
-        state = schema.after(fan_out.state, schema.compact(w for b in branches for w in b["held"]))
-        state |= {RESULTS: list(map(result_fields, branches)), LATEST: RESULTS}
+        state = schema.apply(fan_out.state, schema.compact(w for b in branches for w in b["held"]))
+        state |= {RESULTS: list(map(result_fields, branches)), LATEST_ANSWER: RESULTS}
         # A branch that ended in an earlier step has its answer in the state already.
         if isinstance(messages := state.get("messages"), list):
             state["messages"] = [each for each in messages if not _is_from(name, each)]
         if self._merge:
             node, function = self._merge
             writes = schema.writes_of(node, await function(state))
-            state = {**schema.after(state, writes), **dict(latest_answer_marker(writes))}
+            state = {**schema.apply(state, writes), **dict(latest_answer_marker(writes))}
         return answer_in(state)
 
 
-class _TimedWork(NodeWork):
+class _TimedRunner(NodeRunner):
     """Checks a node's `timeout` against its calls' recorded times, as a replay takes no time."""
 
     @override
-    async def _act(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
+    async def _run_action(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
         cost, name, timeout = current_costs.get().current, self.node.name, self.node.timeout
         deadline = cost.seconds + (timeout or math.inf)
-        writes = await super()._act(state, source)
+        writes = await super()._run_action(state, source)
         if cost.seconds > deadline:
             cost.seconds, message = deadline, f"timed out after {timeout:g} s"
             raise NodeTimeout(message if source else f'node "{name}" {message}')
@@ -190,8 +190,8 @@ class _OpenGate(Gate):
 
     as_built: FanOut
 
-    async def select(self, state: Mapping[str, Any]) -> FanOutRecord:
-        record = await super().select(state)
+    async def select_branches(self, state: Mapping[str, Any]) -> FanOutRecord:
+        record = await super().select_branches(state)
         picked = {each["source"]: each for each in record["branches"]}
         links = self.model.links_from[self.fan.fork]
         has_items = any(isinstance(link, Edge) and link.items for link in links)

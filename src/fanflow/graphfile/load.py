@@ -65,13 +65,12 @@ def load_graph(
         raise InvalidGraph([*checked.warnings, *problems])
     for warning in checked.warnings:
         log.warning("%s (%s)", warning.message, warning.at)
-    fresh = fresh_values(checked.outline.file.state_schema)
     graph = compile_graph(
         loader.runnable_model(),
         loader.state,
         checkpointer=checkpointer,
-        fresh=fresh,
-        private=PRIVATE,
+        initial_values=fresh_values(checked.outline.file.state_schema),
+        private_keys=PRIVATE,
     )
     return FileGraph(_reading=checked, **vars(graph))
 

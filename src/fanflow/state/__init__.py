@@ -1,1 +1,1 @@
-"""What nodes read and write."""
+"""A flow's state, and the helpers with which nodes read and write it."""

@@ -1,4 +1,4 @@
-"""Tagging a branch's answer, reading the answers back, and merging them."""
+"""Tags a branch's answer with its source, reads the tagged answers back, and merges them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass
@@ -16,9 +16,10 @@ RESULT_KEYS = ("output_text", "output_data", "files")
 
 
 def tagged(source: str, reply: object) -> dict[str, Any]:
-    """The update with which a branch hands its answer to the merge.
+    """Return the update that passes a branch's answer to the merge.
 
-    That is a call's result, a text, or a pydantic model or dataclass, which becomes `output_data`.
+    `reply` is a call's result, a string, or a pydantic model or dataclass, which becomes
+    `output_data`.
     """
     output = as_output(reply)
     tags = {"source": source, "raw_output": output}
@@ -26,13 +27,15 @@ def tagged(source: str, reply: object) -> dict[str, Any]:
 
 
 def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
-    """How each branch of the latest fan-out ended: heaviest first, then as declared.
+    """Return the result of each branch of the latest fan-out: heaviest first, then as declared.
 
-    A state that did not come from a running graph gives this run's tagged messages instead.
+    For a state that did not come from a running graph, the results are read from this run's
+    tagged messages.
     """
     if RESULTS in state:
         return sorted(results_of(state[RESULTS]), key=lambda result: -result.weight)
-    last = {each.additional_kwargs["source"]: each for each in this_run(state) if is_tagged(each)}
+    messages = current_run_messages(state)
+    last = {each.additional_kwargs["source"]: each for each in messages if is_tagged(each)}
     return [
         BranchResult(source, text=text_of(message), output=output_of(message))
         for source, message in last.items()
@@ -40,7 +43,7 @@ def branch_results(state: Mapping[str, Any]) -> list[BranchResult]:
 
 
 def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
-    """The update that sets `output` to all the answers, by source, and names the missing ones."""
+    """Return the update that sets `output` to every branch's answer or error, by source."""
     sections, files = [], []
     data: dict[str, dict[str, Any]] = {"results": {}, "errors": {}}
     for result in results:
@@ -56,13 +59,13 @@ def merge_results(results: Iterable[BranchResult]) -> dict[str, Any]:
 
 
 def runtime_output_text(output: object) -> str:
-    """The text of an output dict, a string or nothing."""
+    """Return the text of an output, which may be a dict, a string or None."""
     text = output.get("output_text") if isinstance(output, Mapping) else output
     return "" if text is None else str(text)
 
 
 def display_text(output: object) -> str:
-    """An answer for a person or a prompt: its text, or else its data, or else its files' names."""
+    """Return an answer for a person or a prompt: its text, else its data, else its file names."""
     result = as_result(as_output(output))
     files = result["files"] if isinstance(result["files"], list) else ()
     names = (name_of(each) for each in files if isinstance(each, Mapping))
@@ -70,7 +73,10 @@ def display_text(output: object) -> str:
 
 
 def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
-    """An output as text, data and files. Its own keys are data, and lone data is text too."""
+    """Return an output with exactly the keys `output_text`, `output_data` and `files`.
+
+    If it has no text, the JSON of its data is used.
+    """
     text, data, files = output.get("output_text"), data_of(output), output.get("files")
     if text in (None, ""):
         text = "" if data is None else as_json(data)
@@ -78,42 +84,48 @@ def as_result(output: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def data_of(output: Mapping[str, Any]) -> Any:
+    """Return an output's `output_data`, else a dict of its non-standard keys, else None."""
     if (data := output.get("output_data")) is not None:
         return data
     return {key: output[key] for key in output if key not in RESULT_KEYS} or None
 
 
 def as_output(reply: object) -> dict[str, Any]:
+    """Return a dict, message, pydantic model, dataclass or text as an output dict."""
     if isinstance(reply, Mapping):
         return dict(reply)
     if isinstance(reply, BaseMessage):
         return {"output_text": reply.text}
-    if _is_typed(reply):
+    if _is_structured(reply):
         return {"output_text": as_json(reply), "output_data": to_jsonable(reply)}
     return {"output_text": runtime_output_text(reply)}
 
 
-def _is_typed(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_typed, value))
-    return isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type))
-
-
 def is_tagged(message: object) -> TypeGuard[AIMessage]:
+    """Return whether a message is a branch's answer, which has a `source` tag."""
     return isinstance(message, AIMessage) and "source" in message.additional_kwargs
 
 
 def output_of(message: AIMessage) -> dict[str, Any]:
+    """Return the output dict in a message's tags, or else one that holds its text."""
     raw = message.additional_kwargs.get("raw_output")
     return dict(raw) if isinstance(raw, Mapping) else {"output_text": text_of(message)}
 
 
 def text_of(message: AIMessage) -> str:
+    """Return a message's text, or else the text of the output in its tags."""
     return str(message.text) or runtime_output_text(message.additional_kwargs.get("raw_output"))
 
 
-def this_run(state: Mapping[str, Any]) -> list[Any]:
-    """The latest question, and the messages after it."""
+def current_run_messages(state: Mapping[str, Any]) -> list[Any]:
+    """Return the latest question and the messages after it, or all messages if there is none."""
     messages = list(state.get("messages") or ())
     questions = [index for index, each in enumerate(messages) if isinstance(each, HumanMessage)]
     return messages[max(questions, default=0) :]
+
+
+def _is_structured(value: object) -> bool:
+    """Return whether a value is a pydantic model or a dataclass, or a list that holds one."""
+    if isinstance(value, list | tuple):
+        return any(map(_is_structured, value))
+    return isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type))

@@ -1,4 +1,4 @@
-"""Reading the question and the latest answer from a state."""
+"""Reads the question, the latest answer and the conversation's history from a state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 
 from fanflow.state.attachments import File, files_of
-from fanflow.state.channels import ANSWERS, ITEM, LATEST, RESULTS
+from fanflow.state.channels import EARLIER_ANSWERS, ITEM, LATEST_ANSWER, RESULTS
 from fanflow.state.merging import (
     as_output,
     branch_results,
+    current_run_messages,
     display_text,
     is_tagged,
     merge_results,
     output_of,
     runtime_output_text,
     text_of,
-    this_run,
 )
 from fanflow.state.plain import as_json
 
@@ -24,28 +24,28 @@ UPSTREAM_HEADING = "The answer so far:"
 
 
 def extract_query(state: Mapping[str, Any]) -> str:
-    """This run's question."""
-    said = this_run(state)
-    return str(said[0].text) if said and isinstance(said[0], HumanMessage) else ""
+    """Return the text of this run's question, or an empty string if it has none."""
+    messages = current_run_messages(state)
+    return str(messages[0].text) if messages and isinstance(messages[0], HumanMessage) else ""
 
 
 def extract_latest_text(state: Mapping[str, Any]) -> str:
-    """The text of this run's latest answer, or "" if there is none yet."""
+    """Return the text of this run's latest answer, or an empty string if there is none yet."""
     return runtime_output_text(latest_answer(state))
 
 
 def extract_latest_output_data(state: Mapping[str, Any]) -> Any:
-    """The `output_data` of this run's latest answer, or {} if it has none."""
+    """Return the `output_data` of this run's latest answer, or {} if it has none."""
     return latest_answer(state).get("output_data", {})
 
 
 def extract_latest_files(state: Mapping[str, Any]) -> list[File]:
-    """The files of this run's latest answer."""
+    """Return the files of this run's latest answer."""
     return files_of(latest_answer(state))
 
 
 def build_agent_context(state: Mapping[str, Any]) -> str:
-    """The text to send to an agent: the question, then the latest answer if there is one.
+    """Return the text to send to an agent: the question, then the latest answer if there is one.
 
     In the worker of a `fan_out`, the question is the item.
     """
@@ -55,31 +55,35 @@ def build_agent_context(state: Mapping[str, Any]) -> str:
 
 
 def item_text(item: object) -> str:
+    """Return an item of a `fan_out` as text, or as JSON if it is not a string."""
     return item if isinstance(item, str) else as_json(item)
 
 
 def latest_answer(state: Mapping[str, Any]) -> dict[str, Any]:
-    """In a branch this is never a sibling's answer, and at a join it is all of them, merged."""
-    latest = state.get(LATEST, "output" if state.get("output") else "messages")
+    """Return this run's latest answer as an output dict, or {} if there is none yet.
+
+    In a branch it is never a sibling's answer. At a join it is all the branches' answers, merged.
+    """
+    latest = state.get(LATEST_ANSWER, "output" if state.get("output") else "messages")
     if isinstance(latest, dict):
         return latest
     if latest == RESULTS:
         return as_output(merge_results(branch_results(state))["output"])
     if latest == "output":
         return as_output(state.get("output"))
-    answers = [message for message in this_run(state) if isinstance(message, AIMessage)]
+    answers = [message for message in current_run_messages(state) if isinstance(message, AIMessage)]
     return {**output_of(answers[-1]), "output_text": text_of(answers[-1])} if answers else {}
 
 
-def earlier_runs(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
-    """The conversation before this run: each question, and what the flow answered to it.
+def conversation_history(state: Mapping[str, Any]) -> list[HumanMessage | AIMessage]:
+    """Return the conversation before this run: each question, and the flow's answer to it.
 
-    A run that did not reach its end is left out, with whatever its nodes had said.
+    A run that did not finish is left out, along with any messages that its nodes added.
     """
-    messages, answers = list(state.get("messages") or ()), state.get(ANSWERS, {})
+    messages, answers = list(state.get("messages") or ()), state.get(EARLIER_ANSWERS, {})
     history: list[HumanMessage | AIMessage] = []
-    answer = ""
-    for message in messages[: len(messages) - len(this_run(state))]:
+    answer = ""  # Empty if the answer is in untagged messages, and None for an unfinished run.
+    for message in messages[: len(messages) - len(current_run_messages(state))]:
         if isinstance(message, HumanMessage):
             answer = answers.get(message.id, "")
             if answer is not None:

@@ -82,7 +82,7 @@ async def test_a_refused_send_leaves_the_node_free_to_retry(agent, attempt, stat
     with pytest.raises(AgentError, match=f"HTTP {status}"):
         await call_agent(agent.url, "?")
     assert len(agent.seen[STREAM]) == sends
-    assert attempt.sends == 0
+    assert attempt.accepted_sends == 0
 
 
 async def test_an_agent_that_is_down_is_unreachable(attempt):
@@ -90,7 +90,7 @@ async def test_an_agent_that_is_down_is_unreachable(attempt):
         await call_agent(url, "?")
     assert str(raised.value) == f"the agent {url} is unreachable"
     assert "app/config.py" in raised.value.hint
-    assert attempt.sends == 0
+    assert attempt.accepted_sends == 0
 
 
 async def test_a_refused_call_does_not_make_its_node_forget_another(agent, attempt):
@@ -100,10 +100,10 @@ async def test_a_refused_call_does_not_make_its_node_forget_another(agent, attem
         refused = asyncio.create_task(call_agent(url, "?"))
         accepted = asyncio.create_task(call_agent(agent.url, "?"))
         await asyncio.gather(refused, return_exceptions=True)
-    assert attempt.sends == 1
+    assert attempt.accepted_sends == 1
     answer.set()
     await accepted
-    assert attempt.sends == 1
+    assert attempt.accepted_sends == 1
 
 
 @pytest.mark.parametrize(("first", "sends"), [(Response(status=404), 2), (DROP, 1)])
@@ -140,7 +140,7 @@ async def test_a_lost_task_is_an_error_and_no_second_send(
     with pytest.raises(AgentError, match=reason):
         await call_agent(agent.url, "?")
     assert len(agent.seen[STREAM]) == 1
-    assert attempt.sends == 1
+    assert attempt.accepted_sends == 1
 
 
 async def test_a_timeout_cancels_the_task(agent, monkeypatch):

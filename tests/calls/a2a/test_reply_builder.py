@@ -230,7 +230,7 @@ async def test_a_failure_gives_its_reason_and_is_not_sent_again(agent, attempt, 
     assert agent.url in str(raised.value)
     assert str(raised.value).endswith(ending)
     assert len(agent.seen[STREAM]) == 1
-    assert attempt.sends == 1
+    assert attempt.accepted_sends == 1
 
 
 async def test_a_question_can_be_answered_though_the_agent_first_repeats_it(agent):

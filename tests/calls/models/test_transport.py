@@ -251,7 +251,7 @@ async def test_a_passing_fault_is_tried_again_as_often_as_an_agents(
     server.on(PATHS[provider], fault, fault, fault, REPLIES[provider], fault)
     assert await call_llm(Agent("tiny", provider=provider), "?") == {"output_text": "Paris"}
     assert f"HTTP {fault.status}" in await problem_of(Agent("tiny", provider=provider))
-    assert (len(server.seen[PATHS[provider]]), attempt.sends) == (8, 0)
+    assert (len(server.seen[PATHS[provider]]), attempt.accepted_sends) == (8, 0)
 
 
 async def test_max_retries_takes_the_place_of_our_own_tries(server):

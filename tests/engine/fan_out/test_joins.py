@@ -225,7 +225,7 @@ async def test_failures_and_conflicts_count_across_a_resume():
 
 
 class LosesTheWinner(InMemorySaver):
-    """As a crash would, just after the losers' reports were stored."""
+    """A saver that crashes after storing the losers' reports, and not the winner's."""
 
     crashes = True
 
@@ -254,7 +254,7 @@ async def test_a_race_whose_winner_was_lost_in_a_crash_is_run_again(
 ):
     saver, options = LosesTheWinner(), {"join": Join(first=1), "c": fails("stored")}
     with pytest.raises(ConnectionError):
-        first = fan(a=after_a_turn(answers("a")), b=Hangs(), **options).build(saver)
+        first = fan(a=after_yielding(answers("a")), b=Hangs(), **options).build(saver)
         await first.ainvoke({"log": []}, THREAD, durability="sync")
     saver.crashes = False
 
@@ -265,7 +265,7 @@ async def test_a_race_whose_winner_was_lost_in_a_crash_is_run_again(
     assert state["log"] == ["p", answered, "j"]
 
 
-def after_a_turn(node):
+def after_yielding(node):
     async def later(state):
         await asyncio.sleep(0)
         return await node(state)
@@ -317,7 +317,7 @@ async def test_the_last_failure_is_raised_when_retries_run_out(backoffs):
 
 
 async def sends_then_fails(state):
-    current_attempt.get().sends += 1
+    current_attempt.get().accepted_sends += 1
     raise ValueError("broken")
 
 

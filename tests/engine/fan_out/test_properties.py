@@ -137,7 +137,7 @@ async def test_the_guarantees_hold_in_every_turn(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 async def test_plain_langgraph_agrees_where_it_is_well_defined(seed):
-    """That is with list edges, no routers or failures, and nodes declared in order of name."""
+    """Well defined means list edges, no routers or failures, and nodes in name order."""
     rng = random.Random(seed)
     groups = random_groups(rng, routed=False)
     plain = StateGraph(Logged)
@@ -199,26 +199,26 @@ def random_join(rng):
     return Join(**rule, hedge=hedge)
 
 
-def raced(join, racers):
-    """Each one's status, or None where the run must fail. It is told in the manual's words."""
+def expected_statuses(join, racers):
+    """Return each branch's status under the documented rules, or None if the run must fail."""
     ends = {each.name: each.seconds for each in racers if not each.is_standby}
-    reserve = [each for each in racers if each.is_standby]
+    standbys = [each for each in racers if each.is_standby]
     ended, time, last_start = {}, 0, 0
     required = min(join.first or join.require, len(racers))
     while True:
         successes = sum(each.status == "ok" for each in ended.values())
-        if successes + len(ends) + len(reserve) < required:
+        if successes + len(ends) + len(standbys) < required:
             return None
         so_far = [ended.get(each.name) or BranchResult(each.name, "pending") for each in racers]
         is_satisfied = successes >= required and (not join.until or join.until(so_far))
-        if not (ends or reserve) or (is_satisfied and (join.first or join.until or not ends)):
-            rest = dict.fromkeys(ends, "cancelled") | {each.name: "skipped" for each in reserve}
+        if not (ends or standbys) or (is_satisfied and (join.first or join.until or not ends)):
+            rest = dict.fromkeys(ends, "cancelled") | {each.name: "skipped" for each in standbys}
             return rest | {name: each.status for name, each in ended.items()}
         hedged = last_start + join.hedge if join.hedge else math.inf
-        if reserve and not is_satisfied and (not ends or hedged < min(ends.values())):
+        if standbys and not is_satisfied and (not ends or hedged < min(ends.values())):
             time = last_start = hedged if ends else time
-            ends[reserve[0].name] = time + reserve[0].seconds
-            del reserve[0]
+            ends[standbys[0].name] = time + standbys[0].seconds
+            del standbys[0]
         else:
             racer = min((each for each in racers if each.name in ends), key=lambda r: ends[r.name])
             time, status = ends.pop(racer.name), "ok" if racer.ballot else "failed"
@@ -275,10 +275,10 @@ def test_the_guarantees_hold_with_standbys_votes_and_hedges(seed, pauses):
             statuses = None
         assert len(finished) == len(set(finished))
         if not pauses:
-            assert statuses == raced(join, racers)
+            assert statuses == expected_statuses(join, racers)
             continue
         # A pause changes who is first, and not whether the join can be met or how a vote ends.
-        assert (statuses is None) == (raced(join, racers) is None)
+        assert (statuses is None) == (expected_statuses(join, racers) is None)
         skipped = [
             statuses[each.name] == "skipped" for each in racers if statuses and each.is_standby
         ]

@@ -16,7 +16,7 @@ FAILS, ASKS = object(), object()
 
 
 class Flow:
-    """Each branch is its answer, or its seconds and its answer. Capitals name standbys."""
+    """Scripted branches, each an answer or (seconds, answer). Capitals are standbys."""
 
     def __init__(self, join, vote=None, saver=None, **branches):
         self.starts, self.branches, self.events = [], branches, []
@@ -46,7 +46,7 @@ class Flow:
         return node
 
     def run(self, *answers, **config):
-        """The questions of each pause are in `asked`. The first gets the next answer."""
+        """Run the flow, answering each pause's first question. `asked` collects the questions."""
 
         async def converse():
             self.asked, watched = [], Watcher(self.events.append).attach({**THREAD, **config})
@@ -88,10 +88,12 @@ def test_three_of_five_that_agree_end_the_vote(rest, status):
     )
     assert flow.run()["output"]["output_data"]["errors"] == {}
     assert (flow.ended, [flow.statuses[name] for name in rest]) == (1, [status] * 2)
-    told = [
+    events = [
         each for each in flow.events if isinstance(each, BranchEvent) and each.source == rest[0]
     ]
-    assert [each.status for each in told] == (["skipped"] if rest == "DE" else ["running", status])
+    assert [each.status for each in events] == (
+        ["skipped"] if rest == "DE" else ["running", status]
+    )
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_on_a_resume_until_judges_all_that_was_stored_and_no_part_of_it():
         texts = [each.text for each in results if each.status == "ok"]
         return len(texts) > 1 and len(set(texts)) == 1
 
-    class InDeclaredOrder(InMemorySaver):  # As a database gives them back.
+    class InDeclaredOrder(InMemorySaver):  # A database returns writes in this order.
         def get_tuple(self, config):
             stored = super().get_tuple(config)
             if stored:
@@ -244,8 +246,8 @@ def test_a_standby_counts_only_if_its_router_picks_it(picked, called):
     assert flow.called == called
 
 
-class Loses(InMemorySaver):
-    """It crashes at the end of the fan-out, having stored the reports of all but one branch."""
+class LosesOneReport(InMemorySaver):
+    """A saver that crashes at the end of the fan-out, having stored all reports but one."""
 
     lost = None
 
@@ -266,7 +268,7 @@ class Loses(InMemorySaver):
     [("b", "y", "bC", "z"), ("b", "x", "b", "x"), ("C", "y", "", "x"), ("nobody", "y", "", "x")],
 )
 def test_after_a_crash_it_decides_again_from_what_was_stored(lost, b_again, called, text):
-    vote, saver = Vote(arbiter="C"), Loses()
+    vote, saver = Vote(arbiter="C"), LosesOneReport()
     flow, saver.lost = Flow(Join(until=vote.decided), vote, saver, a="x", b="x", C="z"), lost
     with pytest.raises(ConnectionError):
         skipping(flow.graph.ainvoke({"log": []}, THREAD, durability="sync"))

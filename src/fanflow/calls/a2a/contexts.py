@@ -10,7 +10,7 @@ from typing import Any
 
 from a2a.utils.errors import InvalidParamsError
 
-from fanflow.attempt import Notes, current_attempt
+from fanflow.attempt import NoteStore, current_attempt
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.a2a.reply_builder import ReplyBuilder
 from fanflow.calls.request import Request
@@ -28,7 +28,7 @@ _UNKNOWN_CONTEXT = re.compile(
 
 
 class MemoryNotes(dict[str, Any]):
-    """Notes that are kept in memory, for conversations that have no checkpointer."""
+    """A NoteStore in memory, for conversations that have no checkpointer."""
 
     async def read(self, name: str) -> Any:
         return self.get(name)
@@ -50,7 +50,7 @@ class AgentContext:
     """
 
     id: str | None
-    notes: Notes | None = None
+    notes: NoteStore | None = None
     note: str = ""
 
     def drop_if_rejected(self, error: AgentError, received: ReplyBuilder) -> bool:

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from fanflow.attempt import ANSWER_ATTACHMENTS, current_journals
+from fanflow.attempt import ANSWER_ATTACHMENTS, current_journal_scope
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.a2a.transport import A2ATransport
 from fanflow.calls.journal import (
@@ -32,7 +32,7 @@ from fanflow.urls import without_secrets
 
 async def relayed(request: Request) -> Result:
     """Call an agent, and pause the flow for each question that it asks."""
-    if not (scope := current_journals.get()):
+    if not (scope := current_journal_scope.get()):
         hint = "relay=True needs a stored flow to pause: use `flow run`, or a checkpointer"
         return result_of(await _send(request), question_hint=hint)
     journal = journal_in(scope)

@@ -1,6 +1,6 @@
-"""The branches of one step while they run. It starts and stops them as `graph/join.py` decides.
+"""Coordinates a fan-out's running branches, starting and cancelling them as the join decides.
 
-What is said of a branch that its join did not wait for, and of a join that failed.
+The decisions come from `graph/join.py`. This module adds the clock, the waiting and the cancelling.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
@@ -30,12 +30,303 @@ from fanflow.project import location_of
 from fanflow.state.channels import BranchRecord, Report, result_of, results_of
 
 MAX_REASONS_SHOWN = 8
-NOT_NEEDED = "cancelled, as others had decided"  # Stored, and compared.
+
+# The `error` of a branch that a join cancelled, with and without an `until`. These texts are stored
+# and compared, so they cannot change.
+NOT_NEEDED = "cancelled, as others had decided"
 OUTRUN = "cancelled, as others answered first"
-CUT_SHORT = ("cancelled", "skipped")  # These follow from a verdict, and have no part in it.
+
+# These statuses result from the join closing, so they must not count towards closing it.
+_CUT_OFF_STATUSES = ("cancelled", "skipped")
+_SATISFIED = Close("cancelled")  # The join has what it needs, as opposed to having timed out.
 
 
-def cut_short(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
+class CutOff(Exception):
+    """Raised in a branch's task when the join has closed without that branch."""
+
+
+class StandbyNotStarted(Exception):
+    """Raised in a standby's task when it is not needed yet, and cannot wait in this superstep."""
+
+
+class Race:
+    """The in-memory state that the branch tasks of one superstep share.
+
+    A task runs its node inside `cancel_on_close` and `slot`, and then passes the result to
+    `record`. Branches are identified by their index in `branches`.
+
+    `active` lists the branches that have a task in this superstep. `previous` is the fan-out's
+    previous race, whose deadline and results carry over.
+    """
+
+    def __init__(
+        self,
+        fan: FanOut,
+        branches: list[BranchRecord],
+        active: Iterable[int],
+        previous: "Race | None" = None,
+    ) -> None:
+        self.fan = fan
+        self.branches = list(branches)
+        self.announced: set[int] = previous.announced if previous else set()
+        """The branches whose "running" event has been emitted."""
+        self.is_resumed = self.has_pause = False
+        self.has_discarded_reports = False
+        """Whether `valid_reports` discarded any. Those branches must rerun, but have no task."""
+        self._loop = asyncio.get_running_loop()
+        self._last_start = self._loop.time()
+        self._start_time: float = previous._start_time if previous else self._last_start
+        ended = [each for each in branches if each["status"] != "running"]
+        self._ended: Ended = previous._ended if previous else Ended()
+        # Rebuilding the results for every wave would take seconds in a wide fan-out.
+        if len(self._ended) != len(ended):
+            self._ended = Ended(map(result_of, ended))
+            self._evaluate_until()
+        self._running = 0
+        self._slot_queue: deque[asyncio.Future[None]] = deque()
+        self._standby_queue = _unfinished_standbys(fan, branches)
+        """The standbys that have not started, in the order in which they would."""
+        self._waiting_standbys: set[int] = set()
+        """The standbys whose tasks have entered `_wait_as_standby`, and have not given up."""
+        self._key_owners = {key: index for index, b in enumerate(branches) for key in b["claims"]}
+        self._active = set(active)
+        """The branches that may still report: not yet reported, paused or waiting as standbys."""
+        self._changed = asyncio.Event()
+        self._cancel_scopes: set[asyncio.Timeout] = set()
+        self._hints: set[str] = previous._hints if previous else set()
+        self._failure: JoinFailed | None = None
+
+    @classmethod
+    def resume(
+        cls, fan: FanOut, branches: list[BranchRecord], sent: Iterable[int], reports: list[Report]
+    ) -> Self:
+        """Rebuild a superstep's race after a pause or a crash, from the reports that it stored."""
+        valid = valid_reports(fan, branches, reports)
+        race = cls(fan, branches, sent)
+        race.is_resumed = True
+        race.has_discarded_reports = len(valid) < len(reports)
+        for report in reports:  # LangGraph does not rerun a task whose writes were stored.
+            race.mark_idle(report["index"])
+        race.record_all(valid)
+        return race
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the join has stopped waiting, because it is satisfied or has timed out."""
+        return isinstance(self._decide(), Close)
+
+    def cancel_on_close(self) -> AbstractAsyncContextManager[None]:
+        """Return a context that cancels its block, and raises CutOff, when the join closes."""
+        may_cut_off = may_close_early(self.fan.policy) or self.fan.standbys
+        return self._cancel_scope() if may_cut_off else nullcontext()
+
+    @asynccontextmanager
+    async def slot(self, index: int, *, may_wait: bool) -> AsyncIterator[None]:
+        """Wait until the join lets a branch start, and count it as running during the block.
+
+        An ordinary branch waits for a place under `max_concurrency`. A standby waits until it is
+        needed, but without `may_wait` it raises StandbyNotStarted instead of waiting.
+        """
+        granted = self._loop.create_future()
+        if self.is_queued_standby(index):
+            await self._wait_as_standby(index, may_wait=may_wait)
+            self._grant_slot(granted)
+        else:
+            self._slot_queue.append(granted)
+            self._grant_free_slots()
+        try:
+            if not granted.done():
+                await granted
+                if self.is_closed:
+                    raise CutOff
+            yield
+        finally:
+            if not granted.cancelled():  # A task that was cancelled in the queue held no slot.
+                self._running -= 1
+                self._grant_free_slots()
+
+    async def defer_pause(self, index: int, *, may_wait: bool) -> None:
+        """Delay a branch's pause while the others run, and raise CutOff if they close the join.
+
+        This spares a person from answering a question that no longer matters.
+        """
+        self.has_pause = True
+        self.mark_idle(index)
+        if may_wait and may_close_early(self.fan.policy):
+            while self._active:
+                await self._changed.wait()
+            if self.is_closed:
+                raise CutOff
+
+    def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
+        """Update a branch's record. Cancel the others if the join closes, and raise if it fails.
+
+        `cause` is the exception with which the branch failed, if it did.
+        """
+        # Once the join has closed, `until` is not called again, as it could reopen the join.
+        needs_until = self.fan.policy.until and not self.is_closed
+        self._update(index, branch)
+        if needs_until and branch["status"] != "running":
+            self._evaluate_until()
+        if isinstance(cause, FlowError) and cause.hint:
+            self._hints.add(cause.hint)
+        self._close_or_fail(cause)
+
+    def record_all(self, branches: Mapping[int, BranchRecord]) -> None:
+        """Update several branches' records, and only then apply the join's decision.
+
+        One at a time, `until` would see combinations of results that never occurred.
+        """
+        for index, branch in branches.items():
+            self._update(index, branch)
+        if branches:
+            self._evaluate_until()
+            self._close_or_fail(None)
+
+    def cut_off_record(self, index: int) -> BranchRecord:
+        """Return the final record of a branch that was unfinished when the join closed."""
+        status = "cancelled" if self._decide() == _SATISFIED else "timeout"
+        return as_cut_off(
+            self.fan, self.branches[index], "skipped" if index in self._standby_queue else status
+        )
+
+    def mark_idle(self, index: int) -> None:
+        """Note that a branch is doing no work, so that other tasks do not wait for it."""
+        self._active.discard(index)
+        self._wake_waiters()
+
+    def is_queued_standby(self, index: int) -> bool:
+        """Return whether a branch is a standby that has not started."""
+        return index in self._standby_queue
+
+    def dequeue_standby(self, index: int) -> None:
+        """Stop treating a branch as a standby, if it is one, because it has started or ended."""
+        if index in self._standby_queue:
+            self._standby_queue.remove(index)
+
+    def _decide(self) -> Decision:
+        now, standbys = self._loop.time(), len(self._standby_queue)
+        unstarted = len(self.branches) - len(self._ended) - self._running - standbys
+        counts = (self._ended, self._running, unstarted, now - self._start_time)
+        return decide(self.fan.policy, *counts, standbys=standbys, quiet=now - self._last_start)
+
+    def _evaluate_until(self) -> None:
+        if (until := self.fan.policy.until) and self._ended:
+            self._ended.is_enough = bool(until(results_so_far(self.branches)))
+
+    @asynccontextmanager
+    async def _cancel_scope(self) -> AsyncIterator[None]:
+        """Run the block under the join's deadline, which `_close_or_fail` can move to now."""
+        if self.is_closed:
+            raise CutOff
+        policy = self.fan.policy
+        deadline = policy.timeout and self._start_time + policy.timeout
+        try:
+            async with asyncio.timeout_at(deadline) as scope:
+                self._cancel_scopes.add(scope)
+                try:
+                    yield
+                finally:
+                    self._cancel_scopes.discard(scope)
+        except Exception:  # A cancelled branch counts as cut off, whatever it then raises.
+            if not scope.expired():
+                raise
+        if scope.expired() and not self.is_closed:
+            self._start_time = -math.inf  # The timer fired slightly early. Make `decide` agree.
+        # A branch that finishes just after the winners is cut off too, so a tie adds no winner.
+        if scope.expired() or ((policy.first or policy.until) and self._decide() == _SATISFIED):
+            raise CutOff
+
+    def _grant_free_slots(self) -> None:
+        while self._slot_queue and isinstance(self._decide(), Start):
+            if not (granted := self._slot_queue.popleft()).cancelled():
+                self._grant_slot(granted)
+
+    def _grant_slot(self, granted: asyncio.Future[None]) -> None:
+        granted.set_result(None)
+        self._running += 1
+        self._last_start = self._loop.time()
+        self._wake_waiters()
+
+    async def _wait_as_standby(self, index: int, *, may_wait: bool) -> None:
+        """Return when it is this standby's turn to start, or raise CutOff or StandbyNotStarted."""
+        self._waiting_standbys.add(index)
+        self.mark_idle(index)
+        while not isinstance(decision := self._decide(), Close):
+            needed = self._standby_queue[0] if isinstance(decision, CallStandby) else None
+            if needed == index:
+                self.dequeue_standby(index)
+                self._active.add(index)
+                return
+            # Waiting helps only while another branch is active, or another standby is about to be.
+            if not (may_wait and (self._active or needed in self._waiting_standbys)):
+                self._waiting_standbys.discard(index)
+                raise StandbyNotStarted
+            seconds = decision.seconds if isinstance(decision, Wait) else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._changed.wait()
+        raise CutOff
+
+    def _wake_waiters(self) -> None:
+        """Wake the standbys on any change, and the deferred pauses once no branch is active."""
+        if self._standby_queue or not self._active:
+            self._changed.set()
+            self._changed.clear()
+
+    def _update(self, index: int, branch: BranchRecord) -> None:
+        self._claim_keys(index, branch["claims"])
+        self.branches[index] = branch
+        if branch["status"] != "running":
+            self.dequeue_standby(index)
+            self._ended.append(result_of(branch))
+        self.mark_idle(index)
+
+    def _close_or_fail(self, cause: BaseException | None) -> None:
+        """Cancel the running branches if the join has closed, or raise JoinFailed if it failed."""
+        match self._decide():
+            case Close():
+                while self._cancel_scopes:
+                    if not (scope := self._cancel_scopes.pop()).expired():
+                        scope.reschedule(self._loop.time())
+            case Fail(reason):
+                failure = self._failure or _join_error(
+                    self.fan, self.branches, reason, self._hints, cause
+                )
+                self._failure = failure
+                raise failure
+
+    def _claim_keys(self, index: int, keys: list[str]) -> None:
+        """Make a branch the only writer of these keys, or raise if another has written one."""
+        for key in keys:
+            if (other := self._key_owners.setdefault(key, index)) != index:
+                one, two = (self.branches[each]["source"] for each in sorted((other, index)))
+                raise WiringError(
+                    f'the branches "{one}" and "{two}" both write "{key}", which has no reducer: '
+                    "give it one, or give each branch its own key",
+                    code="PARALLEL_WRITE_CONFLICT",
+                    hint=f"in the state's class, write `{key}: Annotated[list, operator.add]`",
+                )
+
+
+def valid_reports(
+    fan: FanOut, branches: list[BranchRecord], reports: Iterable[Report]
+) -> dict[int, BranchRecord]:
+    """Return the records in the stored reports that can be relied on, by branch index.
+
+    A crash can store a loser's "cancelled" or "skipped" report and lose the winner's. Unless the
+    other reports close the join by themselves, such reports are discarded and those branches rerun.
+    """
+    reported = {report["index"]: report["branch"] for report in reports}
+    uncut = {i: each for i, each in reported.items() if each["status"] not in _CUT_OFF_STATUSES}
+    if len(uncut) == len(reported):
+        return reported
+    updated = [uncut.get(index, branch) for index, branch in enumerate(branches)]
+    return reported if Race(fan, updated, ()).is_closed else uncut
+
+
+def as_cut_off(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
+    """Return a branch's record as "timeout", "cancelled" or "skipped", with the matching error."""
     reason = None
     if status == "timeout":
         reason = f"timed out after {fan.policy.timeout:g} s"
@@ -44,17 +335,17 @@ def cut_short(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
     return {**branch, "status": status, "error": reason}
 
 
-def as_pending(branches: Sequence[BranchRecord]) -> list[BranchResult]:
-    """As `Join(until=…)` is shown them."""
+def results_so_far(branches: Sequence[BranchRecord]) -> list[BranchResult]:
+    """Return the results to pass to a Join's `until`. Running and cut-off branches are pending."""
     return [
         replace(each, status="pending", text="", output={}, error=None)
-        if each.status in ("running", *CUT_SHORT)
+        if each.status in ("running", *_CUT_OFF_STATUSES)
         else each
         for each in results_of(branches)
     ]
 
 
-def join_failed(
+def _join_error(
     fan: FanOut,
     branches: Sequence[BranchRecord],
     reason: str,
@@ -78,243 +369,8 @@ def join_failed(
     return failure
 
 
-WON = Close("cancelled")
-
-
-class CutOff(Exception):
-    """The fan-out has ended without this branch."""
-
-
-class StandbyNotStarted(Exception):
-    """This standby may still be needed, and nothing more in this step can tell."""
-
-
-def settled(
-    fan: FanOut, branches: list[BranchRecord], reports: Iterable[Report]
-) -> dict[int, BranchRecord]:
-    """The reports that stand, by index.
-
-    A crash can store a loser's "cancelled" or "skipped" and lose the winner's report. That loser
-    runs again.
-    """
-    reported = {report["index"]: report["branch"] for report in reports}
-    sure = {index: each for index, each in reported.items() if each["status"] not in CUT_SHORT}
-    if len(sure) == len(reported):
-        return reported
-    standing = [sure.get(index, branch) for index, branch in enumerate(branches)]
-    return reported if Race(fan, standing, ()).is_over else sure
-
-
-class Race:
-    """`earlier` is the race of this fan-out's last step, whose clock runs on."""
-
-    def __init__(
-        self,
-        fan: FanOut,
-        branches: list[BranchRecord],
-        runners: Iterable[int],
-        earlier: "Race | None" = None,
-    ) -> None:
-        self.fan = fan
-        self.branches = list(branches)
-        self.announced: set[int] = earlier.announced if earlier else set()
-        self.is_resumed = self.has_pause = False
-        self.lacks_runners = False
-        """Whether some that must run again are not in this step, as their reports did not stand."""
-        self._loop = asyncio.get_running_loop()
-        self._last_start = self._loop.time()
-        self._began: float = earlier._began if earlier else self._last_start
-        ended = [each for each in branches if each["status"] != "running"]
-        self._ended: Ended = earlier._ended if earlier else Ended()
-        if len(self._ended) != len(ended):  # Made anew for each wave, they would cost seconds.
-            self._ended = Ended(map(result_of, ended))
-            self._ask_until()
-        self._running = 0
-        self._queue: deque[asyncio.Future[None]] = deque()
-        self._reserve = _standbys_among(fan, branches)
-        self._standing_by: set[int] = set()
-        self._writers = {key: index for index, b in enumerate(branches) for key in b["claims"]}
-        self._busy = set(runners)
-        self._changed = asyncio.Event()
-        self._scopes: set[asyncio.Timeout] = set()
-        self._hints: set[str] = earlier._hints if earlier else set()
-        self._failure: JoinFailed | None = None
-
-    def _decide(self) -> Decision:
-        now, standbys = self._loop.time(), len(self._reserve)
-        unstarted = len(self.branches) - len(self._ended) - self._running - standbys
-        counts = (self._ended, self._running, unstarted, now - self._began)
-        return decide(self.fan.policy, *counts, standbys=standbys, quiet=now - self._last_start)
-
-    def _ask_until(self) -> None:
-        if (until := self.fan.policy.until) and self._ended:
-            self._ended.is_enough = bool(until(as_pending(self.branches)))
-
-    @property
-    def is_over(self) -> bool:
-        return isinstance(self._decide(), Close)
-
-    def until_over(self) -> AbstractAsyncContextManager[None]:
-        """Cancel the body, and raise CutOff, once the join closes. Most joins wait for all."""
-        may_cut = may_close_early(self.fan.policy) or self.fan.standbys
-        return self._until_over() if may_cut else nullcontext()
-
-    @asynccontextmanager
-    async def _until_over(self) -> AsyncIterator[None]:
-        if self.is_over:
-            raise CutOff
-        policy = self.fan.policy
-        try:
-            async with asyncio.timeout_at(policy.timeout and self._began + policy.timeout) as scope:
-                self._scopes.add(scope)
-                try:
-                    yield
-                finally:
-                    self._scopes.discard(scope)
-        except Exception:  # Whatever a branch raises as it is cancelled, it was cut off.
-            if not scope.expired():
-                raise
-        if scope.expired() and not self.is_over:
-            self._began = -math.inf  # A timer may fire just before its time.
-        if scope.expired() or ((policy.first or policy.until) and self._decide() == WON):
-            raise CutOff
-
-    @asynccontextmanager
-    async def started(self, index: int, *, may_stand_by: bool) -> AsyncIterator[None]:
-        """Wait until the join lets this branch run."""
-        allowed = self._loop.create_future()
-        if self.is_in_reserve(index):
-            await self._stand_by(index, may_wait=may_stand_by)
-            self._start(allowed)
-        else:
-            self._queue.append(allowed)
-            self._start_queued()
-        try:
-            if not allowed.done():
-                await allowed
-                if self.is_over:
-                    raise CutOff
-            yield
-        finally:
-            if not allowed.cancelled():
-                self._running -= 1
-                self._start_queued()
-
-    def _start_queued(self) -> None:
-        while self._queue and isinstance(self._decide(), Start):
-            if not (allowed := self._queue.popleft()).cancelled():
-                self._start(allowed)
-
-    def _start(self, allowed: asyncio.Future[None]) -> None:
-        allowed.set_result(None)
-        self._running += 1
-        self._last_start = self._loop.time()
-        self._wake()
-
-    def is_in_reserve(self, index: int) -> bool:
-        return index in self._reserve
-
-    def take_from_reserve(self, index: int) -> None:
-        if index in self._reserve:
-            self._reserve.remove(index)
-
-    async def _stand_by(self, index: int, *, may_wait: bool) -> None:
-        self._standing_by.add(index)
-        self.rest(index)
-        while not isinstance(decision := self._decide(), Close):
-            called = self._reserve[0] if isinstance(decision, CallStandby) else None
-            if called == index:
-                self.take_from_reserve(index)
-                self._busy.add(index)
-                return
-            if not (may_wait and (self._busy or called in self._standing_by)):
-                self._standing_by.discard(index)
-                raise StandbyNotStarted
-            with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    decision.seconds if isinstance(decision, Wait) else None
-                ):
-                    await self._changed.wait()
-        raise CutOff
-
-    async def hold_pause(self, index: int, *, may_wait: bool) -> None:
-        """Keep a paused branch back while the others run, as they may make its question moot."""
-        self.has_pause = True
-        self.rest(index)
-        if may_wait and may_close_early(self.fan.policy):
-            while self._busy:
-                await self._changed.wait()
-            if self.is_over:
-                raise CutOff
-
-    def rest(self, index: int) -> None:
-        self._busy.discard(index)
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._reserve or not self._busy:
-            self._changed.set()
-            self._changed.clear()
-
-    def cut_off(self, index: int) -> BranchRecord:
-        status = "cancelled" if self._decide() == WON else "timeout"
-        return cut_short(
-            self.fan, self.branches[index], "skipped" if index in self._reserve else status
-        )
-
-    def record(self, index: int, branch: BranchRecord, cause: BaseException | None = None) -> None:
-        """Take a branch's new standing, and stop the rest or fail if the join says so."""
-        is_open = self.fan.policy.until and not self.is_over  # Or its verdict stands.
-        self._take(index, branch)
-        if is_open and branch["status"] != "running":
-            self._ask_until()
-        if isinstance(cause, FlowError) and cause.hint:
-            self._hints.add(cause.hint)
-        self._obey(cause)
-
-    def restore(self, stored: Mapping[int, BranchRecord]) -> None:
-        """All at once, as `until` must not judge a part of them that never stood alone."""
-        for index, branch in stored.items():
-            self._take(index, branch)
-        if stored:
-            self._ask_until()
-            self._obey(None)
-
-    def _take(self, index: int, branch: BranchRecord) -> None:
-        self._claim(index, branch["claims"])
-        self.branches[index] = branch
-        if branch["status"] != "running":
-            self.take_from_reserve(index)
-            self._ended.append(result_of(branch))
-        self.rest(index)
-
-    def _obey(self, cause: BaseException | None) -> None:
-        match self._decide():
-            case Close():
-                while self._scopes:
-                    if not (scope := self._scopes.pop()).expired():
-                        scope.reschedule(self._loop.time())
-            case Fail(reason):
-                failure = self._failure or join_failed(
-                    self.fan, self.branches, reason, self._hints, cause
-                )
-                self._failure = failure
-                raise failure
-
-    def _claim(self, index: int, keys: list[str]) -> None:
-        for key in keys:
-            if (other := self._writers.setdefault(key, index)) != index:
-                one, two = (self.branches[each]["source"] for each in sorted((other, index)))
-                raise WiringError(
-                    f'the branches "{one}" and "{two}" both write "{key}", which has no reducer: '
-                    "give it one, or give each branch its own key",
-                    code="PARALLEL_WRITE_CONFLICT",
-                    hint=f"in the state's class, write `{key}: Annotated[list, operator.add]`",
-                )
-
-
-def _standbys_among(fan: FanOut, branches: list[BranchRecord]) -> list[int]:
-    waiting = enumerate(branches if fan.standbys else ())
+def _unfinished_standbys(fan: FanOut, branches: list[BranchRecord]) -> list[int]:
+    indexed = enumerate(branches if fan.standbys else ())
     return [
-        i for i, each in waiting if each["source"] in fan.standbys and each["status"] == "running"
+        i for i, each in indexed if each["source"] in fan.standbys and each["status"] == "running"
     ]

@@ -8,7 +8,7 @@ from fanflow.graph.model import Merge
 from fanflow.graphfile.format.fields import FileNode, GraphFile, Group
 from fanflow.merges.vote_result import VoteResult
 from fanflow.state.flow_state import Update
-from fanflow.state.merging import branch_results, is_tagged, output_of, tagged, this_run
+from fanflow.state.merging import branch_results, current_run_messages, is_tagged, output_of, tagged
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class VoteWork:
 def latest_vote(file: GraphFile, state: Mapping[str, Any]) -> VoteResult | None:
     """Return the result of this run's latest vote, or None if it had none."""
     vote_nodes = {group.vote_node for group in file.parallel_groups if group.vote}
-    for message in reversed(this_run(state)):
+    for message in reversed(current_run_messages(state)):
         if is_tagged(message) and message.additional_kwargs["source"] in vote_nodes:
             return VoteResult.read(output_of(message)["output_data"])
     return None
