@@ -28,15 +28,15 @@ from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.function_tools import ToolRequest, ToolTransport
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent, model_name
-from fanflow.calls.models.endings import reply_of
+from fanflow.calls.models.finish_reasons import reply_of
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import Callee, OnChunk, Reply, Request, Transport
 from fanflow.calls.send import intercept_process
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
+from fanflow.state.json_values import to_jsonable
 from fanflow.state.merging import RESULT_KEYS, as_output
-from fanflow.state.plain import to_jsonable
 from fanflow.urls import display_address
 from fanflow.usage import NO_USAGE
 

@@ -11,13 +11,13 @@ from fanflow.calls.journal import journaled
 from fanflow.calls.models.agent import Agent, output_type_of
 from fanflow.calls.models.ask import ask_model, typed_value
 from fanflow.calls.models.content import content_of
-from fanflow.calls.models.endings import check_answer
+from fanflow.calls.models.finish_reasons import check_answer
 from fanflow.calls.models.output_type import OutputType, SchemaMismatch
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
-from fanflow.state.plain import as_json
+from fanflow.state.json_values import as_json
 from fanflow.state.reading import conversation_history
 
 TIMEOUT = 600.0

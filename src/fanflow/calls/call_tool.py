@@ -14,7 +14,7 @@ from fanflow.calls.sanitize import repair_surrogates
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 TIMEOUT = 120.0
 

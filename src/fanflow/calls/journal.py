@@ -18,7 +18,7 @@ from fanflow.calls.request import Request
 from fanflow.calls.retry import may_be_accepted
 from fanflow.errors import AgentError, AgentTimeout, InputRequired
 from fanflow.state.attachments import Attachments, attachments
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 Result = dict[str, Any]
 Outcome = dict[str, Any]

@@ -15,8 +15,8 @@ from fanflow.graphfile.format.channels import VERDICTS, describe_verdict
 from fanflow.merges.vote_result import VoteResult
 from fanflow.runs.run import Message, Run, State
 from fanflow.state.attachments import File, files_of, name_of
+from fanflow.state.json_values import as_json
 from fanflow.state.merging import data_of, runtime_output_text
-from fanflow.state.plain import as_json
 from fanflow.usage import Usage, total
 
 MAX_WARNINGS_SHOWN = 12

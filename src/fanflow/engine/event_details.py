@@ -9,8 +9,8 @@ from fanflow.events import Details
 from fanflow.graph.model import Node
 from fanflow.state.attachments import files_of
 from fanflow.state.channels import BranchRecord, Write
+from fanflow.state.json_values import to_jsonable
 from fanflow.state.merging import data_of, output_of
-from fanflow.state.plain import to_jsonable
 from fanflow.usage import Usage, as_fields
 
 MAX_DATA_LENGTH = 200_000  # In characters of JSON. Events are stored for as long as their run.

@@ -9,7 +9,7 @@ from langgraph.types import Interrupt
 from fanflow.errors import FlowError, did_you_mean
 from fanflow.log import log
 from fanflow.state.channels import LATEST_ANSWER, RESULTS
-from fanflow.state.plain import as_json
+from fanflow.state.json_values import as_json
 from fanflow.state.reading import latest_answer
 
 ANSWER_KEYS = (LATEST_ANSWER, RESULTS)  # The runtime channels that `answer_in` reads.

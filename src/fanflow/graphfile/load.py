@@ -21,10 +21,10 @@ from fanflow.graphfile.format.loops import find_loops, with_loop_exits
 from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.to_graph import to_graph_model
 from fanflow.graphfile.read import read_file
+from fanflow.graphfile.runtime.answer_schema import Form, form_for, verdict_fields
 from fanflow.graphfile.runtime.approval import with_pauses
 from fanflow.graphfile.runtime.artifacts import FinalWork
 from fanflow.graphfile.runtime.callees import Callees
-from fanflow.graphfile.runtime.forms import Form, form_for, verdict_fields
 from fanflow.graphfile.runtime.model_node import ModelCaller, retries_each_call
 from fanflow.graphfile.runtime.nodes import (
     AgentWork,

@@ -12,7 +12,7 @@ from fanflow.graph.parameters import is_plain_function
 from fanflow.graph.results import BranchResult
 from fanflow.merges.vote_result import VoteResult, ballot_json
 from fanflow.state.attachments import files_of
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 MAX_ERRORS_SHOWN = 8
 

@@ -17,7 +17,7 @@ from fanflow.runs.questions import Questions
 from fanflow.runs.run import Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.settings import Settings
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 BuildGraph: TypeAlias = Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]
 

@@ -12,7 +12,7 @@ from fanflow.engine.input_output import question_in
 from fanflow.langgraph_private import InterruptCall, answering_on_demand
 from fanflow.log import log
 from fanflow.runs.run import Message, Run
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 _SCHEMA_NOTE = "\nThe answer must fit this JSON schema: "
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from fanflow.graph.results import BranchResult
 from fanflow.state.attachments import files_of, name_of
 from fanflow.state.channels import RESULTS, results_of
-from fanflow.state.plain import as_json, to_jsonable
+from fanflow.state.json_values import as_json, to_jsonable
 
 RESULT_KEYS = ("output_text", "output_data", "files")
 

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 
 from fanflow.state.attachments import File, files_of
 from fanflow.state.channels import EARLIER_ANSWERS, ITEM, LATEST_ANSWER, RESULTS
+from fanflow.state.json_values import as_json
 from fanflow.state.merging import (
     as_output,
     branch_results,
@@ -18,7 +19,6 @@ from fanflow.state.merging import (
     runtime_output_text,
     text_of,
 )
-from fanflow.state.plain import as_json
 
 UPSTREAM_HEADING = "The answer so far:"
 

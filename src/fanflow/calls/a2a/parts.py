@@ -12,7 +12,7 @@ from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Struct, Value
 
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 MAX_EXACT_INTEGER = 2**53  # A float holds every integer up to this one exactly.
 

@@ -15,8 +15,8 @@ from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
+from fanflow.state.json_values import as_json
 from fanflow.state.merging import display_text
-from fanflow.state.plain import as_json
 
 MAX_NAME_LENGTH = 64  # Every provider accepts this many letters, digits, _ and - in a tool name.
 

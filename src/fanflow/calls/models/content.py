@@ -8,7 +8,7 @@ from fanflow.calls.models.agent import Agent, model_name, provider_of
 from fanflow.calls.sanitize import strip_control_characters
 from fanflow.errors import AgentError
 from fanflow.state.attachments import File, media_type_of, name_of
-from fanflow.state.plain import as_json
+from fanflow.state.json_values import as_json
 from fanflow.urls import begins_as_url, without_secrets
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -26,13 +26,13 @@ from fanflow.calls.function_tools import RecordedPause, ToolRequest, is_recorded
 from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.ask import ask_model
-from fanflow.calls.models.endings import reply_of
+from fanflow.calls.models.finish_reasons import reply_of
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import in_time, send_to_tool
 from fanflow.errors import AgentError
 from fanflow.langgraph_private import INTERRUPT, config_with_saver, preset_answers, saver_of
 from fanflow.log import log
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
 

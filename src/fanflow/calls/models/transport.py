@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import message_chunk_to_message
 
-from fanflow.calls.models import endings
+from fanflow.calls.models import finish_reasons
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.chat_models import chat_model_of
 from fanflow.calls.models.ollama import with_images_as_bytes
@@ -39,15 +39,15 @@ class ModelTransport(Transport):
         except FlowError:
             raise
         except Exception as error:
-            failure = endings.error_from_exception(error, request) or model.explain(error)
+            failure = finish_reasons.error_from_exception(error, request) or model.explain(error)
             if isinstance(failure, HttpFailure) and "max_retries" in agent.options:
                 failure.worth_resending = False  # The provider's package has already retried.
             raise failure from None  # A provider's own text may repeat the key.
         # LangChain detects a dropped stream for the other providers, but not for Ollama, which
         # always streams and marks its last chunk as done.
         if is_ollama and not message.response_metadata.get("done"):
-            raise endings.unfinished_error(request, endings.DROPPED)
-        return endings.reply_of(message, request)
+            raise finish_reasons.unfinished_error(request, endings.DROPPED)
+        return finish_reasons.reply_of(message, request)
 
 
 async def _invoke(chat: Any, request: Request, chunks: ThinkingFilter | None) -> Any:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from fanflow.errors import FlowError
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 FORMAT = 1
 

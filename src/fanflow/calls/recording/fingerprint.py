@@ -23,7 +23,7 @@ from fanflow.calls.a2a.remote import reference_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of, listed_name, provider_of
 from fanflow.calls.request import Callee, Request
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 from fanflow.urls import without_secrets
 
 # The options of the providers' classes that cannot change an answer. Every other option counts.

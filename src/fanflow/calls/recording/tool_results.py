@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage, ToolMessage, message_to_dict, m
 from langgraph.types import Command, Send
 
 from fanflow.calls.function_tools import RecordedPause
-from fanflow.state.plain import to_jsonable
+from fanflow.state.json_values import to_jsonable
 
 _TYPE = "__type__"
 _CLASSES = {each.__name__: each for each in (Command, Send, RecordedPause)}

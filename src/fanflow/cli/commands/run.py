@@ -70,7 +70,7 @@ def run(
 
 
 def _parse_data(data: str) -> Any:
-    from fanflow.state.plain import is_within_depth
+    from fanflow.state.json_values import is_within_depth
 
     try:
         value = json.loads(data.removeprefix("\ufeff"), parse_constant=str)

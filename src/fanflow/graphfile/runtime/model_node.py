@@ -13,15 +13,15 @@ from fanflow.calls.mcp.for_models import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.models.ask import ask_model, typed_value
-from fanflow.calls.models.endings import check_answer
+from fanflow.calls.models.finish_reasons import check_answer
 from fanflow.calls.models.tool_loop import run_tools
 from fanflow.calls.request import Reply, Request
 from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
+from fanflow.graphfile.runtime.answer_schema import Form
 from fanflow.graphfile.runtime.artifacts import folder_of
-from fanflow.graphfile.runtime.forms import Form
 from fanflow.graphfile.runtime.middleware import (
     Approval,
     DottedToolNames,

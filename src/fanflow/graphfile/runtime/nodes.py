@@ -20,9 +20,9 @@ from fanflow.graphfile.format.channels import (
 )
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.format.loops import Loop
+from fanflow.graphfile.runtime.answer_schema import TYPES, Form, value_as_text
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
-from fanflow.graphfile.runtime.forms import TYPES, Form, value_as_text
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, attached_for, model_prompt
 from fanflow.graphfile.runtime.state import PRIVATE

@@ -10,7 +10,7 @@ from typing import Any
 from fanflow.engine.fan_out.race import NOT_NEEDED
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
-from fanflow.graphfile.runtime.forms import Form, value_as_text
+from fanflow.graphfile.runtime.answer_schema import Form, value_as_text
 from fanflow.state.attachments import Attachments, attachments
 from fanflow.state.merging import branch_results, display_text
 from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer

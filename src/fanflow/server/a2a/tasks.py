@@ -23,8 +23,8 @@ from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, TimedEvent
 from fanflow.runs.run import Message, Run, State, new_id, now
 from fanflow.server.a2a.bodies import untagged
 from fanflow.server.guard import has_more_values
+from fanflow.state.json_values import is_within_depth
 from fanflow.state.merging import as_result
-from fanflow.state.plain import is_within_depth
 from fanflow.usage import as_fields, total
 
 ANSWER = "answer"  # The id of a task's one artifact.
