@@ -141,12 +141,12 @@ for _public in (FlowError, InvalidGraph, JoinFailed, AgentError, AgentTimeout, I
     _public.__module__ = "fanflow"
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def closest_match(word: str, known: Iterable[str]) -> str | None:
     """Return the known word that is most similar to `word`, or None if none is close."""
     return next(iter(get_close_matches(word, known, n=1)), None)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """Return a hint that suggests the closest known word, or None if none is close."""
-    near = nearest(word, known)
+    near = closest_match(word, known)
     return near and f'did you mean "{near}"?'

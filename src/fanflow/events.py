@@ -90,11 +90,6 @@ class TimedEvent:
     event: Event
     leg: int = 0
 
-    def as_progress(self) -> dict[str, Any]:
-        """Return a node's or a branch's event as the progress data for a local caller."""
-        fields = {name: value for name, value in vars(self.event).items() if name != "details"}
-        return {**fields, "time": self.time}
-
 
 @dataclass(frozen=True)
 class Watcher:

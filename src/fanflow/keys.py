@@ -14,7 +14,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PASTED_KEY = re.compile(r"(?=.*[a-z])(?=.*\d)(.*[A-Za-z0-9]{20}|(?=.*[A-Z]).{24})")
 
 
-def is_variable(name: object) -> bool:
+def is_variable_name(name: object) -> bool:
     """Return whether `name` is a valid variable name that does not look like a pasted key.
 
     Error messages show the name, so a key must never be accepted as one.
@@ -24,13 +24,13 @@ def is_variable(name: object) -> bool:
 
 def check_key_env(name: str | None) -> None:
     """Raise FlowError unless `name` is None or a variable name."""
-    if not (name is None or is_variable(name)):
+    if not (name is None or is_variable_name(name)):
         raise FlowError(
             "`key_env` is not a variable's name", code="BAD_SETTING", hint=VARIABLE_HINT
         )
 
 
-def key_in(variable: str) -> str:
+def read_key(variable: str) -> str:
     """Return the key in an environment variable, or "" if it is not set."""
     return os.environ.get(variable, "").strip()
 

@@ -97,7 +97,7 @@ class InterruptCall:
     """Validates the answer, if the call has a type as its `response_schema`."""
 
 
-def answering_on_demand(
+def on_demand_answers_config(
     answer_for: Callable[[InterruptCall], Any], answered_ids: Collection[str]
 ) -> dict[str, Any]:
     """Return config entries that make `interrupt` return `answer_for(call)`, or pause on None.

@@ -16,7 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanflow.errors import FlowError, Problem, nearest
+from fanflow.errors import FlowError, Problem, closest_match
 
 if TYPE_CHECKING:
     from fanflow.settings import Settings
@@ -183,7 +183,7 @@ def _import_hint(missing: str) -> str:
     if not outer and last in _modules_in(Path(package)):
         return f'did you mean "{package}.{last}"?'
     if outer and Path(outer[0]).is_dir():
-        near = nearest(last, _modules_in(Path(*outer)))
+        near = closest_match(last, _modules_in(Path(*outer)))
         return f'did you mean "{".".join([*outer, near])}"?' if near else "correct the import"
     if similar := get_close_matches(
         missing, [*_modules_in(Path()), package, "fanflow"], 1, TYPO_SIMILARITY

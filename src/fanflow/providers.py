@@ -23,7 +23,7 @@ class Provider:
     def set_up(self, model: str) -> str:
         """Return what a user has to do before the first call."""
         if self.needs_key:
-            return key_step(self.key_variable)
+            return key_instruction(self.key_variable)
         return f"start Ollama, and run `ollama pull {model}`"
 
 
@@ -57,6 +57,6 @@ PROVIDERS = {
 DEFAULT_PROVIDER = "ollama"
 
 
-def key_step(variable: str) -> str:
+def key_instruction(variable: str) -> str:
     """Return the instruction for setting a key in a new project."""
     return f"copy .env.example to .env, and set {variable} there"

@@ -14,7 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fanflow.errors import FlowError
 from fanflow.log import log
-from fanflow.urls import WILDCARDS, is_http_url
+from fanflow.urls import WILDCARD_HOSTS, is_http_url
 
 ENV_FILE = Path(".env")
 
@@ -96,7 +96,7 @@ class Settings(BaseSettings):
     @classmethod
     def _reachable_url(cls, url: str | None) -> str | None:
         if url and (
-            not is_http_url(url, allow_spaces=False) or urlsplit(url).hostname in WILDCARDS
+            not is_http_url(url, allow_spaces=False) or urlsplit(url).hostname in WILDCARD_HOSTS
         ):
             raise ValueError("give the http(s) URL at which callers reach this flow")
         if url and "@" in urlsplit(url).netloc:

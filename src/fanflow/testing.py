@@ -127,7 +127,7 @@ class _FakeTransport(Transport):
         if isinstance(request, ToolRequest):
             return ToolTransport()
         replies = (reply for fake in self._fakes.values() for reply in fake.replies)
-        is_needed = request.is_for_a_model and any(getattr(r, "tool_calls", ()) for r in replies)
+        is_needed = request.is_model_tool and any(getattr(r, "tool_calls", ()) for r in replies)
         return transport if is_needed else self
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:

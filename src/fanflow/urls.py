@@ -5,7 +5,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-WILDCARDS = ("0.0.0.0", "::")
+WILDCARD_HOSTS = ("0.0.0.0", "::")
 
 # A password may hold / or #.
 _MAY_BE_LOGIN = re.compile(r"^(\w+://)?+(?:[^/]*|[^/:]*:.*)@")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanflow import BranchResult, Join
-from fanflow.graph.join import CallStandby, Close, Ended, Fail, Start, Wait, decide
+from fanflow.graph.join import Close, EndedBranches, Fail, Start, StartStandby, Wait, decide
 
 OK, FAILED, LATE = (BranchResult("a", status) for status in ("ok", "failed", "timeout"))
 DONE = WON = Close("cancelled")
@@ -45,21 +45,24 @@ HEDGED = Join(first=1, hedge=2, timeout=9)
 
 
 @pytest.mark.parametrize(
-    ("join", "ended", "running", "unstarted", "quiet", "decided"),
+    ("join", "ended", "running", "unstarted", "since_last_start", "decided"),
     [
         (Join(first=1), [], 1, 0, 99, Wait(None)),
-        (Join(first=1), [FAILED], 0, 0, 0, CallStandby()),
+        (Join(first=1), [FAILED], 0, 0, 0, StartStandby()),
         (Join(first=1), [FAILED], 0, 1, 0, Start(1)),
         (Join(require=1), [OK], 1, 0, 0, Wait(None)),
         (Join(require=1), [OK], 0, 0, 0, DONE),
-        (Join(until=any), [OK], 0, 0, 0, CallStandby()),
+        (Join(until=any), [OK], 0, 0, 0, StartStandby()),
         (HEDGED, [], 1, 0, 0.5, Wait(1.5)),
-        (HEDGED, [], 1, 0, 2, CallStandby()),
+        (HEDGED, [], 1, 0, 2, StartStandby()),
         (HEDGED, [], 64, 0, 2, Wait(9)),
     ],
 )
-def test_the_table_with_a_standby(join, ended, running, unstarted, quiet, decided):
-    assert decide(join, ended, running, unstarted, 0, standbys=1, quiet=quiet) == decided
+def test_the_table_with_a_standby(join, ended, running, unstarted, since_last_start, decided):
+    assert (
+        decide(join, ended, running, unstarted, 0, standbys=1, since_last_start=since_last_start)
+        == decided
+    )
 
 
 def maybe(strategy):
@@ -78,7 +81,7 @@ BRANCHES = st.lists(st.tuples(st.integers(1, 6), st.sampled_from([OK, OK, FAILED
 
 def apply_join(join, branches):
     """Each branch is its seconds and its result. Gives how it ended, when, and the most at once."""
-    unstarted, running, ended, now, most = list(branches), [], Ended(), 0, 0
+    unstarted, running, ended, now, most = list(branches), [], EndedBranches(), 0, 0
     while True:
         decided = decide(join, ended, len(running), len(unstarted), now)
         assert decided == decide(join, ended[::-1], len(running), len(unstarted), now)

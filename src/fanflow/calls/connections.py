@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from fanflow.calls.environment import environment_fault, ssl_context
+from fanflow.calls.environment import environment_error, ssl_context
 
 MAX_IDLE_CLIENTS = 128
 # Shorter than the 5 s after which common servers close an idle connection. A request that is sent
@@ -70,7 +70,7 @@ def _new_client(name: str) -> httpx.AsyncClient:
             follow_redirects=True,
         )
     except Exception as error:
-        raise environment_fault(name, error) or error from None
+        raise environment_error(name, error) or error from None
 
 
 async def _pool_of_this_loop() -> _ClientPool:

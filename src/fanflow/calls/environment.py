@@ -29,7 +29,7 @@ def ssl_context() -> ssl.SSLContext:
     return context
 
 
-def environment_fault(name: str, error: Exception) -> AgentError | None:
+def environment_error(name: str, error: Exception) -> AgentError | None:
     """Return an error that names the proxy or certificate variable that caused `error`, or None."""
     # Types are compared by name, because the providers do not all use the same HTTP library.
     kinds = {kind.__name__ for cause in causes_of(error) for kind in type(cause).__mro__}
@@ -39,7 +39,7 @@ def environment_fault(name: str, error: Exception) -> AgentError | None:
     return None
 
 
-def connection_fault(name: str, error: BaseException, hint: str) -> HttpFailure:
+def connection_error(name: str, error: BaseException, hint: str) -> HttpFailure:
     """Return the error for a failed connection. `hint` is used unless TLS was the cause."""
     problem = f"{name} is unreachable"
     for cause in causes_of(error):
@@ -51,7 +51,7 @@ def connection_fault(name: str, error: BaseException, hint: str) -> HttpFailure:
     return HttpFailure(problem, hint=hint, connected=False)
 
 
-def proxy_advice() -> str:
+def proxy_hint() -> str:
     """Return a suffix for a hint, naming the proxy variables that are set.
 
     A proxy that is down cannot be told from a server that is down.

@@ -14,9 +14,9 @@ from opentelemetry import propagate
 
 from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import borrowed_client
-from fanflow.calls.environment import connection_fault, proxy_advice
+from fanflow.calls.environment import connection_error, proxy_hint
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import quote_reason, stated_reason
+from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.urls import is_http_url, secrets_in
@@ -164,9 +164,9 @@ class Server:
             return AgentError(f"{self.name} answered HTTP {error.response.status_code}")
         detail = f"{type(error).__name__}{self.quote_reason(str(error))}"
         if isinstance(error, _NO_CONNECTION):
-            hint = f"{self.address_hint}{proxy_advice()}"
+            hint = f"{self.address_hint}{proxy_hint()}"
             hint += f" ({origin_of(error.request.url)} gave {detail})"
-            return connection_fault(self.name, error, hint)
+            return connection_error(self.name, error, hint)
         if isinstance(error, httpx.TransportError):
             return HttpFailure(f"the connection to {self.name} broke", hint=detail)
         return AgentError(f"{self.name} sent a reply that is not valid", hint=detail)
@@ -195,7 +195,7 @@ class Server:
         status, origin = response.status_code, origin_of(response.url)
         is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
         body = json_of(response)
-        message = stated_reason(response.text if body is None and is_plain else body).strip()
+        message = error_message_in(response.text if body is None and is_plain else body).strip()
         # After a redirect, the response's URL may hold secrets of its own.
         reason = quote_reason(message, [*self.secrets, *secrets_in(str(response.url))])
         problem = f"answered HTTP {status}" if response.is_error else "sent a web page, not a reply"

@@ -98,7 +98,7 @@ def journal_in(scope: JournalScope) -> CallJournal:
     from langgraph.config import get_config  # Slow to import, and needed only inside a graph.
 
     task = get_config()["configurable"]["checkpoint_ns"]
-    new = CallJournal(scope.notes, f"relay_{text_id(task)}")
+    new = CallJournal(scope.notes, f"relay_{stable_uuid(task)}")
     return cast(CallJournal, scope.by_task.setdefault(task, new))
 
 
@@ -122,7 +122,7 @@ def result_of(outcome: Outcome, *, question_hint: str | None = None) -> Result:
     return deepcopy(dict(outcome["reply"]))
 
 
-def text_id(text: str) -> str:
+def stable_uuid(text: str) -> str:
     """Return a UUID that is always the same for the same text."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, ascii(text)))
 

@@ -59,13 +59,13 @@ def check_limit(limit: object) -> None:
         raise FlowError("`limit` must be a Limit", code="BAD_SETTING", hint=hint)
 
 
-def slot_in(limit: Limit | None) -> AbstractAsyncContextManager[None]:
+def concurrency_slot(limit: Limit | None) -> AbstractAsyncContextManager[None]:
     """Return a context manager that holds one of the limit's `concurrent` slots."""
     semaphore: _Semaphore | None = getattr(limit, "_semaphore", None)
     return semaphore.acquired() if semaphore else nullcontext()
 
 
-async def turn_in(limit: Limit | None) -> None:
+async def wait_for_rate_limit(limit: Limit | None) -> None:
     """Wait until the limit's `per_minute` allows another request."""
     if pacer := getattr(limit, "_pacer", None):
         await pacer.wait()
@@ -97,7 +97,7 @@ class Throttle:
             self._pacer.gap *= GAP_DECAY
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def tracking(self) -> Iterator[None]:
         """Track one request, and start a hold if it gets a 429."""
         sent_at = time.monotonic()
         self._in_flight += 1
@@ -133,7 +133,7 @@ class Throttle:
         wait = self._held_until - time.monotonic()
         hint = f"it accepts no requests for another {wait:.0f} s, which is past this call's timeout"
         failure = HttpFailure(str(self._last_429), hint=hint, status=429)
-        failure.worth_resending = False
+        failure.is_retryable = False
         return failure
 
 

@@ -9,7 +9,13 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.models.agent import Agent, address_of, listed_name, model_name, provider_of
+from fanflow.calls.models.agent import (
+    Agent,
+    address_of,
+    model_name,
+    provider_model_name,
+    provider_of,
+)
 from fanflow.calls.rate_limits import Limit
 from fanflow.urls import display_address
 from fanflow.usage import UNKNOWN_CALL, Usage
@@ -29,7 +35,7 @@ class Request:
     """`data` and `files` are sent as parts to an agent. For a model, they are in `messages`."""
     tool: str | None = None
     """The MCP tool to call, with `data` as its arguments. If None, the server lists its tools."""
-    is_for_a_model: bool = False
+    is_model_tool: bool = False
     """Whether the MCP server is being used as one of an Agent's tools."""
     timeout: float | None
     timeout_hint: str
@@ -48,7 +54,7 @@ class Request:
     task_id: str | None = None
     is_poll_only: bool = False
     """Whether to send no message, and only poll `task_id` until it asks a question or ends."""
-    stands_for: "Request | None" = None
+    original: "Request | None" = None
     """The original request, if this is a fallback in a form that more servers support."""
 
     @property
@@ -76,7 +82,11 @@ class Request:
     def endpoint(self) -> Hashable:
         """A key that is equal for all requests to one agent, or to one model at one address."""
         if isinstance(self.callee, Agent):
-            return provider_of(self.callee), address_of(self.callee), listed_name(self.callee)
+            return (
+                provider_of(self.callee),
+                address_of(self.callee),
+                provider_model_name(self.callee),
+            )
         return self.callee.server if isinstance(self.callee, Mcp) else reference_of(self.callee)
 
     @property

@@ -56,12 +56,12 @@ class HttpFailure(AgentError):
         self.status = status
         self.retry_after = _parse_retry_after(retry_after)
         self.is_wrong_address = is_wrong_address
-        self.worth_resending = not connected or self.is_rate_limit or status == 503
+        self.is_retryable = not connected or self.is_rate_limit or status == 503
         self.retries_until_deadline = False
         """Whether to retry until the deadline, and not just a few times. `Throttle` sets this."""
-        self.is_permanent = is_wrong_address or (400 <= status < 500 and not self.worth_resending)
+        self.is_permanent = is_wrong_address or (400 <= status < 500 and not self.is_retryable)
         self.is_access_denied = status in (401, 403)
-        self.may_be_accepted = not (self.worth_resending or self.is_permanent)
+        self.may_be_accepted = not (self.is_retryable or self.is_permanent)
 
 
 def may_be_accepted(failure: BaseException) -> bool:
@@ -79,7 +79,7 @@ def usage_of_failure(failure: BaseException) -> Usage:
     return getattr(failure, "usage", None) or assumed
 
 
-async def resending(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
+async def with_retries(request: Callable[[], Awaitable[T]], deadline: float | None) -> T:
     """Await `request()`, and retry it with backoff after a retryable failure, until `deadline`."""
     loop = asyncio.get_running_loop()
     backoffs = iter(BACKOFF_SECONDS)
@@ -89,7 +89,7 @@ async def resending(request: Callable[[], Awaitable[T]], deadline: float | None)
         except HttpFailure as failure:
             backoff = 0 if failure.retries_until_deadline else next(backoffs, math.inf)
             delay = max(backoff * random.uniform(1, 1.5), failure.retry_after)
-            if not failure.worth_resending or loop.time() + delay >= (deadline or math.inf):
+            if not failure.is_retryable or loop.time() + delay >= (deadline or math.inf):
                 raise
         await asyncio.sleep(delay)
 

@@ -36,7 +36,7 @@ def strip_control_characters(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
-def stated_reason(body: object) -> str:
+def error_message_in(body: object) -> str:
     """Return the message from the JSON body of an error response, or "" if it has none."""
     while body and isinstance(body, dict | list):
         if isinstance(body, list):

@@ -15,14 +15,14 @@ from opentelemetry import trace
 from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls.function_tools import ToolRequest, ToolTransport
 from fanflow.calls.models.agent import Agent, provider_of
-from fanflow.calls.rate_limits import slot_in, throttle_of, turn_in
+from fanflow.calls.rate_limits import concurrency_slot, throttle_of, wait_for_rate_limit
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import (
     HttpFailure,
     may_be_accepted,
-    resending,
     time_limit,
     usage_of_failure,
+    with_retries,
 )
 from fanflow.errors import AgentTimeout, FlowError
 from fanflow.usage import Meter, span_attributes
@@ -57,9 +57,9 @@ async def send(request: Request, transport: Transport) -> Reply:
     attempt.accepted_sends += may_act
     try:
         with _span(request, sender.meter), sender.explaining_timeout():
-            async with in_time(request) as deadline:
+            async with request_deadline(request) as deadline:
                 await sender.transport.prepare(request)
-                return await resending(sender.try_once, deadline)
+                return await with_retries(sender.try_once, deadline)
     finally:
         attempt.accepted_sends -= may_act and not sender.is_accepted
 
@@ -97,7 +97,7 @@ def intercept_process(interceptor: Interceptor) -> Iterator[None]:
         _process_interceptors.remove(interceptor)
 
 
-def in_time(request: Request) -> AbstractAsyncContextManager[float | None]:
+def request_deadline(request: Request) -> AbstractAsyncContextManager[float | None]:
     """Return a context that raises AgentTimeout once the rest of the request's timeout is up."""
     spent = time.monotonic() - request.began
     return time_limit(request.timeout, request.name, request.timeout_hint, spent=spent)
@@ -129,12 +129,12 @@ class _Sender:
             self._waits_for = "its rate limit (HTTP 429)"
             await throttle.wait(request.began + (request.timeout or math.inf))
             self._waits_for = "its Limit"
-            async with slot_in(request.limit):
-                await turn_in(request.limit)
+            async with concurrency_slot(request.limit):
+                await wait_for_rate_limit(request.limit)
                 # If a 429 came meanwhile, wait again without the slot, so another model can use it.
                 if not throttle.is_holding:
                     self._waits_for = ""
-                    with throttle.watching():
+                    with throttle.tracking():
                         return await self._send_and_count()
 
     async def _send_and_count(self) -> Reply:
@@ -142,7 +142,7 @@ class _Sender:
             reply = await self.transport.send(self._request, self._chunk_callback())
         except BaseException as failure:
             if self._has_streamed and isinstance(failure, HttpFailure):
-                failure.worth_resending = False  # The caller would get its chunks twice.
+                failure.is_retryable = False  # The caller would get its chunks twice.
             self.is_accepted = may_be_accepted(failure)
             if (usage := usage_of_failure(failure)).calls:
                 self.meter.add(usage)

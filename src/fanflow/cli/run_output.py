@@ -23,7 +23,7 @@ from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, TimedEvent
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import arbiter_of
 from fanflow.merges.vote_result import VoteResult, list_branches
-from fanflow.state.attachments import File, name_of, size_of
+from fanflow.state.attachments import File, file_name_of, file_size_of
 
 MAX_STEM_LENGTH, MAX_SUFFIX_LENGTH = 50, 10  # In characters, each of up to four bytes.
 MAX_LINES = 10
@@ -141,14 +141,14 @@ class Progress:
 def show_files(files: list[File], folder: Path | None) -> None:
     """List the answer's files, and save them in `folder` if one is given."""
     for file in files:
-        name = strip_control_characters(name_of(file)).replace("\n", " ")
+        name = strip_control_characters(file_name_of(file)).replace("\n", " ")
         if "base64" not in file:
             link = strip_control_characters(file["url"]).replace("\n", " ")
             err.print(f"Link: {link}" if name == link else f"Link: {name}, at {link}")
         elif folder:
             err.print(f"Saved: {_save(file, folder)}")
         else:
-            err.print(f"File: {name}, {decimal(size_of(file))}")
+            err.print(f"File: {name}, {decimal(file_size_of(file))}")
     if not folder and any("base64" in file for file in files):
         err.print("To save files, add --out DIR.", style="dim")
 

@@ -13,7 +13,7 @@ from starlette.responses import FileResponse, Response
 from fanflow.dev.responses import error_reply
 from fanflow.events import NodeEvent, TimedEvent
 from fanflow.runs.run import Run
-from fanflow.state.attachments import File, files_of, media_type_of, name_of, size_of
+from fanflow.state.attachments import File, file_name_of, file_size_of, files_of, media_type_of
 from fanflow.urls import is_http_url
 
 MAX_ARTIFACTS = 200
@@ -23,14 +23,14 @@ TEXT_TYPES = ("text/", "application/json", "application/yaml", "application/xml"
 
 def describe_file(file: File, run: Run) -> dict[str, Any]:
     """Return the name and link of a file that a run received or produced."""
-    name = name_of(file)
+    name = file_name_of(file)
     if "base64" not in file:
         return {"name": name, "href": file["url"] if is_http_url(file["url"]) else None}
     saved_as = quote(name.replace("/", "_"), errors="replace")
     return {
         "name": name,
         "href": f"/dev/runs/{run.id}/files/{_key_of(file)}/{saved_as if name.strip('.') else '_'}",
-        "size": decimal(size_of(file)),
+        "size": decimal(file_size_of(file)),
         "isPicture": media_type_of(file) in IMAGE_TYPES,
     }
 

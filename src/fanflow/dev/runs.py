@@ -9,12 +9,12 @@ from typing import Any
 
 from fanflow.dev.files import describe_artifacts, describe_file
 from fanflow.dev.responses import describe_problem
-from fanflow.engine.fan_out.race import NOT_NEEDED, OUTRUN
+from fanflow.engine.fan_out.race import CANCELLED_BY_FIRST, CANCELLED_BY_UNTIL
 from fanflow.events import BranchEvent, Event, NodeEvent, TimedEvent
 from fanflow.graphfile.format.channels import VERDICTS, describe_verdict
 from fanflow.merges.vote_result import VoteResult
 from fanflow.runs.run import Message, Run, State
-from fanflow.state.attachments import File, files_of, name_of
+from fanflow.state.attachments import File, file_name_of, files_of
 from fanflow.state.json_values import as_json
 from fanflow.state.merging import data_of, runtime_output_text
 from fanflow.usage import Usage, total
@@ -64,7 +64,7 @@ def caveats_of(output: Mapping[str, object], events: Sequence[Event]) -> Caveats
 def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
     """Describe a run for the page's list of runs."""
     request = run.messages[0]
-    title = request.text or ", ".join(map(name_of, request.files)) or "(only data)"
+    title = request.text or ", ".join(map(file_name_of, request.files)) or "(only data)"
     return {
         "id": run.id,
         "conversation": run.context_id,
@@ -81,7 +81,7 @@ def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
     return {
         **summarise(run, caveats),
         "revision": run.revision,
-        "leg": run.leg,
+        "leg": run.resume_count,
         "caveats": caveats.summary,
         "warnings": caveats.warnings,
         "request": _message(request, run),
@@ -151,7 +151,7 @@ def _failures_in(data: object) -> Iterator[str]:
         case _:
             return
     for source, reason in errors.items():
-        if reason not in (NOT_NEEDED, OUTRUN):
+        if reason not in (CANCELLED_BY_UNTIL, CANCELLED_BY_FIRST):
             yield _failure_text(source, reason)
     yield from inner
 

@@ -29,7 +29,7 @@ from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.settings import Settings
 from fanflow.threads import in_thread
-from fanflow.urls import WILDCARDS, begins_as_url, display_address, is_http_url, is_loopback
+from fanflow.urls import WILDCARD_HOSTS, begins_as_url, display_address, is_http_url, is_loopback
 
 _KEY_OR_HEADERS_HINT = f"{NO_KEY_HINT}, unless its node passes headers="
 CALLS_ITSELF = "a flow that calls itself is a cycle"
@@ -119,7 +119,9 @@ def is_own_address(reference: str | Remote, settings: Settings) -> bool:
     if url.netloc == public.netloc and url.path.rstrip("/") == public.path.rstrip("/"):
         return True
     host = str(url.hostname)
-    return url.port == settings.port and (is_loopback(host) or host in (settings.host, *WILDCARDS))
+    return url.port == settings.port and (
+        is_loopback(host) or host in (settings.host, *WILDCARD_HOSTS)
+    )
 
 
 async def _address_mismatch(name: str, located: LocatedAgent) -> FlowError:

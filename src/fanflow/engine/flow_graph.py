@@ -13,7 +13,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
 from fanflow.engine.execution import EXECUTION, Execution
-from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, graph_input_of, question_in
 from fanflow.engine.schema import StateSchema
 from fanflow.errors import FlowError, InputRequired
 from fanflow.graph.fan_outs import find_fan_outs
@@ -57,7 +57,7 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         is_stored = isinstance(self.checkpointer, BaseCheckpointSaver)
         thread = str(uuid.uuid4()) if is_stored else None
         state = await self.ainvoke(
-            input_of(self._schema.channels, text, data, as_files(files), inputs_of(self)),
+            graph_input_of(self._schema.channels, text, data, as_files(files), inputs_of(self)),
             {"configurable": {"thread_id": thread}} if thread else None,
             output_keys=[*self.output_channels, *ANSWER_KEYS],
         )

@@ -10,7 +10,7 @@ from langgraph.types import Send
 
 from fanflow.errors import WiringError, did_you_mean
 from fanflow.graph.model import Route, quote_node
-from fanflow.graph.parameters import extras_of, is_async
+from fanflow.graph.parameters import injected_parameters, is_async
 from fanflow.threads import in_thread
 
 # What a function is given, besides the state, if it has a parameter of that name.
@@ -27,7 +27,7 @@ def as_async_node(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]],
 
     Reading the signature is slow, so keep the result if it will be called often.
     """
-    wanted, is_coroutine = extras_of(function), is_async(function)
+    wanted, is_coroutine = injected_parameters(function), is_async(function)
 
     async def call(state: Mapping[str, Any]) -> Any:
         extras = {name: _INJECTED_ARGUMENTS[name]() for name in wanted}

@@ -21,7 +21,7 @@ class InvalidInput(FlowError):
     code = "INVALID_INPUT"
 
 
-def input_of(
+def graph_input_of(
     keys: Collection[str],
     text: str,
     data: Any,

@@ -12,7 +12,7 @@ from fanflow.calls.a2a.contexts import MemoryNotes
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.recording.transport import Recorder
 from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, schema_of
-from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of, question_in
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, graph_input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
 from fanflow.evals.costs import CaseCosts, FanOutResult, current_costs, current_path
@@ -159,7 +159,7 @@ class CaseEvaluator:
         text, data = (case.input, None) if isinstance(case.input, str) else ("", case.input)
         thread = f"eval-{uuid.uuid4()}"  # Never stored, but agents' context ids derive from it.
         state = await self._graph.ainvoke(
-            input_of(self._schema.channels, text, data, [], inputs_of(self._graph)),
+            graph_input_of(self._schema.channels, text, data, [], inputs_of(self._graph)),
             {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
         )

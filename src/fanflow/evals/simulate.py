@@ -31,7 +31,7 @@ from fanflow.errors import JoinFailed
 from fanflow.evals.costs import FanOutResult, SimulatedJoin, current_costs
 from fanflow.evals.scoring import Output
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.join import CallStandby, Close, Ended, Start, Wait, decide
+from fanflow.graph.join import Close, EndedBranches, Start, StartStandby, Wait, decide
 from fanflow.graph.model import Edge, Link, Node
 from fanflow.state.channels import (
     LATEST_ANSWER,
@@ -58,11 +58,13 @@ def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoi
     queue = deque(i for i in range(len(finished)) if i not in standbys)
     running: list[tuple[float, int]] = []
     started: list[BranchRecord] = []
-    ended, now, last_start = Ended(), 0.0, 0.0
+    ended, now, last_start = EndedBranches(), 0.0, 0.0
     while True:
         counts = (ended, len(running), len(queue), now)
-        match decide(fan.policy, *counts, standbys=len(standbys), quiet=now - last_start):
-            case Start() | CallStandby() as decision:
+        match decide(
+            fan.policy, *counts, standbys=len(standbys), since_last_start=now - last_start
+        ):
+            case Start() | StartStandby() as decision:
                 index = (queue if isinstance(decision, Start) else standbys).popleft()
                 heapq.heappush(running, (now + _seconds_of(finished[index]), index))
                 started.append(finished[index])
@@ -79,7 +81,7 @@ def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoi
                 records[index] = finished[index]
                 ended.append(result_of(finished[index]))
                 if fan.policy.until:
-                    ended.is_enough = bool(fan.policy.until(results_so_far(records)))
+                    ended.until_is_met = bool(fan.policy.until(results_so_far(records)))
             case Close(status):
                 for index in (*queue, *standbys, *(index for _, index in running)):
                     cut = "skipped" if index in standbys else status

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fanflow.calls.function_tools import ToolRequest, is_recorded
 from fanflow.calls.mcp.for_models import McpTool
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.models.output_type import ANSWER
+from fanflow.calls.models.output_type import ANSWER_TOOL
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import TransportWrapper
 from fanflow.engine.flow_graph import FlowGraph, graph_model_of
@@ -50,7 +50,7 @@ def tool_names(tools: Iterable[object]) -> Iterator[str]:
             yield mcp_tool_name(tool)
         elif isinstance(tool, McpTool):
             yield mcp_tool_name(tool.request.callee, tool.request.tool)
-        elif name and name != ANSWER and is_recorded(tool):
+        elif name and name != ANSWER_TOOL and is_recorded(tool):
             yield name
 
 
@@ -63,7 +63,7 @@ def graph_file_tools(action: object) -> Iterator[str]:
     """Yield the names of the tools that graph files' nodes have, at any depth of a graph."""
     if isinstance(action, ModelWork):
         caller = action.caller
-        yield from tool_names([*map(caller.box.get, caller.tools), *caller.servers])
+        yield from tool_names([*map(caller.supplied.get, caller.tools), *caller.servers])
     elif isinstance(action, Chain):
         for step in action.steps:
             yield from graph_file_tools(step)

@@ -25,7 +25,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class CallStandby:
+class StartStandby:
     """Start the next standby branch."""
 
 
@@ -43,16 +43,16 @@ class Fail:
     reason: str
 
 
-Decision = Wait | Start | CallStandby | Close | Fail
+Decision = Wait | Start | StartStandby | Close | Fail
 
 
-class Ended(list[BranchResult]):
+class EndedBranches(list[BranchResult]):
     """The results of the branches that have ended, with a running count of the successes.
 
     The count saves a join of 10,000 branches from rereading every result each time one ends.
     """
 
-    is_enough = False
+    until_is_met = False
     """Whether the join's `until` function returned true for these results."""
 
     def __init__(self, results: Iterable[BranchResult] = ()) -> None:
@@ -72,23 +72,23 @@ def decide(
     elapsed: float,
     *,
     standbys: int = 0,
-    quiet: float = 0,
+    since_last_start: float = 0,
 ) -> Decision:
     """Return the join's next action.
 
     Call it again after every change, even after `Close("timeout")`: once the timed-out branches
     have ended, the decision may be `Fail`.
 
-    `standbys` is the number of standbys not yet started, and `quiet` is the seconds since a branch
-    last started. A paused branch counts as `unstarted`, and so keeps the standbys from starting.
+    `standbys` is the number of standbys not yet started, and `since_last_start` is the seconds
+    since a branch last started. A paused branch counts as `unstarted`, and so holds standbys back.
     """
-    ended = ended if isinstance(ended, Ended) else Ended(ended)
+    ended = ended if isinstance(ended, EndedBranches) else EndedBranches(ended)
     remaining = running + unstarted + standbys
     selected, wanted = len(ended) + remaining, join.first or join.require
     required = selected if wanted == "all" else min(wanted, selected)
     if ended.successes + remaining < required:
         return Fail(f"needs {required} of {selected} branches to succeed")
-    is_satisfied = ended.successes >= required and (ended.is_enough or not join.until)
+    is_satisfied = ended.successes >= required and (ended.until_is_met or not join.until)
     if not remaining or (is_satisfied and (join.first or join.until or remaining == standbys)):
         return Close("cancelled")
     if join.timeout and elapsed >= join.timeout:
@@ -98,9 +98,9 @@ def decide(
         return Start(min(unstarted, free_slots))
     waits = [join.timeout - elapsed] if join.timeout else []
     if standbys and free_slots > 0 and not is_satisfied:
-        if not running or (join.hedge and quiet >= join.hedge):
-            return CallStandby()
-        waits += [join.hedge - quiet] if join.hedge else []
+        if not running or (join.hedge and since_last_start >= join.hedge):
+            return StartStandby()
+        waits += [join.hedge - since_last_start] if join.hedge else []
     return Wait(min(waits, default=None))
 
 

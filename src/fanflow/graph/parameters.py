@@ -14,7 +14,7 @@ INJECTABLE = {
 }
 
 
-def extras_of(function: Callable[..., Any]) -> list[str]:
+def injected_parameters(function: Callable[..., Any]) -> list[str]:
     """Return the names of the parameters to pass to `function` after the state.
 
     The names are LangGraph's. A function under a decorator gets only `config`, and only if the

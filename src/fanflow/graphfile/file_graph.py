@@ -16,9 +16,9 @@ from fanflow.graphfile.runtime.tool_budgets import TOOL_CALL_COUNTER, ToolCallCo
 class FileGraph(FlowGraph):
     """A graph loaded from a file. It gives each run an id and a counter of its tool calls."""
 
-    def __init__(self, *, _reading: CheckedFile, **attributes: Any) -> None:
+    def __init__(self, *, _checked_file: CheckedFile, **attributes: Any) -> None:
         super().__init__(**attributes)
-        self._reading = _reading
+        self._checked_file = _checked_file
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
@@ -35,4 +35,4 @@ class FileGraph(FlowGraph):
 
 def checked_file_of(graph: FlowGraph) -> CheckedFile | None:
     """Return the file that a graph was loaded from, or None if it was built in Python."""
-    return graph._reading if isinstance(graph, FileGraph) else None
+    return graph._checked_file if isinstance(graph, FileGraph) else None

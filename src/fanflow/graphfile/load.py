@@ -21,7 +21,7 @@ from fanflow.graphfile.format.loops import find_loops, with_loop_exits
 from fanflow.graphfile.format.outline import Outline
 from fanflow.graphfile.format.to_graph import to_graph_model
 from fanflow.graphfile.read import read_file
-from fanflow.graphfile.runtime.answer_schema import Form, form_for, verdict_fields
+from fanflow.graphfile.runtime.answer_schema import AnswerSchema, answer_schema_for, verdict_fields
 from fanflow.graphfile.runtime.approval import with_pauses
 from fanflow.graphfile.runtime.artifacts import FinalWork
 from fanflow.graphfile.runtime.callees import Callees
@@ -34,8 +34,8 @@ from fanflow.graphfile.runtime.nodes import (
     PythonWork,
 )
 from fanflow.graphfile.runtime.prompts import judge_task, step_task
-from fanflow.graphfile.runtime.state import PRIVATE, fresh_values, state_class
-from fanflow.graphfile.runtime.tools import BUILT_IN, Tools, allowed_tools, toolbox
+from fanflow.graphfile.runtime.state import PRIVATE_KEYS, initial_values, state_class
+from fanflow.graphfile.runtime.tools import FILE_WRITE_ID, Tools, allowed_tools, index_tools
 from fanflow.graphfile.runtime.votes import VoteWork
 from fanflow.log import log
 from fanflow.project import is_from_an_import, problem_of
@@ -69,10 +69,10 @@ def load_graph(
         loader.runnable_model(),
         loader.state,
         checkpointer=checkpointer,
-        initial_values=fresh_values(checked.outline.file.state_schema),
-        private_keys=PRIVATE,
+        initial_values=initial_values(checked.outline.file.state_schema),
+        private_keys=PRIVATE_KEYS,
     )
-    return FileGraph(_reading=checked, **vars(graph))
+    return FileGraph(_checked_file=checked, **vars(graph))
 
 
 class _Loader:
@@ -85,7 +85,9 @@ class _Loader:
         self.callees = Callees(agent)
         agent_tools = agent.tools if agent else ()
         self.servers = [each for each in agent_tools if isinstance(each, Mcp)]
-        self.toolbox = toolbox(tools, [each for each in agent_tools if not isinstance(each, Mcp)])
+        self.toolbox = index_tools(
+            tools, [each for each in agent_tools if not isinstance(each, Mcp)]
+        )
         self.state = state_class(self.file.state_schema)
         self.model = to_graph_model(outline)
         self.loops = find_loops(self.model)
@@ -109,7 +111,7 @@ class _Loader:
 
     def _unknown_tool(self, node: FileNode) -> Iterator[Problem]:
         tool = node.runner.force_tool
-        if tool and not self.servers and tool_id(tool) not in (*self.toolbox, BUILT_IN):
+        if tool and not self.servers and tool_id(tool) not in (*self.toolbox, FILE_WRITE_ID):
             message = f'node "{node.id}" forces {tool}, which the project does not supply'
             hint = (
                 did_you_mean(tool, self.toolbox) or f'give load_graph tools={{"{tool}": function}}'
@@ -152,45 +154,48 @@ class _Loader:
         return with_pauses(work, node, self.state)
 
     def _work(self, node: FileNode, tools: list[str]) -> FileNodeWork:
-        form, at = form_for(node.writes_state, self.file.state_schema), self.outline.place(node.id)
+        schema, at = (
+            answer_schema_for(node.writes_state, self.file.state_schema),
+            self.outline.place(node.id),
+        )
         if node.call:
-            return PythonWork(node, form, at, pkgutil.resolve_name(node.call))
+            return PythonWork(node, schema, at, pkgutil.resolve_name(node.call))
         if node.agent:
             is_voter = any(node in self.outline.voters(b).values() for b in self.outline.blocks)
             return AgentWork(
-                node, form, at, self.callees.remote_for(node), self.file.defaults, is_voter
+                node, schema, at, self.callees.remote_for(node), self.file.defaults, is_voter
             )
         if node.kind == "judge":
-            return self._judge(node, form, at)
+            return self._judge(node, schema, at)
         return ModelWork(
-            node, form, at, self._caller(node, form, tools), step_task(node, self.file)
+            node, schema, at, self._caller(node, schema, tools), step_task(node, self.file)
         )
 
-    def _judge(self, node: FileNode, form: Form, at: str) -> JudgeWork:
+    def _judge(self, node: FileNode, schema: AnswerSchema, at: str) -> JudgeWork:
         routes = self.outline.routes_of(node)
-        form = replace(form, fields={**form.fields, **verdict_fields(routes)})
+        schema = replace(schema, fields={**schema.fields, **verdict_fields(routes)})
         next_nodes: dict[str, list[str]] = {}
         for edge in self.outline.edges_from[node.id].values():
             next_nodes.setdefault(str(edge.route), []).append(edge.target)
         return JudgeWork(
             node,
-            form,
+            schema,
             at,
-            self._caller(node, form, []),
+            self._caller(node, schema, []),
             judge_task(node, self.file, routes),
             next_nodes,
             self.loops.get(node.id),
             self.file.defaults.max_iterations,
         )
 
-    def _caller(self, node: FileNode, form: Form, tools: list[str]) -> ModelCaller:
+    def _caller(self, node: FileNode, schema: AnswerSchema, tools: list[str]) -> ModelCaller:
         agent, defaults = self.callees.model_for(node), self.file.defaults
         return ModelCaller(
             agent=agent,
             node=node,
             defaults=defaults,
-            form=form,
-            box=self.toolbox,
+            schema=schema,
+            supplied=self.toolbox,
             tools=tools,
             servers=self.servers if node.kind == "llm" else (),
             in_branch=node.id in self.in_branches,

@@ -9,7 +9,7 @@ from langgraph.types import Command, Interrupt
 
 from fanflow.attempt import ANSWER_ATTACHMENTS, REQUEST_METADATA
 from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, schema_of
-from fanflow.engine.input_output import ANSWER_KEYS, answer_in, input_of
+from fanflow.engine.input_output import ANSWER_KEYS, answer_in, graph_input_of
 from fanflow.errors import AgentError, FlowError, Problem, StorageError
 from fanflow.events import Watcher
 from fanflow.project import call_build_graph, last_line_of, location_of, problem_of
@@ -78,7 +78,9 @@ class Invoker:
         keys, message = schema_of(self._graph).channels, run.messages[-1]
         if not run.resume_count:
             request = (message.text, message.data, message.files)
-            return None if has_checkpoint else input_of(keys, *request, inputs_of(self._graph))
+            return (
+                None if has_checkpoint else graph_input_of(keys, *request, inputs_of(self._graph))
+            )
         attached = {"data": message.data, "files": message.files or None, **message.about}
         metadata = {key: value for key, value in attached.items() if value is not None}
         if metadata and "metadata" in keys and await self._is_at_last_question(run):

@@ -9,7 +9,7 @@ from langgraph.types import Interrupt
 from pydantic import ValidationError
 
 from fanflow.engine.input_output import question_in
-from fanflow.langgraph_private import InterruptCall, answering_on_demand
+from fanflow.langgraph_private import InterruptCall, on_demand_answers_config
 from fanflow.log import log
 from fanflow.runs.run import Message, Run
 from fanflow.state.json_values import to_jsonable
@@ -34,7 +34,9 @@ class Questions:
     @property
     def config(self) -> dict[str, Any]:
         """The entries of a run's `configurable` through which its nodes get the answers."""
-        return answering_on_demand(self._answer_for, self._positions) if self._positions else {}
+        return (
+            on_demand_answers_config(self._answer_for, self._positions) if self._positions else {}
+        )
 
     def message_for(self, pause: Interrupt) -> Message:
         """Return the question to send to the caller, for a pause that got no answer."""

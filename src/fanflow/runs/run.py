@@ -145,8 +145,6 @@ class Run:
         """How many of the run's pauses have been answered."""
         return (len(self.messages) - 1) // 2
 
-    leg = resume_count
-
     @property
     def artifacts(self) -> Path:
         """The folder for the files that the run's nodes write."""

@@ -8,7 +8,7 @@ import shlex
 from urllib.parse import unquote
 
 from fanflow.errors import UsageError
-from fanflow.keys import VARIABLE_HINT, is_variable
+from fanflow.keys import VARIABLE_HINT, is_variable_name
 from fanflow.scaffold.names import decode_argument
 from fanflow.urls import begins_as_url, holds_secret, is_http_url
 
@@ -88,7 +88,7 @@ def check_no_key(subject: str, text: str) -> None:
 
 def check_setting(field: str, value: str) -> None:
     """Validate a `key_env` or a `base_url`. Messages omit the value, which may be a key."""
-    if field == "key_env" and not is_variable(value):
+    if field == "key_env" and not is_variable_name(value):
         raise UsageError("the key's variable has no valid name", hint=VARIABLE_HINT)
     if field == "base_url" and not is_http_url(value, allow_spaces=False):
         hint = "begin it with http:// or https://, as in https://api.groq.com/openai/v1"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fanflow.errors import UsageError
-from fanflow.providers import PROVIDERS, key_step
+from fanflow.providers import PROVIDERS, key_instruction
 from fanflow.scaffold.callees import (
     check_no_key,
     check_setting,
@@ -179,7 +179,7 @@ class _AgentKind(BranchKind):
         if ids := [each.callee for each in branches if _is_registry_id(each.callee)]:
             yield f"To look up {', '.join(ids)}, set FLOW_REGISTRY_HOST: see .env.example."
         for each in (each for each in branches if each.key_env):
-            yield f"To call {each.name}, {key_step(str(each.key_env))}."
+            yield f"To call {each.name}, {key_instruction(str(each.key_env))}."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
         if branch.agent in DEMOS:
@@ -187,7 +187,7 @@ class _AgentKind(BranchKind):
         elif _is_registry_id(branch.callee):
             yield f"to look up {branch.agent}, FLOW_REGISTRY_HOST must be set: see .env.example"
         if branch.key_env:
-            yield f"to run it, {key_step(branch.key_env)}"
+            yield f"to run it, {key_instruction(branch.key_env)}"
 
 
 class _ModelKind(BranchKind):
@@ -284,7 +284,7 @@ class _McpKind(BranchKind):
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
         yield f"if the tool needs more than the question, give it a dict in `{branch.function}`"
         if branch.key_env:
-            yield f"to run it, {key_step(branch.key_env)}"
+            yield f"to run it, {key_instruction(branch.key_env)}"
 
 
 AGENT, MODEL, PYTHON, MCP = _AgentKind(), _ModelKind(), _PythonKind(), _McpKind()
@@ -309,7 +309,7 @@ def _endpoint(branch: BranchSpec) -> object:
 
 def _setup_step(branch: BranchSpec) -> str:
     if branch.key_env:
-        return key_step(branch.key_env)
+        return key_instruction(branch.key_env)
     if branch.base_url:
         return f"have it served at {branch.base_url}, and if that needs a key, give it a `key_env`"
     return PROVIDERS[str(branch.provider)].set_up(str(branch.model))

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from packaging.version import InvalidVersion, Version
 
 from fanflow.errors import FlowError
-from fanflow.keys import is_variable
+from fanflow.keys import is_variable_name
 from fanflow.project import DEFAULT_PACKAGE, RECORD
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
@@ -139,7 +139,7 @@ def _check(stored: _Stored) -> None:
         if not any(kind.callee(branch) for kind in KINDS):
             raise _record_error(f'the record has no agent or model for "{branch.name}"', _RESTORE)
     for variable in (answers.key_env, *(each.key_env for each in answers.branches)):
-        if not (variable is None or is_variable(variable)):
+        if not (variable is None or is_variable_name(variable)):
             raise _record_error(
                 "the record has a `key_env` that is not a variable's name", _RESTORE
             )

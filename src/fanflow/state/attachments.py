@@ -72,12 +72,12 @@ def media_type_of(file: Mapping[str, str]) -> str:
     return given if compression else media_type or given
 
 
-def name_of(file: Mapping[str, str]) -> str:
+def file_name_of(file: Mapping[str, str]) -> str:
     """Return a name to show for a file."""
     return file.get("filename") or file.get("url") or "unnamed"
 
 
-def size_of(file: File) -> int:
+def file_size_of(file: File) -> int:
     """Return the size in bytes of a file that has `base64`."""
     return len(file["base64"].rstrip("=")) * 3 // 4
 
@@ -103,7 +103,7 @@ def _checked_file(given: Mapping[str, str]) -> File:
     try:
         b64decode(given.get("base64", ""))
     except ValueError:
-        problem = f"the `base64` of the file {name_of(given)} is not base64"
+        problem = f"the `base64` of the file {file_name_of(given)} is not base64"
         raise _bad_file(problem, "encode its bytes in base64, or give a pathlib.Path") from None
     return dict(given)
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel
 
 from fanflow.graph.results import BranchResult
-from fanflow.state.attachments import files_of, name_of
+from fanflow.state.attachments import file_name_of, files_of
 from fanflow.state.channels import RESULTS, results_of
 from fanflow.state.json_values import as_json, to_jsonable
 
@@ -68,7 +68,7 @@ def display_text(output: object) -> str:
     """Return an answer for a person or a prompt: its text, else its data, else its file names."""
     result = as_result(as_output(output))
     files = result["files"] if isinstance(result["files"], list) else ()
-    names = (name_of(each) for each in files if isinstance(each, Mapping))
+    names = (file_name_of(each) for each in files if isinstance(each, Mapping))
     return result["output_text"] or "\n".join(f"(file: {name})" for name in names)
 
 

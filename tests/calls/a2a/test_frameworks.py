@@ -108,14 +108,11 @@ def test_each_branch_is_right_under_flow_run(project):
 
 def test_each_branch_is_right_under_flow_serve(project):
     command = [FLOW, "serve", "--port", "0"]
-    with subprocess.Popen(command, cwd=project, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            caller = Caller(next(line for line in server.stderr if "serving" in line).split()[-1])
-            for question in ("How is the sea?", "And tomorrow?"):
-                task = caller.send(question, context="sea")
-                assert_is_right(answer_of(task), task["artifacts"][0]["parts"][1]["data"])
-        finally:
-            server.terminate()
+    with child_process(command, cwd=project, stderr=subprocess.PIPE, text=True) as server:
+        caller = Caller(next(line for line in server.stderr if "serving" in line).split()[-1])
+        for question in ("How is the sea?", "And tomorrow?"):
+            task = caller.send(question, context="sea")
+            assert_is_right(answer_of(task), task["artifacts"][0]["parts"][1]["data"])
 
 
 def test_doctor_warns_of_the_card_that_names_another_port(project, urls):

@@ -12,7 +12,7 @@ from fanflow.calls.a2a.reply_builder import ReplyBuilder, usage_between
 from fanflow.calls.a2a.shielded import ShieldedTask
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk
-from fanflow.calls.retry import HttpFailure, resending
+from fanflow.calls.retry import HttpFailure, with_retries
 from fanflow.errors import AgentError
 from fanflow.log import log
 from fanflow.usage import Usage
@@ -207,7 +207,7 @@ class Delivery:
 
         try:
             async with asyncio.timeout(CANCEL_WAIT) as limit:
-                await resending(ask, limit.when())
+                await with_retries(ask, limit.when())
         except (AgentError, TimeoutError):
             log.info("%s did not confirm that it cancelled task %r", self._server.name, task_id)
 

@@ -24,8 +24,8 @@ from fanflow.calls.a2a.remote import Remote, reference_of
 from fanflow.calls.http import Server, json_of, origin_of
 from fanflow.calls.retry import HttpFailure
 from fanflow.errors import AgentError
-from fanflow.keys import key_hint, key_in, missing_key
-from fanflow.urls import WILDCARDS, begins_as_url, display_address, is_loopback
+from fanflow.keys import key_hint, missing_key, read_key
+from fanflow.urls import WILDCARD_HOSTS, begins_as_url, display_address, is_loopback
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 NO_KEY_HINT = 'name the variable that holds its key, as in Remote(URL, key_env="AGENT_KEY")'
@@ -59,7 +59,7 @@ class AgentLocator:
     def __init__(self, agent: str | Remote, headers: Mapping[str, str] | None = None) -> None:
         self.reference = reference_of(agent)
         self.key_env = agent.key_env if isinstance(agent, Remote) else None
-        self.key = key_in(self.key_env) if self.key_env else ""
+        self.key = read_key(self.key_env) if self.key_env else ""
         self.name = f"the agent {display_address(self.reference)}"
         self._headers = headers or {}
         self._registry: RegistryClient | None = None
@@ -140,7 +140,7 @@ async def _candidate_urls(
     if on_card_host not in urls and not await _has_other_agent_at_root(server, card_url, document):
         urls.append(on_card_host)
     is_remote_localhost = is_loopback(advertised.host) and not is_loopback(card_url.host)
-    if advertised.host not in WILDCARDS and not is_remote_localhost:
+    if advertised.host not in WILDCARD_HOSTS and not is_remote_localhost:
         urls.append(advertised)
     return urls or [on_card_host]
 

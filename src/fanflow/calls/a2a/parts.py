@@ -59,7 +59,7 @@ def data_part(data: object) -> Part:
     return Part(data=ParseDict(_stringify_large_integers(to_jsonable(data)), Value()))
 
 
-def plain_fields(struct: Struct) -> dict[str, Any]:
+def struct_to_dict(struct: Struct) -> dict[str, Any]:
     """Convert a protobuf Struct to a dict."""
     # Protobuf's maps are unordered, so the keys are sorted to get the same order in every run.
     return {key: _from_protobuf(each) for key, each in sorted(struct.fields.items())}
@@ -77,7 +77,7 @@ def _stringify_large_integers(data: Any) -> Any:
 def _from_protobuf(value: Value) -> Any:
     match value.WhichOneof("kind"):
         case "struct_value":
-            return plain_fields(value.struct_value)
+            return struct_to_dict(value.struct_value)
         case "list_value":
             return [_from_protobuf(each) for each in value.list_value.values]
         case "number_value":

@@ -11,7 +11,7 @@ import yaml
 from fanflow.calls.a2a.cache import Cache
 from fanflow.calls.a2a.cards import address_in, is_card
 from fanflow.calls.http import Server, json_of
-from fanflow.calls.retry import HttpFailure, resending, time_limit
+from fanflow.calls.retry import HttpFailure, time_limit, with_retries
 from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import Settings
 from fanflow.urls import begins_as_url, display_address
@@ -84,7 +84,7 @@ class RegistryClient:
         server = self._server(agent_id)
         try:
             async with time_limit(TIMEOUT, server.name, server.address_hint) as deadline:
-                response = await resending(partial(server.get, server.url), deadline)
+                response = await with_retries(partial(server.get, server.url), deadline)
                 return self._parse_entry(json_of(response), agent_id)
         except HttpFailure as failure:
             if failure.status == 404:

@@ -21,7 +21,7 @@ from fanflow.calls.journal import (
     journal_in,
     outcome_of,
     result_of,
-    text_id,
+    stable_uuid,
 )
 from fanflow.calls.request import Request
 from fanflow.calls.send import send
@@ -73,12 +73,12 @@ class _Relay:
         agent, text = without_secrets(reference_of(request.callee)), request.messages[-1].text
         entries = await self._journal.entries()
         if self._call_count == sum("outcomes" in entry for entry in entries):
-            entries.append({"agent": text_id(agent), "text": text_id(text), "outcomes": []})
+            entries.append({"agent": stable_uuid(agent), "text": stable_uuid(text), "outcomes": []})
         earlier = [entry for entry in entries if "outcomes" in entry][self._call_count]
         self._call_count += 1
-        is_same = earlier["text"] == text_id(text)
+        is_same = earlier["text"] == stable_uuid(text)
         # Version 0.1 stored the agent's URL, whose path may hold a key.
-        if earlier["agent"] not in (text_id(agent), agent) or not (is_same or is_in_order):
+        if earlier["agent"] not in (stable_uuid(agent), agent) or not (is_same or is_in_order):
             raise WiringError(
                 f"the relayed call to {request.name} is not the one that was made before the pause",
                 code="RELAY_MISMATCH",

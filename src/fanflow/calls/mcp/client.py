@@ -16,9 +16,9 @@ from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import CONNECT_TIMEOUT
 from fanflow.calls.environment import (
     causes_of,
-    connection_fault,
-    environment_fault,
-    proxy_advice,
+    connection_error,
+    environment_error,
+    proxy_hint,
     ssl_context,
 )
 from fanflow.calls.http import MAX_REPLY_BYTES, Server
@@ -28,7 +28,7 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import mask_secrets, quote_reason
 from fanflow.errors import AgentError, FlowError
-from fanflow.keys import key_hint, key_in, missing_key
+from fanflow.keys import key_hint, missing_key, read_key
 from fanflow.log import hiding_logged_urls
 from fanflow.state.attachments import File
 from fanflow.urls import display_address, secrets_in
@@ -53,7 +53,7 @@ async def send_request(request: Request) -> Reply:
     assert isinstance(request.callee, Mcp)
     connection = _Connection(request.callee)
     # A model's tool calls are not counted in usage, whether they go to a function or a server.
-    usage = NO_USAGE if request.is_for_a_model else UNKNOWN_CALL
+    usage = NO_USAGE if request.is_model_tool else UNKNOWN_CALL
     try:
         async with connection.opened() as client:
             tools = await _list_tools(client)
@@ -66,7 +66,7 @@ async def send_request(request: Request) -> Reply:
             meta: Any = chain_headers() or None
             result = await client.call_tool(request.tool, arguments, meta=meta)
         reply = replace(_reply_of(result), usage=usage)
-        if result.is_error and not request.is_for_a_model:
+        if result.is_error and not request.is_model_tool:
             problem = f'the tool "{request.tool}" of {connection.name} failed'
             raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
     except BaseException as failure:  # `send` reads these attributes, on a cancellation too.
@@ -89,7 +89,7 @@ class _Connection:
         self.has_called_tool = False
         """Whether a tool call has been sent, so that the server may have acted on it."""
         self._server, self._was_open = server, False
-        self._key = key_in(server.key_env) if server.key_env else ""
+        self._key = read_key(server.key_env) if server.key_env else ""
         self._secrets = [self._key]
         if isinstance(server.server, tuple):
             self._secrets += _secrets_in_command(server.server)
@@ -156,11 +156,11 @@ class _Connection:
         return "name the variable that holds its key with key_env="
 
     def _to_agent_error(self, error: Exception) -> AgentError:
-        if fault := environment_fault(self.name, error):
+        if fault := environment_error(self.name, error):
             return fault
         connect_errors = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
         if any(isinstance(cause, connect_errors) for cause in causes_of(error)):
-            return connection_fault(self.name, error, f"{ADDRESS_HINT}{proxy_advice()}")
+            return connection_error(self.name, error, f"{ADDRESS_HINT}{proxy_hint()}")
         if self._last_response and not self._last_response.is_success:
             return self._response_error(self._last_response)
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):

@@ -30,7 +30,7 @@ async def tools_of(servers: Iterable[Mcp], call: Request, taken: Collection[str]
     timing: Any = {"timeout": call.timeout, "timeout_hint": call.timeout_hint, "began": call.began}
     tools: dict[str, BaseTool] = {}
     for server in dict.fromkeys(servers):
-        listing = Request(callee=server, messages=[HumanMessage("")], is_for_a_model=True, **timing)
+        listing = Request(callee=server, messages=[HumanMessage("")], is_model_tool=True, **timing)
         for listed in (await send(listing, McpTransport())).data:
             name = re.sub(r"[^\w-]", "_", listed["name"], flags=re.ASCII)[:MAX_NAME_LENGTH]
             if name in tools or name in taken:

@@ -105,7 +105,7 @@ def address_of(agent: Agent) -> str | None:
     return next((str(each) for each in addresses if each), None)
 
 
-def listed_name(agent: Agent) -> str:
+def provider_model_name(agent: Agent) -> str:
     """Return the model's name at its provider, reading it from a LangChain model if need be."""
     own = {} if isinstance(agent.model, str) else vars(agent.model)
     return str(own.get("model_name") or own.get("model") or model_name(agent))

@@ -75,7 +75,7 @@ async def typed_value(
 
 def _variants(request: Request) -> list[Request]:
     """Return the request and its fallbacks, from the strictest to the most widely supported."""
-    fallback = partial(replace, request, stands_for=request)
+    fallback = partial(replace, request, original=request)
     if request.tools and request.settings.get("tool_choice"):
         return [request, fallback(settings={**request.settings, "tool_choice": None})]
     if request.output_type and not request.tools:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import SecretStr
 
-from fanflow.calls.environment import causes_of, connection_fault, environment_fault, proxy_advice
+from fanflow.calls.environment import causes_of, connection_error, environment_error, proxy_hint
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
-from fanflow.calls.models.ollama import TOO_LONG, ollama_options
+from fanflow.calls.models.ollama import PROMPT_TOO_LONG, ollama_options
 from fanflow.calls.retry import HttpFailure
-from fanflow.calls.sanitize import quote_reason, stated_reason
+from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError
-from fanflow.keys import key_hint, key_in, missing_key
+from fanflow.keys import key_hint, missing_key, read_key
 from fanflow.providers import PROVIDERS, Provider
 from fanflow.urls import display_address, is_http_url, secrets_in
 
@@ -53,7 +53,7 @@ def chat_model_of(agent: Agent) -> HostedModel | OwnModel:
     provider = PROVIDERS[agent.provider]
     is_usual = _is_usual_address(address, provider)
     variable = agent.key_env or _usual_key_variable(provider)
-    key = key_in(variable) if agent.key_env or is_usual else ""
+    key = read_key(variable) if agent.key_env or is_usual else ""
     return HostedModel(
         provider,
         agent.model,
@@ -136,7 +136,7 @@ class HostedModel:
         except ImportError as error:
             package = f"langchain-{self.provider.name}"
             problem, hint = f"{self.name} needs the package {package}", f"run `uv add {package}`"
-            raise environment_fault(self.name, error) or AgentError(problem, hint=hint) from None
+            raise environment_error(self.name, error) or AgentError(problem, hint=hint) from None
         except Exception as error:
             raise _unknown_failure(self.name, error, self._secrets) from None
 
@@ -149,7 +149,7 @@ class HostedModel:
         if status := getattr(error, "status_code", None):
             body = getattr(error, "body", None) or getattr(error, "error", None)
             problem, hint = self._describe_status(
-                status, quote_reason(stated_reason(body), self._secrets)
+                status, quote_reason(error_message_in(body), self._secrets)
             )
             responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
             retry_after = next((each.headers.get("retry-after", "") for each in responses), "")
@@ -160,19 +160,19 @@ class HostedModel:
                 retry_after=retry_after,
                 body=str(body),
             )
-            failure.worth_resending |= status >= 500 or status in (408, 409)
+            failure.is_retryable |= status >= 500 or status in (408, 409)
             failure.may_be_accepted = False
             return failure
         if kinds & _NO_CONNECTION:
             step = "check the network" if self.provider.needs_key else "run `ollama serve`"
             now = display_address(self.address) if self.address else "not set"
-            hint = f"{step}, or correct {self.address_setting} (now {now}){proxy_advice()}"
-            return connection_fault(self.name, error, hint)
+            hint = f"{step}, or correct {self.address_setting} (now {now}){proxy_hint()}"
+            return connection_error(self.name, error, hint)
         unknown = _unknown_failure(self.name, error, self._secrets)
         if not kinds & {"APIConnectionError", "APITimeoutError"}:
             return unknown
         broken = HttpFailure(str(unknown), hint=unknown.hint)
-        broken.worth_resending = True
+        broken.is_retryable = True
         return broken
 
     def _describe_status(self, status: int, reason: str) -> tuple[str, str | None]:
@@ -194,7 +194,7 @@ class HostedModel:
                 f"was not found{reason}",
                 f"{step}correct the model's name, or {self.address_setting}",
             )
-        if TOO_LONG in reason:
+        if PROMPT_TOO_LONG in reason:
             hint = 'send less, or give it more room, as in options={"num_ctx": 32768}'
             return "cannot take so long a prompt", f"{hint}, if the model has that much"
         return f"reported an error{reason or f' (HTTP {status})'}", None
@@ -223,8 +223,10 @@ def _is_usual_address(address: str | None, provider: Provider) -> bool:
 
 
 def _usual_key_variable(provider: Provider) -> str:
-    has_token = provider.name == "anthropic" and key_in(_AUTH_TOKEN)
-    return _AUTH_TOKEN if has_token and not key_in(provider.key_variable) else provider.key_variable
+    has_token = provider.name == "anthropic" and read_key(_AUTH_TOKEN)
+    return (
+        _AUTH_TOKEN if has_token and not read_key(provider.key_variable) else provider.key_variable
+    )
 
 
 def _address_setting(agent: Agent, provider: Provider) -> str:
@@ -236,7 +238,7 @@ def _address_setting(agent: Agent, provider: Provider) -> str:
 def _unknown_failure(name: str, error: Exception, secrets: list[str]) -> AgentError:
     """Wrap an unknown error. Its text goes in the hint, which remote callers never see."""
     detail = f"{type(error).__name__}{quote_reason(str(error), secrets)}"
-    return environment_fault(name, error) or AgentError(f"{name} gave no answer", hint=detail)
+    return environment_error(name, error) or AgentError(f"{name} gave no answer", hint=detail)
 
 
 def _secret_text(secret: object) -> str:

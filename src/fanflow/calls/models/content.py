@@ -7,7 +7,7 @@ from typing import Any
 from fanflow.calls.models.agent import Agent, model_name, provider_of
 from fanflow.calls.sanitize import strip_control_characters
 from fanflow.errors import AgentError
-from fanflow.state.attachments import File, media_type_of, name_of
+from fanflow.state.attachments import File, file_name_of, media_type_of
 from fanflow.state.json_values import as_json
 from fanflow.urls import begins_as_url, without_secrets
 
@@ -33,7 +33,9 @@ def content_of(agent: Agent, prompt: str, data: object, files: Sequence[File]) -
         if media_type_of(file) in (*IMAGES, PDF):
             blocks.append(_media_block(agent, file))
         else:
-            texts.append(f"<file name={as_json(name_of(file))}>\n{_text_of(agent, file)}\n</file>")
+            texts.append(
+                f"<file name={as_json(file_name_of(file))}>\n{_text_of(agent, file)}\n</file>"
+            )
     text = "\n\n".join(filter(None, texts)) if texts[1:] else prompt
     return [*([{"type": "text", "text": text}] if text else []), *blocks] if blocks else text
 
@@ -65,6 +67,8 @@ def _text_of(agent: Agent, file: File) -> str:
 
 
 def _bad_file(agent: Agent, file: File, why: str, hint: str) -> AgentError:
-    name = strip_control_characters(file.get("filename") or without_secrets(name_of(file)))[:200]
+    name = strip_control_characters(file.get("filename") or without_secrets(file_name_of(file)))[
+        :200
+    ]
     problem = f"the model {model_name(agent)} cannot take the file {name}: {why}"
     return AgentError(problem, code="BAD_FILE", hint=hint)

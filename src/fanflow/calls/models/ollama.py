@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from fanflow.calls.environment import ssl_context
 
-TOO_LONG = "exceeds the context length"  # In Ollama's error for a prompt that does not fit.
+PROMPT_TOO_LONG = "exceeds the context length"  # In Ollama's error for a prompt that does not fit.
 
 MIN_CONTEXT_TOKENS = 4096  # Ollama's own default, on the smallest machines.
 REPLY_TOKENS = 1024

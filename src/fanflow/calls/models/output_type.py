@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from fanflow.errors import FlowError
 
-ANSWER = "final_answer"  # The name of the schema, or of the tool, that a model answers with.
+ANSWER_TOOL = "final_answer"  # The name of the schema, or of the tool, that a model answers with.
 MAX_ERRORS_SHOWN = 5
 
 _WRAPPER_FIELD = "answer"
@@ -44,7 +44,7 @@ class OutputType:
             shared = {key: schema.pop(key) for key in _DEFINITIONS if key in schema}
             fields = {"properties": {_WRAPPER_FIELD: schema}, "required": [_WRAPPER_FIELD]}
             schema = {"type": "object", **fields, **shared}
-        self.schema = {"description": "Your final answer.", **schema, "title": ANSWER}
+        self.schema = {"description": "Your final answer.", **schema, "title": ANSWER_TOOL}
 
     @property
     def instruction(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages.ai import UsageMetadata
 
-from fanflow.calls.models.agent import Agent, address_of, listed_name, provider_of
+from fanflow.calls.models.agent import Agent, address_of, provider_model_name, provider_of
 from fanflow.usage import UNKNOWN_CALL, Usage
 
 
@@ -44,5 +44,5 @@ def _listed_cost(agent: Agent, tokens: UsageMetadata) -> float | None:
     )
     host: Any = {"provider_api_url": address} if address else {"provider_id": provider}
     with suppress(LookupError, ValueError):
-        return float(genai_prices.calc_price(used, listed_name(agent), **host).total_price)
+        return float(genai_prices.calc_price(used, provider_model_name(agent), **host).total_price)
     return None

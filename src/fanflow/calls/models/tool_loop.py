@@ -28,7 +28,7 @@ from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.finish_reasons import reply_of
 from fanflow.calls.request import Reply, Request
-from fanflow.calls.send import in_time, send_to_tool
+from fanflow.calls.send import request_deadline, send_to_tool
 from fanflow.errors import AgentError
 from fanflow.langgraph_private import INTERRUPT, config_with_saver, preset_answers, saver_of
 from fanflow.log import log
@@ -62,7 +62,7 @@ async def run_tools(
     )
     saver = saver_of(ensure_config(), None)
     start: Any = {"messages": request.messages}
-    async with in_time(request):
+    async with request_deadline(request):
         if saver and not stores_each_round:
             final_state = await _run_pausable(loop, request, saver)
         else:

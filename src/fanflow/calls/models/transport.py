@@ -9,7 +9,7 @@ from fanflow.calls.models import finish_reasons
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.chat_models import chat_model_of
 from fanflow.calls.models.ollama import with_images_as_bytes
-from fanflow.calls.models.output_type import ANSWER
+from fanflow.calls.models.output_type import ANSWER_TOOL
 from fanflow.calls.models.thinking import ThinkingFilter
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
@@ -41,12 +41,12 @@ class ModelTransport(Transport):
         except Exception as error:
             failure = finish_reasons.error_from_exception(error, request) or model.explain(error)
             if isinstance(failure, HttpFailure) and "max_retries" in agent.options:
-                failure.worth_resending = False  # The provider's package has already retried.
+                failure.is_retryable = False  # The provider's package has already retried.
             raise failure from None  # A provider's own text may repeat the key.
         # LangChain detects a dropped stream for the other providers, but not for Ollama, which
         # always streams and marks its last chunk as done.
         if is_ollama and not message.response_metadata.get("done"):
-            raise finish_reasons.unfinished_error(request, endings.DROPPED)
+            raise finish_reasons.unfinished_error(request, finish_reasons.DROPPED)
         return finish_reasons.reply_of(message, request)
 
 
@@ -54,7 +54,7 @@ async def _invoke(chat: Any, request: Request, chunks: ThinkingFilter | None) ->
     tools, settings = request.tools, dict(request.settings)
     if isinstance(request.callee, Agent) and provider_of(request.callee) == "anthropic":
         if request.output_type and request.enforces_schema and not tools:
-            tools, settings = [request.output_type], {"tool_choice": ANSWER}
+            tools, settings = [request.output_type], {"tool_choice": ANSWER_TOOL}
         if not _allows_forced_tool(chat):
             settings.pop("tool_choice", None)
     if tools:

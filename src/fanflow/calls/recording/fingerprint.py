@@ -21,7 +21,13 @@ from pydantic import BaseModel, SecretStr
 from fanflow.attempt import Attempt
 from fanflow.calls.a2a.remote import reference_of
 from fanflow.calls.mcp.server import Mcp
-from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of, listed_name, provider_of
+from fanflow.calls.models.agent import (
+    ADDRESS_FIELDS,
+    Agent,
+    address_of,
+    provider_model_name,
+    provider_of,
+)
 from fanflow.calls.request import Callee, Request
 from fanflow.state.json_values import to_jsonable
 from fanflow.urls import without_secrets
@@ -56,7 +62,7 @@ def fingerprint_of_0_1(request: Request, attempt: Attempt) -> str:
 
 
 def _hash(request: Request, attempt: Attempt, normalize: _Normalize) -> str:
-    request = request.stands_for or request
+    request = request.original or request
     sent = {
         # A branch is named after its first node. Listed once, the name still matches after the
         # other branches are removed.
@@ -87,7 +93,7 @@ def _callee(callee: Callee, normalize: _Normalize) -> object:
     if not isinstance(callee, Agent):
         return _address(reference_of(callee))
     options = callee.options if isinstance(callee.model, str) else _explicit_fields(callee.model)
-    address, name = _address(address_of(callee)), _address(listed_name(callee))
+    address, name = _address(address_of(callee)), _address(provider_model_name(callee))
     return [provider_of(callee), address, name, normalize(options)]
 
 

@@ -14,12 +14,12 @@ from typing import Any, Self
 from fanflow.errors import FlowError, JoinFailed, WiringError
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.join import (
-    CallStandby,
     Close,
     Decision,
-    Ended,
+    EndedBranches,
     Fail,
     Start,
+    StartStandby,
     Wait,
     decide,
     may_close_early,
@@ -33,8 +33,8 @@ MAX_REASONS_SHOWN = 8
 
 # The `error` of a branch that a join cancelled, with and without an `until`. These texts are stored
 # and compared, so they cannot change.
-NOT_NEEDED = "cancelled, as others had decided"
-OUTRUN = "cancelled, as others answered first"
+CANCELLED_BY_UNTIL = "cancelled, as others had decided"
+CANCELLED_BY_FIRST = "cancelled, as others answered first"
 
 # These statuses result from the join closing, so they must not count towards closing it.
 _CUT_OFF_STATUSES = ("cancelled", "skipped")
@@ -77,10 +77,10 @@ class Race:
         self._last_start = self._loop.time()
         self._start_time: float = previous._start_time if previous else self._last_start
         ended = [each for each in branches if each["status"] != "running"]
-        self._ended: Ended = previous._ended if previous else Ended()
+        self._ended: EndedBranches = previous._ended if previous else EndedBranches()
         # Rebuilding the results for every wave would take seconds in a wide fan-out.
         if len(self._ended) != len(ended):
-            self._ended = Ended(map(result_of, ended))
+            self._ended = EndedBranches(map(result_of, ended))
             self._evaluate_until()
         self._running = 0
         self._slot_queue: deque[asyncio.Future[None]] = deque()
@@ -208,11 +208,13 @@ class Race:
         now, standbys = self._loop.time(), len(self._standby_queue)
         unstarted = len(self.branches) - len(self._ended) - self._running - standbys
         counts = (self._ended, self._running, unstarted, now - self._start_time)
-        return decide(self.fan.policy, *counts, standbys=standbys, quiet=now - self._last_start)
+        return decide(
+            self.fan.policy, *counts, standbys=standbys, since_last_start=now - self._last_start
+        )
 
     def _evaluate_until(self) -> None:
         if (until := self.fan.policy.until) and self._ended:
-            self._ended.is_enough = bool(until(results_so_far(self.branches)))
+            self._ended.until_is_met = bool(until(results_so_far(self.branches)))
 
     @asynccontextmanager
     async def _cancel_scope(self) -> AsyncIterator[None]:
@@ -253,7 +255,7 @@ class Race:
         self._waiting_standbys.add(index)
         self.mark_idle(index)
         while not isinstance(decision := self._decide(), Close):
-            needed = self._standby_queue[0] if isinstance(decision, CallStandby) else None
+            needed = self._standby_queue[0] if isinstance(decision, StartStandby) else None
             if needed == index:
                 self.dequeue_standby(index)
                 self._active.add(index)
@@ -331,7 +333,7 @@ def as_cut_off(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
     if status == "timeout":
         reason = f"timed out after {fan.policy.timeout:g} s"
     elif status == "cancelled":
-        reason = NOT_NEEDED if fan.policy.until else OUTRUN
+        reason = CANCELLED_BY_UNTIL if fan.policy.until else CANCELLED_BY_FIRST
     return {**branch, "status": status, "error": reason}
 
 

@@ -22,7 +22,7 @@ from fanflow.graph.model import (
     is_number,
     quote_node,
 )
-from fanflow.graph.parameters import INJECTABLE, extras_of
+from fanflow.graph.parameters import INJECTABLE, injected_parameters
 
 # LangGraph reserves `:` and `|`, and brackets mark the items of a fan_out.
 NODE_NAME = re.compile(r"(?!__)[^:|\[\]\x00-\x1f]+")
@@ -131,7 +131,7 @@ def _function_faults(function: object) -> Iterator[Fault]:
         yield f"was given a {kind}, not a function", _hint_for_non_function(function)
         return
     try:
-        inspect.signature(function).bind("state", **dict.fromkeys(extras_of(function)))
+        inspect.signature(function).bind("state", **dict.fromkeys(injected_parameters(function)))
     except TypeError:
         hint = f"give it one parameter for the state, and after that only {', '.join(INJECTABLE)}"
         yield "has a function that cannot be called with the state alone", hint

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fanflow.errors import nearest
+from fanflow.errors import closest_match
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, GraphModel, Link, Route
 from fanflow.graph.paths import reach
@@ -62,7 +62,7 @@ class GraphFacts:
 
     def _suggest(self, name: str) -> str | None:
         ends = {"START": START, "END": END}
-        return ends.get(name.upper()) or nearest(name, self.model.by_name)
+        return ends.get(name.upper()) or closest_match(name, self.model.by_name)
 
     @cached_property
     def may_gain_incoming(self) -> set[str]:

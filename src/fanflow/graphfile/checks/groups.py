@@ -8,7 +8,7 @@ from fanflow.graph.checks.fan_outs import NESTED
 from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, Group
 from fanflow.graphfile.format.hints import join_quoted
-from fanflow.graphfile.format.outline import Block, Outline, WayIn
+from fanflow.graphfile.format.outline import EdgeOrigin, Outline, ParallelBlock
 
 ENDS_EARLY = "PARALLEL_FINALIZE_BEFORE_JOIN"
 FLATTEN_HINT = "put the groups in a row, or make one wider group"
@@ -126,9 +126,9 @@ def shared_forks(outline: Outline) -> Iterator[Problem]:
 
     Groups that also share their join are left to `conflicting_groups`.
     """
-    first: dict[WayIn, Group] = {}
+    first: dict[EdgeOrigin, Group] = {}
     for block in _unnested_blocks(outline):
-        for fork, route in block.ways_in:
+        for fork, route in block.entry_edges:
             if (earlier := first.setdefault((fork, route), block.group)).join != block.group.join:
                 both = join_quoted([earlier.id, block.group.id])
                 message = f'the groups {both} both start at "{fork}"'
@@ -143,7 +143,7 @@ def missing_fan_outs(outline: Outline) -> Iterator[Problem]:
         for head in block.branches:
             present = {(edge.source, edge.route) for edge in outline.edges_to[head]}
             fork, route = next(
-                (each for each in block.ways_in if each not in present), (None, None)
+                (each for each in block.entry_edges if each not in present), (None, None)
             )
             if fork and head not in outline.may_gain_incoming:
                 message = f'no edge leads from "{fork}" to "{head}", a branch of "{block.group.id}"'
@@ -157,7 +157,7 @@ def missing_fan_ins(outline: Outline) -> Iterator[Problem]:
     for block in _unnested_blocks(outline):
         join = block.group.join
         for head, names in block.branches.items() if outline.is_known(join) else ():
-            last = outline.stops_short(block, names)
+            last = outline.dead_end_of(block, names)
             if not _stays_before_join(outline, block, names):
                 message = f'the branch "{head}" can reach the end without passing its join "{join}"'
                 hint = f'lead it to "{join}", and to nothing after the join'
@@ -191,7 +191,7 @@ def edges_that_bypass_the_join(outline: Outline) -> Iterator[Problem]:
     Every edge that leaves a fork starts a branch, whether or not the group lists it.
     """
     for block in _unnested_blocks(outline):
-        join, forks = block.group.join, {fork for fork, route in block.ways_in if not route}
+        join, forks = block.group.join, {fork for fork, route in block.entry_edges if not route}
         reaches_end = outline.reaches_end_without({join, *forks})
         for index, edge in (each for fork in forks for each in outline.edges_from[fork].items()):
             if edge.target in reaches_end:
@@ -203,14 +203,14 @@ def edges_that_bypass_the_join(outline: Outline) -> Iterator[Problem]:
                 yield Problem(ENDS_EARLY, message, hint, outline.at("edges", index))
 
 
-def _unnested_blocks(outline: Outline) -> Iterator[Block]:
+def _unnested_blocks(outline: Outline) -> Iterator[ParallelBlock]:
     """Yield the groups that are not part of a nesting, whose edges need rewriting anyway."""
     for block in outline.blocks:
         if outline.inner_groups.isdisjoint([block.group.id, *block.group.branches]):
             yield block
 
 
-def _stays_before_join(outline: Outline, block: Block, names: list[str]) -> bool:
+def _stays_before_join(outline: Outline, block: ParallelBlock, names: list[str]) -> bool:
     """Return whether a branch is unable to reach `finalize` except through its join."""
     ends = any(FINALIZE in outline.successors[name] for name in names)
     return block.group.join == FINALIZE or not ends

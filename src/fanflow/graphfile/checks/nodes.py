@@ -7,7 +7,7 @@ from fanflow.graphfile.format.document import INVALID_FILE
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, tool_id
 from fanflow.graphfile.format.hints import Suggester, join_quoted
 from fanflow.graphfile.format.outline import Outline
-from fanflow.keys import VARIABLE_HINT, is_variable
+from fanflow.keys import VARIABLE_HINT, is_variable_name
 from fanflow.urls import is_http_url
 
 COVERAGE = "JUDGE_ROUTE_COVERAGE_ERROR"
@@ -137,7 +137,7 @@ def _callee_faults(node: FileNode) -> Iterator[tuple[str, str, str]]:
         yield "has a `provider`, but no `model`", "add the model's name there", "provider"
     if node.base_url and not is_http_url(node.base_url):
         yield "has a `base_url` that is not a URL", "start it with http:// or https://", "base_url"
-    if node.key_env is not None and not is_variable(node.key_env):
+    if node.key_env is not None and not is_variable_name(node.key_env):
         yield "has a `key_env` that is not a variable's name", VARIABLE_HINT, "key_env"
     if (node.options or {}).keys() & {"api_key", "auth_token"}:
         yield "has a key in its `options`", "move it to .env, and name it in `key_env`", "options"

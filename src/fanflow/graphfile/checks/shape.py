@@ -102,7 +102,7 @@ def _loops_with_no_judge(outline: Outline) -> Iterator[Problem]:
     """
     steps = [name for name, node in outline.nodes.items() if node.kind != "judge"]
     unconditional: dict[str, list[str]] = {name: [] for name in outline.names}
-    for name in filter(outline.ending.__contains__, steps):
+    for name in filter(outline.reaches_end.__contains__, steps):
         edges = outline.edges_from[name].values()
         unconditional[name] = [
             each.target for each in edges if not each.route and each.target in unconditional

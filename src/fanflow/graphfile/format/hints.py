@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from fanflow.errors import nearest
+from fanflow.errors import closest_match
 from fanflow.graph.checks.facts import MAX_SUGGESTIONS
 
 MAX_NAMES_SHOWN = 8
@@ -17,7 +17,7 @@ class Suggester:
     def suggest(self, word: str, known: Collection[str]) -> str | None:
         """Return the known name closest to `word`, or None if none is close or the limit is hit."""
         self._remaining -= 1
-        return nearest(word, known) if self._remaining >= 0 else None
+        return closest_match(word, known) if self._remaining >= 0 else None
 
     def hint(self, word: str, known: Collection[str], otherwise: str) -> str:
         """Return a "did you mean" hint, or `otherwise` if there is no suggestion."""

@@ -10,7 +10,9 @@ from fanflow.graphfile.format.document import Document, Where
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, GraphFile, Group
 from fanflow.graphfile.format.hints import Suggester
 
-WayIn = tuple[str, str | None]  # An edge's source, and the judge's route that selects it, if any.
+EdgeOrigin = tuple[
+    str, str | None
+]  # An edge's source, and the judge's route that selects it, if any.
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,14 @@ class UnknownName:
 
 
 @dataclass(frozen=True)
-class Block:
+class ParallelBlock:
     """A parallel group, with the nodes and edges that the file's `edges` place in it."""
 
     index: int
     group: Group
     branches: dict[str, list[str]]
     """The nodes of each branch, keyed by its first node. The join and the fork are excluded."""
-    ways_in: list[WayIn]
+    entry_edges: list[EdgeOrigin]
     """The edges into the branches from outside. Empty if the group is the graph's entry."""
 
 
@@ -76,7 +78,7 @@ class Outline:
         return {name: list(filter(self.is_known, each)) for name, each in sources.items()}
 
     @cached_property
-    def ending(self) -> set[str]:
+    def reaches_end(self) -> set[str]:
         """The nodes that have a path to `finalize`."""
         return self.reaches_end_without(set())
 
@@ -131,10 +133,10 @@ class Outline:
         )
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ParallelBlock]:
         return [self._block(*each) for each in enumerate(self.file.parallel_groups)]
 
-    def _block(self, index: int, group: Group) -> Block:
+    def _block(self, index: int, group: Group) -> ParallelBlock:
         heads = [name for name in group.branches if name in self.nodes and name != group.join]
         edges = [edge for head in heads for edge in self.edges_to[head]]
         inside = set(reach(heads, self.successors, stop=group.join.__eq__)) - {group.join}
@@ -142,15 +144,15 @@ class Outline:
         # If a branch leads back to the fork, every source seems to be inside the group. The fork
         # is then the source that has several edges to the branches.
         forks = {name for name in sources if name not in inside} or _repeated(sources)
-        ways_in = [(edge.source, edge.route) for edge in edges if edge.source in forks]
+        entry_edges = [(edge.source, edge.route) for edge in edges if edge.source in forks]
         ends = {group.join, FINALIZE, *forks}
         branches = {
             head: [n for n in reach([head], self.successors, ends.__contains__) if n not in ends]
             for head in heads
         }
-        return Block(index, group, branches, list(dict.fromkeys(ways_in)))
+        return ParallelBlock(index, group, branches, list(dict.fromkeys(entry_edges)))
 
-    def voters(self, block: Block) -> dict[str, FileNode | None]:
+    def voters(self, block: ParallelBlock) -> dict[str, FileNode | None]:
         """Return the node that casts each branch's ballot: its last node that is not a judge.
 
         The result is empty if the group does not vote.
@@ -162,7 +164,7 @@ class Outline:
             for head, nodes in steps.items()
         }
 
-    def stops_short(self, block: Block, names: list[str]) -> str | None:
+    def dead_end_of(self, block: ParallelBlock, names: list[str]) -> str | None:
         """Return the last node of a branch if none of its nodes leads to the join, else None."""
         arrives = any(block.group.join in self.successors[name] for name in names)
         return None if arrives or not names else names[-1]
@@ -170,7 +172,7 @@ class Outline:
     @cached_property
     def entries(self) -> list[list[str]]:
         """The possible entries: each node with no incoming edge, and each group of such nodes."""
-        groups = [list(b.branches) for b in self.blocks if b.branches and not b.ways_in]
+        groups = [list(b.branches) for b in self.blocks if b.branches and not b.entry_edges]
         placed = {name for b in self.blocks for name in (*b.branches, b.group.join)}
         lone = [[name] for name in self.nodes if not self.edges_to[name] and name not in placed]
         return sorted([*groups, *lone], key=lambda names: self._indexes[names[0]])

@@ -8,7 +8,7 @@ from typing import Any
 from fanflow.graph.model import END, START, Edge, GraphModel, Join, Link, Node, NodeKind, Route
 from fanflow.graphfile.format.channels import VERDICTS
 from fanflow.graphfile.format.fields import FINALIZE, FileNode, Group, has_side_effects
-from fanflow.graphfile.format.outline import Block, Outline, WayIn
+from fanflow.graphfile.format.outline import EdgeOrigin, Outline, ParallelBlock
 from fanflow.merges.vote import Vote
 
 KINDS: dict[str, NodeKind] = {
@@ -76,12 +76,12 @@ def _vote_nodes(outline: Outline) -> Iterator[Node]:
             yield Node(block.group.vote_node, _do_nothing, at=at)
 
 
-def _added_fork(block: Block) -> str | None:
+def _added_fork(block: ParallelBlock) -> str | None:
     """Return the name of the fork node to add before a group, or None if it needs none.
 
     A fan-out must start at one node that always leads to it.
     """
-    if len(block.ways_in) > 1 or any(route for _, route in block.ways_in):
+    if len(block.entry_edges) > 1 or any(route for _, route in block.entry_edges):
         return f"{block.group.id} fork"
     return None
 
@@ -94,7 +94,7 @@ def _forks(outline: Outline) -> Iterator[Node]:
 
 def _entry(outline: Outline) -> Iterator[Edge]:
     """Yield the edges from START. Of several entries, the first that reaches the end is used."""
-    entry = max(outline.entries, key=lambda names: names[0] in outline.ending, default=[])
+    entry = max(outline.entries, key=lambda names: names[0] in outline.reaches_end, default=[])
     return (Edge(START, name, at=outline.place(name)) for name in entry)
 
 
@@ -116,19 +116,21 @@ def _links(outline: Outline) -> Iterator[Link]:
             yield from (Edge(source, target, at=at) for (_, target), at in edges.items())
 
 
-def _all_edges(outline: Outline) -> Iterator[tuple[WayIn, str, str]]:
+def _all_edges(outline: Outline) -> Iterator[tuple[EdgeOrigin, str, str]]:
     """Yield the origin, target and line of the file's edges, then of those its groups imply."""
     block_of = {head: block for block in outline.blocks for head in block.branches}
     for index, edge in enumerate(outline.file.edges):
         origin, block = (edge.source, edge.route), block_of.get(edge.target)
-        fork = _added_fork(block) if block and origin in block.ways_in else None
+        fork = _added_fork(block) if block and origin in block.entry_edges else None
         if edge.source != FINALIZE:
             yield origin, fork or edge.target, outline.at("edges", index)
     for block in outline.blocks:
         at, fork = outline.at("parallel_groups", block.index), _added_fork(block)
         for head, names in block.branches.items():
-            yield from ((each, head, at) for each in ([(fork, None)] if fork else block.ways_in))
-            if last := outline.stops_short(block, names):
+            yield from (
+                (each, head, at) for each in ([(fork, None)] if fork else block.entry_edges)
+            )
+            if last := outline.dead_end_of(block, names):
                 yield (last, None), block.group.join, at
 
 

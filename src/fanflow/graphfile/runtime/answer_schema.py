@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonSchema
 
-from fanflow.calls.models.output_type import ANSWER, SchemaMismatch
+from fanflow.calls.models.output_type import ANSWER_TOOL, SchemaMismatch
 from fanflow.graphfile.format.fields import StateKey, StateType
 
 # A list accepts any item, but its schema asks for strings: otherwise small models invent objects.
@@ -25,7 +25,7 @@ TYPES: dict[StateType, TypeAdapter[Any]] = {
 
 
 @dataclass(frozen=True)
-class Form:
+class AnswerSchema:
     """The keys that a node's answer must have, and their types.
 
     The `count_keys` are not asked for: each is set to the length of the list `counted_list`.
@@ -38,7 +38,7 @@ class Form:
     def json_schema(self) -> dict[str, Any]:
         """Return the JSON Schema that the model is asked to follow."""
         return {
-            "title": ANSWER,
+            "title": ANSWER_TOOL,
             "description": "Your final answer.",
             "type": "object",
             "properties": {name: adapter.json_schema() for name, adapter in self.fields.items()},
@@ -79,14 +79,14 @@ class Form:
         return "\n\n".join(f"{name}:\n{value_as_text(value)}" for name, value in given.items())
 
 
-def form_for(keys: Sequence[str], schema: Mapping[str, StateKey]) -> Form:
+def answer_schema_for(keys: Sequence[str], schema: Mapping[str, StateKey]) -> AnswerSchema:
     """Return the schema of the answer of a node that writes these state keys."""
     lists = [key for key in keys if schema[key].type == "list"]
     count_keys = [key for key in keys if schema[key].type == "integer" and key.endswith("_count")]
     if len(lists) != 1:
-        return Form({key: TYPES[schema[key].type] for key in keys})
+        return AnswerSchema({key: TYPES[schema[key].type] for key in keys})
     fields = {key: TYPES[schema[key].type] for key in keys if key not in count_keys}
-    return Form(fields, lists[0], count_keys)
+    return AnswerSchema(fields, lists[0], count_keys)
 
 
 def verdict_fields(routes: Sequence[str]) -> dict[str, TypeAdapter[Any]]:

@@ -20,7 +20,7 @@ from fanflow.state.reading import extract_latest_files, extract_latest_text
 DEFAULT_FOLDER = Path(".flow", "artifacts")
 
 
-def folder_of(state: Mapping[str, Any]) -> Path:
+def artifact_folder(state: Mapping[str, Any]) -> Path:
     """Return the run's artifact folder, which does not exist until a file is written to it."""
     return Path(get_config()["configurable"].get("artifacts_dir") or DEFAULT_FOLDER / state[RUN_ID])
 
@@ -60,7 +60,7 @@ class FinalWork:
         if name := self.file.finalize.artifact:
             text = artifacts.setdefault(artifact_name(name), text)
         for name, content in artifacts.items():
-            await asyncio.to_thread(write_artifact, folder_of(state), name, content)
+            await asyncio.to_thread(write_artifact, artifact_folder(state), name, content)
         warnings = list(_iteration_warnings(state[VERDICTS]))
         for warning in warnings:
             log.warning("%s", warning)

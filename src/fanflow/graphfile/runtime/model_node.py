@@ -20,8 +20,8 @@ from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
-from fanflow.graphfile.runtime.answer_schema import Form
-from fanflow.graphfile.runtime.artifacts import folder_of
+from fanflow.graphfile.runtime.answer_schema import AnswerSchema
+from fanflow.graphfile.runtime.artifacts import artifact_folder
 from fanflow.graphfile.runtime.middleware import (
     Approval,
     DottedToolNames,
@@ -29,7 +29,7 @@ from fanflow.graphfile.runtime.middleware import (
     ToolCallBudgets,
 )
 from fanflow.graphfile.runtime.prompts import attached_for
-from fanflow.graphfile.runtime.tools import BUILT_IN, allowed_tools, file_write
+from fanflow.graphfile.runtime.tools import FILE_WRITE_ID, allowed_tools, file_write
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,15 @@ class Answer:
 class ModelCaller:
     """Calls the model of one `llm` or `judge` node.
 
-    `box` holds the project's tools by id. `tools` lists the ids that this node may use, which may
-    include the built-in `file.write`.
+    `supplied` holds the project's tools by id. `tools` lists the ids that this node may use, which
+    may include the built-in `file.write`.
     """
 
     agent: Agent
     node: FileNode
     defaults: Defaults
-    form: Form
-    box: Mapping[str, BaseTool]
+    schema: AnswerSchema
+    supplied: Mapping[str, BaseTool]
     tools: Sequence[str]
     servers: Sequence[Mcp]
     in_branch: bool
@@ -65,7 +65,7 @@ class ModelCaller:
         request = Request(
             callee=self.agent,
             messages=messages_for(self.agent, prompt, state, **attached),
-            output_type=self.form.json_schema() if self.form.fields else None,
+            output_type=self.schema.json_schema() if self.schema.fields else None,
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",
         )
@@ -75,19 +75,23 @@ class ModelCaller:
         """Return a caller that also has the MCP servers' tools, filtered by the node's rules."""
         if not self.servers:
             return self
-        mcp_tools = await tools_of(self.servers, request, [*self.box, BUILT_IN])
-        box = {**self.box, **{tool.name: tool for tool in mcp_tools}}
-        return replace(self, box=box, tools=allowed_tools(self.node, box, in_branch=self.in_branch))
+        mcp_tools = await tools_of(self.servers, request, [*self.supplied, FILE_WRITE_ID])
+        supplied = {**self.supplied, **{tool.name: tool for tool in mcp_tools}}
+        return replace(
+            self,
+            supplied=supplied,
+            tools=allowed_tools(self.node, supplied, in_branch=self.in_branch),
+        )
 
     async def _answer(self, request: Request, state: Mapping[str, Any]) -> Answer:
         messages, reply = await self._first_try(request, state)
         calls = [m for m in messages if isinstance(m, ToolMessage) and m.name in self.tools]
-        written = [call.artifact for call in calls if call.name == BUILT_IN and call.artifact]
+        written = [call.artifact for call in calls if call.name == FILE_WRITE_ID and call.artifact]
         files = {name: text for each in written for name, text in each.items()}
         values = {}
-        if self.form.fields:
-            values = await typed_value(request, messages, reply, self.form.validate)
-            text = self.form.text_of(values)
+        if self.schema.fields:
+            values = await typed_value(request, messages, reply, self.schema.validate)
+            text = self.schema.text_of(values)
         elif files and not reply.text:
             text = "\n\n".join(files.values())  # The model answered only by saving files.
         else:
@@ -99,17 +103,17 @@ class ModelCaller:
         self, request: Request, state: Mapping[str, Any]
     ) -> tuple[Sequence[BaseMessage], Reply]:
         """Run the tool loop, or make one request if there are no tools, without validating."""
-        box = {**self.box, BUILT_IN: file_write(folder_of(state))}
+        supplied = {**self.supplied, FILE_WRITE_ID: file_write(artifact_folder(state))}
         try:
             if self.tools:
-                with_tools = replace(request, tools=[box[name] for name in self.tools])
+                with_tools = replace(request, tools=[supplied[name] for name in self.tools])
                 middleware = list(self._middleware(state[RUN_ID]))
                 # Each round is stored, so that a resume repeats no call.
                 return await run_tools(with_tools, middleware=middleware, stores_each_round=True)
         except AgentError as error:
             # Many Ollama models support no tools. If the only tool is the built-in one, which the
             # user did not ask for, ask again without it.
-            is_optional = list(self.tools) == [BUILT_IN] and not self.node.runner.force_tool
+            is_optional = list(self.tools) == [FILE_WRITE_ID] and not self.node.runner.force_tool
             # A recording holds only the second request, so on replay the first is NOT_RECORDED.
             is_unsupported = "does not support tools" in str(error) or error.code == "NOT_RECORDED"
             if not (is_optional and is_unsupported):

@@ -20,12 +20,12 @@ from fanflow.graphfile.format.channels import (
 )
 from fanflow.graphfile.format.fields import Defaults, FileNode
 from fanflow.graphfile.format.loops import Loop
-from fanflow.graphfile.runtime.answer_schema import TYPES, Form, value_as_text
+from fanflow.graphfile.runtime.answer_schema import TYPES, AnswerSchema, value_as_text
 from fanflow.graphfile.runtime.approval import may_ask_after
 from fanflow.graphfile.runtime.artifacts import artifact_name
 from fanflow.graphfile.runtime.model_node import Answer, ModelCaller
 from fanflow.graphfile.runtime.prompts import agent_prompt, attached_for, model_prompt
-from fanflow.graphfile.runtime.state import PRIVATE
+from fanflow.graphfile.runtime.state import PRIVATE_KEYS
 from fanflow.state.flow_state import Update
 from fanflow.state.merging import display_text, is_tagged, runtime_output_text, tagged, text_of
 
@@ -40,7 +40,7 @@ class FileNodeWork(ABC):
     """
 
     node: FileNode
-    form: Form
+    schema: AnswerSchema
     at: str
 
     async def __call__(self, state: State) -> Update:
@@ -90,7 +90,7 @@ class ModelWork(FileNodeWork):
         return answer, self.tagged_answer(answer)
 
     async def answer(self, state: State) -> Answer:
-        return await self.caller.ask(model_prompt(self.task, self.node, self.form, state), state)
+        return await self.caller.ask(model_prompt(self.task, self.node, self.schema, state), state)
 
 
 @dataclass(frozen=True)
@@ -145,9 +145,9 @@ class AgentWork(FileNodeWork):
         text, data = reply["output_text"], reply.get("output_data")
         reply_text = display_text(reply)
         from_text = {TYPES["string"]: reply_text, TYPES["list"]: [reply_text] if reply_text else []}
-        given = {key: from_text[t] for key, t in self.form.fields.items() if t in from_text}
-        values = self.form.validate(given | (data if isinstance(data, dict) else {}))
-        text = text or self.form.text_of(values) or (value_as_text(data) if data else "")
+        given = {key: from_text[t] for key, t in self.schema.fields.items() if t in from_text}
+        values = self.schema.validate(given | (data if isinstance(data, dict) else {}))
+        text = text or self.schema.text_of(values) or (value_as_text(data) if data else "")
         if self.votes and values:  # A vote reads its ballots from `output_data`.
             reply = {**reply, "output_data": (data if isinstance(data, dict) else {}) | values}
         return Answer(text, values), tagged(self.node.id, {**reply, "output_text": text})
@@ -161,14 +161,14 @@ class PythonWork(FileNodeWork):
     mismatch_hint = "return values of the types that state_schema declares"
 
     async def work(self, state: State) -> tuple[Answer, Update]:
-        public_state = {key: value for key, value in state.items() if key not in PRIVATE}
+        public_state = {key: value for key, value in state.items() if key not in PRIVATE_KEYS}
         returned = await as_async_node(self.function)(public_state)
         update = self._check_update({"output": returned} if isinstance(returned, str) else returned)
-        values = self.form.validate(update, partial=True)
+        values = self.schema.validate(update, partial=True)
         messages = update.get("messages") or []
         messages = messages if isinstance(messages, list) else [messages]
         tagged_texts = [text_of(each) for each in messages if is_tagged(each)]
-        text = runtime_output_text(update.get("output")) or self.form.text_of(values)
+        text = runtime_output_text(update.get("output")) or self.schema.text_of(values)
         answer = Answer(tagged_texts[-1] if tagged_texts else text, values)
         if text and not tagged_texts:
             messages = [*messages, *self.tagged_answer(answer)["messages"]]

@@ -7,10 +7,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fanflow.engine.fan_out.race import NOT_NEEDED
+from fanflow.engine.fan_out.race import CANCELLED_BY_UNTIL
 from fanflow.graphfile.format.channels import ADVICE
 from fanflow.graphfile.format.fields import Defaults, FileNode, GraphFile
-from fanflow.graphfile.runtime.answer_schema import Form, value_as_text
+from fanflow.graphfile.runtime.answer_schema import AnswerSchema, value_as_text
 from fanflow.state.attachments import Attachments, attachments
 from fanflow.state.merging import branch_results, display_text
 from fanflow.state.reading import UPSTREAM_HEADING, extract_query, latest_answer
@@ -21,12 +21,12 @@ def agent_prompt(node: FileNode, state: Mapping[str, Any]) -> str:
     return _paragraphs(node.prompt, extract_query(state), *_context(node, state))
 
 
-def model_prompt(task: str, node: FileNode, form: Form, state: Mapping[str, Any]) -> str:
+def model_prompt(task: str, node: FileNode, schema: AnswerSchema, state: Mapping[str, Any]) -> str:
     """Return the prompt of an `llm` or `judge` node: task, request, context and answer format."""
     request = f"The request:\n{extract_query(state)}"
-    schema = json.dumps(form.json_schema()["properties"], ensure_ascii=False)
-    as_json = f"Give your final answer as a JSON object with these keys:\n{schema}"
-    return _paragraphs(task, request, *_context(node, state), as_json if form.fields else None)
+    keys = json.dumps(schema.json_schema()["properties"], ensure_ascii=False)
+    as_json = f"Give your final answer as a JSON object with these keys:\n{keys}"
+    return _paragraphs(task, request, *_context(node, state), as_json if schema.fields else None)
 
 
 def attached_for(node: FileNode, defaults: Defaults, state: Mapping[str, Any]) -> Attachments:
@@ -58,7 +58,11 @@ def missing_branches(state: Mapping[str, Any]) -> dict[str, str]:
     Branches that were skipped or not needed are left out.
     """
     missing = (r for r in branch_results(state) if r.status not in ("ok", "skipped"))
-    return {each.source: each.error or each.status for each in missing if each.error != NOT_NEEDED}
+    return {
+        each.source: each.error or each.status
+        for each in missing
+        if each.error != CANCELLED_BY_UNTIL
+    }
 
 
 def _context(node: FileNode, state: Mapping[str, Any]) -> Iterator[str]:

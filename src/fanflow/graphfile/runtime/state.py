@@ -12,7 +12,7 @@ from fanflow.graphfile.format.fields import Merge, StateKey
 from fanflow.state.flow_state import FlowState
 
 _PRIVATE_DICTS = (ARTIFACTS, VERDICTS, ADVICE, UNAPPROVED)
-PRIVATE = (RUN_ID, *_PRIVATE_DICTS)
+PRIVATE_KEYS = (RUN_ID, *_PRIVATE_DICTS)
 
 
 def _keep_first(old: object, new: object) -> object:
@@ -45,7 +45,7 @@ def state_class(schema: Mapping[str, StateKey]) -> type[Any]:
     return state
 
 
-def fresh_values(schema: Mapping[str, StateKey]) -> dict[str, Any]:
+def initial_values(schema: Mapping[str, StateKey]) -> dict[str, Any]:
     """Return the values that the state's keys have at the start of each run."""
     declared = {name: MERGES[key.merge][0]() for name, key in schema.items()}
     return {**declared, **{key: {} for key in _PRIVATE_DICTS}}

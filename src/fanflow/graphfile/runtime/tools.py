@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from fanflow.calls.function_tools import UNRECORDED
-from fanflow.calls.models.output_type import ANSWER
+from fanflow.calls.models.output_type import ANSWER_TOOL
 from fanflow.errors import FlowError
 from fanflow.graphfile.format.fields import FILE_WRITE, FileNode, has_side_effects, tool_id
 from fanflow.graphfile.runtime.artifacts import artifact_name, write_artifact
@@ -17,11 +17,11 @@ from fanflow.graphfile.runtime.artifacts import artifact_name, write_artifact
 Tool = BaseTool | Callable[..., Any]
 Tools = Mapping[str, Tool] | Iterable[Tool]
 
-BUILT_IN = tool_id(FILE_WRITE)
+FILE_WRITE_ID = tool_id(FILE_WRITE)
 TOOL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)  # The tool names that every provider accepts.
 
 
-def toolbox(*collections: Tools) -> dict[str, BaseTool]:
+def index_tools(*collections: Tools) -> dict[str, BaseTool]:
     """Validate the project's tools, and return them by id.
 
     A tool in a mapping is named by its key, and any other by its own name.
@@ -32,7 +32,7 @@ def toolbox(*collections: Tools) -> dict[str, BaseTool]:
             raise _bad_tool(name, "is not a function", "give a function or a LangChain tool")
         if not TOOL_ID.fullmatch(tool_id(name)):
             raise _bad_tool(name, "has an invalid name", "use letters, digits, dots, _ and -")
-        if tool_id(name) in (*by_id, BUILT_IN, ANSWER):
+        if tool_id(name) in (*by_id, FILE_WRITE_ID, ANSWER_TOOL):
             hint = "rename it; a.b and a_b count as the same name"
             raise _bad_tool(name, "has a name that is taken", hint)
         by_id[tool_id(name)] = _as_tool(tool_id(name), tool)
@@ -44,7 +44,7 @@ def allowed_tools(node: FileNode, supplied: Iterable[str], *, in_branch: bool) -
     excluded = {tool_id(name) for name in node.runner.exclude_tools}
     return [
         name
-        for name in (*supplied, BUILT_IN)
+        for name in (*supplied, FILE_WRITE_ID)
         if node.kind == "llm" and name not in excluded
         if not (in_branch and has_side_effects(name))
     ]
@@ -68,7 +68,7 @@ def file_write(folder: Path) -> BaseTool:
 
     return StructuredTool.from_function(
         write,
-        name=BUILT_IN,
+        name=FILE_WRITE_ID,
         response_format="content_and_artifact",
         handle_tool_error=True,
         # Run it even on replay: it writes only to the run's own folder, which later nodes may read.

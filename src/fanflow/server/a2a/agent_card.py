@@ -11,7 +11,7 @@ from fanflow.errors import FlowError
 from fanflow.project import location_of_value, project_value
 from fanflow.server.card import Card, Skill
 from fanflow.settings import Settings
-from fanflow.urls import WILDCARDS
+from fanflow.urls import WILDCARD_HOSTS
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 MEDIA_TYPES = ("text/plain", "application/json")
@@ -68,9 +68,9 @@ def card_at(url: str, card: AgentCard) -> dict[str, Any]:
 def address_of(request: Request) -> str:
     """Return the URL at which the caller reached this app, replacing a wildcard such as 0.0.0.0."""
     url = request.url.replace(path=request.scope.get("root_path", ""), query="")
-    if url.hostname in WILDCARDS:
+    if url.hostname in WILDCARD_HOSTS:
         host = (request.scope.get("server") or ["localhost"])[0]
-        host = "localhost" if host in WILDCARDS else host
+        host = "localhost" if host in WILDCARD_HOSTS else host
         url = url.replace(hostname=f"[{host}]" if ":" in host else host)
     # A mounted app is reached only by the path with a closing slash.
     return f"{url}/" if url.path else str(url)

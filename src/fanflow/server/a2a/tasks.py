@@ -15,8 +15,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from fanflow.calls.a2a.parts import (
     data_part,
     message_parts,
-    plain_fields,
     result_of_message,
+    struct_to_dict,
     text_part,
 )
 from fanflow.events import BranchEvent, Chunk, DraftChunk, NodeEvent, TimedEvent
@@ -52,7 +52,7 @@ def message_of(request: a2a.SendMessageRequest) -> Message:
     """Return the run's message for an A2A request."""
     message = request.message
     result = result_of_message(message.parts)
-    metadata = untagged(plain_fields(request.metadata) | plain_fields(message.metadata))
+    metadata = untagged(struct_to_dict(request.metadata) | struct_to_dict(message.metadata))
     question = metadata.pop(IN_REPLY_TO, None)
     about = {"request_metadata": metadata, "reference_task_ids": list(message.reference_task_ids)}
     return Message(

@@ -20,7 +20,7 @@ from fanflow.events import BranchEvent, Watcher
 from fanflow.runs.run import MAX_ID_LENGTH, TRACE_KEYS, Message, Run, is_id, new_id, policy_of
 from fanflow.runs.service import Service
 from fanflow.server.a2a.bodies import STORABLE_INTEGERS
-from fanflow.state.attachments import File, files_of, media_type_of, name_of
+from fanflow.state.attachments import File, file_name_of, files_of, media_type_of
 from fanflow.state.merging import as_result, display_text
 from fanflow.usage import as_fields, total
 
@@ -167,7 +167,7 @@ def _failure(reason: str, fields: dict[str, Any] | None = None) -> types.CallToo
 
 
 def _content_block(file: File) -> types.ContentBlock:
-    kind, name = media_type_of(file) or None, name_of(file)
+    kind, name = media_type_of(file) or None, file_name_of(file)
     if "base64" not in file:
         return types.ResourceLink(name=name, uri=file["url"], mime_type=kind)
     if kind and kind.startswith("image/"):

@@ -13,7 +13,7 @@ from fanflow.errors import FlowError, InvalidGraph
 from fanflow.graph.model import quote_node
 from fanflow.graphfile.format.document import NULLS, Where
 from fanflow.graphfile.format.fields import FileNode, GraphFile
-from fanflow.graphfile.format.outline import Block, Outline
+from fanflow.graphfile.format.outline import Outline, ParallelBlock
 from fanflow.graphfile.read import read_text
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
@@ -182,7 +182,11 @@ def _callee_of(node: FileNode) -> str | None:
 
 
 def _additions(
-    outline: Outline, block: Block, branch: BranchSpec, node_of: Callable[..., str], fragments: Any
+    outline: Outline,
+    block: ParallelBlock,
+    branch: BranchSpec,
+    node_of: Callable[..., str],
+    fragments: Any,
 ) -> Iterator[Edit]:
     """Yield the edits that add a branch to a parallel group."""
     file = outline.file
@@ -208,13 +212,13 @@ def _additions(
     yield from _edges(outline, block, members, branch.name)
 
 
-def _edges(outline: Outline, block: Block, members: list[str], name: str) -> Iterator[Edit]:
+def _edges(outline: Outline, block: ParallelBlock, members: list[str], name: str) -> Iterator[Edit]:
     """Yield edits that add edges from each entry of the group to a branch, and on to the join.
 
     Each goes after the last edge like it.
     """
     edges, join = list(enumerate(outline.file.edges)), block.group.join
-    for entry in block.ways_in:
+    for entry in block.entry_edges:
         alike = [(i, e) for i, e in edges if (e.source, e.route) == entry and e.target in members]
         index, edge = alike[-1]
         yield Edit(("edges", index), _edge(edge.source, name, edge.when))
@@ -222,7 +226,7 @@ def _edges(outline: Outline, block: Block, members: list[str], name: str) -> Ite
     yield Edit(("edges", last), _edge(name, join, "true"))
 
 
-def _add_own_key(outline: Outline, block: Block, key: str, line: str) -> Iterator[Edit]:
+def _add_own_key(outline: Outline, block: ParallelBlock, key: str, line: str) -> Iterator[Edit]:
     """Yield edits that declare a branch's state key, and add it to the nodes that should read it.
 
     Those are the join, and any node that reads the keys of all the other branches.
