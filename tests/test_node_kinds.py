@@ -62,6 +62,7 @@ def test_through_flow_run(kind, env, tmp_path):
     assert json.loads(done.out)["output_text"] == kind.answer
 
 
+@pytest.mark.slow
 def test_through_the_server(kind, tmp_path):
     with served(build_graph, database_url=f"sqlite:///{tmp_path}/flow.db") as caller:
         with caller.stream(QUESTION) as events:
@@ -74,6 +75,7 @@ def test_through_the_server(kind, tmp_path):
 
 
 @pytest.mark.parametrize("env", ["a typed model"], indirect=True)
+@pytest.mark.slow
 def test_a_typed_answer_is_data_in_json_and_in_an_a2a_part(env, tmp_path):
     with closing(Project(tmp_path, **env)) as project:
         project.write("app/graph.py", "from tests.support.node_kinds import build_graph\n")

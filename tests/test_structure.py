@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import grimp
+import pytest
 
 import fanflow
 from fanflow.scaffold.catalog import TEMPLATE_ROOT, TEMPLATES
@@ -44,6 +45,7 @@ print(*{name.split(".")[1] for name in sys.modules if name.startswith("fanflow."
 """
 
 
+@pytest.mark.slow
 def test_building_a_graph_and_calling_out_load_nothing_above_floor_2():
     printed = subprocess.check_output([sys.executable, "-c", A_WHOLE_FLOW], text=True)
     said, loaded = (line.split() for line in printed.splitlines())

@@ -37,6 +37,7 @@ def asks(project, name):
     return re.search(rf"(?m)^{name} +(.*?) +->", branch(project, "list"))[1]
 
 
+@pytest.mark.slow
 def test_add_works_from_a_subfolder_and_imports_neither_the_runtime_nor_the_project(project):
     rewrite(project, CONFIG, lambda text: f"{text}raise SystemExit(9)\n")
     env = {"PYTHONPROFILEIMPORTTIME": "1"}

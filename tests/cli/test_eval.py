@@ -5,13 +5,14 @@ import os
 import re
 import signal
 import subprocess
-import time
 from collections import Counter
+from contextlib import contextmanager
 
 import pexpect
 import pytest
 
-from tests.support.commands import FLOW, flow
+from tests.support.commands import FLOW, child_process, flow
+from tests.support.flows import until
 from tests.support.mcp_server import tools_server
 from tests.support.models import CHAT, calls, says
 from tests.support.projects import create, edit
@@ -31,15 +32,15 @@ def quiz(tmp_path):
         yield quiz.create("--merge", "cascade")
 
 
+@contextmanager
 def held_at_the_eleventh_case(quiz, *options):
     quiz.held_from = 10
     command = [FLOW, "eval", "cases.csv", "--concurrency", "1", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = subprocess.Popen(command, cwd=quiz.folder, env=os.environ | quiz.env, **pipes)
-    while len(quiz.asked) < 33:
+    with child_process(command, cwd=quiz.folder, env=os.environ | quiz.env, **pipes) as process:
+        until(lambda: len(quiz.asked) >= 33 or process.poll() is not None)
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.02)
-    return process
+        yield process
 
 
 def test_it_scores_what_was_said_and_a_second_run_asks_only_what_failed(quiz):
@@ -76,7 +77,7 @@ def test_ctrl_c_waits_for_the_calls_under_way_and_the_same_command_goes_on(quiz)
         assert "Waiting for the calls under way (3)" in process.stderr.readline()
         quiz.held_from = None
         assert "the same command goes on" in process.stderr.read()
-    assert (process.returncode, len(quiz.asked)) == (130, 33)
+        assert (process.wait(120), len(quiz.asked)) == (130, 33)
 
     assert quiz.evaluate()["cases"] == 20
     assert sorted(quiz.asked) == EVERY_REQUEST

@@ -48,6 +48,7 @@ def test_it_makes_the_layout_and_says_what_comes_next(tmp_path):
     ],
     ids=ascii,
 )
+@pytest.mark.slow
 def test_any_name_that_can_be_a_folder_works(typed, name, package, cd, tmp_path):
     done = flow_here(typed, "--yes", cwd=tmp_path)
 

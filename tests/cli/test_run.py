@@ -193,6 +193,7 @@ def test_on_a_terminal_it_shows_progress_and_asks(project):
     assert "Traceback" not in terminal.before
 
 
+@pytest.mark.slow
 def test_it_loads_no_server_and_its_json_survives_an_ascii_console(project):
     env = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-X", "importtime", FLOW, "run", "--json", "é🙂"]

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.agents import ROOT, listening
 from tests.support.callers import Caller, answer_of, state_of
+from tests.support.commands import child_process
 from tests.support.flows import answer_to
 from tests.support.servers import Project
 
@@ -46,7 +47,7 @@ def project(tmp_path):
 
 def python(project, *args):
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.Popen(
+    return child_process(
         [sys.executable, *args], cwd=project.folder, env=env, stderr=subprocess.PIPE, text=True
     )
 
@@ -67,11 +68,8 @@ def test_only_a_server_that_owns_its_process_tunes_the_garbage_collector(project
     project.write("app/graph.py", FROZEN_OBJECTS)
     assert answer_of(project.serve().caller().send("?")) == "True"
     with python(project, "-m", "uvicorn", "main:app", "--port", "0") as server:
-        try:
-            url = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)))
-            assert answer_of(Caller(url[0]).send("?")) == "False"
-        finally:
-            server.kill()
+        url = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)))
+        assert answer_of(Caller(url[0]).send("?")) == "False"
 
 
 def test_what_flow_run_was_asked_is_not_served(project):
@@ -86,17 +84,14 @@ def test_what_flow_run_was_asked_is_not_served(project):
 def test_main_honours_dot_env_and_stops_in_bounded_time(project, args):
     project.write(".env", "FLOW_PORT=0\nFLOW_API_KEYS=key\nFLOW_DRAIN_SECONDS=0\n")
     with python(project, *args) as server:
-        try:
-            url = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)))
-            assert Caller(url[0]).post("ListTasks", {}).status_code == 401
-            with Caller(url[0], "key").stream("hold:a") as events:
-                assert state_of(next(events)["task"]) == "submitted"
-                project.stage.reached("hold:a", "a")
-                server.terminate()
-                assert server.wait(120) == -signal.SIGTERM
-            assert "cut:a" in project.stage.record("hold:a")
-        finally:
-            server.kill()
+        url = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)))
+        assert Caller(url[0]).post("ListTasks", {}).status_code == 401
+        with Caller(url[0], "key").stream("hold:a") as events:
+            assert state_of(next(events)["task"]) == "submitted"
+            project.stage.reached("hold:a", "a")
+            server.terminate()
+            assert server.wait(120) == -signal.SIGTERM
+        assert "cut:a" in project.stage.record("hold:a")
 
 
 @pytest.mark.slow
@@ -104,7 +99,7 @@ def test_a_bad_setting_stops_main_with_its_name_and_no_traceback(project):
     project.write(".env", "FLOW_MAX_RUNS=many\n")
     with python(project, "main.py") as server:
         assert server.stderr.read().startswith("error BAD_SETTING: FLOW_MAX_RUNS: ")
-    assert server.returncode == 1
+        assert server.wait(120) == 1
 
 
 def test_a_port_in_use_is_explained_before_any_run_is_touched(project):

@@ -97,6 +97,7 @@ def test_it_asks_only_what_no_option_gave_and_no_makes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_template_that_does_not_fit_the_options_is_not_offered(tmp_path):
     with wizard("p", "--runtime-source", "registry", "--branch", "only", cwd=tmp_path) as terminal:
         terminal.answer("Template")
@@ -110,6 +111,7 @@ def test_a_template_that_does_not_fit_the_options_is_not_offered(tmp_path):
     ("answered", "question", "key"),
     [((), "Project name", CTRL_D), (("Project name", "Template"), "Runtime source", CTRL_C)],
 )
+@pytest.mark.slow
 def test_an_interrupt_exits_with_130_and_leaves_nothing(answered, question, key, tmp_path):
     with wizard(cwd=tmp_path) as terminal:
         for each in answered:

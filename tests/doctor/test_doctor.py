@@ -180,6 +180,7 @@ async def test_a_branch_that_leads_back_to_the_flow_is_a_warning(doctor, server)
     assert re.match("warn .* has this flow's name: a flow that calls itself", lines["TWIN_ID"])
 
 
+@pytest.mark.slow
 def test_a_branch_at_the_address_of_flow_serve_is_a_warning(tmp_path):
     with nobody_listening() as url, closing(Project(tmp_path)) as project:
         project.write("app/config.py", f'OWN_ID = "{url}"')
@@ -270,6 +271,7 @@ async def node(state):
 """
 
 
+@pytest.mark.slow
 async def test_mcp_servers_are_asked_for_the_tools_that_the_project_calls(doctor):
     with over_http() as url, nobody_listening() as nowhere:
         config = f"""from fanflow import Mcp

@@ -87,6 +87,7 @@ def test_answers_under_another_name_are_pointed_out(tmp_path):
     assert source.check_expected(cases, is_needed=False) is None
 
 
+@pytest.mark.slow
 def test_too_many_cases_are_refused_without_reading_on(tmp_path):
     most = b"input\n" + b"a\n" * MAX_CASES
     assert len(read(tmp_path, most)[1]) == 100_000

@@ -49,6 +49,7 @@ def test_a_stream_tells_of_the_standby_that_was_skipped(project):
     ("ballots", "held", "answer", "calls"),
     [("xxz", "b", "x", "abb"), ("xyz", "b", "z", "abbc"), ("xyz", "c", "z", "abcc")],
 )
+@pytest.mark.slow
 def test_after_a_kill_only_the_branch_in_flight_is_called_again(
     project, ballots, held, answer, calls
 ):

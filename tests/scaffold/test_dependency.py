@@ -296,6 +296,7 @@ def test_moving_to_git_and_back_gives_what_creation_would(project, untouched, tm
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("before", ["[tool.pytest", "[tool.ruff]", "[dependency-groups]"])
+@pytest.mark.slow
 def test_a_released_project_moves_over_with_its_extras_and_its_sources(released, before, ending):
     pyproject = released / "pyproject.toml"
     edit(pyproject, '"fanflow @', '"fanflow[postgres] @')
@@ -385,6 +386,7 @@ def test_the_dev_group_has_the_extra_from_wherever_fanflow_comes(
         ('dev = ["fanflow[mcp, eval]==0.1"]\n', 'dev = ["fanflow[mcp, eval] @ git+'),
     ],
 )
+@pytest.mark.slow
 def test_an_update_adds_the_extra_to_an_edited_dev_group(tmp_path, commit, before, after):
     pyproject = released_project(tmp_path, commit) / "pyproject.toml"
     edit(pyproject, re.search(r"dev = \[[^]]*]\n", pyproject.read_text())[0], before)
@@ -444,6 +446,7 @@ def test_a_wheel_of_something_else_is_refused(tmp_path):
     assert (done.returncode, "is not fanflow" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_members_of_a_workspace_share_one_wheel(tmp_path):
     earlier = create(tmp_path / "flows/earlier", "--package=earlier", "--no-git")
     table = '[tool.uv.workspace]\nmembers = ["flows/*"]\nexclude = ["flows/apart"]\n'

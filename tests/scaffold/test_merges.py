@@ -40,6 +40,7 @@ def project_with(folder, merge, template="parallel", **options):
         ("synthesize", "Hi.", "Summary: Hi.", "Used: 3 calls"),
     ],
 )
+@pytest.mark.slow
 def test_each_runs_at_once_and_says_how_it_was_decided(tmp_path, merge, question, answer, how):
     with closing(Project(tmp_path)) as project:
         project.folder = project_with(tmp_path, merge)
@@ -93,6 +94,7 @@ def test_their_own_tests_fail_when_the_decision_breaks(tmp_path):
 
 @pytest.mark.parametrize("template", ["parallel", "route"])
 @pytest.mark.parametrize("merge", ["collect", "vote", "first", "synthesize"])
+@pytest.mark.slow
 def test_adding_a_standby_gives_what_an_update_would_and_can_be_undone(tmp_path, template, merge):
     project = project_with(tmp_path, merge, template)
     before = files_in(project)

@@ -12,6 +12,7 @@ from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.render import render
 from tests.support.branches import add, refusal
 from tests.support.callers import Caller, answer_of
+from tests.support.commands import child_process
 from tests.support.dev import flow_dev
 from tests.support.project_tests import assert_lints, run_tests_of
 from tests.support.projects import answers, edit, flow_here, write
@@ -86,12 +87,9 @@ def test_env_is_in_force_for_main_py_a_library_and_the_tests(folder, tmp_path):
         "[agent_a]\nhi\n"
     )
     command = [sys.executable, folder / "main.py"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, **elsewhere) as server:
-        try:
-            url = re.search(r"serving A2A at (\S+)", server.stderr.readline())[1]
-            assert answer_of(Caller(url).send("hi")).startswith("[agent_a]\nhi\n")
-        finally:
-            server.kill()
+    with child_process(command, stderr=subprocess.PIPE, **elsewhere) as server:
+        url = re.search(r"serving A2A at (\S+)", server.stderr.readline())[1]
+        assert answer_of(Caller(url).send("hi")).startswith("[agent_a]\nhi\n")
     assert_lints(folder)
     [(status, report)] = run_tests_of([folder])
     assert status == 0, report

@@ -42,10 +42,12 @@ def projects(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_generated_code_passes_ruff(projects):
     assert_lints(projects["flow-parallel", "local"].parent)
 
 
+@pytest.mark.slow
 def test_32_branches_with_long_names_and_awkward_text_pass_ruff(tmp_path):
     for template in TEMPLATES:
         write(tmp_path / template, with_names_of(range(64, 0, -2), template, "시장/" * 10))

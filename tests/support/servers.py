@@ -14,6 +14,7 @@ from pathlib import Path
 import uvicorn
 
 from fanflow import Settings
+from fanflow.calls.preload import A2A_MODULES
 from fanflow.server.app import FlowApp
 from tests.support.agents import listening, url_of
 from tests.support.callers import Caller
@@ -27,7 +28,18 @@ build_graph = Stage("stage").build_graph
 
 # Forked from a process that has the runtime imported, a command starts in a tenth of the time.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["fanflow.server.app", "fanflow.engine.builder", "uvicorn"])
+_PROCESSES.set_forkserver_preload(
+    [
+        "fanflow.cli.conversation",
+        "fanflow.cli.main",
+        "fanflow.engine.builder",
+        "fanflow.runs.store.sqlite",
+        "fanflow.server.app",
+        "fanflow.server.listen",
+        "tests.support.servers",
+        *A2A_MODULES,
+    ]
+)
 
 
 @contextmanager

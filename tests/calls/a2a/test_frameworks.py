@@ -10,7 +10,7 @@ import pytest
 from fanflow import AgentError, InputRequired, call_agent
 from tests.support.agents import agent_process, sdk_agent
 from tests.support.callers import Caller, answer_of
-from tests.support.commands import FLOW, flow
+from tests.support.commands import FLOW, child_process, flow
 from tests.support.flows import Stage
 from tests.support.models import CHAT, calls, says
 from tests.support.projects import create, edit

@@ -73,6 +73,7 @@ def test_three_commands_make_one_task(project, booking):
     ]
 
 
+@pytest.mark.slow
 def test_an_answer_that_arrived_before_a_crash_is_not_sent_again(project, booking):
     booking.held, server = threading.Event(), project.serve()
     task = server.caller().send("Book a flight")

@@ -28,6 +28,7 @@ COMMAND = "npx -y 'it\"s {{ mine }}'"
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.slow
 def test_adding_gives_what_creation_would_and_removing_restores_every_byte(tmp_path, template):
     project = write(tmp_path / "grown", answers(template=template, branches=FIRST, package="own"))
     before = files_in(project)

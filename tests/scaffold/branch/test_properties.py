@@ -109,6 +109,7 @@ class Life:
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.slow
 def test_a_random_life_leaves_exactly_the_expected_branches(tmp_path, template, seed):
     life = Life(new_project(tmp_path, template), template, seed)
 

@@ -30,6 +30,7 @@ def config_of(project):
 
 @pytest.mark.parametrize("template", ["parallel", "research"])
 @pytest.mark.parametrize("options", [(*MODEL, "--instructions", ODD), AGENT])
+@pytest.mark.slow
 def test_add_gives_what_an_update_would_and_remove_undoes_it(tmp_path, template, options):
     project = new_project(tmp_path, template)
     before, variable = files_in(project), options[options.index("--key-env") + 1]
