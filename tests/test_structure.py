@@ -1,4 +1,4 @@
-"""What docs/architecture.md says of the code, beyond the floors that `lint-imports` holds."""
+"""What docs/architecture.md says of the code, beyond the layers that `lint-imports` checks."""
 
 import graphlib
 import re
@@ -46,7 +46,7 @@ print(*{name.split(".")[1] for name in sys.modules if name.startswith("fanflow."
 
 
 @pytest.mark.slow
-def test_building_a_graph_and_calling_out_load_nothing_above_floor_2():
+def test_building_a_graph_and_calling_out_load_nothing_above_layer_2():
     printed = subprocess.check_output([sys.executable, "-c", A_WHOLE_FLOW], text=True)
     said, loaded = (line.split() for line in printed.splitlines())
     assert said == ["hello", "one", "two"]
