@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 # The config key for the `data` and `files` that came with the latest answer to a pause.
 ANSWER_ATTACHMENTS = "__fanflow_answer"
-# The config key for the entries that a request sets in the state's `metadata`, and their keys.
+# The config key for the entries that a request sets in the state's `metadata`, and those
+# entries' own keys.
 REQUEST_METADATA = "__fanflow_about"
 REQUEST_METADATA_KEYS = ("request_metadata", "reference_task_ids")
 

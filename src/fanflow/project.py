@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 RECORD = ".fanflow.json"
 DEFAULT_PACKAGE = "app"
-# `flow new` starts a card's id with this, to say that no tasks were ever stored under its name.
+# `flow new` starts a card's id with this prefix. It tells the database that the flow is new, and so
+# has no tasks from before cards had ids, which were stored under the card's name.
 NEW_ID_PREFIX = "fl_"
 TYPO_SIMILARITY = 0.8  # How alike two names are when they differ by about one letter.
 

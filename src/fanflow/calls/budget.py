@@ -29,9 +29,9 @@ class BudgetExceeded(AgentError):
 class Budget:
     """An interceptor that counts what is spent, and refuses requests once `max_cost` is reached.
 
-    Requests in flight are finished, so the total can exceed the limit. So are the calls that a
-    running tool makes, as the tool may have acted already. Calls of unknown price do not count
-    towards the limit.
+    The total can exceed the limit: requests in flight are allowed to finish, and a running tool may
+    go on making calls, as it may have acted already. Calls of unknown price do not count towards
+    the limit.
     """
 
     def __init__(self, max_cost: float | None = None) -> None:

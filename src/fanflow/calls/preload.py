@@ -51,7 +51,7 @@ def _steps() -> Iterator[_Step]:
         yield partial(_load_model, agent)
     if defined_servers:
         yield _load_mcp_client
-    # An A2A agent is usually named by a plain string, which cannot record itself.
+    # An A2A agent is usually a plain string, so unlike Agents and Mcps there is no list of them.
     if "fanflow.calls.call_agent" in sys.modules:
         yield partial(_load_ssl_and_modules, *A2A_MODULES)
 

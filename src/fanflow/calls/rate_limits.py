@@ -89,7 +89,7 @@ class Throttle:
         return time.monotonic() < self._held_until
 
     async def wait(self, deadline: float) -> None:
-        """Wait until a request may be sent. Raise at once if `Retry-After` passes the deadline."""
+        """Wait until a request may be sent, or raise if `Retry-After` is past the deadline."""
         if self._held_until >= deadline and self._last_429.retry_after:
             raise self._hold_error()
         if time.monotonic() < self._held_until + WINDOW_SECONDS:

@@ -48,7 +48,7 @@ class TransportWrapper(Transport):
 
 
 async def send(request: Request, transport: Transport) -> Reply:
-    """Send a request within its timeout, and send it again while the callee turns it away."""
+    """Send a request within its timeout, and retry it after each retryable failure."""
     attempt = current_attempt.get() or Attempt(node="")
     sender = _Sender(request, _intercepted(request, transport), attempt)
     # A node is not retried once an agent or a tool may have acted, whereas a model only answers.

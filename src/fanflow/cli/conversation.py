@@ -1,4 +1,4 @@
-"""The run of `flow run`: executing it, asking its questions, and printing how it ended."""
+"""Executes a run for `flow run`, asks the user its questions, and prints how it ended."""
 
 import secrets
 import shlex
@@ -121,5 +121,5 @@ def _ask(question: Message) -> str:
 
 
 def _show_json(run: Run, fields: dict[str, object]) -> None:
-    usage = fields.get("usage", as_report(run.usage))  # A flow may have a key of that name.
+    usage = fields.get("usage", as_report(run.usage))  # A flow's own `usage` key is not replaced.
     show_json({**fields, "thread_id": run.context_id, "usage": usage})

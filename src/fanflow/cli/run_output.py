@@ -25,7 +25,8 @@ from fanflow.graph.model import arbiter_of
 from fanflow.merges.vote_result import VoteResult, list_branches
 from fanflow.state.attachments import File, file_name_of, file_size_of
 
-MAX_STEM_LENGTH, MAX_SUFFIX_LENGTH = 50, 10  # In characters, each of up to four bytes.
+# The limits on a saved file's name, in characters, each of which may take four bytes.
+MAX_STEM_LENGTH, MAX_SUFFIX_LENGTH = 50, 10
 MAX_LINES = 10
 COLOURS = {"ok": "green", "running": "cyan", "failed": "red", "timeout": "red", "skipped": "dim"}
 

@@ -33,7 +33,7 @@ from fanflow.settings import Settings
 async def flow_app(
     build_graph: BuildGraph, card: Card, settings: Settings
 ) -> AsyncIterator[tuple[ASGIApp, LoadOutcome]]:
-    """Load the flow, and give its app with the outcome of loading."""
+    """Load the flow, and yield its app with the outcome of loading."""
     app = DevApp(build_graph, card, settings)
     await app.flow_app.started()
     yield app, app.outcome
@@ -43,7 +43,7 @@ async def flow_app(
 async def stored_runs_app(
     identity: Identity, settings: Settings
 ) -> AsyncIterator[tuple[ASGIApp, LoadOutcome]]:
-    """Give an app that can read and cancel runs. It executes none, so it has a dummy graph."""
+    """Yield an app that can read and cancel runs. It executes none, so it has a dummy graph."""
     graph = GraphBuilder().node("idle", lambda state: {}).edge(START, "idle").edge("idle", END)
     async with open_flow(lambda _: graph.build(), settings, identity) as service:
         service.dispatcher.draining = True  # It then starts no run, but cancels abandoned ones.

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-MAX_LENGTH = 100_000  # In characters. Some texts of this length take a second to parse.
+MAX_LENGTH = 100_000  # The most characters to parse, which can take a second.
 SAFE_SCHEMES = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 
 _parser = MarkdownIt("js-default", {"maxNesting": 20})

@@ -88,9 +88,8 @@ class _Relay:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._transport = httpx.AsyncHTTPTransport(
-            verify=False, limits=limits
-        )  # Children use no TLS.
+        # The children do not use TLS, so there are no certificates to verify.
+        self._transport = httpx.AsyncHTTPTransport(verify=False, limits=limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Relay one request. If the client disconnects, close the upstream request."""

@@ -19,7 +19,10 @@ EXCERPT_CONTEXT_LINES = 2
 
 @dataclass(frozen=True)
 class LoadOutcome:
-    """A child's report on loading the flow. If that failed, there is no `port`, and it exits."""
+    """A child process's report on loading the flow.
+
+    If loading failed, `port` is None and the child exits.
+    """
 
     problems: Sequence[Problem] = ()
     port: int | None = None

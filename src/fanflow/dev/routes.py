@@ -1,4 +1,7 @@
-"""The routes through which the page reads runs. A2A would round numbers, and leave much out."""
+"""The routes through which the `flow dev` page reads runs.
+
+The page does not read them over A2A, which rounds large numbers and leaves out many details.
+"""
 
 from typing import Any
 
@@ -50,7 +53,7 @@ class RunRoutes:
         return Json({"stamp": stamp, "total": total, "runs": list(runs.values())})
 
     async def _updates(self, request: Request) -> Response:
-        """Give a run's events past `after`, and the run unless the page has this `revision`."""
+        """Return a run's events past `after`, and the run unless the page has this `revision`."""
         # The run is read first: by the time it has ended, all its events are stored.
         run = await self._run(request)
         events, after = await self._service.events(run, _number(request, "after"))

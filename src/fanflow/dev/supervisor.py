@@ -19,7 +19,7 @@ from fanflow.log import log
 
 POLL_SECONDS = 0.03
 QUIT_WAIT_SECONDS = 5.0
-MAX_INTERRUPTED_LOADS = 5  # This many in a row are taken to be a reload loop.
+MAX_INTERRUPTED_LOADS = 5  # This many interrupted loads in a row count as a reload loop.
 MAX_NAMED_FILES = 5
 
 if sys.platform == "win32":

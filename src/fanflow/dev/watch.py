@@ -11,7 +11,7 @@ from watchfiles import awatch
 from fanflow.project import DEFAULT_PACKAGE, package_of
 
 CODE_SUFFIXES = {".py", ".yaml", ".yml"}
-# Files such as prompts. They count only inside the project's package.
+# Text files, such as prompts, cause a reload only if they are inside the project's package.
 TEXT_SUFFIXES = {".json", ".toml", ".md", ".txt", ".jinja", ".j2"}
 ROOT_FILES = {".env", "pyproject.toml"}
 IGNORED_FOLDERS = {"tests", "node_modules", "site-packages", "__pycache__"}

@@ -1,6 +1,6 @@
 """Runs a node with its timeout and retries, and adapts nodes and routers to LangGraph.
 
-NodeStep and Choice are for those outside any fan-out. For those inside, see `fan_out/`.
+NodeStep and Choice adapt the nodes and routers outside any fan-out. For the rest, see `fan_out/`.
 """
 
 import asyncio
@@ -156,7 +156,8 @@ class NodeRunner:
             ) from None
         finally:
             current_attempt.reset(token)
-            if execution.outer_attempt:  # Retrying the enclosing node would resend them too.
+            # Retrying the enclosing node would resend this node's requests too.
+            if execution.outer_attempt:
                 execution.outer_attempt.accepted_sends += attempt.accepted_sends
 
     async def _run_action(self, state: Mapping[str, Any], source: str | None) -> list[Write]:
@@ -228,7 +229,8 @@ class Choice:
 
     async def choose(self, values: dict[str, Any], config: RunnableConfig) -> str:
         """Call the router, and return the name of the node that it picks."""
-        execution = config["configurable"].get(EXECUTION)  # `update_state` routes without one.
+        # There is no execution when LangGraph's `update_state` calls the router.
+        execution = config["configurable"].get(EXECUTION)
         state = execution.view(self.schema, values) if execution else self.schema.view(values)
         meter = execution.meter_for(label(self.route.source)) if execution else nullcontext()
         with unhide_on_pause(config), meter:  # A router from START runs in a hidden node.

@@ -22,7 +22,7 @@ MAX_COMMANDS = 2  # More removals than this are printed as one shell loop.
 
 
 def steps_to(target: Arrangement, flow: FlowUnderTest, scorer: Scorer) -> Iterator[str]:
-    """Yield the steps in an order in which each works.
+    """Yield the edits and commands that turn the flow into `target`, in an order that works.
 
     They give no line numbers, as each step moves the lines.
     """

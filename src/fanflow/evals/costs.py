@@ -29,7 +29,7 @@ class SimulatedJoin:
     """How a fan-out would have ended under its real Join."""
 
     branches: list[BranchRecord]
-    """Every branch. One that is still `running` was stopped by a pause, or as the join failed."""
+    """Every branch's record. It is `running` if a pause or a failed join stopped the branch."""
     started: list[BranchRecord]
     seconds: float
     question: str | None = None
@@ -95,7 +95,10 @@ class CaseCosts:
         self._by_path.setdefault((*current_path(), branch["source"]), BranchCost())
 
     def finish_branch(self, branch: BranchRecord) -> BranchRecord:
-        """Return a branch with the usage and time of its calls. If it made none, its time stays."""
+        """Return a branch's record with the usage and time of its calls.
+
+        A branch that made no call keeps the time that it already has.
+        """
         cost = self._by_path.pop((*current_path(), branch["source"]), BranchCost())
         if not cost.charges:
             return {"seconds": 0, **branch, "usage": {}}

@@ -139,7 +139,7 @@ class CaseEvaluator:
 
     @contextmanager
     def _new_costs(self, *, may_send: bool) -> Iterator[CaseCosts]:
-        """Charge the block's calls to new costs, and skip its nodes with side effects."""
+        """Charge the block's calls to a new CaseCosts, and skip the nodes with side effects."""
         recorder = Recorder(self._recording, may_send, hint="run it without --offline")
         costs = CaseCosts(recorder, self.flow.fan)
         tokens = (

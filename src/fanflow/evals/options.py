@@ -1,4 +1,8 @@
-"""Lists the options for using the same branches, picks one to recommend, and says why."""
+"""Lists the options for using the same branches, picks one to recommend, and says why.
+
+An option is one branch alone, a vote of several, or a cascade, which asks its last branch only if
+the others differ.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +16,7 @@ from fanflow.evals.statistics import Scores, beats
 from fanflow.usage import Usage
 
 FOLDS = 10
-MAX_OF_A_KIND = 3000  # The most votes to try, and the most cascades.
+MAX_OF_A_KIND = 3000  # The limit on the votes to try, and separately on the cascades.
 BEST_TO_COMBINE, CHEAPEST_TO_COMBINE = 8, 4
 SIMILAR_PRICE_RATIO = 1.1
 MAX_NAMES = 3

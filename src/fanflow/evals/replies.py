@@ -53,7 +53,7 @@ class _FreshRun:
     """The recording's size in bytes when the run began. The entries before that are outdated."""
     began: str
     is_latest: bool = True
-    """Whether no run without `--fresh` has come after it. If one has, `--fresh` starts over."""
+    """False once a run without `--fresh` has followed it. The next `--fresh` then starts over."""
 
 
 def _unfinished_run() -> _FreshRun | None:

@@ -123,7 +123,10 @@ def _exact(answer: object, expected: object) -> bool:
 
 
 def _contains(answer: object, expected: object) -> bool:
-    """Return whether the answer holds the expected text. A number is not found in a longer one."""
+    """Return whether the answer contains the expected text.
+
+    An expected number is not matched inside a longer one, so 12 is not found in 120.
+    """
     text, wanted = comparable(answer_as_text(answer)), comparable(answer_as_text(expected))
     if (number := _parse_number(wanted)) is None:
         return wanted in text

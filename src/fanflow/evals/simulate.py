@@ -73,9 +73,8 @@ def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoi
                 question = str(finished[running[0][1]]["error"]).removeprefix(PAUSED)
                 return SimulatedJoin(records, started, now, question)
             case Wait(seconds) if seconds and now + seconds < running[0][0]:
-                now = math.nextafter(
-                    now + seconds, math.inf
-                )  # Rounding down would repeat the wait.
+                # If the sum were rounded down, the join would ask for the same wait again.
+                now = math.nextafter(now + seconds, math.inf)
             case Wait():
                 now, index = heapq.heappop(running)
                 records[index] = finished[index]
@@ -92,7 +91,10 @@ def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoi
 
 
 def apply_join(fan: FanOut, simulated: SimulatedJoin, schema: StateSchema) -> list[BranchRecord]:
-    """Return a join's branches. Raise as the engine does for too few answers, or a conflict."""
+    """Return the branches of a simulated join, after checking them as the engine would.
+
+    Raise if too few of them succeeded, or if two wrote a key that has no reducer.
+    """
     ended: dict[int, BranchRecord] = {
         index: {**each, "claims": [key for key, _ in each["held"] if not schema.has_reducer(key)]}
         for index, each in enumerate(simulated.branches)

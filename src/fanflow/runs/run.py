@@ -50,11 +50,11 @@ class CallerPolicy:
     shows_error_details: bool
     """Whether the caller sees any exception's text, and the place and hint of a problem."""
     shows_event_details: bool
-    """Whether the caller gets each node's events, with their text and data, or only branches'."""
+    """Whether the caller gets each node's events, with text and data, or only branch events."""
     deduplicates_retries: bool
     """Whether a repeated request gets the first one's run, instead of starting another."""
     recovers_runs: bool
-    """Whether a run continues in another process after its own stops, or is cancelled."""
+    """Whether another process continues a run whose process stopped. If not, it is cancelled."""
 
 
 LOCAL_POLICY = CallerPolicy(
@@ -98,7 +98,10 @@ class Message:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One message to a flow, up to its answer. It is `cancelling` until its branches stop."""
+    """One request to a flow, from its arrival to its answer, including any pauses.
+
+    A cancelled run has the state `cancelling` until its branches have stopped.
+    """
 
     caller: str
     context_id: str

@@ -93,7 +93,8 @@ class Runner:
 
     async def _resume(self, run: Run) -> Run | None:
         """Continue a run after an answer or a crash, or fail it if it has crashed too often."""
-        # The newest run is the likeliest cause of a crash. It is recovered first, and stays first.
+        # The newest run is the likeliest cause of a crash, so it is recovered first. The lock keeps
+        # the runs in that order.
         async with self._recovery_lock if run.tries else nullcontext():
             checkpoint = await self._invoker.checkpoint_of(run)
         tries = run.tries if checkpoint == run.checkpoint else min(run.tries, 1)
@@ -150,7 +151,7 @@ class Runner:
     async def _invoke(
         self, run: Run, has_checkpoint: bool, run_log: "_RunLog", handed_over: asyncio.Event
     ) -> Run:
-        # These three affect only this task, and the tasks that it starts.
+        # These three calls affect only this task, and the tasks that it starts.
         context.attach(propagate.extract(run.trace))
         current_call_chain.set(run.trace.get(CALL_CHAIN, ""))
         contain_exits()

@@ -70,7 +70,7 @@ async def open_flow(
     the settings say. With `wants_drafts`, a streaming run reports every node's text as it comes.
     """
     graph = await load_flow(build_graph, settings)
-    show_logs()  # This follows the user's code, which may have set up logging itself.
+    show_logs()  # Called after the user's code, which may have set up logging itself.
     for warning in misspelt_settings() if served else ():
         log.warning("%s", warning)
     identity = identity or identity_of(*flow_name_and_id(), settings)
@@ -322,7 +322,8 @@ class _Follower:
         return await self._storage.runs.latest(self.run)
 
     async def _new_events(self) -> list[TimedEvent]:
-        known = self._watch.last_batch  # That batch may be from before the pause, and so not read.
+        # The read skips batches from before the pause, so it may not get as far as this one.
+        known = self._watch.last_batch
         events, last = await self._storage.events.read(
             self.run.id, from_resume=self._first_resume, after=self._last_read
         )

@@ -106,7 +106,7 @@ def _key_in_path_error(subject: str) -> UsageError:
     return UsageError(
         f"{subject} seems to have a key in its path, which would be committed with the project",
         hint="leave that part out. Then set MY_URL to the whole URL in .env, and in config.py "
-        'write os.getenv("MY_URL", "…") around the short one. If it is no key, just put it back',
+        'write os.getenv("MY_URL", "…") around the short one. If it is not a key, put it back',
     )
 
 

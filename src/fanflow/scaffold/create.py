@@ -29,9 +29,7 @@ def check_destination(folder: Path) -> None:
     except OSError as error:
         raise _refusal(f'"{folder}" cannot be the project\'s folder: {error.strerror}') from error
     if in_use and not folder.samefile("."):
-        hint = (
-            "choose a new or empty folder, or run `flow new .` in it to add a project beside them"
-        )
+        hint = "choose a new or empty folder, or run `flow new .` in that one to keep its files"
         raise _refusal(f'the folder "{folder}" already has files in it', hint)
 
 

@@ -28,12 +28,13 @@ VENDOR = "vendor"
 
 _NAME = r"fanflow\s*(?P<extras>\[[\w\s,-]*\])?\s*"
 _VERSION = r"(==|>=|<=|~=|!=|<|>)\s*\d[\w.*+!]*"
-_LOCATED = re.compile(rf"\s*{_NAME}(?=@|{_VERSION})")  # It does not match the bare name.
+# Matches a requirement on fanflow that has a URL or a version, and not the bare name.
+_LOCATED = re.compile(rf"\s*{_NAME}(?=@|{_VERSION})")
 _DEV_GROUP = ("dependency-groups", "dev")
 # Hatchling's placeholder for the project's folder. uv rejects it in a dependency group.
 _HATCH_ROOT = "{root:uri}/"
-# uv's own placeholder, as it rejects a relative URL there too. The path in `[tool.uv.sources]`
-# overrides both, which keeps an absolute path out of uv.lock.
+# uv's placeholder for that folder, for use in a dependency group, where uv rejects a relative URL
+# too. The path in `[tool.uv.sources]` overrides both, which keeps an absolute path out of uv.lock.
 _UV_ROOT = "file:///${PROJECT_ROOT}/"
 _SPEC_HINT = "give a git URL such as git+https://HOST/PATH@COMMIT, a wheel's URL, or a path"
 

@@ -114,7 +114,7 @@ def _check_not_newer(stored: object) -> None:
                 version = Version(text)
             except InvalidVersion:
                 raise _record_error(
-                    "the record has a `version` that is no version", _RESTORE
+                    "the record has a `version` that is not valid", _RESTORE
                 ) from None
             if version > this_version():
                 raise _record_error(

@@ -24,8 +24,8 @@ from fanflow.settings import Settings, load_settings
 
 LocalRoutes = Callable[[Service], Sequence[BaseRoute]]
 
-# A loop refers to its tasks weakly. One that is collected while it waits is closed with no way to
-# await its clean-up, and what that leaves behind can keep `asyncio.run` from returning.
+# Keeps these tasks alive, as an event loop refers to its tasks only weakly. A task that is garbage
+# collected while it waits cannot await its clean-up, which can keep `asyncio.run` from returning.
 _lifetime_tasks: set[asyncio.Task[None]] = set()
 
 

@@ -52,7 +52,10 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Guard:
-    """Wraps a server's endpoints. Without keys, every caller has the name `anonymous`."""
+    """Wraps a server's endpoints, so that each request is checked first.
+
+    `anonymous` is the name that every caller gets if the server has no keys.
+    """
 
     settings: Settings
     anonymous: str

@@ -32,7 +32,7 @@ CARD_CACHE_SECONDS = 300
 
 
 def create_routes(service: Service, card: AgentCard, *, anonymous: str) -> list[Route]:
-    """Return a flow's routes. If there are no keys, every caller has the name `anonymous`."""
+    """Return a flow's routes. `anonymous` is every caller's name if there are no keys."""
 
     async def show_card(request: Request) -> Response:
         address = service.settings.public_url or address_of(request)

@@ -37,7 +37,7 @@ SHOWN_TO_NODES = (RESULTS, LATEST_ANSWER, EARLIER_ANSWERS)
 Write = tuple[str, Any]
 """A key of the state, and a value to write to it."""
 MARK_ANSWERED: Write = (LATEST_QUESTION, {"is_answered": True})
-"""The write that a run makes as it goes to END."""
+"""The write that marks the latest question as answered. A run makes it as it goes to END."""
 
 _RESULT_FIELDS = [field.name for field in fields(BranchResult)]
 

@@ -16,7 +16,8 @@ from fanflow.calls.mcp.server import Mcp
 from fanflow.errors import AgentError
 from fanflow.threads import in_thread
 
-# What `npx` and `uvx` need to download a server. The mcp package adds PATH, HOME and the like.
+# The variables that `npx` and `uvx` need to download a server. The mcp package adds PATH, HOME and
+# the like.
 _INHERITED_ENV = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 
 _Key = tuple[asyncio.AbstractEventLoop, Mcp]

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 POLL_SECONDS = 0.05
-GRACE_SECONDS = 1.0  # Between SIGTERM and SIGKILL.
+GRACE_SECONDS = 1.0  # The time between SIGTERM and SIGKILL.
 
 
 def watch(flow_pid: int, command: list[str]) -> None:

@@ -10,7 +10,8 @@ from langchain_core.messages import BaseMessage
 
 from fanflow.calls.environment import ssl_context
 
-PROMPT_TOO_LONG = "exceeds the context length"  # In Ollama's error for a prompt that does not fit.
+# This text is in Ollama's error for a prompt that does not fit.
+PROMPT_TOO_LONG = "exceeds the context length"
 
 MIN_CONTEXT_TOKENS = 4096  # Ollama's own default, on the smallest machines.
 REPLY_TOKENS = 1024
@@ -28,7 +29,8 @@ def ollama_options(options: Mapping[str, Any], headers: Mapping[str, str]) -> di
         "event_hooks": {"request": [_prevent_truncation]},
         **options.get("async_client_kwargs", {}),
     }
-    hooks.pop("headers", None)  # `headers` includes these, which would otherwise replace it.
+    # The user's headers are already in `headers`. Left here, they would replace all of it.
+    hooks.pop("headers", None)
     return options | {"client_kwargs": client, "async_client_kwargs": hooks}
 
 

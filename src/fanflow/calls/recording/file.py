@@ -5,7 +5,7 @@ The first line holds the format's version. Each later line is one of these:
 
 - an entry: `key`, which is `FINGERPRINT/N` for a request's Nth reply, `exact`, and the reply;
 - an entry of version 0.1, with no `exact`, as its fingerprint may leave out some options;
-- `key` and `was`, which gives the entry of version 0.1 with the key `was` its exact key;
+- `key` and `was`, which moves an entry of version 0.1 from the key `was` to the exact key `key`;
 - `key` alone, which deletes that entry.
 """
 
@@ -34,8 +34,10 @@ class Recording:
 
     def __init__(self, path: Path, *, since: int = 0, read_only: bool = False) -> None:
         self._path, self._since, self._read_only = path.absolute(), since, read_only
-        self._offsets: dict[str, int] = {}  # Not the entries, which may not fit in memory.
-        self._inexact: dict[str, dict[str, int]] = {}  # Version 0.1's, by fingerprint and key.
+        # Only the entries' offsets are kept, as the entries may not fit in memory.
+        self._offsets: dict[str, int] = {}
+        # The offsets of the entries that version 0.1 wrote, by fingerprint and then by key.
+        self._inexact: dict[str, dict[str, int]] = {}
         self._outdated: set[str] = set()
         self._file: BinaryIO | None = None
         self._lock = threading.Lock()

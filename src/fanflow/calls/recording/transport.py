@@ -47,7 +47,7 @@ class Recorder:
         entry = self.recording.get(key)
         if entry and "reply" in entry:
             # A request that a server refused is sent again in another form, and only that form is
-            # recorded. The first form is then no miss.
+            # recorded. The first form must then not count as missed.
             self.missed.pop(_miss_key(request, sender), None)
             self._replies_used[digest] += _is_final(entry)
             return _Replay(entry)
@@ -140,7 +140,10 @@ class _Replay(Transport):
 
 @dataclass
 class _Miss(Transport):
-    """Fails a request with no reply. If it was recorded as cancelled, first waits as long."""
+    """Fails a request that has no recorded reply.
+
+    If the request was recorded as cancelled, this first waits for as long as that request ran.
+    """
 
     recorder: Recorder
     sender: str

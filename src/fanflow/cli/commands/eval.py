@@ -61,7 +61,8 @@ def eval(
     if offline and fresh:
         raise UsageError("--offline and --fresh cannot be used together", hint="keep one of them")
     if any(math.isnan(each or 0) for each in (max_cost, min_score, tolerance)):
-        raise UsageError("nan is not a number", hint="give one such as 0.5")
+        message = "--max-cost, --min-score and --tolerance cannot be nan"
+        raise UsageError(message, hint="give a number, such as 0.5")
     require_eval()
     # Paths are made absolute before the project's root becomes the current folder.
     source = CaseFile(file.absolute(), str(file), input_column, expected_column)

@@ -100,8 +100,8 @@ export class Run {
   }
 
   /**
-   * Returns the stage for a node that is starting. If no branch is running, it is outside any fan-
-   * out.
+   * Returns the stage for a node that is starting. If no branch is running, the node is outside any
+   * fan-out.
    */
   #currentStage() {
     const last = this.stages.at(-1);

@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { Run, hasEnded, isRunning } from "./run.js";
 
 const RUNS_PER_PAGE = 50;
-// In milliseconds.
+// These three times are in milliseconds.
 const POLL_INTERVAL = 400;
 const FAST_POLL_INTERVAL = 100;
 const STALL_TIMEOUT = 2000;

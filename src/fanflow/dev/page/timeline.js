@@ -6,7 +6,7 @@ import { duration, secondsOf, timeOf } from "./parts.js";
 import { branchesOf, hasEnded, hasFailed, isDone, spansByBranch } from "./run.js";
 
 const MAX_ITEM_ROWS = 12; // More items than this share one row.
-// Both in seconds.
+// The smallest saving and delay that are worth showing, in seconds.
 const MIN_SAVING = 0.001;
 const MIN_DELAY = 0.05;
 

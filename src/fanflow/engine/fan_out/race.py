@@ -85,12 +85,12 @@ class Race:
         self._running = 0
         self._slot_queue: deque[asyncio.Future[None]] = deque()
         self._standby_queue = _unfinished_standbys(fan, branches)
-        """The standbys that have not started, in the order in which they would."""
+        """The standbys that have not started, in the order in which they would start."""
         self._waiting_standbys: set[int] = set()
         """The standbys whose tasks have entered `_wait_as_standby`, and have not given up."""
         self._key_owners = {key: index for index, b in enumerate(branches) for key in b["claims"]}
         self._active = set(active)
-        """The branches that may still report: not yet reported, paused or waiting as standbys."""
+        """The branches that have not yet reported, paused, or begun to wait as a standby."""
         self._changed = asyncio.Event()
         self._cancel_scopes: set[asyncio.Timeout] = set()
         self._hints: set[str] = previous._hints if previous else set()

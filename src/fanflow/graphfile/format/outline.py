@@ -10,9 +10,8 @@ from fanflow.graphfile.format.document import Document, Where
 from fanflow.graphfile.format.fields import FINALIZE, FileEdge, FileNode, GraphFile, Group
 from fanflow.graphfile.format.hints import Suggester
 
-EdgeOrigin = tuple[
-    str, str | None
-]  # An edge's source, and the judge's route that selects it, if any.
+# An edge's source, and the judge's route that selects it, if any.
+EdgeOrigin = tuple[str, str | None]
 
 
 @dataclass(frozen=True)

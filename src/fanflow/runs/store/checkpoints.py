@@ -50,7 +50,8 @@ class Checkpoints(BaseCheckpointSaver[str]):
     get_tuple, aget_tuple = _forwarded("get_tuple")
     put_writes, _aput_writes = _forwarded("put_writes")
     get_delta_channel_history, aget_delta_channel_history = _forwarded("get_delta_channel_history")
-    get_next_version: Callable[..., str] = InMemorySaver.get_next_version  # As in SQLite's saver.
+    # SQLite's saver numbers its versions in the same way.
+    get_next_version: Callable[..., str] = InMemorySaver.get_next_version
 
     def __init__(self, database: Database, graph: FlowGraph) -> None:
         super().__init__()
@@ -83,7 +84,7 @@ class Checkpoints(BaseCheckpointSaver[str]):
         await self.database.query(sql, thread, RESUME)
 
     def _may_skip_in(self, config: RunnableConfig) -> bool:
-        """Return whether steps may be skipped. Nothing is known of a graph inside a node."""
+        """Return whether checkpoints may be skipped, which is never so for a graph in a node."""
         return self._may_skip and not config["configurable"]["checkpoint_ns"]
 
     def _replace(

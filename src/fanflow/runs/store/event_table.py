@@ -60,7 +60,7 @@ class EventTable:
 
     @asynccontextmanager
     async def recording(self, run: Run) -> AsyncIterator[Callable[[Event], None]]:
-        """Give a listener that stores the run's events. All are stored before the block ends."""
+        """Yield a listener that stores the run's events. All are stored before the block ends."""
         pending: list[TimedEvent] = []
         arrived, ended = asyncio.Event(), asyncio.get_running_loop().create_future()
 

@@ -137,7 +137,8 @@ async def _add(database: Database, flow: Identity, site: str, others: list[_Row]
     has_unclaimed = await _has_unclaimed_tasks(database, others)
     inherits = has_unclaimed and _may_inherit(flow)
     suffix = f"@{secrets.token_hex(4)}"
-    stored_as = flow.stored_as or flow.id or flow.name.strip()  # Settings are stripped too.
+    # The name is stripped, or FLOW_STORED_AS, which is stripped too, could never match it.
+    stored_as = flow.stored_as or flow.id or flow.name.strip()
     row = _Row(
         Tenant("" if inherits else suffix),
         _key(flow),

@@ -22,7 +22,7 @@ from fanflow.runs.store.database import Database, Row, T, Tables
 
 Connection = psycopg.Connection[Any]
 
-MAX_CONNECTIONS = 6  # The liveness lock has one more.
+MAX_CONNECTIONS = 6  # The liveness lock uses one more connection.
 LOCK_RENEWAL_SECONDS = 0.5
 GRACE_SECONDS = 5.0  # How long a process whose connection was dropped has to take its lock again.
 # With these, each side soon notices that the other's machine has gone, and the locks are freed.
@@ -192,9 +192,10 @@ class Postgres(Database):
 
 @contextmanager
 def _closing_if_read_only(connection: Connection) -> Iterator[None]:
-    """Close a read-only connection after use, as it may stay so when the database is writable.
+    """Close a connection after the block if it has become read-only.
 
-    That includes one that only reads or holds the lock: after a failover it is on the wrong server.
+    It may stay read-only when the database is writable again. Even a connection that only reads or
+    holds the liveness lock is closed, because after a failover it is on the wrong server.
     """
     try:
         yield

@@ -50,7 +50,10 @@ class ActiveRun(NamedTuple):
 
 
 class RunTable:
-    """Reads and writes one flow's runs. In the column `caller`, each name ends with `flow`."""
+    """Reads and writes one flow's runs.
+
+    `flow` is the flow's tenant id, which is appended to each name in the column `caller`.
+    """
 
     def __init__(self, database: Database, changes: ChangeNotifier, flow: str) -> None:
         self.flow = flow

@@ -117,7 +117,8 @@ class Sqlite(Database):
 
     def _remove_stale_locks(self) -> None:
         for file in self._lock_folder.iterdir():
-            with suppress(OSError):  # A new file may be about to be locked.
+            # A recent file is kept, as its process may be about to lock it.
+            with suppress(OSError):
                 if file.stat().st_mtime < time.time() - 60 and not self.is_alive(file.name):
                     file.unlink()
 

@@ -27,7 +27,7 @@ class UsageTable:
     async def recording(
         self, run_id: str, by_node: dict[str, Usage]
     ) -> AsyncIterator[Callable[[str, Usage], None]]:
-        """Give a function that adds to `by_node`, all of which is stored before the block ends."""
+        """Yield a function that adds to `by_node`. All of it is stored before the block ends."""
         writer: asyncio.Task[None] | None = None
 
         def count(node: str, usage: Usage) -> None:

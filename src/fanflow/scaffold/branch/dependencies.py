@@ -30,7 +30,10 @@ def add_package(draft: Draft, requirement: str) -> None:
 
 
 def drop_provider(draft: Draft, provider: str) -> None:
-    """Remove a provider's package, unless other code names, computes or defaults to it."""
+    """Remove a provider's package, unless other code may still use the provider.
+
+    Code may do so if it names the provider, computes its `provider=`, or relies on the default.
+    """
     if draft.mentions(rf"""(?i){provider}|\bprovider\s*=\s*[^\s"']"""):
         return
     some_use_default = len(draft.mentions(r"\bAgent\(")) > len(draft.mentions(r"\bprovider\s*="))

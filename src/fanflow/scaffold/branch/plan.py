@@ -54,7 +54,10 @@ class _PythonEditor:
 
 
 class Project:
-    """A snapshot of a project's files, from which edits are planned. It need not have a record."""
+    """A snapshot of a project's files, from which edits are planned.
+
+    The project need not have a record (`.fanflow.json`).
+    """
 
     def __init__(self, root: Path) -> None:
         self._draft = Draft.load(root)

@@ -119,9 +119,8 @@ def _remove_from(draft: Draft, group: BranchGroup, name: str, answers: Answers) 
     drop_unused_imports(draft, builder.source)
     recorded = [each for each in answers.branches if each.name == name]
     if found := definition(draft, function):
-        original_name = function.last_name.removesuffix(
-            "_node"
-        )  # The node may have been renamed since.
+        # The node may have been renamed since its function was generated.
+        original_name = function.last_name.removesuffix("_node")
         candidates = [*recorded, *(kind.parse(original_name, kind.example) for kind in KINDS)]
         drop_function(draft, found, function.last_name, map(group.fragments.function, candidates))
     for agent in agents:

@@ -19,9 +19,8 @@ from fanflow.scaffold.changes import CannotEdit
 
 _NEXT_LINE_IMPORTS = re.compile(r".*\n(from|import) ")
 _OPENING_COMMENTS = re.compile(r"((#.*\n)+\r?\n)*")  # Header comments end with a blank line.
-_LANGGRAPH_ENDS = re.compile(
-    r"langgraph\..*\.(START|END)"
-)  # LangGraph's constants equal fanflow's.
+# LangGraph's START and END equal fanflow's, so an import of either will do.
+_LANGGRAPH_ENDS = re.compile(r"langgraph\..*\.(START|END)")
 
 
 class _Section(IntEnum):

@@ -76,9 +76,10 @@ def callees_of_nodes(draft: Draft, builder: BuilderCalls, *nodes: str) -> list[C
 def callees_in(
     draft: Draft, action: Code, calls: Collection[str] = CALL_FUNCTIONS
 ) -> Iterator[Code]:
-    """Yield the `agent` or `mcp` argument of each call of `calls` that `action` can reach.
+    """Yield the `agent` or `mcp` argument of each call that `action` can reach.
 
-    Names are followed to their definitions within the project's package.
+    Only calls of the functions named in `calls` count. Names are followed to their definitions
+    within the project's package.
     """
     reached = [action]
     for code in reached:

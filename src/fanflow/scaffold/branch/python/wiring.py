@@ -116,7 +116,7 @@ def _add_target(draft: Draft, call: BuilderCall, group: BranchGroup, branch: Bra
         note = f'list the words that send a question to "{branch.name}" in {source.path}'
         if branch.standby:
             note = (
-                f'"{branch.name}" has no words, so that the router picks it with any other branch'
+                f'"{branch.name}" has no route words, so the router picks it with any other branch'
             )
     else:
         item = f"{item}: {item}" if isinstance(name_list.code.node, cst.Dict) else item

@@ -35,7 +35,8 @@ from fanflow.scaffold.catalog import VOTE_INSTRUCTIONS, Language, template_like
 from fanflow.scaffold.changes import CannotEdit
 from fanflow.scaffold.kinds import BranchSpec
 
-_read_text = lru_cache(maxsize=16)(read_text)  # The record usually has the same text.
+# Cached, as the copy of the file in `.fanflow.json` is read too, and usually has the same text.
+_read_text = lru_cache(maxsize=16)(read_text)
 
 
 class GraphFileEditor:

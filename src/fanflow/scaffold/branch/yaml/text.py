@@ -36,7 +36,8 @@ class Edit:
     lines: str | None = None
 
 
-@lru_cache(maxsize=16)  # The record gets the same edits, and usually has the same text.
+# Cached, as the file's copy in `.fanflow.json` gets the same edits, and usually has the same text.
+@lru_cache(maxsize=16)
 def edited(text: str, name: str, edits: tuple[Edit, ...]) -> str:
     """Return the text after the edits.
 
@@ -126,7 +127,8 @@ def _read(text: str, event: Any, stream: Iterator[Any]) -> _Value:
     items: dict[str | int, tuple[Span, _Value]] = {}
     if isinstance(event, events.MappingStartEvent):
         for (key, name), (_, value) in zip(inner[::2], inner[1::2], strict=True):
-            is_empty = value.span.start == value.span.end  # Its position may be lines further on.
+            # The parser may place an empty value several lines further on.
+            is_empty = value.span.start == value.span.end
             end = name.span.end + len(":") if is_empty else value.span.end
             items[getattr(key, "value", len(items))] = Span(name.span.start, end), value
     else:
