@@ -37,6 +37,7 @@ class Attempt:
     node: str
     source: str | None = None
     """The innermost branch that the node is in, such as `web` or `worker[3]`."""
+    thread_id: str | None = None
     conversation: str | None = None
     """An id that distinguishes the run's conversation from all others, even in other flows."""
     send_chunk: Callable[[str], None] | None = None
@@ -67,7 +68,7 @@ class Journal(Protocol):
     """The record of one LangGraph task's calls, which lets it reuse their results after a pause."""
 
     async def save(self) -> None:
-        """Store the calls that have ended."""
+        """Store the calls that have been made."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ class JournalScope:
     """The asyncio task that awaits the node. Only its calls are sure to keep their order."""
     by_task: dict[str, Journal]
     """A journal for each LangGraph task, as a tool or a graph inside the node has its own tasks."""
+    task: str | None = None
+    """The task whose journal takes all the calls, if not the one that makes each."""
+    outer: "JournalScope | None" = None
+    """The scope of an enclosing node, if its pause would start this node's graph from nothing."""
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

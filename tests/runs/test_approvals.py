@@ -5,6 +5,7 @@ from itertools import chain as in_turn
 from itertools import count, repeat
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel
@@ -16,6 +17,7 @@ from fanflow import (
     AgentError,
     FlowState,
     GraphBuilder,
+    InputRequired,
     Mcp,
     Settings,
     attachments,
@@ -269,3 +271,62 @@ async def test_a_failure_that_the_node_caught_is_raised_again():
         _, run = await talk(alone(send), "yes")
 
     assert (run.state, len(made)) == ("completed", 1)
+
+
+@pytest.mark.parametrize("other_tools", ["none", "the same"])
+async def test_a_paused_call_does_not_take_the_result_of_a_like_one_that_had_ended(other_tools):
+    refunded, second_has_answered = [], asyncio.Event()
+
+    async def refund() -> str:
+        """Refund."""
+        await second_has_answered.wait()
+        refunded.append(interrupt("Refund?"))
+        return "refunded"
+
+    async def second():
+        tools = [refund] if other_tools == "the same" else []
+        reply = await call_llm(Agent("m", tools=tools), "Help.")
+        second_has_answered.set()
+        return reply
+
+    async def both(state):
+        replies = await asyncio.gather(call_llm(Agent("m", tools=[refund]), "Help."), second())
+        return {"output": {"said": [each["output_text"] for each in replies]}}
+
+    replies = [calling(("refund", {})), "advice", str.upper]
+    if other_tools == "none":
+        replies[:2] = reversed(replies[:2])  # A call with no tool loop reaches the model first.
+    with fake_agents(default=Fake(*replies)):
+        _, run = await talk(alone(both), "yes")
+
+    assert (refunded, run.output) == (["yes"], {"said": ["REFUNDED", "advice"]})
+
+
+@pytest.mark.parametrize("checkpointer", [None, False, InMemorySaver()])
+async def test_a_draft_from_a_flow_that_the_node_asks_is_kept(checkpointer):
+    async def write(state):
+        return {"output": await CALLS["model"]()}
+
+    writer = alone(write).build(checkpointer)
+
+    async def send(state):
+        interrupt((await writer.ask("Draft."))["output_text"])
+
+    with drafts() as made:
+        questions, run = await talk(alone(send), "yes")
+
+    assert (questions, run.state, len(made)) == (["draft 1"], "completed", 1)
+
+
+async def test_a_second_answer_to_a_relayed_question_is_refused_and_not_dropped():
+    prices = in_turn([10, 10, 10], repeat(1000))
+
+    async def book(state):
+        interrupt(f"Pay {next(prices)}?")
+        await call_agent("airline", "Book.", relay=True)
+        interrupt("Done?")
+
+    with fake_agents(default=Fake(InputRequired("asks", question="Class?"), "Booked.")):
+        _, run = await talk(alone(book), "yes", "economy", "yes", "yes", "business")
+
+    assert (run.state, run.problem.code) == ("failed", "RELAY_MISMATCH")

@@ -50,7 +50,8 @@ async def call_llm(
         timeout_hint="give call_llm a longer `timeout`",
         streams=not output,
     )
-    identity = (agent.instructions, prompt, request.output_type)
+    tool_names = [getattr(each, "name", getattr(each, "__name__", "")) for each in agent.tools]
+    identity = (agent.instructions, prompt, request.output_type, tool_names)
     with _tool_loop_namespace(agent):
         return await journaled(request, identity, attached, partial(_answer, request, output))
 

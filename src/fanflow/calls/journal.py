@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from typing import Any, cast
 
@@ -37,12 +38,22 @@ async def journaled(
 
     `content` and `attached` distinguish it from the node's other calls to the same callee.
     """
-    if not (scope := current_journal_scope.get()):
-        return await make_call()
-    journal, is_forwarded = journal_in(scope), attached == attachments(scope.state)
-    call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
-    if scope.is_resumed and (earlier := await journal.take(call)):
-        return result_of(earlier)
+    scope = current_journal_scope.get()
+    while scope:
+        is_forwarded = attached == attachments(scope.state)
+        call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
+        make_call, scope = partial(_once, scope, call, make_call), scope.outer
+    return await make_call()
+
+
+async def _once(
+    scope: JournalScope, call: "_Call", make_call: Callable[[], Awaitable[Result]]
+) -> Result:
+    journal = journal_in(scope)
+    if scope.is_resumed:
+        call.entry = await journal.take(call)
+    if call.entry and call.entry["outcome"]:
+        return result_of(json.loads(call.entry["outcome"]))
     # Added before it ends, as equal calls are told apart by the order in which they start.
     journal.unsaved.append(call)
     try:
@@ -75,21 +86,24 @@ class CallJournal:
                 self._unused = [entry for entry in self._entries if "keys" in entry]
         return self._entries
 
-    async def take(self, call: "_Call") -> Outcome | None:
-        """Return the outcome of a matching call from before the pause. Each is returned once."""
+    async def take(self, call: "_Call") -> Entry | None:
+        """Return the entry of a matching call from before the pause. Each is returned once."""
         await self.entries()
         keys = set(call.keys() if self._unused else ())
         for index, entry in enumerate(self._unused):
             if keys.intersection(entry["keys"]):
-                return cast(Outcome, json.loads(self._unused.pop(index)["outcome"]))
+                return self._unused.pop(index)
         return None
 
     async def save(self) -> None:
-        """Store the calls that have ended."""
+        """Store the calls. One that has not ended gets an empty entry, which holds its place."""
         entries = await self.entries()
-        ended = [call for call in self.unsaved if call.outcome]
+        for call in self.unsaved:
+            if call.entry is None:
+                call.entry = {"keys": call.keys()}
+                entries.append(call.entry)
+            call.entry["outcome"] = call.outcome and _as_json(call.outcome)
         self.unsaved = [call for call in self.unsaved if not call.outcome]
-        entries += [{"keys": call.keys(), "outcome": _as_json(call.outcome)} for call in ended]
         await self.notes.write(self.note, entries)
 
 
@@ -97,7 +111,7 @@ def journal_in(scope: JournalScope) -> CallJournal:
     """Return the journal of the current LangGraph task, creating it if need be."""
     from langgraph.config import get_config  # Slow to import, and needed only inside a graph.
 
-    task = get_config()["configurable"]["checkpoint_ns"]
+    task = scope.task or get_config()["configurable"]["checkpoint_ns"]
     new = CallJournal(scope.notes, f"relay_{stable_uuid(task)}")
     return cast(CallJournal, scope.by_task.setdefault(task, new))
 
@@ -134,6 +148,7 @@ class _Call:
     is_forwarded: bool
     """Whether it forwards the request's data and files, which an answer's attachments replace."""
     outcome: Outcome | None = None
+    entry: Entry | None = None
 
     def keys(self) -> list[str]:
         """Return the hashes that identify this call. Two calls match if they share one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -51,16 +51,18 @@ class Execution:
         config: RunnableConfig,
         inherited: Mapping[str, Any] | None,
         saver: BaseCheckpointSaver[Any] | None = None,
+        *,
+        is_checkpointed: bool = True,
     ) -> None:
         options = config["configurable"]
         self.is_embedded = inherited is not None
         self._inherited = inherited or {}
         self.outer_attempt: Attempt | None = current_attempt.get()
         """The attempt of the enclosing node, if this graph is embedded or a node invoked it."""
-        self._thread_id = str(options["thread_id"]) if "thread_id" in options else None
+        self.thread_id = str(options["thread_id"]) if "thread_id" in options else None
         self.notes: NoteStore | None = self.outer_attempt.notes if self.outer_attempt else None
-        if saver and self._thread_id:
-            self.notes = _CheckpointerNotes(saver, self._thread_id)
+        if saver and self.thread_id:
+            self.notes = _CheckpointerNotes(saver, self.thread_id)
         self.watcher: Watcher = options.get(WATCHER) or Watcher()
         # A graph inside a node emits no events, so the watcher sees only the enclosing node.
         self.listener = None if self.outer_attempt else self.watcher.listen
@@ -72,6 +74,9 @@ class Execution:
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
         self._journals: dict[str, dict[str, Journal]] = {}
+        outer = self.outer_attempt
+        self._shares_thread = outer is not None and outer.thread_id == self.thread_id
+        self._outer_scope = _outer_journal_scope(is_checkpointed and self._shares_thread)
 
     def __enter__(self) -> Execution:
         return self
@@ -88,10 +93,10 @@ class Execution:
     @cached_property
     def conversation(self) -> str | None:
         """The conversation's stored id, or else the thread id. Read it only inside a node."""
-        if self.is_embedded and self.outer_attempt:
+        if self.outer_attempt and self._shares_thread:
             return self.outer_attempt.conversation
         stored = read_state(get_config(), [CONVERSATION]) if self.notes else {}
-        return stored.get(CONVERSATION) or self._thread_id
+        return stored.get(CONVERSATION) or self.thread_id
 
     @property
     def wants_details(self) -> bool:
@@ -111,8 +116,14 @@ class Execution:
         config = get_config()
         task = config["configurable"]["checkpoint_ns"]
         by_task = self._journals[task] = {} if is_new_attempt else self._journals.get(task, {})
-        is_resumed = is_resuming(config)
-        scope = JournalScope(self.notes, state, is_resumed, asyncio.current_task(), by_task)
+        scope = JournalScope(
+            notes=self.notes,
+            state=state,
+            is_resumed=is_resuming(config),
+            asyncio_task=asyncio.current_task(),
+            by_task=by_task,
+            outer=self._outer_scope,
+        )
         token = current_journal_scope.set(scope)
         try:
             return await work
@@ -201,3 +212,15 @@ class _CheckpointerNotes:
 
 def _note_kind(name: str) -> str:
     return name.partition("_")[0]
+
+
+def _outer_journal_scope(shares_checkpoints: bool) -> JournalScope | None:
+    """Return the scope that must also keep a graph's calls, if it runs inside another's node.
+
+    A graph that does not share that node's checkpoints starts from nothing when the node runs
+    again, with new task ids. Its calls are then found in the node's own journal.
+    """
+    scope = current_journal_scope.get()
+    if scope is None or shares_checkpoints:
+        return scope and scope.outer
+    return replace(scope, task=get_config()["configurable"]["checkpoint_ns"])

@@ -84,7 +84,8 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         saver = saver_of(config, self.checkpointer)
         if stored := await checkpoint_to_resume(input, config, saver):
             _check_resumable(stored, self._model, self.nodes)
-        with Execution(config, _inherited, saver) as execution:
+        is_checkpointed = self.checkpointer is not False
+        with Execution(config, _inherited, saver, is_checkpointed=is_checkpointed) as execution:
             config["configurable"][EXECUTION] = execution
             chunks: Any = super().astream(input, config, **options)
             async with aclosing(chunks):

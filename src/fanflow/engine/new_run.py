@@ -44,7 +44,7 @@ class NewRun:
         if not execution.outer_attempt and REQUEST_METADATA in config["configurable"]:
             entries = config["configurable"][REQUEST_METADATA]
             resets |= _metadata_update({**values, **resets}, entries)
-        if execution.notes and not execution.is_embedded and _is_first_run(config):
+        if execution.notes and _starts_thread(config):
             resets[CONVERSATION] = str(uuid.uuid4())
         gate_writes = await self.gate.advance(execution, {**values, **resets}) if self.gate else []
         update = {key: self.schema.overwriting(key, value) for key, value in resets.items()}
@@ -66,9 +66,10 @@ class NewRun:
         return resets
 
 
-def _is_first_run(config: RunnableConfig) -> bool:
-    # LangGraph counts a thread's steps across all its runs, and START takes step 0.
-    return bool(config["metadata"]["langgraph_step"] == 1)
+def _starts_thread(config: RunnableConfig) -> bool:
+    # A subgraph counts its steps afresh in every run. Only the root graph's count is the thread's.
+    is_root = "|" not in config["configurable"]["checkpoint_ns"]
+    return is_root and config["metadata"]["langgraph_step"] == 1  # START takes step 0.
 
 
 def _reset_runtime_channels(values: dict[str, Any]) -> dict[str, Any]:

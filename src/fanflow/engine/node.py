@@ -128,6 +128,7 @@ class NodeRunner:
             node=outer.node if outer and self.is_chain_step else self.node.name,
             source=sources[-1] if sources else None,
             outer_sources=sources[:-1],
+            thread_id=execution.thread_id,
             conversation=execution.conversation,
             send_chunk=execution.chunk_sender() if self.is_exit else None,
             new_draft=execution.draft_factory(self.name_in(source)),

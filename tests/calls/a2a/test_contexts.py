@@ -176,3 +176,27 @@ async def test_a_conversation_that_was_stored_with_no_id_keeps_its_context(agent
 
     by_thread_id, sent = contexts_sent(agent)
     assert sent == by_thread_id
+
+
+@pytest.mark.parametrize("parent", ["a node that invokes it", "a plain LangGraph graph"])
+async def test_a_flow_inside_another_graph_keeps_its_context_across_turns(agent, parent):
+    agent.on(STREAM, message("ok"))
+
+    async def ask(state):
+        await call_agent(agent.url, "?")
+
+    inner = wired("START ask END", ask=ask).build()
+
+    async def invokes(state):
+        await inner.ainvoke({})
+
+    if parent == "a node that invokes it":
+        graph = wired("START a END", a=invokes).build(InMemorySaver())
+    else:
+        plain = StateGraph(FlowState).add_node("flow", inner).add_edge(START, "flow")
+        graph = plain.compile(InMemorySaver())
+    for _ in range(2):
+        await graph.ainvoke({"messages": []}, THREAD)
+
+    first, second = contexts_sent(agent)
+    assert first == second

@@ -98,11 +98,14 @@ class _Relay:
         turn = 0
         while "question" in (outcome := outcomes[turn]):
             answer, turn = _request_with_answer(outcome, first), turn + 1
+            answer_id = stable_uuid(answer.messages[-1].text)
             if outcomes[turn:] and outcomes[turn]:
+                if outcomes[turn].get("answer", answer_id) != answer_id:
+                    raise _already_answered(first)
                 continue
             recovered = await _outcome_if_answered(outcome, answer) if outcomes[turn:] else None
             await self._save(outcomes, {})
-            await self._save(outcomes, recovered or await _send(answer))
+            await self._save(outcomes, {**(recovered or await _send(answer)), "answer": answer_id})
         return outcome
 
     async def _save(self, outcomes: list[Outcome], outcome: Outcome) -> None:
@@ -114,6 +117,12 @@ class _Relay:
         outcomes[:] = [*filter(None, outcomes), outcome]
         if not outcome.get("is_turned_away"):
             await self._journal.save()
+
+
+def _already_answered(request: Request) -> WiringError:
+    """Return the error for a question that was asked again, as one before it had changed."""
+    message = f"{request.name} has already been sent another answer to this question"
+    return WiringError(message, code="RELAY_MISMATCH", hint="send the request again to start over")
 
 
 def _request_with_answer(asked: Outcome, first: Request) -> Request:
