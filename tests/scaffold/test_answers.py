@@ -5,7 +5,7 @@ import pytest
 from fanflow.calls.a2a import demos
 from fanflow.errors import UsageError
 from fanflow.scaffold import catalog
-from fanflow.scaffold.kinds import BranchSpec
+from fanflow.scaffold.branch_kinds import BranchSpec
 from tests.support.projects import answers
 
 

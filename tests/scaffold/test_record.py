@@ -9,8 +9,8 @@ import pytest
 
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.changes import Change, apply
-from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.record import FORMAT, RECORD, read_record
 from fanflow.scaffold.render import render
 from fanflow.scaffold.update import plan_update

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from fanflow.calls.environment import environment_error, ssl_context
+from fanflow.calls.proxy_and_tls import environment_error, ssl_context
 
 MAX_IDLE_CLIENTS = 128
 # Shorter than the 5 s after which common servers close an idle connection. A request that is sent

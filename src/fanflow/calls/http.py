@@ -14,7 +14,7 @@ from opentelemetry import propagate
 
 from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import borrowed_client
-from fanflow.calls.environment import connection_error, proxy_hint
+from fanflow.calls.proxy_and_tls import connection_error, proxy_hint
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError, FlowError

@@ -83,7 +83,7 @@ def _load_mcp_client() -> None:
 
 
 def _load_ssl_and_modules(*modules: str) -> None:
-    from fanflow.calls.environment import ssl_context
+    from fanflow.calls.proxy_and_tls import ssl_context
 
     ssl_context()
     for module in modules:

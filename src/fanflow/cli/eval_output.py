@@ -36,7 +36,7 @@ from fanflow.evals.findings import (
     option_rows,
     summary_of,
 )
-from fanflow.evals.options import join_names, percent
+from fanflow.evals.recommendation import join_names, percent
 from fanflow.evals.replies import finish_fresh_run, open_replies
 from fanflow.evals.report import render_report
 from fanflow.evals.runner import CaseRunner

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from fanflow.cli.console import out
 from fanflow.scaffold.answers import Answers, Options
+from fanflow.scaffold.branch_kinds import KINDS
 from fanflow.scaffold.dependency import is_local
-from fanflow.scaffold.kinds import KINDS
 
 
 def show_next_steps(folder: Path, answers: Answers) -> None:

@@ -14,10 +14,10 @@ from fanflow.cli.console import err
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers, Options, answers_to
+from fanflow.scaffold.branch_kinds import MCP, PYTHON, BranchSpec, parse_branch
 from fanflow.scaffold.callees import mcp_server, tool_name
 from fanflow.scaffold.catalog import MERGES, RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
-from fanflow.scaffold.kinds import MCP, PYTHON, BranchSpec, parse_branch
 
 OTHER_HOST = "another host"
 # The wizard accepts `python` and `mcp` alone. On the command line, those words are registry ids.

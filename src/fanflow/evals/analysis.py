@@ -9,11 +9,10 @@ from operator import attrgetter
 import numpy as np
 
 from fanflow.errors import Problem
-from fanflow.evals.applying import steps_to
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.findings import Advice, BranchStats, Findings
 from fanflow.evals.flow_under_test import FlowUnderTest
-from fanflow.evals.options import (
+from fanflow.evals.recommendation import (
     Option,
     all_options,
     choose,
@@ -23,6 +22,7 @@ from fanflow.evals.options import (
     points,
     worth_listing,
 )
+from fanflow.evals.recommended_edits import steps_to
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.statistics import Scores, are_equivalent, beats, cases_needed, interval_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fanflow.errors import Problem
-from fanflow.evals.options import Option, join_names, percent
+from fanflow.evals.recommendation import Option, join_names, percent
 from fanflow.usage import Usage, as_fields, dollars
 
 COLUMNS = ("Score", "95% range", "Worth", "Agrees", "Failed", "Calls", "Cost", "p50", "p95")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from fanflow.calls.function_tools import ToolRequest, is_recorded
-from fanflow.calls.mcp.for_models import McpTool
+from fanflow.calls.mcp.langchain_tools import McpTool
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.output_type import ANSWER_TOOL
 from fanflow.calls.request import OnChunk, Reply, Request, Transport

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
+from fanflow.calls.a2a.shielded_task import wait_for_shielded_tasks
 from fanflow.errors import StorageError
 from fanflow.log import log
 from fanflow.runs.admission import Busy, RunLimit

@@ -11,6 +11,7 @@ from typing import Self
 from fanflow.errors import UsageError, did_you_mean
 from fanflow.project import DEFAULT_PACKAGE, NEW_ID_PREFIX
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
+from fanflow.scaffold.branch_kinds import BranchSpec, parse_branch
 from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
     DEFAULT_MERGE,
@@ -28,7 +29,6 @@ from fanflow.scaffold.catalog import (
     choose,
     choose_template,
 )
-from fanflow.scaffold.kinds import BranchSpec, parse_branch
 from fanflow.scaffold.names import branch_name, decode_argument, package_name
 
 

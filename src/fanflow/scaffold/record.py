@@ -15,9 +15,9 @@ from fanflow.keys import is_variable_name
 from fanflow.project import DEFAULT_PACKAGE, RECORD
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.branch_kinds import KINDS
 from fanflow.scaffold.catalog import DEFAULT_MERGE, MERGES, TEMPLATES
 from fanflow.scaffold.changes import read
-from fanflow.scaffold.kinds import KINDS
 from fanflow.scaffold.versions import this_version
 
 FORMAT = 2

@@ -22,7 +22,7 @@ from fanflow import (
     create_registry_node,
 )
 from fanflow.calls.a2a import delivery
-from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
+from fanflow.calls.a2a.shielded_task import wait_for_shielded_tasks
 from tests.support.agents import nobody_listening
 from tests.support.graphs import run, wired
 from tests.support.scripted import DROP, Response, Stream

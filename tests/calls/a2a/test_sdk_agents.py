@@ -7,7 +7,7 @@ import pytest
 
 from fanflow import AgentError, AgentTimeout, InputRequired, call_agent
 from fanflow.calls.a2a import delivery
-from fanflow.calls.a2a.shielded import wait_for_shielded_tasks
+from fanflow.calls.a2a.shielded_task import wait_for_shielded_tasks
 from tests.support.agents import agent_process, sdk_agent
 
 KINDS = list(product(["JSONRPC", "HTTP+JSON"], ["1.0", "0.3"], [True, False]))

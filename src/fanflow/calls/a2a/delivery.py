@@ -9,7 +9,7 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES
 
 from fanflow.calls.a2a.cards import Interface, transport_for
 from fanflow.calls.a2a.reply_builder import ReplyBuilder, usage_between
-from fanflow.calls.a2a.shielded import ShieldedTask
+from fanflow.calls.a2a.shielded_task import ShieldedTask
 from fanflow.calls.http import Server
 from fanflow.calls.request import OnChunk
 from fanflow.calls.retry import HttpFailure, with_retries

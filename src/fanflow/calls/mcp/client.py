@@ -14,16 +14,16 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import CONNECT_TIMEOUT
-from fanflow.calls.environment import (
+from fanflow.calls.http import MAX_REPLY_BYTES, Server
+from fanflow.calls.mcp.processes import client_of_process
+from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp, find_tool, text_argument_of
+from fanflow.calls.proxy_and_tls import (
     causes_of,
     connection_error,
     environment_error,
     proxy_hint,
     ssl_context,
 )
-from fanflow.calls.http import MAX_REPLY_BYTES, Server
-from fanflow.calls.mcp.processes import client_of_process
-from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp, find_tool, text_argument_of
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import mask_secrets, quote_reason

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import SecretStr
 
-from fanflow.calls.environment import causes_of, connection_error, environment_error, proxy_hint
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
 from fanflow.calls.models.ollama import PROMPT_TOO_LONG, ollama_options
+from fanflow.calls.proxy_and_tls import causes_of, connection_error, environment_error, proxy_hint
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError

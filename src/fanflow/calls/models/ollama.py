@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 from langchain_core.messages import BaseMessage
 
-from fanflow.calls.environment import ssl_context
+from fanflow.calls.proxy_and_tls import ssl_context
 
 # This text is in Ollama's error for a prompt that does not fit.
 PROMPT_TOO_LONG = "exceeds the context length"

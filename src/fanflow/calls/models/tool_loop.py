@@ -23,7 +23,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from fanflow.calls.function_tools import RecordedPause, ToolRequest, is_recorded
-from fanflow.calls.mcp.for_models import tools_of
+from fanflow.calls.mcp.langchain_tools import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.finish_reasons import reply_of

@@ -16,10 +16,10 @@ from fanflow.graph.model import label
 from fanflow.project import find_project
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
+from fanflow.scaffold.branch_kinds import PYTHON, BranchSpec
 from fanflow.scaffold.callees import tool_name
 from fanflow.scaffold.catalog import choose
 from fanflow.scaffold.changes import apply, read
-from fanflow.scaffold.kinds import PYTHON, BranchSpec
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:

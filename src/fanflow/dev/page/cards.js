@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { messageView, sourceTextOf } from "./message.js";
-import { icon, textView, timeOf } from "./parts.js";
+import { icon, textView, timeOf } from "./widgets.js";
 import { branchesOf, hasFailed, isRunning, spansByBranch } from "./run.js";
 
 const MAX_CARDS = 12;

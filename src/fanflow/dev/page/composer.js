@@ -1,7 +1,7 @@
 // The question box. The question and its files stay in it, so that Enter runs them again.
 
 import { byId, h, render } from "./dom.js";
-import { onEnter } from "./parts.js";
+import { onEnter } from "./widgets.js";
 
 const DOUBLE_PRESS = 700; // Milliseconds.
 

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { ARROW_LENGTH, MIN_SCALE, gridFor, widthOf } from "./grid.js";
-import { icon } from "./parts.js";
+import { icon } from "./widgets.js";
 import { hasFailed, isDone, overallStatus } from "./run.js";
 import { Stack } from "./stack.js";
 

@@ -1,7 +1,7 @@
 // The list of runs: newest conversation first, with each follow-up under its first turn.
 
 import { h } from "./dom.js";
-import { icon } from "./parts.js";
+import { icon } from "./widgets.js";
 import { isRunning } from "./run.js";
 
 /** Returns the view of the list. While `filter.isOn`, only paused runs are listed. */

@@ -6,7 +6,7 @@ import { byId, h, render } from "./dom.js";
 import { keepingFocus } from "./focus.js";
 import { graphView } from "./graph.js";
 import { historyView } from "./history.js";
-import { problemView } from "./parts.js";
+import { problemView } from "./widgets.js";
 import { readerView } from "./reader.js";
 import { answerOf, runView } from "./results.js";
 import { Session } from "./session.js";

@@ -2,7 +2,7 @@
 // reason that it has none.
 
 import { h } from "./dom.js";
-import { STATUS_LABELS, langOf, placeAndHint, textView } from "./parts.js";
+import { STATUS_LABELS, langOf, placeAndHint, textView } from "./widgets.js";
 import { hasEnded } from "./run.js";
 
 export const sourceTextOf = ({ text, data, error, draft }) => text || data || error || draft || "";

@@ -3,7 +3,7 @@
 import { copyButton, inputView } from "./cards.js";
 import { h } from "./dom.js";
 import { messageView } from "./message.js";
-import { icon, timeOf } from "./parts.js";
+import { icon, timeOf } from "./widgets.js";
 
 /** Returns the dialog's content. `answers` are all the answers that the user can choose from. */
 export function readerView(answers, run, viewState) {

@@ -3,7 +3,7 @@
 import { actionsView, groupView } from "./cards.js";
 import { h } from "./dom.js";
 import { dataView, filesView, messageView } from "./message.js";
-import { STATUS_LABELS, duration, icon, langOf, onEnter, problemView, textView } from "./parts.js";
+import { STATUS_LABELS, duration, icon, langOf, onEnter, problemView, textView } from "./widgets.js";
 import { hasEnded, isRunning } from "./run.js";
 import { timelineView } from "./timeline.js";
 

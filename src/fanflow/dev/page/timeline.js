@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { messageView } from "./message.js";
-import { duration, secondsOf, timeOf } from "./parts.js";
+import { duration, secondsOf, timeOf } from "./widgets.js";
 import { branchesOf, hasEnded, hasFailed, isDone, spansByBranch } from "./run.js";
 
 const MAX_ITEM_ROWS = 12; // More items than this share one row.

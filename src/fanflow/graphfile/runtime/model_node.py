@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from fanflow.calls.call_llm import TIMEOUT, messages_for
-from fanflow.calls.mcp.for_models import tools_of
+from fanflow.calls.mcp.langchain_tools import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.models.ask import ask_model, typed_value

@@ -8,8 +8,8 @@ from typing import Any
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.branch import splices
 from fanflow.scaffold.branch.draft import ENV_EXAMPLE, Draft
+from fanflow.scaffold.branch_kinds import MCP_REQUIREMENT, BranchSpec
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import MCP_REQUIREMENT, BranchSpec
 from fanflow.scaffold.pyproject import PYPROJECT, edited, list_at, parse, requirement_name
 
 _DEPENDENCIES = ("project", "dependencies")

@@ -14,9 +14,9 @@ from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.editor import add, remove
 from fanflow.scaffold.branch.python.read import callees
+from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import Language, template_like
 from fanflow.scaffold.changes import CannotEdit, Change, encode_like, read
-from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.record import read_record
 from fanflow.scaffold.render import fragments
 from fanflow.urls import without_secrets

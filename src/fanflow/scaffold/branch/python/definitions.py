@@ -21,8 +21,8 @@ from fanflow.scaffold.branch.python.source import (
     string,
     value,
 )
+from fanflow.scaffold.branch_kinds import MODEL, BranchSpec
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import MODEL, BranchSpec
 
 
 def define(draft: Draft, path: str, name: str, lines: str, siblings: Iterable[Code]) -> None:

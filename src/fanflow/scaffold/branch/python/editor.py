@@ -6,7 +6,7 @@ import libcst as cst
 
 from fanflow.errors import FlowError
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.branch import by_hand
+from fanflow.scaffold.branch import manual_steps
 from fanflow.scaffold.branch.dependencies import add_package
 from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import (
@@ -24,13 +24,13 @@ from fanflow.scaffold.branch.python.imports import drop_unused_imports
 from fanflow.scaffold.branch.python.read import callees_of_nodes, groups_of, readable_builder
 from fanflow.scaffold.branch.python.source import Code, definition
 from fanflow.scaffold.branch.python.wiring import unwire, wire
+from fanflow.scaffold.branch_kinds import KINDS, BranchSpec
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import KINDS, BranchSpec
 
 
 def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) -> BranchGroup:
     """Add a branch to the draft, and return its group as it was before."""
-    group = by_hand.likely_group(draft, answers, join)
+    group = manual_steps.likely_group(draft, answers, join)
     try:
         group = _choose_group(draft, answers, branch.name, join)
         if branch.standby:
@@ -39,14 +39,14 @@ def add(draft: Draft, answers: Answers, branch: BranchSpec, join: str | None) ->
     except CannotEdit as error:
         check_name(branch.name, [group], ())
         raise error.with_manual_steps(
-            by_hand.steps_to_add(draft.unedited(), group, branch)
+            manual_steps.steps_to_add(draft.unedited(), group, branch)
         ) from None
     return group
 
 
 def remove(draft: Draft, answers: Answers, typed: str) -> str:
     """Remove a branch from the draft, and return its name. Edited or shared code is kept."""
-    group = by_hand.likely_group(draft, answers, None)
+    group = manual_steps.likely_group(draft, answers, None)
     name = typed if typed in draft.searchable_text(draft.graph) else normalised_name(typed)
     try:
         group, name = group_with(groups_of(draft, readable_builder(draft), answers.manifest), typed)
@@ -54,7 +54,7 @@ def remove(draft: Draft, answers: Answers, typed: str) -> str:
         _check_min_branches(group)
         _remove_from(draft, group, name, answers)
     except CannotEdit as error:
-        steps = by_hand.steps_to_remove(draft.unedited(), group, name)
+        steps = manual_steps.steps_to_remove(draft.unedited(), group, name)
         raise (error.with_manual_steps(steps) if steps else error) from None
     draft.note_mentions(name)
     return name

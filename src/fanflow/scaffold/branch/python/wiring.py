@@ -14,8 +14,8 @@ from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.builder_calls import BuilderCall, BuilderCalls
 from fanflow.scaffold.branch.python.imports import add_import
 from fanflow.scaffold.branch.python.source import Code, assigned_in
+from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import BranchSpec
 
 _Edges = set[tuple[str, str]]
 

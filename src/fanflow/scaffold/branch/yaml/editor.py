@@ -31,9 +31,9 @@ from fanflow.scaffold.branch.python.definitions import define, drop_constant, dr
 from fanflow.scaffold.branch.python.read import callees_in, model_of_graph_file
 from fanflow.scaffold.branch.python.source import Code, read_source
 from fanflow.scaffold.branch.yaml.text import Edit, edited, field_of
+from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import VOTE_INSTRUCTIONS, Language, template_like
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import BranchSpec
 
 # Cached, as the copy of the file in `.fanflow.json` is read too, and usually has the same text.
 _read_text = lru_cache(maxsize=16)(read_text)

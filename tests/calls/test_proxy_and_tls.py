@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from fanflow import Agent, AgentError, call_agent, call_llm
-from fanflow.calls import environment
+from fanflow.calls import proxy_and_tls
 from tests.support.agents import nobody_listening
 
 
 @pytest.fixture(params=["agent", "ollama", "openai", "anthropic"])
 def problem(request, monkeypatch):
-    environment.ssl_context.cache_clear()
-    request.addfinalizer(environment.ssl_context.cache_clear)
+    proxy_and_tls.ssl_context.cache_clear()
+    request.addfinalizer(proxy_and_tls.ssl_context.cache_clear)
 
     async def problem(url):
         with pytest.raises(AgentError) as raised:

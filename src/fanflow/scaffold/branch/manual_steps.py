@@ -10,8 +10,8 @@ from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
 from fanflow.scaffold.branch.python.imports import required_names
 from fanflow.scaffold.branch.python.read import readable_builder
+from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.changes import CannotEdit
-from fanflow.scaffold.kinds import BranchSpec
 from fanflow.scaffold.pyproject import PYPROJECT
 
 _JOIN = re.compile(
