@@ -37,7 +37,7 @@ def is_timeout(error: BaseException) -> bool:
     return isinstance(error, NodeTimeout | AgentTimeout)
 
 
-def contain_exits() -> None:
+def catch_system_exit() -> None:
     """Make `sys.exit()` in a node fail its run, instead of ending a process that has other runs.
 
     This covers the current task and every task that it starts, because asyncio stops the whole
@@ -51,7 +51,7 @@ def contain_exits() -> None:
 
 @contextmanager
 def exit_as_failure() -> Iterator[None]:
-    """Turn a SystemExit in the block into a WiringError, if `contain_exits` is in effect."""
+    """Turn a SystemExit in the block into a WiringError, if `catch_system_exit` is in effect."""
     try:
         yield
     except SystemExit as error:
@@ -64,7 +64,7 @@ def exit_as_failure() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _ExitCatchingTaskFactory:
-    """An asyncio task factory that runs the tasks under `contain_exits` in `exit_as_failure`."""
+    """An asyncio task factory that runs the tasks under `catch_system_exit` in `exit_as_failure`."""
 
     previous_factory: Any
 

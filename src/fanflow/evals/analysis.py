@@ -145,7 +145,7 @@ class Analysis:
             chosen, options, matrix, self._tolerance, is_priced=findings.is_priced
         )
         steps = []
-        if objection := self._objection_to(chosen, findings, price(flow.usage)):
+        if objection := self._reason_not_to_apply(chosen, findings, price(flow.usage)):
             reason += f" But {objection}."
         elif not chosen.is_current:
             steps = list(steps_to(chosen.arrangement, self._flow, self._scorer))
@@ -156,7 +156,9 @@ class Analysis:
         }
         return replace(findings, options=intervals, advice=Advice(chosen, reason, steps))
 
-    def _objection_to(self, option: Option, findings: Findings, flow_price: float) -> str | None:
+    def _reason_not_to_apply(
+        self, option: Option, findings: Findings, flow_price: float
+    ) -> str | None:
         """Return a reason not to apply the option yet, or None."""
         name = max(self._matrix.names, key=lambda name: findings.branches[name].failed)
         if (failed := findings.branches[name].failed) > MAX_FAILED_SHARE * findings.cases:

@@ -62,7 +62,7 @@ class CaseRunner:
             for_each = partial(self._for_each, evaluator, concurrency)
             try:
                 await for_each(dict(enumerate(cases)), self._evaluate)
-                await for_each(self._take_unsettled(evaluator), self._score_early_run)
+                await for_each(self._take_unscored(evaluator), self._score_early_run)
             finally:
                 await self._stop()
         return [self._results[index] for index in sorted(self._results)]
@@ -107,7 +107,7 @@ class CaseRunner:
             self._on_case()
         return is_complete
 
-    def _take_unsettled(self, evaluator: CaseEvaluator) -> dict[int, Case]:
+    def _take_unscored(self, evaluator: CaseEvaluator) -> dict[int, Case]:
         """Drop the scores that were given without the flow's Vote, and return what is unscored."""
         for index in self._early_runs if evaluator.flow.vote else ():
             self._results.pop(index, None)

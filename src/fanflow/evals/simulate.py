@@ -45,7 +45,7 @@ from fanflow.state.channels import (
 from fanflow.state.merging import is_tagged
 
 PAUSED = "it paused to ask: "  # The start of the error of a branch that paused.
-_PASSED_OVER = "passed_over"  # The key in a FanOutRecord for the branches that were not picked.
+_UNSELECTED = "passed_over"  # The key in a FanOutRecord for the branches that were not picked.
 
 
 def simulate_join(fan: FanOut, finished: Sequence[BranchRecord]) -> SimulatedJoin:
@@ -111,10 +111,10 @@ class EvalCompiler(Compiler):
     def gate_for(self, fan: FanOut) -> Gate:
         wait_for_all = replace(fan.policy, require=0, first=None, until=None, hedge=None)
         open_fan = replace(fan, policy=wait_for_all, standbys=())
-        return _OpenGate(open_fan, self.model, self.schema, as_built=fan)
+        return _RunAllGate(open_fan, self.model, self.schema, as_built=fan)
 
     def branch_step_for(self, runner: NodeRunner, fan: FanOut, next_link: Link) -> BranchStep:
-        return _HeldStep(runner, fan, next_link)
+        return _DeferredWritesStep(runner, fan, next_link)
 
     def runner_for(self, node: Node) -> NodeRunner:
         if isinstance(node.action, FlowGraph):
@@ -170,7 +170,7 @@ class _TimedRunner(NodeRunner):
         return writes
 
 
-class _HeldStep(BranchStep):
+class _DeferredWritesStep(BranchStep):
     """A branch step whose writes are held until the gate knows whether the join would take them.
 
     Until then they cannot conflict. A pause ends only this branch, with its question as the error.
@@ -189,7 +189,7 @@ class _HeldStep(BranchStep):
 
 
 @dataclass(frozen=True)
-class _OpenGate(Gate):
+class _RunAllGate(Gate):
     """A gate that runs all its branches, and then applies the real Join, that of `as_built`."""
 
     as_built: FanOut
@@ -205,12 +205,12 @@ class _OpenGate(Gate):
         heads = [self.model.by_name[name] for name in self.fan.branches]
         branches = [picked.get(head.name) or new_branch(head) for head in heads]
         passed_over = set(self.fan.branches) - set(picked)
-        return cast(FanOutRecord, {**record, "branches": branches, _PASSED_OVER: passed_over})
+        return cast(FanOutRecord, {**record, "branches": branches, _UNSELECTED: passed_over})
 
     def after_step(self, progress: FanOutRecord, values: Mapping[str, Any]) -> FanOutRecord:
         if any(each["status"] == "running" for each in progress["branches"]):
             return progress
-        costs, passed_over = current_costs.get(), cast(Any, progress).get(_PASSED_OVER, ())
+        costs, passed_over = current_costs.get(), cast(Any, progress).get(_UNSELECTED, ())
         finished = [costs.finish_branch(each) for each in progress["branches"]]
         picked = [each for each in finished if each["source"] not in passed_over]
         simulated = simulate_join(self.as_built, picked)

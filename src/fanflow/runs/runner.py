@@ -10,7 +10,7 @@ from dataclasses import replace
 from opentelemetry import context, propagate
 
 from fanflow.call_chain import CALL_CHAIN, current_call_chain
-from fanflow.engine.failures import contain_exits
+from fanflow.engine.failures import catch_system_exit
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.errors import Problem, StorageError
 from fanflow.events import BranchEvent, Event, Watcher
@@ -154,7 +154,7 @@ class Runner:
         # These three calls affect only this task, and the tasks that it starts.
         context.attach(propagate.extract(run.trace))
         current_call_chain.set(run.trace.get(CALL_CHAIN, ""))
-        contain_exits()
+        catch_system_exit()
         async with (
             self._storage.events.recording(run) as record,
             self._storage.usages.recording(run.id, run.usage) as count,

@@ -29,7 +29,7 @@ SYNTHESIS_INSTRUCTIONS = (
 MOOD_EXAMPLE = "The staff were friendly, and the room was great."
 
 Language = Literal["python", "yaml"]
-Growth = Literal["parallel", "sequence", "route", "items"]
+BranchWiring = Literal["parallel", "sequence", "route", "items"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Template:
     example: str
     shape: Sequence[str]
     language: Language
-    grows: Growth
+    grows: BranchWiring
     """How a new branch is wired in."""
     nodes: Sequence[str]
     """The names of the template's nodes and groups, apart from its branches."""
@@ -134,7 +134,7 @@ def choose_template(word: str) -> str:
     return name if name in TEMPLATES else choose("template", word, TEMPLATES)
 
 
-def template_like(language: Language, grows: Growth, own: Template | None = None) -> Template:
+def template_like(language: Language, grows: BranchWiring, own: Template | None = None) -> Template:
     """Return a template with this language and shape: `own` if it matches, else the first."""
     matching = [t for t in TEMPLATES.values() if (t.language, t.grows) == (language, grows)]
     return own if own and own in matching else matching[0]

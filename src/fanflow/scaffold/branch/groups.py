@@ -11,7 +11,7 @@ from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quote_node
 from fanflow.graph.paths import reach
 from fanflow.scaffold.answers import Options, answers_to
-from fanflow.scaffold.catalog import Growth, Template, template_like
+from fanflow.scaffold.catalog import BranchWiring, Template, template_like
 from fanflow.scaffold.names import branch_name
 from fanflow.scaffold.render import fragments
 
@@ -89,7 +89,7 @@ def check_removal(group: BranchGroup, name: str) -> None:
         raise _refusal(f'"{name}" is the arbiter, which decides when the others differ', hint)
 
 
-def group_to_grow(groups: Sequence[BranchGroup], join: str | None) -> BranchGroup:
+def group_to_add_to(groups: Sequence[BranchGroup], join: str | None) -> BranchGroup:
     """Return the group to add a branch to: the one with this join, a sequence, or the only one."""
     if join is None and (len(groups) == 1 or groups[0].template.grows == "sequence"):
         return groups[0]
@@ -139,7 +139,7 @@ def _refusal(message: str, hint: str) -> FlowError:
     return FlowError(message, code="BRANCH_ROLE", hint=hint)
 
 
-def _growth_of(model: GraphModel, fan: FanOut) -> Growth:
+def _growth_of(model: GraphModel, fan: FanOut) -> BranchWiring:
     edges = [link for link in model.links_from[fan.fork] if isinstance(link, Edge)]
     if not edges:
         return "route"

@@ -14,7 +14,7 @@ from fanflow.scaffold.branch.groups import (
     check_name,
     check_removal,
     check_standby,
-    group_to_grow,
+    group_to_add_to,
     group_with,
     normalised_name,
 )
@@ -68,7 +68,7 @@ def _choose_group(draft: Draft, answers: Answers, name: str, join: str | None) -
         raise CannotEdit(
             "the graph has neither a fan-out nor an agent to follow", at=builder.model.at
         )
-    group = group_to_grow(groups, join)
+    group = group_to_add_to(groups, join)
     if len(group.branches) >= (limit := group.template.max_branches):
         message = f"there are {len(group.branches)} branches here, and the limit is {limit}"
         hint = "remove one first, or put a second fan-out after this one"

@@ -24,7 +24,7 @@ from fanflow.scaffold.branch.groups import (
     check_name,
     check_removal,
     check_standby,
-    group_to_grow,
+    group_to_add_to,
     group_with,
 )
 from fanflow.scaffold.branch.python.definitions import define, drop_constant, drop_function
@@ -72,7 +72,7 @@ class GraphFileEditor:
         if not groups:
             hint = "declare one under `parallel_groups`, with its branches and its join"
             raise CannotEdit("the graph has no group", hint=hint, at=self._path)
-        group = group_to_grow(groups, join)
+        group = group_to_add_to(groups, join)
         if branch.standby:
             check_standby(group)
         block = outline.blocks[groups.index(group)]
