@@ -75,11 +75,13 @@ class Journal(Protocol):
 class JournalScope:
     """The journals of a running node or router, which the engine saves if it pauses.
 
-    There is a scope only in a run that has a checkpointer.
+    There is a scope only in a run that has notes.
     """
 
     notes: NoteStore
     state: Mapping[str, Any]
+    is_stored: bool
+    """Whether the graph has a checkpointer, without which a paused node is never resumed."""
     is_resumed: bool
     """Whether the node may have run before, and so may have stored calls."""
     asyncio_task: object

@@ -40,9 +40,11 @@ async def journaled(
     """
     scope = current_journal_scope.get()
     while scope:
-        is_forwarded = attached == attachments(scope.state)
-        call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
-        make_call, scope = partial(_once, scope, call, make_call), scope.outer
+        if scope.is_stored:
+            is_forwarded = attached == attachments(scope.state)
+            call = _Call((request.endpoint, content), deepcopy(attached), is_forwarded)
+            make_call = partial(_once, scope, call, make_call)
+        scope = scope.outer
     return await make_call()
 
 

@@ -74,6 +74,7 @@ class Execution:
         self.race: Race | None = None
         self.race_lock = asyncio.Lock()
         self._journals: dict[str, dict[str, Journal]] = {}
+        self._has_saver = saver is not None
         outer = self.outer_attempt
         self._shares_thread = outer is not None and outer.thread_id == self.thread_id
         self._outer_scope = _outer_journal_scope(is_checkpointed and self._shares_thread)
@@ -119,6 +120,7 @@ class Execution:
         scope = JournalScope(
             notes=self.notes,
             state=state,
+            is_stored=self._has_saver,
             is_resumed=is_resuming(config),
             asyncio_task=asyncio.current_task(),
             by_task=by_task,

@@ -64,7 +64,7 @@ def exit_as_failure() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _ExitCatchingTaskFactory:
-    """An asyncio task factory that runs the tasks under `catch_system_exit` in `exit_as_failure`."""
+    """A task factory that runs the tasks under `catch_system_exit` in `exit_as_failure`."""
 
     previous_factory: Any
 
