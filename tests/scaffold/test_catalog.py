@@ -16,7 +16,7 @@ def test_a_new_template_is_a_folder_and_needs_no_code(tmp_path):
     manifest = (
         shutil.copytree(templates / "flow-parallel", templates / "flow-new") / "template.yaml"
     )
-    edit(manifest, "position: 1", "position: 99\nmost: 3")
+    edit(manifest, "position: 1", "position: 99\nmax_branches: 3")
     edit(manifest, "[agent_a, agent_b]", "[stats, echo]")
 
     def run(*args, cwd=tmp_path / "mine"):
