@@ -149,6 +149,23 @@ def done_to_workflow(project, task, action):
     asyncio.run(act())
 
 
+def test_a_follow_up_that_waits_looks_again_less_and_less_often(project):
+    async def retry_interval():
+        client = await Client.connect(project.env["FLOW_TEMPORAL_ADDRESS"])
+        described = await client.get_workflow_handle(f"{follow_up['id']}/0").describe()
+        pending = described.raw_description.pending_activities
+        return sum(each.current_retry_interval.ToMilliseconds() for each in pending)
+
+    caller = project.serve().caller()
+    start_worker(project)
+    caller.start("hold:a", context="talk")
+    project.stage.reached("hold:a", "a")
+    follow_up = caller.start("recall", context="talk")
+    until(lambda: asyncio.run(retry_interval()) > 1000)
+    project.stage.release("hold:a")
+    assert answer_of(caller.settled(follow_up)) == "hold:a | recall"
+
+
 def test_a_run_whose_workflow_is_stopped_by_hand_is_cancelled(project):
     caller, reasons = project.serve().caller(), {"cancel": "cancelled", "terminate": "terminated"}
     start_worker(project)

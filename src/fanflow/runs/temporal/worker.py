@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity
@@ -18,6 +18,8 @@ from fanflow.runs.temporal.workflow import ACTIVITY, RunWorkflow
 from fanflow.settings import Settings
 
 HEARTBEAT = timedelta(seconds=2)
+MIN_RETRY_DELAY = timedelta(seconds=0.5)
+MAX_RETRY_DELAY = timedelta(seconds=30)
 
 
 class QueueWorker:
@@ -77,10 +79,11 @@ class QueueWorker:
             try:
                 is_done = await asyncio.wrap_future(execution)
             except asyncio.CancelledError:
-                raise _retry_soon("the worker is stopping, and has released the run") from None
+                raise _retry("the worker is stopping, and has released the run") from None
         if not is_done:
             # Waiting here could fill every worker with runs that wait for one still in the queue.
-            raise _retry_soon("an earlier run of the conversation is under way")
+            waited = datetime.now(UTC) - activity.info().scheduled_time
+            raise _retry("an earlier run of the conversation is under way", retry_delay(waited))
 
     async def _execute_tracked(self, run_id: str, resume_count: int) -> bool:
         if task := asyncio.current_task():
@@ -93,7 +96,15 @@ async def _heartbeat() -> None:
     activity.heartbeat()
 
 
-def _retry_soon(reason: str) -> ApplicationError:
-    """Return an error that makes Temporal retry the activity soon, without logging it."""
-    delay, category = timedelta(seconds=0.5), ApplicationErrorCategory.BENIGN
+def retry_delay(waited: timedelta) -> timedelta:
+    """Return how long a run that has waited this long for its turn waits before it looks again.
+
+    The delay grows, because Temporal Cloud bills each retry.
+    """
+    return min(max(waited / 4, MIN_RETRY_DELAY), MAX_RETRY_DELAY)
+
+
+def _retry(reason: str, delay: timedelta = MIN_RETRY_DELAY) -> ApplicationError:
+    """Return an error that makes Temporal retry the activity, without logging it."""
+    category = ApplicationErrorCategory.BENIGN
     return ApplicationError(reason, next_retry_delay=delay, category=category)
