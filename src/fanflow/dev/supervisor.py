@@ -22,10 +22,11 @@ QUIT_WAIT_SECONDS = 5.0
 MAX_INTERRUPTED_LOADS = 5  # This many interrupted loads in a row count as a reload loop.
 MAX_NAMED_FILES = 5
 
-if sys.platform == "win32":
-    PROCESSES = multiprocessing.get_context("spawn")
-else:
+# Windows cannot fork. On macOS, a forked child crashes in system libraries, as in a proxy look-up.
+if sys.platform == "linux":
     PROCESSES = multiprocessing.get_context("forkserver")
+else:
+    PROCESSES = multiprocessing.get_context("spawn")
 
 Report = Callable[[Problem], None]
 
@@ -177,7 +178,7 @@ class Child:
 
 def start_fork_server() -> None:
     """Start the process that imports the runtime once, and from which each child is forked."""
-    if sys.platform != "win32":
+    if sys.platform == "linux":
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(["fanflow.dev.preloaded"])

@@ -5,6 +5,7 @@ import sys
 from typing import Any, TextIO
 
 import anyio
+from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -42,6 +43,7 @@ def reserve_stdout() -> TextIO:
     """Return standard output for the protocol alone, and send later prints to standard error."""
     stdout = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     os.dup2(2, 1)
+    rebind_std_handle_to_fd(1)  # On Windows, a subprocess inherits the handle, which dup2 leaves.
     sys.stdout = sys.stderr
     return stdout
 
