@@ -1,6 +1,5 @@
 """The kinds of branch. Each has a class here, and its code in `templates/_shared/kinds/`."""
 
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from fanflow.providers import PROVIDERS, key_instruction
 from fanflow.scaffold.callees import (
     check_no_key,
     check_setting,
+    command_words,
     is_meant_as_url,
     mcp_server,
     model_name,
@@ -53,7 +53,7 @@ class BranchSpec:
     @property
     def command(self) -> list[str]:
         """The words of the MCP server's command, or an empty list if the server is a URL."""
-        return [] if begins_as_url(self.mcp or "") else shlex.split(self.mcp or "")
+        return [] if begins_as_url(self.mcp or "") else command_words(self.mcp or "")
 
     @property
     def constant(self) -> str:

@@ -47,6 +47,15 @@ def tool_name(typed: str) -> str:
     return name
 
 
+def command_words(command: str) -> list[str]:
+    """Split a command as a shell does, but keep the backslashes of a Windows path.
+
+    A backslash escapes only a space or a quote. Raise ValueError if a quote is left open.
+    """
+    protected = re.sub(r"""\\(?![ "'])""", "\0", command)  # No argument can hold a NUL.
+    return [word.replace("\0", "\\") for word in shlex.split(protected)]
+
+
 def mcp_server(typed: str) -> str:
     """Validate an MCP server's URL or command, and return it.
 
@@ -55,7 +64,7 @@ def mcp_server(typed: str) -> str:
     hint = "give a URL such as http://localhost:9001/mcp, or a command such as 'python server.py'"
     server = decode_argument(typed).strip()
     try:
-        words = [server] if begins_as_url(server) else shlex.split(server)
+        words = [server] if begins_as_url(server) else command_words(server)
     except ValueError:
         raise UsageError("the MCP server's command has an open quote", hint=hint) from None
     is_address = is_meant_as_url("".join(words[:1])) or re.fullmatch(r"\w+\.[\w.:-]+/mcp/?", server)

@@ -1,6 +1,7 @@
 """Branches that are a function of the user's, or an MCP tool."""
 
 import json
+import runpy
 from contextlib import closing
 
 import pytest
@@ -135,3 +136,17 @@ def test_a_projects_own_tests_pass_with_them_under_every_merge(tmp_path):
     assert_lints(tmp_path)
     for status, report in run_tests_of(folders):
         assert status == 0, report
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        (r"python tools\server.py", ["python", r"tools\server.py"]),
+        (r'"C:\Program Files\a.exe" \\host\b', [r"C:\Program Files\a.exe", r"\\host\b"]),
+        (r"python my\ server.py 'a\b' \"c", ["python", "my server.py", r"a\b", '"c']),
+    ],
+)
+def test_a_command_keeps_the_backslashes_of_a_path(tmp_path, typed, words):
+    project = new_project(tmp_path, "parallel", *FIRST)
+    add(project, "docs", "--mcp", typed, "--tool", "t")
+    assert runpy.run_path(str(project / "app/config.py"))["DOCS_MCP"].server == tuple(words)
