@@ -8,7 +8,17 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import Command, Overwrite, interrupt
 
-from fanflow import END, START, HumanMessage, Join, build_agent_context, chain, tagged
+from fanflow import (
+    END,
+    START,
+    FlowError,
+    GraphBuilder,
+    HumanMessage,
+    Join,
+    build_agent_context,
+    chain,
+    tagged,
+)
 from tests.support.graphs import (
     THREAD,
     Logged,
@@ -149,3 +159,38 @@ async def test_a_built_graph_with_checkpoints_of_its_own_adds_each_turns_writes_
     graph = wired("START a END", a=wired("START x END").build(True)).build(InMemorySaver())
     await graph.ainvoke({"log": []}, THREAD)
     assert (await graph.ainvoke({"log": []}, THREAD))["log"] == ["x", "x"]
+
+
+def plain_loop(passes, ran):
+    """Each pass also runs a loop of its own, which is the node's business."""
+
+    def count_to(limit, step):
+        graph = StateGraph(Logged).add_node("think", step).add_node("check", lambda state: {})
+        graph.add_edge(START, "think").add_edge("think", "check")
+        return graph.add_conditional_edges(
+            "check", lambda state: END if len(state["log"]) >= limit else "think"
+        ).compile()
+
+    async def think(state):
+        ran.append(await count_to(10, lambda state: {"log": ["inner"]}).ainvoke({"log": []}))
+        return {"log": ["pass"]}
+
+    return count_to(passes, think)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda graph: graph, lambda graph: chain(graph, lambda state: {})]
+)
+async def test_max_iterations_bounds_the_loop_of_a_plain_langgraph_node(wrap):
+    def flow(passes):
+        builder = GraphBuilder(Logged).node("loop", wrap(plain_loop(passes, ran)))
+        return builder.edge(START, "loop").edge("loop", END).build(max_iterations=3)
+
+    ran = []
+    graph = flow(3)
+    for _ in range(2):
+        assert (await graph.ainvoke({"log": []}))["log"] == ["pass"] * 3
+    ran.clear()
+    with pytest.raises(FlowError, match=r'inside "loop.*" did not end in 3 passes') as raised:
+        await flow(10**6).ainvoke({"log": []})
+    assert (raised.value.code, len(ran)) == ("ITERATION_LIMIT", 3)

@@ -146,7 +146,8 @@ class Compiler:
         chain_steps: tuple[NodeRunner, ...] = ()
         in_branch = self.in_branch or node.name in self.gate_by_branch_node
         if isinstance(node.action, Chain):
-            inner = type(self)(_chain_model(node), self.schema, None, in_branch)
+            model = _chain_model(node, self.model.max_iterations)
+            inner = type(self)(model, self.schema, None, in_branch)
             subgraph, chain_steps = inner.compile(None, ()), tuple(inner.runners.values())
         return NodeRunner(
             node=node,
@@ -157,6 +158,7 @@ class Compiler:
             in_branch=in_branch,
             is_chain_step=self.initial_values is None,
             max_passes=self.model.max_iterations if node.name in self.loop_heads else None,
+            max_iterations=self.model.max_iterations,
         )
 
     def _add_entry(self) -> None:
@@ -208,7 +210,7 @@ async def _do_nothing(values: object) -> None:
     return None
 
 
-def _chain_model(node: Node) -> GraphModel:
+def _chain_model(node: Node, max_iterations: int | None) -> GraphModel:
     """Return a chain as a linear graph.
 
     Each step is named after its function, so that a stored run cannot resume at a different one.
@@ -218,4 +220,5 @@ def _chain_model(node: Node) -> GraphModel:
         for number, action in enumerate(node.action.steps, start=1)
     ]
     names = [START, *(step.name for step in steps), END]
-    return GraphModel(tuple(steps), tuple(Edge(*pair) for pair in pairwise(names)))
+    edges = tuple(Edge(*pair) for pair in pairwise(names))
+    return GraphModel(tuple(steps), edges, max_iterations)

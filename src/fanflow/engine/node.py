@@ -22,7 +22,14 @@ from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.engine.functions import as_async_node, choose_one
 from fanflow.engine.schema import StateSchema, answers_in, copy_state
-from fanflow.engine.subgraphs import AnyGraph, as_branch_answer, run_subgraph, run_subgraph_on_item
+from fanflow.engine.subgraphs import (
+    AnyGraph,
+    PassLimit,
+    as_branch_answer,
+    iteration_limit,
+    run_subgraph,
+    run_subgraph_on_item,
+)
 from fanflow.engine.tracing import node_span
 from fanflow.errors import AgentError, WiringError
 from fanflow.events import NodeEvent
@@ -69,6 +76,8 @@ class NodeRunner:
     is_chain_step: bool
     max_passes: int | None
     """The most times that the node may run in one run. It is set only for the head of a loop."""
+    max_iterations: int | None
+    """The graph's limit on passes, which also bounds the loops of a plain LangGraph `subgraph`."""
 
     async def run(
         self, execution: Execution, state: Mapping[str, Any], source: str | None
@@ -88,12 +97,8 @@ class NodeRunner:
             return []
         passes = values[LOOP_PASSES].get(name, 0) + 1
         if passes > self.max_passes:
-            raise WiringError(
-                f'the loop through "{self.node.name}" did not end in {self.max_passes} passes',
-                code="ITERATION_LIMIT",
-                hint="increase max_iterations, or make the router leave the loop sooner",
-                at=self.node.at,
-            )
+            loop = f'the loop through "{self.node.name}"'
+            raise iteration_limit(loop, self.node, self.max_passes)
         return [(LOOP_PASSES, {name: passes})]
 
     @cached_property
@@ -174,7 +179,8 @@ class NodeRunner:
         if is_chain and not has_checkpointer():
             return await self._run_chain_inline(state)
         invoke = run_subgraph_on_item if ITEM in state and not is_chain else run_subgraph
-        writes = await invoke(self.subgraph, self.schema, state)
+        limit = PassLimit(self.node, self.max_iterations) if self.max_iterations else None
+        writes = await invoke(self.subgraph, self.schema, state, limit)
         if source and self.in_branch and not is_chain and "messages" in self.schema.channels:
             return self.schema.compact(as_branch_answer(source, writes))
         return writes

@@ -6,16 +6,22 @@ the existing values a second time. So the node writes only what the inner graph 
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables.config import merge_configs
+from langgraph.config import get_config
 from langgraph.pregel import Pregel
 
 from fanflow.engine.flow_graph import FlowGraph, graph_model_of, schema_of
 from fanflow.engine.schema import StateSchema
-from fanflow.graph.model import Edge
+from fanflow.errors import WiringError
+from fanflow.graph.model import Edge, Node
 from fanflow.state.channels import ITEM, SHOWN_TO_NODES, WRITE_LOG, Write
 from fanflow.state.merging import current_run_messages, is_tagged, tagged
 from fanflow.state.reading import item_text
@@ -25,16 +31,53 @@ AnyGraph = Pregel[Any, Any, Any, Any]
 _ITEM_MESSAGE_ID = "__item__"
 
 
+class PassLimit(BaseCallbackHandler):
+    """Stops one run of a plain LangGraph graph before any of its nodes runs in too many steps.
+
+    LangGraph's `recursion_limit` counts the steps of all nodes, and nested graphs inherit it.
+    """
+
+    raise_error = run_inline = True
+
+    def __init__(self, node: Node, max_passes: int) -> None:
+        self._node, self._max_passes = node, max_passes
+        self._graph_run: UUID | None = None
+        self._steps: defaultdict[str, set[int]] = defaultdict(set)
+
+    def on_chain_start(self, *_: Any, **run: Any) -> None:
+        if self._graph_run is None:
+            self._graph_run = run["run_id"]
+        elif run["parent_run_id"] == self._graph_run:
+            steps = self._steps[run["metadata"]["langgraph_node"]]
+            steps.add(run["metadata"]["langgraph_step"])
+            if len(steps) > self._max_passes:
+                loop = f'the loop inside "{self._node.name}"'
+                raise iteration_limit(loop, self._node, self._max_passes)
+
+
+def iteration_limit(loop: str, node: Node, passes: int) -> WiringError:
+    """Return the error for a loop that has used up its passes."""
+    return WiringError(
+        f"{loop} did not end in {passes} passes",
+        code="ITERATION_LIMIT",
+        hint="increase max_iterations, or make the router leave the loop sooner",
+        at=node.at,
+    )
+
+
 async def run_subgraph(
-    graph: AnyGraph, outer: StateSchema, state: Mapping[str, Any]
+    graph: AnyGraph, outer: StateSchema, state: Mapping[str, Any], limit: PassLimit | None
 ) -> list[Write]:
     """Invoke a graph on a node's state, and return its writes to the keys of the `outer` state.
 
-    A FlowGraph logs its writes. Those of a plain LangGraph graph are inferred from its final state.
+    A FlowGraph logs its writes. Those of a plain LangGraph graph are inferred from its final state,
+    and `limit` bounds its loops, for which a FlowGraph has its own `max_iterations`.
     """
     if isinstance(graph, FlowGraph):
         return await _run_flow_graph(graph, outer, state)
-    final = await graph.ainvoke({key: state[key] for key in (*outer.keys, "item") if key in state})
+    given = {key: state[key] for key in (*outer.keys, "item") if key in state}
+    callbacks = merge_configs(get_config(), {"callbacks": [limit] if limit else []})["callbacks"]
+    final = await graph.ainvoke(given, {"callbacks": callbacks})
     return [
         (key, _inferred_write(outer, key, state.get(key), value))
         for key, value in final.items()
@@ -43,18 +86,18 @@ async def run_subgraph(
 
 
 async def run_subgraph_on_item(
-    graph: AnyGraph, outer: StateSchema, state: Mapping[str, Any]
+    graph: AnyGraph, outer: StateSchema, state: Mapping[str, Any], limit: PassLimit | None
 ) -> list[Write]:
     """Like `run_subgraph`, but for a graph in a `fan_out`, whose question becomes the item.
 
     A graph whose state has an `item` key gets the item there, and keeps the flow's question.
     """
     if "messages" not in outer.channels or _expects_an_item(graph):
-        return await run_subgraph(graph, outer, state)
+        return await run_subgraph(graph, outer, state, limit)
     question = HumanMessage(item_text(state[ITEM]), id=_ITEM_MESSAGE_ID)
     inner = {key: value for key, value in state.items() if key != ITEM}
     inner["messages"] = [question, *current_run_messages(state)[1:]]
-    writes = await run_subgraph(graph, outer, inner)
+    writes = await run_subgraph(graph, outer, inner, limit)
     return [
         (key, [each for each in value if getattr(each, "id", None) != _ITEM_MESSAGE_ID])
         if key == "messages" and isinstance(value, list)
