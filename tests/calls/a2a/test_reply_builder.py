@@ -345,3 +345,11 @@ async def test_a_chunk_is_passed_on_before_the_agent_has_finished(agent, attempt
     attempt.send_chunk = lambda text: passed_on.set()
     agent.on(STREAM, Stream(WORKING, chunk("Lis"), passed_on, more("bon"), DONE))
     assert await call_agent_auto(agent.url, "?", state={}) == {"output_text": "Lisbon"}
+
+
+async def test_a_large_integer_in_an_agents_data_keeps_its_digits(agent):
+    sent = {"id": 1234567890123456789, "more": [-(2**63), 10**20, 10**20 + 1, "9007199254740993"]}
+    agent.on(STREAM, Stream(WORKING, chunk({"data": sent}), DONE))
+    assert json.dumps((await call_agent(agent.url, "?"))["output_data"]) == json.dumps(
+        {"id": 1234567890123456789, "more": [-(2**63), 1e20, str(10**20 + 1), "9007199254740993"]}
+    )

@@ -1,4 +1,4 @@
-"""Correcting agents' responses that the A2A SDK would reject, before the SDK parses them.
+"""Correcting agents' responses that the A2A SDK would reject or change, before the SDK parses them.
 
 Protobuf cannot hold a lone UTF-16 surrogate. In a text part, each one is therefore escaped as a
 private-use character, which `text_in` restores.
@@ -13,6 +13,8 @@ import httpx
 from a2a.client.transports.http_helpers import parse_sse_stream
 from a2a.types import Part
 
+from fanflow.calls.a2a.integers import with_large_integers_as_text
+from fanflow.calls.a2a.parts import INTEGER_TAG
 from fanflow.calls.sanitize import has_surrogates, repair_surrogates
 
 _ESCAPES = dict(zip(range(0xD800, 0xE000), range(0x10F800, 0x110000), strict=True))
@@ -58,6 +60,7 @@ class _NormalizedStream(httpx.AsyncByteStream):
 
     def _normalize_node(self, node: Any, key: str = "") -> Any:
         if key in _FREE_FORM_FIELDS:
+            node = with_large_integers_as_text(node, INTEGER_TAG)
             return json.loads(repair_surrogates(json.dumps(node, ensure_ascii=False)))
         if isinstance(node, list):
             return [self._normalize_node(each) for each in node]

@@ -12,9 +12,16 @@ from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Struct, Value
 
+from fanflow.calls.a2a.integers import (
+    MAX_EXACT_INTEGER,
+    new_tag,
+    storable_number,
+    with_large_integers_as_text,
+)
 from fanflow.state.json_values import to_jsonable
 
-MAX_EXACT_INTEGER = 2**53  # A float holds every integer up to this one exactly.
+INTEGER_TAG = new_tag()
+"""Marks a large integer in an agent's reply, which is parsed as a string."""
 
 
 def result_of_message(parts: Sequence[Part]) -> dict[str, Any]:
@@ -56,22 +63,13 @@ def text_part(text: str) -> Part:
 
 def data_part(data: object) -> Part:
     """Return a data part that holds `data` as JSON."""
-    return Part(data=ParseDict(_stringify_large_integers(to_jsonable(data)), Value()))
+    return Part(data=ParseDict(with_large_integers_as_text(to_jsonable(data)), Value()))
 
 
 def struct_to_dict(struct: Struct) -> dict[str, Any]:
     """Convert a protobuf Struct to a dict."""
     # Protobuf's maps are unordered, so the keys are sorted to get the same order in every run.
     return {key: _from_protobuf(each) for key, each in sorted(struct.fields.items())}
-
-
-def _stringify_large_integers(data: Any) -> Any:
-    """Replace each integer that a float would round with a string, as protobuf does for int64."""
-    if isinstance(data, dict):
-        return {key: _stringify_large_integers(each) for key, each in data.items()}
-    if isinstance(data, list):
-        return [_stringify_large_integers(each) for each in data]
-    return str(data) if isinstance(data, int) and abs(data) > MAX_EXACT_INTEGER else data
 
 
 def _from_protobuf(value: Value) -> Any:
@@ -85,6 +83,9 @@ def _from_protobuf(value: Value) -> Any:
             return (
                 int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number
             )
+        case "string_value" if value.string_value.startswith(INTEGER_TAG):
+            digits = value.string_value.removeprefix(INTEGER_TAG)
+            return storable_number(digits) or digits
         case "string_value":
             return value.string_value
         case "bool_value":

@@ -2,28 +2,24 @@
 
 import json
 import re
-import secrets
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.message import Message
 
-from fanflow.calls.a2a.parts import MAX_EXACT_INTEGER
-
-STORABLE_INTEGERS = range(-(2**63), 2**64)  # The integers that a checkpoint can hold.
+from fanflow.calls.a2a.integers import new_tag, storable_number, with_large_integers_as_text
 
 _LONG_NUMBER = re.compile(rb"[\s:,\[-]\d{16}")
-_TAG = f"{secrets.token_hex(8)}:"
+_TAG = new_tag()
 
 
 def with_integers_tagged(body: bytes) -> bytes:
     """Replace large integers with tagged strings, as protobuf holds every number as a float."""
     if _LONG_NUMBER.search(body):
         with suppress(ValueError, RecursionError):  # The SDK will report the invalid JSON.
-            return json.dumps(_tagged(json.loads(body), is_free_form=False)).encode()
+            return json.dumps(_tagged(json.loads(body))).encode()
     return body
 
 
@@ -35,12 +31,8 @@ def untagged(value: Any) -> Any:
         return [untagged(each) for each in value]
     if not (isinstance(value, str) and value.startswith(_TAG)):
         return value
-    digits = value.removeprefix(_TAG)
-    if int(digits) in STORABLE_INTEGERS:
-        return int(digits)
-    # JavaScript writes a large float with no point or exponent.
-    if int(digits) in (float(digits), Decimal(repr(float(digits)))):
-        return float(digits)
+    if number := storable_number(value.removeprefix(_TAG)):
+        return number
     raise InvalidParamsError("an integer has more than 64 bits; send it as a string")
 
 
@@ -52,16 +44,12 @@ def check_required_fields(params: Message) -> None:
     validate_proto_required_fields(outline)
 
 
-def _tagged(value: Any, *, is_free_form: bool) -> Any:
+def _tagged(value: Any, key: str = "") -> Any:
+    if key in ("data", "metadata"):
+        return with_large_integers_as_text(value, _TAG)
     if isinstance(value, dict):
-        return {
-            key: _tagged(each, is_free_form=is_free_form or key in ("data", "metadata"))
-            for key, each in value.items()
-        }
-    if isinstance(value, list):
-        return [_tagged(each, is_free_form=is_free_form) for each in value]
-    is_large = isinstance(value, int) and abs(value) > MAX_EXACT_INTEGER
-    return f"{_TAG}{value}" if is_large and is_free_form else value
+        return {name: _tagged(each, name) for name, each in value.items()}
+    return [*map(_tagged, value)] if isinstance(value, list) else value
 
 
 def _clear_free_form(message: Message) -> None:
