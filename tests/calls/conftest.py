@@ -4,7 +4,8 @@ from fanflow.attempt import Attempt, current_attempt
 from fanflow.calls import retry
 from fanflow.calls.a2a import contexts, delivery, registry
 from fanflow.calls.a2a.cache import Cache
-from tests.support.scripted import ScriptedServer
+from tests.support.mcp_server import result
+from tests.support.scripted import Response, ScriptedServer
 from tests.support.wire import CARD, card
 
 
@@ -43,3 +44,25 @@ def attempt():
     token = current_attempt.set(attempt)
     yield attempt
     current_attempt.reset(token)
+
+
+@pytest.fixture
+async def older():
+    """An MCP server that speaks the protocol of 2025, and lists its tools on two pages."""
+
+    def tools(name, **more):
+        return result(tools=[{"name": name, "inputSchema": {"type": "object"}}], **more)
+
+    def page(request):
+        is_second = request.body.get("params", {}).get("cursor") == "2"
+        return (tools("send") if is_second else tools("other", nextCursor="2"))(request)
+
+    about = {"name": "older", "version": "1"}
+    async with ScriptedServer() as server:
+        server.on("server/discover", Response(status=400))
+        server.on(
+            "initialize", result(protocolVersion="2025-06-18", capabilities={}, serverInfo=about)
+        )
+        server.on("notifications/initialized", Response(status=202))
+        server.on("tools/list", page)
+        yield server

@@ -213,3 +213,12 @@ async def test_flow_mcp_keeps_prints_off_the_wire_and_leaves_no_process(tmp_path
     assert [each for each in caplog.records if each.name.startswith("mcp.client")] == []
     said = (tmp_path / "log").read_text()
     assert ("on import" in said, "in a node" in said, "Traceback" in said) == (True, True, False)
+
+
+async def test_a_client_that_reads_only_text_can_follow_up_and_our_own_gets_only_the_answer(caller):
+    answer, follow_up = (await ask(caller, "in text")).content
+    conversation = follow_up.text.split('"')[1]
+    assert text_of(await ask(caller, "recall", conversation=conversation)) == "in text | recall"
+    assert (await call_tool(Mcp(f"{caller.url}/mcp"), "ask", "in text"))[
+        "output_text"
+    ] == answer.text

@@ -20,7 +20,7 @@ class Sum(BaseModel):
     total: int
 
 
-def tools_server():
+def tools_server(wire=None):
     server, arrived = MCPServer("tools", log_level=None), []
 
     @server.tool(structured_output=False)
@@ -55,6 +55,11 @@ def tools_server():
     @server.tool()
     def die() -> str:
         os._exit(1)
+
+    @server.tool(structured_output=False)
+    def flood() -> str:
+        while True:
+            os.write(wire, b"x" * 2**20)
 
     @server.tool(structured_output=False)
     async def meet(count: int) -> str:
@@ -92,6 +97,10 @@ def over_http(key=None):
         yield f"{caller.url}/mcp"
 
 
+def result(**fields):
+    return lambda request: {"jsonrpc": "2.0", "id": request.body["id"], "result": fields}
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
@@ -100,4 +109,4 @@ def is_alive(pid):
 
 
 if __name__ == "__main__":
-    tools_server().run()
+    tools_server(os.dup(1)).run()

@@ -124,3 +124,21 @@ def _text_in(event):
 def _reply(kind, finish, **choice):
     choices = [{"index": 0, "finish_reason": finish, **choice}]
     return {"id": "reply", "object": kind, "created": 1, "model": "tiny", "choices": choices}
+
+
+def claude_stream(*pieces, start=None, end=None, stop="end_turn"):
+    """Anthropic's events. `start` and `end` are the usage in the first and the last."""
+    message = {"type": "message", "role": "assistant", "content": [], "model": "tiny"}
+    usage = start or {"input_tokens": 1, "output_tokens": 1}
+    deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
+    return Stream(
+        named_event("message_start", message=message | {"usage": usage}),
+        named_event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
+        *(named_event("content_block_delta", index=0, delta=delta) for delta in deltas),
+        named_event("message_delta", delta={"stop_reason": stop}, usage=end or usage),
+        named_event("message_stop"),
+    )
+
+
+def named_event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()

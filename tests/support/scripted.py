@@ -18,6 +18,7 @@ class Request:
     path: str
     headers: dict
     body: dict | None
+    method: str = "POST"
 
 
 @dataclass
@@ -110,7 +111,8 @@ async def _read(reader):
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
     headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
     body = await reader.readexactly(int(headers.get("content-length", 0)))
-    return Request(first.split()[1], headers, json.loads(body) if body else None)
+    method, path, _ = first.split()
+    return Request(path, headers, json.loads(body) if body else None, method)
 
 
 async def _stream(events, writer):
@@ -123,6 +125,8 @@ async def _stream(events, writer):
         else:
             data = event if isinstance(event, bytes) else b"data: %b\n\n" % _bytes(event)
             writer.write(b"%x\r\n%b\r\n" % (len(data), data))
+            if len(data) > 2**14:  # An endless stream must wait for its reader.
+                await writer.drain()
     writer.write(b"0\r\n\r\n")
     return None
 

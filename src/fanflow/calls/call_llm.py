@@ -9,19 +9,19 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, me
 
 from fanflow.calls.journal import journaled
 from fanflow.calls.models.agent import Agent, output_type_of
-from fanflow.calls.models.ask import ask_model, typed_value
+from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.content import content_of
 from fanflow.calls.models.finish_reasons import check_answer
+from fanflow.calls.models.history import History, recent_turns
 from fanflow.calls.models.output_type import OutputType, SchemaMismatch
+from fanflow.calls.models.typed_answers import typed_value
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
 from fanflow.state.json_values import as_json
-from fanflow.state.reading import conversation_history
 
 TIMEOUT = 600.0
-MAX_HISTORY_RUNS = 10
 
 
 async def call_llm(
@@ -41,9 +41,11 @@ async def call_llm(
     if not isinstance(agent, Agent):
         raise AgentError("call_llm needs an Agent", hint="for an A2A agent, use call_agent")
     output, attached = output_type_of(agent), Attachments(data=data, files=as_files(files))
+    messages = messages_for(agent, prompt, state or {}, **attached)
     request = Request(
         callee=agent,
-        messages=messages_for(agent, prompt, state or {}, **attached),
+        messages=messages,
+        history=History.of(messages),
         tools=agent.tools,
         output_type=output.schema if output else None,
         timeout=timeout,
@@ -64,19 +66,13 @@ def messages_for(
     data: Any = None,
     files: GivenFiles | None = None,
 ) -> list[BaseMessage]:
-    """Return the messages for a model: its instructions, the conversation so far and the prompt.
-
-    Only the latest runs are included, so that a long conversation still fits the model's context.
-    """
-    history = conversation_history(state)
-    starts = [index for index, each in enumerate(history) if isinstance(each, HumanMessage)]
-    recent = history[starts[-MAX_HISTORY_RUNS:][0] :] if starts else []
+    """Return the messages for a model: its instructions, the latest turns and the prompt."""
     output = output_type_of(agent)
     instructions = filter(None, (agent.instructions, output.instruction if output else None))
     question = HumanMessage(content_of(agent, prompt, data, as_files(files)))
     # Gemma's and Mistral's chat templates reject two consecutive messages with the same role.
     return merge_message_runs(
-        [*map(SystemMessage, instructions), *recent, question], chunk_separator="\n\n"
+        [*map(SystemMessage, instructions), *recent_turns(state), question], chunk_separator="\n\n"
     )
 
 

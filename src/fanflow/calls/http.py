@@ -1,8 +1,8 @@
-"""HTTP requests to other servers: credentials, the reply size limit and error translation."""
+"""HTTP requests to other servers: their credentials, and the translation of errors."""
 
 import re
 from base64 import b64encode
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,11 +17,10 @@ from fanflow.calls.connections import borrowed_client
 from fanflow.calls.proxy_and_tls import connection_error, proxy_hint
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import error_message_in, quote_reason
+from fanflow.calls.size_limit import SizeLimitedStream
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.urls import is_http_url, secrets_in
-
-MAX_REPLY_BYTES = 32 * 2**20
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 # How web frameworks and gateways report an unknown route. The status is not enough, because an
@@ -183,7 +182,7 @@ class Server:
                 request.headers.pop(key, None)
 
     async def _check_response(self, response: httpx.Response) -> None:
-        response.stream = _SizeLimitedStream(response, self.name)
+        response.stream = SizeLimitedStream(response, self.name)
         is_post = response.request.method == "POST"
         if response.is_error or (is_post and response.is_success and _is_web_page(response)):
             await response.aread()
@@ -217,34 +216,6 @@ class Server:
             body=response.text,
             is_wrong_address=is_wrong_address,
         )
-
-
-class _SizeLimitedStream(httpx.AsyncByteStream):
-    """A response body that raises once its decompressed size passes MAX_REPLY_BYTES."""
-
-    def __init__(self, response: httpx.Response, sender: str) -> None:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        self._raw = response.stream
-        self._encoding = response.headers.pop("Content-Encoding", None)
-        self._sender = sender
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks: AsyncIterable[bytes] = self._raw
-        if self._encoding:
-            headers = {"Content-Encoding": self._encoding}
-            chunks = httpx.Response(200, headers=headers, stream=self._raw).aiter_bytes()
-        size = 0
-        async for chunk in chunks:
-            size += len(chunk)
-            if size > MAX_REPLY_BYTES:
-                raise AgentError(
-                    f"{self._sender} sent a reply of over {MAX_REPLY_BYTES // 2**20} MiB",
-                    hint="have it send large results as links to files",
-                )
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._raw.aclose()
 
 
 def _is_web_page(response: httpx.Response) -> bool:

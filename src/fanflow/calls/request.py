@@ -16,6 +16,7 @@ from fanflow.calls.models.agent import (
     provider_model_name,
     provider_of,
 )
+from fanflow.calls.models.history import History
 from fanflow.calls.rate_limits import Limit
 from fanflow.urls import display_address
 from fanflow.usage import UNKNOWN_CALL, Usage
@@ -47,6 +48,7 @@ class Request:
     """The JSON Schema that the answer must match."""
     enforces_schema: bool = True
     """Whether the provider's API is given `output_type` too. The prompt always has it."""
+    history: History = field(default_factory=History)
     tools: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     auth: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -55,7 +57,7 @@ class Request:
     is_poll_only: bool = False
     """Whether to send no message, and only poll `task_id` until it asks a question or ends."""
     original: "Request | None" = None
-    """The original request, if this is a fallback in a form that more servers support."""
+    """The original request, if this is another form of it for a server that refuses that."""
 
     @property
     def target(self) -> str:
@@ -92,6 +94,10 @@ class Request:
     @property
     def limit(self) -> Limit | None:
         return None if isinstance(self.callee, str | Mcp) else self.callee.limit
+
+    def variant(self, **changes: Any) -> Self:
+        """Return another form of this request, which a recording takes for the same one."""
+        return replace(self, original=self.original or self, **changes)
 
     def with_full_timeout(self) -> Self:
         """Return a copy whose timeout starts now."""

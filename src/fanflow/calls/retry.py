@@ -26,7 +26,14 @@ _QUOTA_EXHAUSTED = re.compile(
     re.IGNORECASE,
 )
 # OpenAI's 429 for a single request that has more tokens than the per-minute limit.
-_REQUEST_TOO_LARGE = "Request too large"
+REQUEST_TOO_LARGE = "Request too large"
+# A wait in an error's body, as in `"retryDelay": "17s"`, "try again in 1m30s" or "retry after 6
+# seconds".
+_WAIT_IN_BODY = re.compile(
+    r"(?:retry|try again)(?: in|[ _]?after|_?delay)\W{1,4}((?:\d[\d.]{0,20} ?(?:ms|[hms])?){1,3})",
+    re.IGNORECASE,
+)
+_SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
 
 T = TypeVar("T")
 
@@ -49,12 +56,14 @@ class HttpFailure(AgentError):
         is_wrong_address: bool = False,
     ) -> None:
         is_out_of_quota = status == 429 and _QUOTA_EXHAUSTED.search(body)
-        self.is_rate_limit = status == 429 and not (is_out_of_quota or _REQUEST_TOO_LARGE in body)
+        self.is_rate_limit = status == 429 and not (is_out_of_quota or REQUEST_TOO_LARGE in body)
         if is_out_of_quota:
             hint = "its quota or credit is spent, so waiting will not help: check the account"
         super().__init__(message, hint=hint)
         self.status = status
         self.retry_after = _parse_retry_after(retry_after)
+        if not retry_after and status in (429, 503):
+            self.retry_after = _wait_in(body)
         self.is_wrong_address = is_wrong_address
         self.is_retryable = not connected or self.is_rate_limit or status == 503
         self.retries_until_deadline = False
@@ -118,3 +127,10 @@ def _parse_retry_after(retry_after: str) -> float:
     with suppress(ValueError):
         return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return 0
+
+
+def _wait_in(body: str) -> float:
+    """Return the seconds that an error's body says to wait, or 0."""
+    wait = _WAIT_IN_BODY.search(body)
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms]?)", wait[1].lower() if wait else "")
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)

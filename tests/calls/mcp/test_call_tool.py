@@ -11,8 +11,8 @@ from fanflow import END, START, AgentError, AgentTimeout, FlowError, GraphBuilde
 from fanflow.testing import fake_agents, recorded
 from fanflow.usage import Meter, Usage
 from tests.support.agents import nobody_listening
-from tests.support.mcp_server import over_http
-from tests.support.scripted import DROP, Response, ScriptedServer
+from tests.support.mcp_server import over_http, result
+from tests.support.scripted import DROP, Response
 
 
 async def failure(*call, **options):
@@ -90,32 +90,6 @@ def test_a_server_is_shown_without_its_secrets(server, shown):
 def test_what_is_neither_a_url_nor_a_list_is_refused(server):
     with pytest.raises(FlowError, match="a command as a list"):
         Mcp(server)
-
-
-def result(**fields):
-    return lambda request: {"jsonrpc": "2.0", "id": request.body["id"], "result": fields}
-
-
-@pytest.fixture
-async def older():
-    """It speaks the protocol of 2025, and lists its tools on two pages."""
-
-    def tools(name, **more):
-        return result(tools=[{"name": name, "inputSchema": {"type": "object"}}], **more)
-
-    def page(request):
-        is_second = request.body.get("params", {}).get("cursor") == "2"
-        return (tools("send") if is_second else tools("other", nextCursor="2"))(request)
-
-    about = {"name": "older", "version": "1"}
-    async with ScriptedServer() as server:
-        server.on("server/discover", Response(status=400))
-        server.on(
-            "initialize", result(protocolVersion="2025-06-18", capabilities={}, serverInfo=about)
-        )
-        server.on("notifications/initialized", Response(status=202))
-        server.on("tools/list", page)
-        yield server
 
 
 SENT = result(content=[{"type": "text", "text": "sent"}])

@@ -1,6 +1,5 @@
 """What a model is sent of files, data and long prompts."""
 
-import json
 from base64 import b64encode
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import pytest
 
 from fanflow import Agent, AgentError, FlowError, call_llm
 from tests.support.models import PATHS, whole_reply
-from tests.support.scripted import Response
 
 PNG = {"filename": "a.png", "base64": b64encode(b"\x89PNG\r\n").decode()}
 PDF = {"media_type": "application/pdf", "base64": b64encode(b"%PDF-1.7").decode()}
@@ -84,22 +82,6 @@ async def test_base64_that_is_also_a_path_is_not_opened(sent):
 async def test_only_a_path_is_read_from_the_disk(sent, files, why):
     with pytest.raises(FlowError, match=why):
         await sent("ollama", files=files)
-
-
-@pytest.mark.parametrize(
-    ("size", "options", "context"),
-    [(100, {}, None), (7000, {}, 8192), (60_000, {}, 32768), (60_000, {"num_ctx": 512}, 512)],
-)
-async def test_ollama_is_given_room_for_the_prompt_and_may_not_cut_it(sent, size, options, context):
-    body = await sent("ollama", "x" * size, options)
-    assert (body["options"].get("num_ctx"), body["truncate"]) == (context, False)
-
-
-async def test_ollamas_refusal_of_a_long_prompt_says_what_to_do(server):
-    server.on(PATHS["ollama"], Response({"error": "input length exceeds the context length"}, 400))
-    with pytest.raises(AgentError, match="so long a prompt") as raised:
-        await call_llm(Agent("tiny", base_url=server.url), "?")
-    assert json.dumps({"num_ctx": 32768}) in raised.value.hint
 
 
 @pytest.mark.services

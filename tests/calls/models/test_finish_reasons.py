@@ -124,7 +124,7 @@ def anthropic(text, reason):
         ("anthropic", anthropic("High ti", "max_tokens"), "cut off"),
         ("anthropic", anthropic("High ti", "model_context_window_exceeded"), "cut off"),
         ("anthropic", anthropic("Take ", "refusal"), "refused"),
-        ("anthropic", anthropic("Searching.", "pause_turn"), "answered: pause_turn"),
+        ("anthropic", anthropic("Searching.", "pause_turn"), "after pausing 10 times"),
     ],
 )
 async def test_the_other_providers_endings_are_known(server, ask, provider, reply, cause):

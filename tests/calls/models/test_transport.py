@@ -145,10 +145,7 @@ async def test_ollama_host_needs_no_scheme(server, monkeypatch):
 
 
 async def test_a_missing_package_gives_the_command(server, monkeypatch):
-    def missing(*_, **__):
-        raise ImportError
-
-    monkeypatch.setattr("langchain.chat_models.init_chat_model", missing)
+    monkeypatch.setitem(sys.modules, "fanflow.calls.models.ollama", None)
     assert "uv add langchain-ollama" in await problem_of(Agent("absent", base_url=server.url))
 
 
@@ -227,7 +224,7 @@ async def test_options_reach_the_provider(server, name, place):
         options = {"temperature": 0, "max_tokens": limit}
         await call_llm(Agent("m", provider=name, base_url=server.url, options=options), "?")
         sent = place(server.seen[PATHS[name]][-1].body)
-        assert (sent["temperature"], sent.get("num_predict") or sent["max_completion_tokens"]) == (
+        assert (sent["temperature"], sent.get("num_predict") or sent["max_tokens"]) == (
             0,
             limit,
         )

@@ -1,22 +1,27 @@
 """Sending one request to an MCP server, to call a tool or list them all, and explaining errors."""
 
+import json
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from fanflow.call_chain import chain_headers
 from fanflow.calls.connections import CONNECT_TIMEOUT
-from fanflow.calls.http import MAX_REPLY_BYTES, Server
+from fanflow.calls.http import Server
+from fanflow.calls.mcp.listing import list_tools, new_client
 from fanflow.calls.mcp.processes import client_of_process
-from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp, find_tool, text_argument_of
+from fanflow.calls.mcp.server import FOLLOW_UP, IS_ERROR, Mcp, find_tool, text_argument_of
+from fanflow.calls.mcp.session import Session
 from fanflow.calls.proxy_and_tls import (
     causes_of,
     connection_error,
@@ -27,6 +32,7 @@ from fanflow.calls.proxy_and_tls import (
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import mask_secrets, quote_reason
+from fanflow.calls.size_limit import MAX_REPLY_BYTES, ReplyTooLarge, SizeLimitedStream
 from fanflow.errors import AgentError, FlowError
 from fanflow.keys import key_hint, missing_key, read_key
 from fanflow.log import hiding_logged_urls
@@ -35,7 +41,9 @@ from fanflow.urls import display_address, secrets_in
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL
 
 ADDRESS_HINT = "check its URL, which usually ends in /mcp, and that it is running"
-MAX_TOOL_PAGES = 100
+
+# Requests may share a session, whose HTTP hook must tell whose response it has.
+_current_connection: ContextVar["_Connection"] = ContextVar("current_connection")
 
 # The mcp package logs a traceback for many errors that we go on to raise with an explanation.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
@@ -48,52 +56,92 @@ async def start_process(request: Request) -> None:
             pass
 
 
-async def send_request(request: Request) -> Reply:
+async def send_request(request: Request, session: Session | None) -> Reply:
     """Call the request's tool, or list the server's tools if it names none."""
     assert isinstance(request.callee, Mcp)
-    connection = _Connection(request.callee)
+    connection = _Connection(request.callee, session)
     # A model's tool calls are not counted in usage, whether they go to a function or a server.
     usage = NO_USAGE if request.is_model_tool else UNKNOWN_CALL
     try:
         async with connection.opened() as client:
-            tools = await _list_tools(client)
             if request.tool is None:
-                return Reply("", tools, usage=NO_USAGE)
-            tool, arguments = find_tool(request.tool, tools, request.callee), request.data
-            if arguments is None:
-                arguments = {text_argument_of(tool): request.messages[-1].text}
-            connection.has_called_tool = True
-            meta: Any = chain_headers() or None
-            result = await client.call_tool(request.tool, arguments, meta=meta)
-        reply = replace(_reply_of(result), usage=usage)
-        if result.is_error and not request.is_model_tool:
-            problem = f'the tool "{request.tool}" of {connection.name} failed'
-            raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
+                return Reply("", await list_tools(client), usage=NO_USAGE)
+            call = _call_for_model if request.is_model_tool else _call
+            return replace(await call(request, client, connection), usage=usage)
     except BaseException as failure:  # `send` reads these attributes, on a cancellation too.
         is_accepted = connection.has_called_tool and getattr(failure, "may_be_accepted", True)
         vars(failure).update(may_be_accepted=is_accepted, usage=usage if is_accepted else None)
         raise
-    if result.is_error:  # The error goes to the model and into checkpoints, so it is masked.
-        return replace(reply, text=connection.mask_secrets(reply.text), other_keys={IS_ERROR: True})
+
+
+async def _call(request: Request, client: Client, connection: "_Connection") -> Reply:
+    """Call a tool, and raise if it fails or its result does not fit its own schema."""
+    result = await _result_of(request, client, connection)
+    reply = _reply_of(result)
+    if result.is_error:
+        problem = f'the tool "{request.tool}" of {connection.name} failed'
+        raise AgentError(f"{problem}{connection.quote_reason(reply.text)}")
+    await client.session.validate_tool_result(str(request.tool), result)
     return reply
+
+
+async def _call_for_model(request: Request, client: Client, connection: "_Connection") -> Reply:
+    """Call a tool, and return any error of its own as the reply, so that the model can go on."""
+    try:
+        result = await _result_of(request, client, connection)
+    except MCPError as error:
+        if not connection.is_tool_error(error):
+            raise
+        reply = Reply(f"Error {error.code}: {error.message}", error.data)
+    else:
+        if not result.is_error:
+            return _reply_of(result)
+        reply = _reply_of(result)
+    # The error goes to the model and into checkpoints, so it is masked.
+    text, data = map(connection.mask_secrets, (reply.text, json.dumps(reply.data)))
+    return replace(reply, text=text, data=_parsed_or_text(data), other_keys={IS_ERROR: True})
+
+
+async def _result_of(
+    request: Request, client: Client, connection: "_Connection"
+) -> types.CallToolResult:
+    assert isinstance(request.callee, Mcp)
+    name, arguments = str(request.tool), request.data
+    # Listing first also shows a lost connection while it is still safe to try again.
+    tools = await list_tools(client)
+    if not request.is_model_tool:
+        tool = find_tool(name, tools, request.callee)
+        if arguments is None:
+            arguments = {text_argument_of(tool): request.messages[-1].text}
+    connection.has_called_tool = True
+    meta: Any = chain_headers() or None
+    return await client.call_tool(name, arguments, meta=meta)
+
+
+def _parsed_or_text(masked: str) -> Any:
+    try:
+        return json.loads(masked)
+    except ValueError:  # The secret was a number.
+        return masked
 
 
 class _Connection:
     """The connection to an MCP server for one request.
 
-    Each request to a URL opens a new session, so that the flow's callers never share one.
+    Without a `session`, a request to a URL opens its own, so the flow's callers never share one.
     """
 
-    def __init__(self, server: Mcp) -> None:
+    def __init__(self, server: Mcp, session: Session | None = None) -> None:
         self.name = f"the MCP server {server}"
         self.has_called_tool = False
         """Whether a tool call has been sent, so that the server may have acted on it."""
-        self._server, self._was_open = server, False
+        self._server, self._session, self._was_open = server, session, False
         self._key = read_key(server.key_env) if server.key_env else ""
         self._secrets = [self._key]
         if isinstance(server.server, tuple):
             self._secrets += _secrets_in_command(server.server)
         self._last_response: httpx2.Response | None = None
+        self._streams: list[SizeLimitedStream] = []
         if server.key_env and not self._key:
             raise missing_key(self.name, server.key_env)
 
@@ -103,10 +151,20 @@ class _Connection:
     def mask_secrets(self, text: str) -> str:
         return mask_secrets(text, self._secrets)
 
+    def is_tool_error(self, error: MCPError) -> bool:
+        """Return whether the server answered a tool call with this JSON-RPC error.
+
+        The mcp package also makes one up for a lost connection, and for any HTTP error.
+        """
+        if not self.has_called_tool or type(error) is not MCPError:
+            return False
+        response = self._last_response
+        return not response or response.is_success or _is_rpc_error(response)
+
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Client]:
         """Yield a connected client, and convert any exception in the block to an AgentError."""
-        address = self._server.server
+        address, token = self._server.server, _current_connection.set(self)
         try:
             is_url = isinstance(address, str)
             async with self._over_http() if is_url else client_of_process(self._server) as client:
@@ -116,6 +174,8 @@ class _Connection:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             raise (error if isinstance(error, FlowError) else self._to_agent_error(error)) from None
+        finally:
+            _current_connection.reset(token)
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Client]:
@@ -127,24 +187,25 @@ class _Connection:
             access_hint=self._access_hint,
         )
         self._secrets += server.secrets
-        http = httpx2.AsyncClient(
-            headers=dict(server.headers),
-            verify=ssl_context(),
-            timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),  # The call has a deadline.
-            event_hooks={"response": [self._remember_response]},
-        )
-        streams = streamable_http_client(
-            str(server.url),
-            http_client=http,
-            max_sse_event_size=MAX_REPLY_BYTES,
-            keep_open_on_network_error=True,
-        )
-        with hiding_logged_urls():
-            async with http, Client(streams, cache=None) as client:
-                yield client
+        session = self._session or Session()
+        try:
+            client = await session.client(partial(_http_client, server))
+            try:
+                with hiding_logged_urls():
+                    yield client
+            except (ConnectionClosedError, SessionNotFoundError):
+                session.drop(client)
+                raise
+        finally:
+            if not self._session:
+                await session.close()
 
-    async def _remember_response(self, response: httpx2.Response) -> None:
-        """Keep the latest response to a POST, because the mcp package's errors lack its status."""
+    async def receive(self, response: httpx2.Response) -> None:
+        """Limit a response's size, and keep it, as the mcp package's errors lack its status."""
+        self._streams.append(limited := SizeLimitedStream(response, self.name))
+        response.stream = limited
+        if response.is_error:
+            await response.aread()
         if response.request.method == "POST":
             self._last_response = response
             self._secrets += secrets_in(str(response.url))  # A redirect may change the URL.
@@ -156,13 +217,18 @@ class _Connection:
         return "name the variable that holds its key with key_env="
 
     def _to_agent_error(self, error: Exception) -> AgentError:
+        if any(stream.size > MAX_REPLY_BYTES for stream in self._streams):
+            return ReplyTooLarge(self.name)  # The mcp package reports it as a lost connection.
         if fault := environment_error(self.name, error):
             return fault
+        if isinstance(error, SessionNotFoundError):  # A retry opens a new session.
+            return HttpFailure(f"{self.name} has ended the session", connected=False)
         connect_errors = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
         if any(isinstance(cause, connect_errors) for cause in causes_of(error)):
             return connection_error(self.name, error, f"{ADDRESS_HINT}{proxy_hint()}")
-        if self._last_response and not self._last_response.is_success:
-            return self._response_error(self._last_response)
+        response = self._last_response
+        if response and not (response.is_success or _is_rpc_error(response)):
+            return self._response_error(response)
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
             problem, hint = f"{self.name} exited", "look at what it printed"
             # The process exited while idle, so a retry is safe and will start it again.
@@ -184,9 +250,34 @@ class _Connection:
         elif response.next_request:  # The mcp package follows no redirect to another origin.
             problem = f"redirects to {display_address(str(response.next_request.url))}"
             hint = "if that is the server that you mean, give its URL"
-        return HttpFailure(
-            f"{self.name} {problem}", hint=hint, status=status, retry_after=retry_after
-        )
+        body = response.text if response.is_error else ""
+        message = f"{self.name} {problem}"
+        return HttpFailure(message, hint=hint, status=status, retry_after=retry_after, body=body)
+
+
+@asynccontextmanager
+async def _http_client(server: Server) -> AsyncIterator[Client]:
+    http = httpx2.AsyncClient(
+        headers=dict(server.headers),
+        verify=ssl_context(),
+        timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),  # The call has a deadline.
+        event_hooks={"response": [_on_response]},
+    )
+    streams = streamable_http_client(
+        str(server.url), http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+    )
+    with hiding_logged_urls():
+        async with http, new_client(streams) as client:
+            yield client
+
+
+async def _on_response(response: httpx2.Response) -> None:
+    await _current_connection.get().receive(response)
+
+
+def _is_rpc_error(response: httpx2.Response) -> bool:
+    """Return whether a response with an error status holds a JSON-RPC error."""
+    return response.status_code in (400, 422, 500) and b'"jsonrpc"' in response.content
 
 
 def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
@@ -199,18 +290,6 @@ def _secrets_in_command(command: Sequence[str]) -> Iterator[str]:
             yield from secrets_in(word.split("=", 1)[-1] if word.startswith("-") else word)
 
 
-async def _list_tools(client: Client) -> list[ListedTool]:
-    tools, cursor = [], None
-    for _ in range(MAX_TOOL_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            break
-    return [
-        ListedTool(name=t.name, description=t.description, schema=t.input_schema) for t in tools
-    ]
-
-
 def _reply_of(result: types.CallToolResult) -> Reply:
     parts = list(_parts_of(result))
     text = "\n".join(each for each in parts if isinstance(each, str))
@@ -219,6 +298,8 @@ def _reply_of(result: types.CallToolResult) -> Reply:
 
 def _parts_of(result: types.CallToolResult) -> Iterator[str | File]:
     for block in result.content:
+        if FOLLOW_UP in (block.meta or ()):
+            continue
         match block.resource if isinstance(block, types.EmbeddedResource) else block:
             case types.TextContent(text=text) | types.TextResourceContents(text=text):
                 yield text

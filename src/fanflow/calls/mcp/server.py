@@ -14,6 +14,7 @@ from fanflow.keys import check_key_env
 from fanflow.urls import display_address, is_http_url
 
 IS_ERROR = "is_error"  # The key that marks a failed tool's reply when it goes back to a model.
+FOLLOW_UP = "fanflow/follow-up"  # In `_meta`, marks a served flow's text that is not its answer.
 
 defined_servers: "WeakValueDictionary[int, Mcp]" = WeakValueDictionary()
 """Every Mcp that exists, by `id()`, so that the MCP client can be loaded at start-up."""

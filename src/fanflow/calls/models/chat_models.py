@@ -7,13 +7,14 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
+from fanflow.calls.models import provider_errors
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
-from fanflow.calls.models.ollama import PROMPT_TOO_LONG, ollama_options
-from fanflow.calls.proxy_and_tls import causes_of, connection_error, environment_error, proxy_hint
+from fanflow.calls.models.provider_errors import PromptTooLong
+from fanflow.calls.proxy_and_tls import connection_error, environment_error, proxy_hint
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError
@@ -26,9 +27,8 @@ if TYPE_CHECKING:
 
 # A model may be used from several event loops, and a pooled connection works in only one.
 _NO_REUSE = {"Connection": "close"}
-# Errors are matched by name, because the providers do not all use the same HTTP library.
-_NO_CONNECTION = {"ConnectError", "ConnectTimeout", "ConnectionError", "UnsupportedProtocol"}
 
+_OPENAI = display_address(PROVIDERS["openai"].default_address)
 _AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 # The options that give a key, each with the name that it is passed on under.
 _KEY_OPTIONS = {
@@ -93,7 +93,11 @@ class OwnModel:
         """Translate an error that the model raised, masking any secret in it."""
         keys = [each for each in vars(self.chat).values() if isinstance(each, SecretStr)]
         secrets = [*map(_secret_text, keys), *secrets_in(self.address or "")]
-        return _unknown_failure(f"the model {type(self.chat).__name__}", error, secrets)
+        name = f"the model {type(self.chat).__name__}"
+        if provider_errors.is_prompt_too_long(error):
+            hint = f"send less{quote_reason(str(error), secrets)}"
+            return PromptTooLong(f"{name} cannot take so long a prompt", hint=hint)
+        return _unknown_failure(name, error, secrets)
 
 
 @dataclass(frozen=True)
@@ -145,31 +149,29 @@ class HostedModel:
 
         A request to a model has no side effects, so every temporary failure may be retried.
         """
-        kinds = {type(cause).__name__ for cause in causes_of(error)}
-        if status := getattr(error, "status_code", None):
-            body = getattr(error, "body", None) or getattr(error, "error", None)
-            problem, hint = self._describe_status(
-                status, quote_reason(error_message_in(body), self._secrets)
-            )
-            responses = filter(None, (getattr(each, "response", None) for each in causes_of(error)))
-            retry_after = next((each.headers.get("retry-after", "") for each in responses), "")
+        status, body = provider_errors.status_of(error), provider_errors.body_of(error)
+        reason = quote_reason(error_message_in(body), self._secrets)
+        if provider_errors.is_prompt_too_long(error):
+            return self._prompt_too_long(reason)
+        if status:
+            problem, hint = self._describe_status(status, reason)
             failure = HttpFailure(
                 f"{self.name} {problem}",
                 hint=hint,
                 status=status,
-                retry_after=retry_after,
+                retry_after=provider_errors.retry_after_of(error),
                 body=str(body),
             )
             failure.is_retryable |= status >= 500 or status in (408, 409)
             failure.may_be_accepted = False
             return failure
-        if kinds & _NO_CONNECTION:
+        if provider_errors.is_unconnected(error):
             step = "check the network" if self.provider.needs_key else "run `ollama serve`"
             now = display_address(self.address) if self.address else "not set"
             hint = f"{step}, or correct {self.address_setting} (now {now}){proxy_hint()}"
             return connection_error(self.name, error, hint)
         unknown = _unknown_failure(self.name, error, self._secrets)
-        if not kinds & {"APIConnectionError", "APITimeoutError"}:
+        if not provider_errors.is_broken_connection(error):
             return unknown
         broken = HttpFailure(str(unknown), hint=unknown.hint)
         broken.is_retryable = True
@@ -194,10 +196,13 @@ class HostedModel:
                 f"was not found{reason}",
                 f"{step}correct the model's name, or {self.address_setting}",
             )
-        if PROMPT_TOO_LONG in reason:
-            hint = 'send less, or give it more room, as in options={"num_ctx": 32768}'
-            return "cannot take so long a prompt", f"{hint}, if the model has that much"
         return f"reported an error{reason or f' (HTTP {status})'}", None
+
+    def _prompt_too_long(self, reason: str) -> PromptTooLong:
+        hint = "send less, or use a model with a larger context"
+        if self.provider.name == "ollama":
+            hint += ', or give it more room, as in options={"num_ctx": 32768}'
+        return PromptTooLong(f"{self.name} cannot take so long a prompt{reason}", hint=hint)
 
     @property
     def _secrets(self) -> list[str]:
@@ -282,14 +287,12 @@ def _key_options(hosted: HostedModel) -> dict[str, Any]:
 def _ollama_model(
     hosted: HostedModel, options: dict[str, Any], headers: dict[str, str]
 ) -> BaseChatModel:
-    from langchain.chat_models import init_chat_model
+    from fanflow.calls.models.ollama import ollama_chat
 
     # Ollama's package sends OLLAMA_API_KEY to any host, unless it is given this header.
     if hosted.key or os.environ.get(hosted.key_variable):
         headers = {"authorization": f"Bearer {_secret_text(hosted.key or _NO_KEY)}", **headers}
-    options = ollama_options(options, headers)
-    chat: BaseChatModel = init_chat_model(hosted.model, model_provider="ollama", **options)
-    return chat
+    return ollama_chat(hosted.model, options, headers)
 
 
 def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel:
@@ -298,6 +301,9 @@ def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel
     # A call has its own timeout, and a model may think for minutes before its first word.
     options = {"stream_chunk_timeout": None, "stream_usage": True, **options}
     chat = OpenAIStyleChat(model=hosted.model, **options)
+    # Only OpenAI itself is sure to know the newer name.
+    is_at_openai = display_address(hosted.address or _OPENAI) == _OPENAI
+    chat.keeps_max_tokens = not (is_at_openai or "max_completion_tokens" in options)
     if "async_client" not in options:
         client = chat.root_async_client
         _drop_environment_headers(client, hosted, options["default_headers"])
@@ -308,13 +314,13 @@ def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel
 
 
 def _anthropic_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel:
-    from langchain.chat_models import init_chat_model
+    from fanflow.calls.models.anthropic import AnthropicChat
 
     if secrets_in(hosted.address or ""):  # The package's own spans would hold the whole URL.
         os.environ.setdefault("ANTHROPIC_OPEN_TELEMETRY", "false")
-    chat: BaseChatModel = init_chat_model(hosted.model, model_provider="anthropic", **options)
+    chat = AnthropicChat(model_name=hosted.model, **options)
     if "async_client" not in options:
-        _drop_environment_headers(cast(Any, chat)._async_client, hosted, options["default_headers"])
+        _drop_environment_headers(chat._async_client, hosted, options["default_headers"])
     return chat
 
 

@@ -1,18 +1,21 @@
-"""Combining a prompt with its files and data into the content of one message."""
+"""Putting files and data into the content of a message: a prompt, or a tool's result."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Any
 
+from langchain_core.messages import BaseMessage
+
 from fanflow.calls.models.agent import Agent, model_name, provider_of
 from fanflow.calls.sanitize import strip_control_characters
 from fanflow.errors import AgentError
-from fanflow.state.attachments import File, file_name_of, media_type_of
+from fanflow.state.attachments import File, file_name_of, file_size_of, media_type_of
 from fanflow.state.json_values import as_json
 from fanflow.urls import begins_as_url, without_secrets
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
+MAX_TOOL_MEDIA_LENGTH = 5 * 2**20  # Anthropic refuses an image with more base64 than this.
 
 _UNSUPPORTED = {
     "ollama": ("a PDF", "a link to a PDF", "a link to an image"),
@@ -33,10 +36,63 @@ def content_of(agent: Agent, prompt: str, data: object, files: Sequence[File]) -
         if media_type_of(file) in (*IMAGES, PDF):
             blocks.append(_media_block(agent, file))
         else:
-            texts.append(
-                f"<file name={as_json(file_name_of(file))}>\n{_text_of(agent, file)}\n</file>"
-            )
+            texts.append(_text_block(agent, file))
     text = "\n\n".join(filter(None, texts)) if texts[1:] else prompt
+    return _combined(text, blocks)
+
+
+def tool_result_content(agent: Agent, text: str, files: Sequence[File]) -> Any:
+    """Return the message content for a tool's result. A file that cannot go in it is described.
+
+    Only Anthropic takes images and PDFs there. A link is given as its URL.
+    """
+    texts, blocks = [text], []
+    for file in files:
+        try:
+            shown = _in_tool_result(agent, file)
+        except (AgentError, ValueError):  # It is not text, or not even base64.
+            shown = None
+        if isinstance(shown, dict):
+            blocks.append(shown)
+        else:
+            texts.append(shown or f"(file: {_description(file)}, which cannot be shown to you)")
+    return _combined("\n\n".join(filter(None, texts)), blocks)
+
+
+def _in_tool_result(agent: Agent, file: File) -> str | dict[str, str] | None:
+    if "base64" not in file:
+        return f"(link: {file['url']}, {_description(file)})"
+    if media_type_of(file) not in (*IMAGES, PDF):
+        return _text_block(agent, file)
+    is_taken = provider_of(agent) == "anthropic" and len(file["base64"]) <= MAX_TOOL_MEDIA_LENGTH
+    return _media_block(agent, file) if is_taken else None
+
+
+def _description(file: File) -> str:
+    size = f"{file_size_of(file):,} bytes" if "base64" in file else ""
+    return ", ".join(filter(None, (file.get("filename", "unnamed"), media_type_of(file), size)))
+
+
+def with_images_as_bytes(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the messages with their base64 images decoded to bytes.
+
+    Given a string that names a file, Ollama's package reads that file, and `/etc/passwd` is also
+    valid base64.
+    """
+
+    def as_bytes(block: Any) -> Any:
+        is_image = isinstance(block, dict) and block.get("type") == "image" and "base64" in block
+        return {**block, "base64": b64decode(block["base64"])} if is_image else block
+
+    return [
+        each.model_copy(update={"content": list(map(as_bytes, each.content))})
+        if isinstance(each.content, list)
+        else each
+        for each in messages
+    ]
+
+
+def _combined(text: str, blocks: Sequence[dict[str, str]]) -> Any:
     return [*([{"type": "text", "text": text}] if text else []), *blocks] if blocks else text
 
 
@@ -55,7 +111,7 @@ def _media_block(agent: Agent, file: File) -> dict[str, str]:
     return block | {"url": file["url"]}
 
 
-def _text_of(agent: Agent, file: File) -> str:
+def _text_block(agent: Agent, file: File) -> str:
     if "base64" not in file:
         raise _bad_file(agent, file, "it is a link, which is never fetched", "send the file itself")
     try:
@@ -63,7 +119,8 @@ def _text_of(agent: Agent, file: File) -> str:
     except UnicodeDecodeError:
         problem = "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image"
         raise _bad_file(agent, file, problem, "save it as one of those") from None
-    return text.replace("\r\n", "\n").rstrip("\n")
+    text = text.replace("\r\n", "\n").rstrip("\n")
+    return f"<file name={as_json(file_name_of(file))}>\n{text}\n</file>"
 
 
 def _bad_file(agent: Agent, file: File, why: str, hint: str) -> AgentError:

@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langchain_core.messages.ai import UsageMetadata
 
 from fanflow.calls.models.agent import Agent, has_token_limit
 from fanflow.calls.models.prices import usage_of
 from fanflow.calls.models.thinking import without_thinking
 from fanflow.calls.request import Reply, Request
+from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 
@@ -22,6 +22,8 @@ _REASON_KEYS = ("finish_reason", "done_reason", "stop_reason", "stopReason")
 _STOPPED = re.compile(r"(stop(_sequence)?|end(_turn)?|eos(_token)?|complete(d)?|finish(ed)?)+")
 _CALLED_TOOLS = re.compile(r"(tool_calls?|tool_use|function_call|stop)+")
 _AT_LIMIT = re.compile(r"(length|max_(output_)?tokens)+")
+_PAUSED = "pause_turn"
+_SERVER_FAILED = re.compile(r"((network_)?error|failed|insufficient_system_resource)+")
 _CUT_OFF = re.compile(r"length|context")
 _FILTERED = re.compile(r"filter|safety|prohibited|blocklist|recitation|guardrail|sensitive")
 _REASON_BY_EXCEPTION = {
@@ -37,13 +39,18 @@ def reply_of(message: AIMessage, request: Request) -> Reply:
     An unknown finish reason counts as unfinished.
     """
     reason, text = _finish_reason(message), without_thinking(str(message.text))
-    is_complete = not reason or _STOPPED.fullmatch(reason) or _CALLED_TOOLS.fullmatch(reason)
+    has_stopped = _STOPPED.fullmatch(reason) or _CALLED_TOOLS.fullmatch(reason)
+    is_complete = has_stopped or reason in ("", _PAUSED)
     assert isinstance(request.callee, Agent)
     is_prose = text.strip() and not (request.output_type or _has_tool_calls(message))
     if not (is_complete or (reason == "length" and is_prose and has_token_limit(request.callee))):
-        refusal = message.additional_kwargs.get("refusal") or ""
-        raise unfinished_error(request, reason, message.usage_metadata, refusal)
-    return Reply(text, message=message, usage=usage_of(request.callee, message.usage_metadata))
+        raise unfinished_error(request, reason, message)
+    return Reply(text, message=message, usage=usage_of(request.callee, message))
+
+
+def is_paused(message: AIMessage) -> bool:
+    """Return whether Anthropic paused a long turn of its own tools, which is then sent back."""
+    return _finish_reason(message) == _PAUSED
 
 
 def check_answer(reply: Reply, request: Request) -> None:
@@ -67,21 +74,23 @@ def error_from_exception(error: Exception, request: Request) -> AgentError | Non
     """Translate a provider's exception for an unfinished reply. Return None for any other."""
     if not (reason := _REASON_BY_EXCEPTION.get(type(error).__name__)):
         return None
-    used = getattr(getattr(error, "completion", None), "usage", None)
-    tokens: Any = used and {
-        "input_tokens": used.prompt_tokens,
-        "output_tokens": used.completion_tokens,
-    }
-    return unfinished_error(request, reason, tokens)
+    completion: Any = getattr(error, "completion", None)
+    if not getattr(completion, "usage", None):
+        return unfinished_error(request, reason)
+    from langchain_openai.chat_models.base import _create_usage_metadata
+
+    tokens = _create_usage_metadata(completion.usage.model_dump(), completion.service_tier)
+    return unfinished_error(request, reason, AIMessage("", usage_metadata=tokens))
 
 
-def unfinished_error(
-    request: Request, reason: str, tokens: UsageMetadata | None = None, refusal: str = ""
-) -> AgentError:
+def unfinished_error(request: Request, reason: str, message: AIMessage | None = None) -> AgentError:
     """Return the error for an unfinished reply, with its usage, because it is still paid for."""
     assert isinstance(request.callee, Agent)
-    error = _error_for(request.name, reason, refusal)
-    vars(error)["usage"] = usage_of(request.callee, tokens)
+    refusal = message.additional_kwargs.get("refusal") if message else None
+    error = _error_for(request.name, reason, refusal or "")
+    if isinstance(error, HttpFailure):
+        error.is_retryable = isinstance(request.callee.model, str)
+    vars(error)["usage"] = usage_of(request.callee, message)
     return error
 
 
@@ -99,7 +108,7 @@ def _finish_reason(message: AIMessage) -> str:
 
 def _error_for(name: str, reason: str, refusal: str) -> AgentError:
     if reason == DROPPED:
-        return AgentError(
+        return HttpFailure(
             f"{name} ended its stream with no finish reason, so its reply may be incomplete",
             hint="try again; if the server never sends one, give the Agent "
             'options={"require_finish_signal": False}',
@@ -116,7 +125,8 @@ def _error_for(name: str, reason: str, refusal: str) -> AgentError:
     if _FILTERED.search(reason):
         return AgentError(f"{name} was stopped by a content filter ({reason})", hint=reword)
     problem = f"{name} stopped before it had answered{quote_reason(reason, ())}"
-    return AgentError(problem, hint="try again, or see the server's log")
+    kind = HttpFailure if _SERVER_FAILED.fullmatch(reason) else AgentError
+    return kind(problem, hint="try again, or see the server's log")
 
 
 def _has_tool_calls(message: AIMessage) -> bool:

@@ -1,9 +1,10 @@
-"""A ChatOpenAI for the many servers that implement OpenAI's API and add fields to it.
+"""A ChatOpenAI for OpenAI, and for the many servers that implement its API with differences.
 
 Along with a tool's result, DeepSeek needs its `reasoning_content` sent back, Gemini the thought
 signature in `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
 """
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from itertools import groupby
 from typing import Any
@@ -14,23 +15,50 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
+from fanflow.calls.models.streams import condensed
+
 _TEXT_FIELDS = ("text", "summary")
+
+# What a server says as it refuses a request, and the fields that make the request one it takes.
+_REMEDIES: dict[str, dict[str, Any]] = {
+    r"stream_options": {"stream_usage": False},
+    r"[Uu]se \W*max_completion_tokens": {"keeps_max_tokens": False},
+    r"v1/responses|Responses API": {"use_responses_api": True, "was_sent_to_responses": True},
+}
 
 
 class OpenAIStyleChat(ChatOpenAI):
-    """A ChatOpenAI that keeps a reply's reasoning fields, and sends them back with tool results."""
+    """A ChatOpenAI that adapts to its server's refusals, and sends a reply's reasoning back."""
+
+    keeps_max_tokens: bool = False
+    """Whether to send the limit as `max_tokens`, which ChatOpenAI would rename."""
+    was_sent_to_responses: bool = False
+    """Whether the server, and not the user, chose the Responses API."""
+
+    async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        untried = dict(_REMEDIES)
+        while True:
+            try:
+                return await super()._agenerate(*args, **kwargs)
+            except APIStatusError as refusal:
+                self._adapt_or_raise(refusal, untried)
 
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        """Stream a reply. If the server rejects the option that asks for usage, go without it."""
-        try:
-            async for chunk in super()._astream(*args, **kwargs):
-                yield chunk
-        except APIStatusError as error:
-            if not (error.status_code in (400, 422) and "stream_options" in str(error.body)):
-                raise
-            self.stream_usage = False
-            async for chunk in super()._astream(*args, **kwargs):
-                yield chunk
+        untried = dict(_REMEDIES)
+        while True:
+            try:
+                async for chunk in condensed(super()._astream(*args, **kwargs)):
+                    yield chunk
+                return
+            except APIStatusError as refusal:  # A status comes before any chunk.
+                self._adapt_or_raise(refusal, untried)
+
+    def _adapt_or_raise(self, refusal: APIStatusError, untried: dict[str, dict[str, Any]]) -> None:
+        """Apply the remedy for a refusal, to this request and all later ones."""
+        pattern = next((each for each in untried if re.search(each, str(refusal.body))), None)
+        if pattern is None or refusal.status_code not in (400, 404, 422):
+            raise refusal
+        vars(self).update(untried.pop(pattern))
 
     def _create_chat_result(
         self, response: Any, generation_info: dict[str, Any] | None = None
@@ -47,10 +75,20 @@ class OpenAIStyleChat(ChatOpenAI):
         generation = super()._convert_chunk_to_generation_chunk(chunk, *args, **kwargs)
         if generation and chunk.get("choices"):
             _keep_extras(chunk["choices"][0]["delta"], generation.message)
+        elif generation and chunk.get("usage"):  # This last chunk has the tier that was billed.
+            generation.message.response_metadata["usage"] = {
+                "service_tier": chunk.get("service_tier")
+            }
         return generation
 
     def _get_request_payload(self, input_: LanguageModelInput, **options: Any) -> dict[str, Any]:
+        if self.was_sent_to_responses and self.store is None:
+            # Unlike /chat/completions, /responses stores each exchange unless it is told not to.
+            include = [*(self.include or ()), "reasoning.encrypted_content"]
+            options = {"store": False, "include": include, **options}
         payload = super()._get_request_payload(input_, **options)
+        if self.keeps_max_tokens and "max_completion_tokens" in payload:
+            payload["max_tokens"] = payload.pop("max_completion_tokens")
         messages = self._convert_input(input_).to_messages()
         for sent, message in zip(payload.get("messages", ()), messages, strict=False):
             if sent.get("tool_calls"):

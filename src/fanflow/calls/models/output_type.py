@@ -4,14 +4,14 @@ import json
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from fanflow.errors import FlowError
+from fanflow.errors import FlowError, closest_match
 
 ANSWER_TOOL = "final_answer"  # The name of the schema, or of the tool, that a model answers with.
 MAX_ERRORS_SHOWN = 5
@@ -55,11 +55,55 @@ class OutputType:
 
     def validate(self, value: object) -> Any:
         """Return the validated value as plain JSON, or raise SchemaMismatch."""
-        if value is None:
-            raise SchemaMismatch("it is not JSON")
-        if self._is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER_FIELD}:
-            value = value[_WRAPPER_FIELD]
-        return self._validate(value)
+        if self._is_wrapped and not (isinstance(value, dict) and self._is_wrapper(value)):
+            value = {_WRAPPER_FIELD: value}
+        answer: Any = value
+        valid = self._validate(answer[_WRAPPER_FIELD] if self._is_wrapped else answer)
+        if misplaced := [*_misplaced_keys(value, self.schema, self.schema, ())]:
+            raise _mismatch(misplaced)
+        return valid
+
+    def _is_wrapper(self, value: Mapping[str, Any]) -> bool:
+        """Return whether an object holds the answer, as opposed to being the answer."""
+        takes_any_keys = self.schema["properties"][_WRAPPER_FIELD].get("type") == "object"
+        return _WRAPPER_FIELD in value and not (takes_any_keys and len(value) > 1)
+
+
+def _misplaced_keys(
+    value: object, schema: Any, root: Mapping[str, Any], path: tuple[object, ...]
+) -> Iterator[tuple[tuple[object, ...], str]]:
+    """Yield each unknown key in a value that may hold what an omitted field should.
+
+    Validation would ignore such a key, and silently give that field its default.
+    """
+    if not isinstance(schema, Mapping) or not isinstance(value, dict | list):
+        return
+    if reference := schema.get("$ref"):
+        group, _, name = reference.removeprefix("#/").partition("/")
+        schema = root if reference == "#" else root.get(group, {}).get(name, {})
+    kind = "object" if isinstance(value, dict) else "array"
+    options = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    options = [each for each in options if isinstance(each, Mapping)]
+    if options := [each for each in options if each.get("type", kind) == kind]:
+        yield from min(([*_misplaced_keys(value, each, root, path)] for each in options), key=len)
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _misplaced_keys(item, schema.get("items"), root, (*path, index))
+        return
+    fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+    omitted = [name for name in fields if name not in value]
+    for key, each in value.items():
+        if key in fields or isinstance(others, Mapping):
+            yield from _misplaced_keys(each, fields.get(key, others), root, (*path, key))
+        elif omitted and (len(omitted) == len(fields) or _may_replace(key, each, omitted)):
+            yield (*path, key), f"there is no such field (left out: {', '.join(omitted)})"
+
+
+def _may_replace(key: str, value: object, omitted: Sequence[str]) -> bool:
+    """Return whether a key is a misspelling of an omitted field, or holds one."""
+    names = [name.lower() for name in omitted]
+    holds_one = isinstance(value, dict) and value.keys() & omitted
+    return bool(holds_one or closest_match(key.lower(), names))
 
 
 def _from_type(given: object) -> tuple[dict[str, Any], _Validator]:

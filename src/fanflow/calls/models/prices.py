@@ -4,45 +4,72 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 
 from fanflow.calls.models.agent import Agent, address_of, provider_model_name, provider_of
 from fanflow.usage import UNKNOWN_CALL, Usage
 
 
-def usage_of(agent: Agent, tokens: UsageMetadata | None) -> Usage:
+def usage_of(agent: Agent, message: AIMessage | None) -> Usage:
     """Return the usage of one reply, priced by the agent's `price` or else by the list price."""
+    tokens = message.usage_metadata if message else None
     # Some servers do not count tokens, and send zeros.
-    if not (tokens and (tokens["input_tokens"] or tokens["output_tokens"])):
+    if not (message and tokens and (tokens["input_tokens"] or tokens["output_tokens"])):
         return UNKNOWN_CALL
-    counts = (tokens["input_tokens"], tokens["output_tokens"])
+    taken = tokens["input_tokens"]
+    # Gemini and xAI bill reasoning as output, and count it only in the total.
+    given = max(tokens["output_tokens"], tokens["total_tokens"] - taken)
     if agent.price:
-        return Usage(1, *counts, (counts[0] * agent.price[0] + counts[1] * agent.price[1]) / 1e6)
-    return Usage(1, *counts, _listed_cost(agent, tokens))
+        return Usage(1, taken, given, (taken * agent.price[0] + given * agent.price[1]) / 1e6)
+    return Usage(1, taken, given, _listed_cost(agent, message, taken, given))
 
 
 def load_price(agent: Agent) -> None:
     """Load the table of list prices, if the agent's replies will be looked up in it."""
-    usage_of(agent, UsageMetadata(input_tokens=1, output_tokens=1, total_tokens=2))
+    tokens = UsageMetadata(input_tokens=1, output_tokens=1, total_tokens=2)
+    usage_of(agent, AIMessage("", usage_metadata=tokens))
 
 
-def _listed_cost(agent: Agent, tokens: UsageMetadata) -> float | None:
+def _listed_cost(agent: Agent, message: AIMessage, taken: int, given: int) -> float | None:
     """Look the price up by the agent's address, as a self-hosted model has no list price."""
     provider, address = provider_of(agent), address_of(agent)
     if provider not in ("openai", "anthropic") or (address and not address.startswith("https:")):
         return None
     import genai_prices  # Slow to load, and not every flow needs it.
 
-    cached: Mapping[str, Any] = tokens.get("input_token_details", {})
-    # For Anthropic, LangChain splits the cache writes by how long they are kept.
-    writes = [count for name, count in cached.items() if name.startswith("ephemeral_")]
+    tokens: Mapping[str, Any] = message.usage_metadata or {}
+    details: Mapping[str, int] = tokens.get("input_token_details", {})
+    raw_usage = message.response_metadata.get("usage") or {}
+
+    def count(ending: str) -> int:
+        # LangChain puts the tier before a detail's name, as in `flex_cache_read`.
+        return sum(each for name, each in details.items() if name.endswith(ending))
+
     used = genai_prices.Usage(
-        input_tokens=tokens["input_tokens"],
-        output_tokens=tokens["output_tokens"],
-        cache_read_tokens=cached.get("cache_read"),
-        cache_write_tokens=cached.get("cache_creation") or sum(writes),
+        input_tokens=taken,
+        output_tokens=given,
+        cache_read_tokens=count("cache_read"),
+        cache_write_tokens=count("cache_creation") or count("_input_tokens"),
+        cache_write_1h_tokens=count("ephemeral_1h_input_tokens"),
+        web_searches=(raw_usage.get("server_tool_use") or {}).get("web_search_requests"),
     )
     host: Any = {"provider_api_url": address} if address else {"provider_id": provider}
+    model = provider_model_name(agent)
+    context = _price_context(agent, message.response_metadata, raw_usage)
     with suppress(LookupError, ValueError):
-        return float(genai_prices.calc_price(used, provider_model_name(agent), **host).total_price)
+        price = genai_prices.calc_price(used, model, price_context=context, **host)
+        return float(price.total_price)
     return None
+
+
+def _price_context(agent: Agent, *reported: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the tier and speed that a reply was served at, or else those that were asked for."""
+    options = agent.options if isinstance(agent.model, str) else vars(agent.model)
+    places = (
+        options,
+        options.get("model_kwargs") or {},
+        options.get("extra_body") or {},
+        *reported,
+    )
+    return {key: each[key] for each in places for key in ("service_tier", "speed") if each.get(key)}

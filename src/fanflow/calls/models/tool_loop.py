@@ -5,6 +5,7 @@ same tool call when the node resumes.
 """
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -23,11 +24,12 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from fanflow.calls.function_tools import RecordedPause, ToolRequest, is_recorded
-from fanflow.calls.mcp.langchain_tools import tools_of
+from fanflow.calls.mcp.langchain_tools import McpTool, tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.finish_reasons import reply_of
 from fanflow.calls.request import Reply, Request
+from fanflow.calls.retry import HttpFailure
 from fanflow.calls.send import request_deadline, send_to_tool
 from fanflow.errors import AgentError
 from fanflow.langgraph_private import INTERRUPT, config_with_saver, preset_answers, saver_of
@@ -37,6 +39,12 @@ from fanflow.threads import in_thread
 from fanflow.usage import Meter, Usage
 
 MAX_ROUNDS = 25
+
+# How OpenAI, Anthropic and Gemini say which tool's schema they refuse.
+_BLAMED_TOOL = re.compile(
+    r"schema for (?:function|tool) \W?([\w-]+)|tools\.(\d+)\.[\w.]*input_schema"
+    r"|function_declarations\[(\d+)"
+)
 
 _ToolHandler = Callable[[ToolCallRequest], Awaitable[Any]]
 
@@ -51,7 +59,13 @@ async def run_tools(
     """
     servers = [each for each in request.tools if isinstance(each, Mcp)]
     tools = [_in_own_thread(each) for each in request.tools if not isinstance(each, Mcp)]
-    tools += await tools_of(servers, request, [getattr(each, "name", "") for each in tools])
+    async with tools_of(servers, request, [getattr(each, "name", "") for each in tools]) as more:
+        return await _run_loop(request, [*tools, *more], middleware, stores_each_round)
+
+
+async def _run_loop(
+    request: Request, tools: Sequence[Any], middleware: Sequence[Any], stores_each_round: bool
+) -> tuple[list[BaseMessage], Reply]:
     model: Any = _LoopModel(request)
     loop = create_agent(
         model,
@@ -113,6 +127,7 @@ class _LoopModel:
 
     request: Request
     replies: list[Reply] = field(default_factory=list)
+    refused_tools: set[str] = field(default_factory=set)
 
     def bind_tools(self, tools: Sequence[Any] = (), **settings: Any) -> "_LoopModel":
         return replace(self, request=replace(self.request, tools=tools, settings=settings))
@@ -125,9 +140,30 @@ class _LoopModel:
                 f"the model had not answered after {MAX_ROUNDS} rounds of tool calls",
                 hint="tell it in its instructions when to stop",
             )
-        reply = await ask_model(replace(self.request, messages=messages))
+        reply = await self._ask(replace(self.request, messages=messages))
         self.replies.append(reply)
         return reply.message or AIMessage(reply.text)
+
+    async def _ask(self, request: Request) -> Reply:
+        """Ask the model, leaving out each MCP tool whose schema its provider refuses."""
+        while True:
+            tools = [t for t in request.tools if getattr(t, "name", None) not in self.refused_tools]
+            try:
+                return await ask_model(request.variant(tools=tools))
+            except HttpFailure as failure:
+                if not isinstance(tool := _tool_blamed_in(failure, tools), McpTool):
+                    raise
+            tool.warn_of_schema(f"was refused by {request.name}")
+            self.refused_tools.add(tool.name)
+
+
+def _tool_blamed_in(failure: HttpFailure, tools: Sequence[Any]) -> object:
+    """Return the tool that a refusal names, by its name or its index, or None."""
+    if not (failure.status in (400, 422) and (blamed := _BLAMED_TOOL.search(str(failure)))):
+        return None
+    name, index = blamed[1], blamed[2] or blamed[3]
+    named = (t for n, t in enumerate(tools) if str(n) == index or getattr(t, "name", "") == name)
+    return next(named, None)
 
 
 class _ToolRequestMiddleware(AgentMiddleware):

@@ -1,21 +1,33 @@
 """Sending a request to a model, through its LangChain class."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
-from langchain_core.messages import message_chunk_to_message
+from langchain_core.messages import AIMessage
 
 from fanflow.calls.models import finish_reasons
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.chat_models import chat_model_of
-from fanflow.calls.models.ollama import with_images_as_bytes
+from fanflow.calls.models.content import with_images_as_bytes
 from fanflow.calls.models.output_type import ANSWER_TOOL
+from fanflow.calls.models.streams import message_of
 from fanflow.calls.models.thinking import ThinkingFilter
+from fanflow.calls.proxy_and_tls import causes_of
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.retry import HttpFailure
-from fanflow.errors import FlowError
+from fanflow.calls.size_limit import ReplyTooLarge, SizeLimitedStream
+from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
 from fanflow.threads import in_thread
+
+# Where LangChain's classes keep their httpx client: OpenAI's, and Anthropic's or Ollama's.
+_HTTP_CLIENTS = ("root_async_client._client", "_async_client._client")
+
+_current_model: ContextVar[str | None] = ContextVar("current_model", default=None)
 
 
 class ModelTransport(Transport):
@@ -29,46 +41,80 @@ class ModelTransport(Transport):
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         agent = request.callee
         assert isinstance(agent, Agent)
-        model, chat = self._model, self._chat
-        chunks = ThinkingFilter(on_chunk) if on_chunk else None
+        self._chunks: list[Any] = []
+        try:
+            return finish_reasons.reply_of(await self._ask(agent, request, on_chunk), request)
+        except HttpFailure as failure:
+            if "max_retries" in agent.options:
+                failure.is_retryable = False  # Retrying is left to the provider's package.
+            # What a model has begun to write is paid for.
+            failure.may_be_accepted |= any(each.text for each in self._chunks)
+            raise
+
+    async def _ask(self, agent: Agent, request: Request, on_chunk: OnChunk | None) -> AIMessage:
         if is_ollama := provider_of(agent) == "ollama":
             request = replace(request, messages=with_images_as_bytes(request.messages))
         try:
-            with hiding_logged_urls():
-                message = await _invoke(chat, request, chunks)
+            with hiding_logged_urls(), _limiting_replies(self._chat, request.name):
+                message: AIMessage = await self._invoke(agent, request, on_chunk)
         except FlowError:
             raise
         except Exception as error:
-            failure = finish_reasons.error_from_exception(error, request) or model.explain(error)
-            if isinstance(failure, HttpFailure) and "max_retries" in agent.options:
-                failure.is_retryable = False  # The provider's package has already retried.
-            raise failure from None  # A provider's own text may repeat the key.
+            raise self._explain(error, request) from None  # Its own text may repeat the key.
         # LangChain detects a dropped stream for the other providers, but not for Ollama, which
         # always streams and marks its last chunk as done.
         if is_ollama and not message.response_metadata.get("done"):
             raise finish_reasons.unfinished_error(request, finish_reasons.DROPPED)
-        return finish_reasons.reply_of(message, request)
+        return message
+
+    async def _invoke(self, agent: Agent, request: Request, on_chunk: OnChunk | None) -> Any:
+        chat: Any = self._chat
+        tools, settings = request.tools, dict(request.settings)
+        if provider_of(agent) == "anthropic":
+            if request.output_type and request.enforces_schema and not tools:
+                tools, settings = [request.output_type], {"tool_choice": ANSWER_TOOL}
+            if not _allows_forced_tool(chat):
+                settings.pop("tool_choice", None)
+        if tools:
+            chat = chat.bind_tools(tools, **settings)
+        elif request.output_type and request.enforces_schema:
+            typed = chat.with_structured_output(request.output_type, include_raw=True)
+            return (await typed.ainvoke(request.messages))["raw"]
+        if not on_chunk:
+            return await chat.ainvoke(request.messages)
+        answer = ThinkingFilter(on_chunk)
+        async for chunk in chat.astream(request.messages):
+            self._chunks.append(chunk)
+            answer.add(str(chunk.text))
+        return message_of(self._chunks, has_running_usage=provider_of(agent) == "openai")
+
+    def _explain(self, error: Exception, request: Request) -> AgentError:
+        # A provider's package reports our own error as a broken connection.
+        for cause in causes_of(error):
+            if isinstance(cause, ReplyTooLarge):
+                return cause
+        return finish_reasons.error_from_exception(error, request) or self._model.explain(error)
 
 
-async def _invoke(chat: Any, request: Request, chunks: ThinkingFilter | None) -> Any:
-    tools, settings = request.tools, dict(request.settings)
-    if isinstance(request.callee, Agent) and provider_of(request.callee) == "anthropic":
-        if request.output_type and request.enforces_schema and not tools:
-            tools, settings = [request.output_type], {"tool_choice": ANSWER_TOOL}
-        if not _allows_forced_tool(chat):
-            settings.pop("tool_choice", None)
-    if tools:
-        chat = chat.bind_tools(tools, **settings)
-    elif request.output_type and request.enforces_schema:
-        typed = chat.with_structured_output(request.output_type, include_raw=True)
-        return (await typed.ainvoke(request.messages))["raw"]
-    if not chunks:
-        return await chat.ainvoke(request.messages)
-    pieces = []
-    async for piece in chat.astream(request.messages):
-        pieces.append(piece)
-        chunks.add(str(piece.text))
-    return message_chunk_to_message(pieces[0] + pieces[1:] if pieces[1:] else pieces[0])
+@contextmanager
+def _limiting_replies(chat: object, name: str) -> Iterator[None]:
+    """Limit the size of the replies that a chat model gets inside the block."""
+    for path in _HTTP_CLIENTS:
+        with suppress(AttributeError):
+            hooks = attrgetter(path)(chat).event_hooks["response"]
+            if _limit_reply not in hooks:
+                hooks.insert(0, _limit_reply)
+    token = _current_model.set(name)
+    try:
+        yield
+    finally:
+        _current_model.reset(token)
+
+
+async def _limit_reply(response: Any) -> None:
+    # The client may be the user's, and serve other requests too.
+    if (name := _current_model.get()) and not response.is_closed:
+        response.stream = SizeLimitedStream(response, name)
 
 
 def _allows_forced_tool(claude: Any) -> bool:

@@ -185,4 +185,4 @@ def _reply_in(entry: Entry, request: Request) -> Reply:
         return reply
     message = AIMessage(**fields["message"])
     # Usage is priced again, so that adding or correcting a price needs no new call.
-    return replace(reply, message=message, usage=usage_of(request.callee, message.usage_metadata))
+    return replace(reply, message=message, usage=usage_of(request.callee, message))

@@ -12,9 +12,11 @@ from fanflow.calls.call_llm import TIMEOUT, messages_for
 from fanflow.calls.mcp.langchain_tools import tools_of
 from fanflow.calls.mcp.server import Mcp
 from fanflow.calls.models.agent import Agent
-from fanflow.calls.models.ask import ask_model, typed_value
+from fanflow.calls.models.ask import ask_model
 from fanflow.calls.models.finish_reasons import check_answer
+from fanflow.calls.models.history import History
 from fanflow.calls.models.tool_loop import run_tools
+from fanflow.calls.models.typed_answers import typed_value
 from fanflow.calls.request import Reply, Request
 from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
@@ -62,20 +64,22 @@ class ModelCaller:
     async def ask(self, prompt: str, state: Mapping[str, Any]) -> Answer:
         """Return the model's answer. Raise SchemaMismatch if two replies both fail validation."""
         attached = attached_for(self.node, self.defaults, state)
+        messages = messages_for(self.agent, prompt, state, **attached)
         request = Request(
             callee=self.agent,
-            messages=messages_for(self.agent, prompt, state, **attached),
+            messages=messages,
+            history=History.of(messages),
             output_type=self.schema.json_schema() if self.schema.fields else None,
             timeout=None if self.node.timeout else TIMEOUT,
             timeout_hint="give its node a longer `timeout`",
         )
-        return await (await self._with_mcp_tools(request))._answer(request, state)
+        async with tools_of(self.servers, request, [*self.supplied, FILE_WRITE_ID]) as mcp_tools:
+            return await self._with_mcp_tools(mcp_tools)._answer(request, state)
 
-    async def _with_mcp_tools(self, request: Request) -> Self:
+    def _with_mcp_tools(self, mcp_tools: Sequence[BaseTool]) -> Self:
         """Return a caller that also has the MCP servers' tools, filtered by the node's rules."""
         if not self.servers:
             return self
-        mcp_tools = await tools_of(self.servers, request, [*self.supplied, FILE_WRITE_ID])
         supplied = {**self.supplied, **{tool.name: tool for tool in mcp_tools}}
         return replace(
             self,

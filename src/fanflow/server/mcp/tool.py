@@ -14,12 +14,13 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fanflow.calls.a2a.integers import STORABLE_INTEGERS
+from fanflow.calls.mcp.server import FOLLOW_UP
 from fanflow.calls.sanitize import repair_surrogates
 from fanflow.errors import FlowError, StorageError
 from fanflow.events import BranchEvent, Watcher
 from fanflow.runs.run import MAX_ID_LENGTH, TRACE_KEYS, Message, Run, is_id, new_id, policy_of
 from fanflow.runs.service import Service
-from fanflow.server.a2a.bodies import STORABLE_INTEGERS
 from fanflow.state.attachments import File, file_name_of, files_of, media_type_of
 from fanflow.state.merging import as_result, display_text
 from fanflow.usage import as_fields, total
@@ -143,8 +144,14 @@ def _result_of(run: Run) -> types.CallToolResult:
         return _failure(_why_no_answer(run), fields)
     result, files = as_result(run.output), files_of(run.output)
     text = repair_surrogates(display_text(run.output))
+    # Many clients show a model only the content, and not the structured content.
+    follow_up = types.TextContent(
+        text=f'To follow up, call {NAME} again with "{run.context_id}" as `conversation`.',
+        annotations=types.Annotations(audience=["assistant"]),
+        _meta={FOLLOW_UP: True},
+    )
     return types.CallToolResult(
-        content=[types.TextContent(text=text), *map(_content_block, files)],
+        content=[types.TextContent(text=text), *map(_content_block, files), follow_up],
         structured_content={"output_text": text, "output_data": result["output_data"], **fields},
     )
 
