@@ -86,9 +86,9 @@ async def test_with_tools_the_answer_may_be_a_call_or_a_text(server, provider, t
 @pytest.mark.parametrize(
     ("output", "said", "value"),
     [
-        (Ticket, {"team": "support", "other": 1}, {"team": "support", "rank": 1}),
+        (Ticket, {"team": "support"}, {"team": "support", "rank": 1}),
         (Due, {"day": "2026-03-02"}, {"day": "2026-03-02"}),
-        (Trip, {"stops": [{"town": "Faro", "x": 1}]}, {"stops": [{"town": "Faro"}]}),
+        (Trip, {"stops": [{"town": "Faro"}], "x": 1}, {"stops": [{"town": "Faro"}]}),
         (Tree, {"Title": "a"}, {"Title": "a", "twigs": []}),
         (SCHEMA, {"n": 3}, {"n": 3}),
         (list[Ticket], {"answer": [FITS]}, [FITS]),

@@ -21,10 +21,17 @@ class Report(BaseModel):
     main: Review | None = None
 
 
+class Sure(BaseModel):
+    answer: str
+    is_sure: bool
+
+
 BAD = {"faults": ["loses data"], "blocks_release": True}
 TEXT = json.dumps(BAD)
 CLEAN = {"faults": [], "blocks_release": False}
 OPEN_SCHEMA = {"properties": {"faults": {"type": "array"}, "blocks_release": {"type": "boolean"}}}
+EXTENDED = OPEN_SCHEMA | {"allOf": [{"properties": {"note": {"type": "string"}}}]}
+WITH_EXTRAS = OPEN_SCHEMA | {"additionalProperties": True}
 
 
 def look() -> str:
@@ -46,12 +53,19 @@ def ask(server, output, **more):
         (Review, f'Given {{"file": "a.py"}}, I find {TEXT}. Again: {TEXT}', BAD),
         (Review, '{"faults": ["a } and a \\" ["]} Done.', CLEAN | {"faults": ['a } and a " [']}),
         (Review, '{"faults": ["two\nlines"]}', CLEAN | {"faults": ["two\nlines"]}),
-        (Review, '{"faults": [], "reasoning": "Fine."}', CLEAN),
+        (Review, json.dumps(CLEAN | {"reasoning": "Fine."}), CLEAN),
+        (EXTENDED, '{"note": "x"}', {"note": "x"}),
+        (WITH_EXTRAS, '{"faults": [], "note": "x"}', {"faults": [], "note": "x"}),
+        (WITH_EXTRAS, f'{{"review": {TEXT}}}', BAD),
         (Review, "{}", CLEAN),
         (Review | None, "null", None),
         (Review | None, "```json\nnull\n```", None),
         (Review | None, '{"answer": null}', None),
         (Review | None, TEXT, BAD),
+        (Review | None, "Nothing to review:\n```json\nnull\n```", None),
+        (Sure | None, '{"answer": "a", "is_sure": true}', {"answer": "a", "is_sure": True}),
+        (int, "Here it is:\n```json\n5\n```", 5),
+        (list[int], "[2, 3]\nThose are the primes.", [2, 3]),
         (list[Review], f'{{"reviews": [{TEXT}]}}', [BAD]),
         (list[int], "As in [1], the primes are: [2, 3].", [2, 3]),
         (int, '{"reason": "2 + 3", "answer": 5}', 5),
@@ -72,6 +86,13 @@ async def test_what_plainly_means_the_type_is_read_at_once(server, output, said,
         (Review, f'{{"faults": [], "more": {TEXT}}}', "more: there is no such field"),
         (Review, '{"problems": ["loses data"]}', "problems: there is no such field"),
         (Review, '{"faults": [], "blocksRelease": true}', r"left out: blocks_release"),
+        (Review, '{"issues": ["loses data"], "blocks_release": true}', "issues: there is no"),
+        (Review, '{"faults": ["loses data"], "blocking": true}', "blocking: there is no"),
+        (Review | None, '{"answer": null, "faults": ["loses data"]}', "answer: there is no"),
+        (list[str], 'I see no fault in config["key"].', "it is not JSON"),
+        (list[str], "Faults:\n[ ] loses data", "it is not JSON"),
+        (list[int], "2, 3 and 5.\n\n[1] A book", "it is not JSON"),
+        (str | None, "None", "it is not JSON"),
         (Review, '{"error": {}}', "error: there is no such field"),
         (Report, f'{{"title": "a", "main": {{"review": {TEXT}}}}}', "main.review: there is no"),
         (Report, '{"title": "a", "reviews": [{"Faults": ["b"]}]}', "reviews.0.Faults: there"),

@@ -4,20 +4,22 @@ import json
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
 import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from fanflow.errors import FlowError, closest_match
+from fanflow.errors import FlowError
 
 ANSWER_TOOL = "final_answer"  # The name of the schema, or of the tool, that a model answers with.
 MAX_ERRORS_SHOWN = 5
 
 _WRAPPER_FIELD = "answer"
 _DEFINITIONS = ["$defs", "definitions"]
+# With any of these keywords, an object may have fields that its `properties` do not list.
+_MORE_FIELDS = {"patternProperties", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
 
 _Validator = Callable[[Any], Any]
 
@@ -65,26 +67,24 @@ class OutputType:
 
     def _is_wrapper(self, value: Mapping[str, Any]) -> bool:
         """Return whether an object holds the answer, as opposed to being the answer."""
-        takes_any_keys = self.schema["properties"][_WRAPPER_FIELD].get("type") == "object"
-        return _WRAPPER_FIELD in value and not (takes_any_keys and len(value) > 1)
+        wrapped = self.schema["properties"][_WRAPPER_FIELD]
+        options = [_resolved(each, self.schema) for each in _options_of(wrapped) or [wrapped]]
+        takes_objects = any("object" in each.get("type", "object") for each in options)
+        return _WRAPPER_FIELD in value and not (takes_objects and len(value) > 1)
 
 
 def _misplaced_keys(
     value: object, schema: Any, root: Mapping[str, Any], path: tuple[object, ...]
 ) -> Iterator[tuple[tuple[object, ...], str]]:
-    """Yield each unknown key in a value that may hold what an omitted field should.
+    """Yield each unknown key of an object that also omits a field.
 
-    Validation would ignore such a key, and silently give that field its default.
+    The key may hold what that field should. Validation would ignore it, and use the default.
     """
     if not isinstance(schema, Mapping) or not isinstance(value, dict | list):
         return
-    if reference := schema.get("$ref"):
-        group, _, name = reference.removeprefix("#/").partition("/")
-        schema = root if reference == "#" else root.get(group, {}).get(name, {})
+    schema = _resolved(schema, root)
     kind = "object" if isinstance(value, dict) else "array"
-    options = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    options = [each for each in options if isinstance(each, Mapping)]
-    if options := [each for each in options if each.get("type", kind) == kind]:
+    if options := [each for each in _options_of(schema) if each.get("type", kind) == kind]:
         yield from min(([*_misplaced_keys(value, each, root, path)] for each in options), key=len)
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -92,18 +92,24 @@ def _misplaced_keys(
         return
     fields, others = schema.get("properties", {}), schema.get("additionalProperties")
     omitted = [name for name in fields if name not in value]
+    expects_more = schema.keys() & _MORE_FIELDS or (others is True and value.keys() & fields)
     for key, each in value.items():
         if key in fields or isinstance(others, Mapping):
             yield from _misplaced_keys(each, fields.get(key, others), root, (*path, key))
-        elif omitted and (len(omitted) == len(fields) or _may_replace(key, each, omitted)):
+        elif omitted and not expects_more:
             yield (*path, key), f"there is no such field (left out: {', '.join(omitted)})"
 
 
-def _may_replace(key: str, value: object, omitted: Sequence[str]) -> bool:
-    """Return whether a key is a misspelling of an omitted field, or holds one."""
-    names = [name.lower() for name in omitted]
-    holds_one = isinstance(value, dict) and value.keys() & omitted
-    return bool(holds_one or closest_match(key.lower(), names))
+def _resolved(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
+    if not (reference := schema.get("$ref")):
+        return schema
+    group, _, name = reference.removeprefix("#/").partition("/")
+    return root if reference == "#" else root.get(group, {}).get(name, {})
+
+
+def _options_of(schema: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    options = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    return [each for each in options if isinstance(each, Mapping)]
 
 
 def _from_type(given: object) -> tuple[dict[str, Any], _Validator]:

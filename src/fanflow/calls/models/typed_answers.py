@@ -16,8 +16,11 @@ from fanflow.calls.request import Reply, Request
 MAX_VALUES = 100  # A reply with more JSON values than this is no answer of one value.
 
 _FENCED = re.compile(r"```\w*\s(.*)```|`(.*)`", re.DOTALL)
-_WORD = re.compile(r"(?!-?(nan|inf|infinity)$)[\w-]+", re.IGNORECASE)
+_FENCED_IN_PROSE = re.compile(r"```\w*\s(.*?)```", re.DOTALL)
+_WORD = re.compile(r"(?!-?(nan|inf|infinity|null|none)$)[\w-]+", re.IGNORECASE)
 _OPENING = re.compile(r"[{\[]")
+_SUBSCRIPT = re.compile(r"(?<=[\w)\]])\[")
+_SENTENCE_END = re.compile(r"[ `*]*([.\r\n]|$)")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 
 T = TypeVar("T")
@@ -95,17 +98,19 @@ def _values_in(reply: Reply) -> list[object]:
     fenced = _FENCED.fullmatch(text)
     if whole := [*_parsed((fenced[1] or fenced[2] or "") if fenced else text)]:
         return whole
-    values = {repr(value): value for span in _json_spans(text) for value in _parsed(span)}
+    spans = [*_FENCED_IN_PROSE.findall(text), *_json_spans(text)]
+    values = {repr(value): value for span in spans for value in _parsed(span)}
     return [*values.values()] if len(values) <= MAX_VALUES else []
 
 
 def _json_spans(text: str) -> Iterator[str]:
     """Yield each outermost pair of brackets in prose, with its content, if it may be an answer.
 
-    One with no string in it, such as `[1]` or `{}`, counts only on a new line or after a colon.
-    Nothing is taken from inside a bracket that is never closed, as in truncated JSON.
+    One with no string in it, such as `[1]` or `{}`, counts only if it stands alone, from a line's
+    start or a colon to a sentence's end. Nothing is taken from a subscript, as in `row["id"]`, or
+    from inside a bracket that is never closed, as in truncated JSON.
     """
-    end = 0
+    text, end = f"\n{text}", 0
     while opening := _OPENING.search(text, end):
         before, depth = text[end : opening.start()], 0
         for token in _STRING_OR_BRACKET.finditer(text, opening.start()):
@@ -115,7 +120,8 @@ def _json_spans(text: str) -> Iterator[str]:
         else:
             return
         span, end = text[opening.start() : token.end()], token.end()
-        if '"' in span or before.rstrip(" `*").endswith((":", "\n")):
+        is_alone = before.rstrip(" `*").endswith((":", "\n")) and _SENTENCE_END.match(text, end)
+        if (is_alone or '"' in span) and not _SUBSCRIPT.match(text, opening.start()):
             yield span
 
 
