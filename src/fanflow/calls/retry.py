@@ -27,13 +27,20 @@ _QUOTA_EXHAUSTED = re.compile(
 )
 # OpenAI's 429 for a single request that has more tokens than the per-minute limit.
 REQUEST_TOO_LARGE = "Request too large"
+_SECONDS_IN = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+_NUMBER = r"\d+(?:\.\d+)?"
+_DURATION = rf"({_NUMBER}) ?({'|'.join(_SECONDS_IN)})(?![a-z])"
 # A wait in an error's body, as in `"retryDelay": "17s"`, "try again in 1m30s" or "retry after 6
-# seconds".
+# seconds". Only a JSON field's number may lack a unit, as in prose it could be part of a date.
 _WAIT_IN_BODY = re.compile(
-    r"(?:retry|try again)(?: in|[ _]?after|_?delay)\W{1,4}((?:\d[\d.]{0,20} ?(?:ms|[hms])?){1,3})",
-    re.IGNORECASE,
+    r"(?:retry|try again)(?: in|[ _]?after|_?delay)"
+    rf"(?:\W{{1,4}}(?:{_DURATION} ?)+|['\"]: ?(?P<seconds>{_NUMBER}))"
 )
-_SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
 
 T = TypeVar("T")
 
@@ -131,6 +138,7 @@ def _parse_retry_after(retry_after: str) -> float:
 
 def _wait_in(body: str) -> float:
     """Return the seconds that an error's body says to wait, or 0."""
-    wait = _WAIT_IN_BODY.search(body)
-    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms]?)", wait[1].lower() if wait else "")
+    if not (wait := _WAIT_IN_BODY.search(body.lower())):
+        return 0
+    parts = re.findall(_DURATION, wait[0]) or [(wait["seconds"], "s")]
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)

@@ -82,6 +82,22 @@ async def test_tools_go_to_the_responses_api_once_the_server_says_so(server, att
     assert "c2ln" in json.dumps(last["input"])
 
 
+async def test_a_gateway_with_no_responses_api_still_serves_calls_without_tools(server):
+    told = refusal("Function tools are not supported here. Please use /v1/responses.")
+    server.on(CHAT, lambda request: told if "tools" in request.body else says("ok")(request))
+    with pytest.raises(AgentError, match="tools are not supported here"):
+        await call_llm(model(server, tools=[add]), "?")
+    assert await call_llm(model(server), "?") == OK
+    assert "include" not in server.seen[CHAT][-1].body
+
+
+async def test_a_refusal_by_the_responses_api_changes_nothing(server):
+    server.on("/responses", refusal("The Responses API does not take that."))
+    with pytest.raises(AgentError, match="does not take that"):
+        await call_llm(model(server, options={"use_responses_api": True}), "?")
+    assert ["store" in each.body for each in server.seen["/responses"]] == [False]
+
+
 async def test_max_tokens_keeps_its_name_until_the_server_asks_for_the_other(server):
     def limits():
         return [{k: v for k, v in r.body.items() if "max" in k} for r in server.seen[CHAT]]
@@ -292,6 +308,10 @@ async def test_but_not_a_lasting_error_or_one_after_a_chunk(
         ("Please retry after 6 seconds.", 6),
         ("Try again in 2 minutes", 120),
         ('{"retry_after": 4}', 4),
+        ("Try again in 500 milliseconds", 0.5),
+        ("Try again in 1 minute 30 seconds", 90),
+        ("Try again in 1 month", 0),
+        ("Retry after 2031-01-01T00:00:00Z", 0),
         ("Try again later. Code 1234.", 0),
     ],
 )

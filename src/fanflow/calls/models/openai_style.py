@@ -55,6 +55,12 @@ class OpenAIStyleChat(ChatOpenAI):
 
     def _adapt_or_raise(self, refusal: APIStatusError, untried: dict[str, dict[str, Any]]) -> None:
         """Apply the remedy for a refusal, to this request and all later ones."""
+        if refusal.request.url.path.endswith("/responses"):
+            # A gateway may pass on OpenAI's advice, and still have no such route.
+            if not (self.was_sent_to_responses and refusal.status_code in (404, 405)):
+                raise refusal
+            self.use_responses_api = False
+            return
         pattern = next((each for each in untried if re.search(each, str(refusal.body))), None)
         if pattern is None or refusal.status_code not in (400, 404, 422):
             raise refusal
@@ -82,7 +88,7 @@ class OpenAIStyleChat(ChatOpenAI):
         return generation
 
     def _get_request_payload(self, input_: LanguageModelInput, **options: Any) -> dict[str, Any]:
-        if self.was_sent_to_responses and self.store is None:
+        if self.was_sent_to_responses and self.use_responses_api and self.store is None:
             # Unlike /chat/completions, /responses stores each exchange unless it is told not to.
             include = [*(self.include or ()), "reasoning.encrypted_content"]
             options = {"store": False, "include": include, **options}
