@@ -14,7 +14,7 @@ from tests.support.callers import answer_of
 from tests.support.graph_files import Conversation, calling, one_node
 from tests.support.mcp_server import COMMAND, over_http, result
 from tests.support.projects import create, edit
-from tests.support.scripted import Response, ScriptedServer, scripted_in_thread
+from tests.support.scripted import DROP, Response, ScriptedServer, scripted_in_thread
 from tests.support.servers import Project
 
 CHAT = "/chat/completions"
@@ -149,6 +149,8 @@ LINK = {"type": "resource_link", "uri": "https://a.example/b", "name": "b.csv"}
     [
         ([text("2 rows.")], {"n": [7, 8]}, '2 rows.\n\n{\n  "n": [\n    7,\n    8\n  ]\n}'),
         ([text('{"n":7}')], {"n": 7}, '{"n":7}'),
+        ([text("7"), text("8")], {"result": [7, 8]}, "7\n8"),
+        ([text("7")], {"result": -7}, '7\n\n{\n  "result": -7\n}'),
         ([text("a\nb")], {"result": "a\nb"}, "a\nb"),
         ([text("A."), PICTURE], None, "A.\n\n(file: unnamed, image/png, 7 bytes, which cannot"),
         ([{"type": "resource", "resource": NOTES}], None, '<file name="a.txt">\nhello\n</file>'),
@@ -159,6 +161,11 @@ async def test_the_model_gets_all_of_a_result_once(model, older, content, data, 
     fields = {"structuredContent": data} if data else {}
     said = await told_of(model, older, result(content=content, **fields))
     assert said.removesuffix(" be shown to you)") == seen
+
+
+async def test_the_files_of_an_error_are_described(model, older):
+    said = await told_of(model, older, result(content=[text("No."), PICTURE], isError=True))
+    assert said.startswith("No.\n\n(file: unnamed, image/png")
 
 
 async def test_anthropic_is_shown_a_tools_picture(model, url):
@@ -269,3 +276,16 @@ async def test_a_session_that_the_server_has_ended_is_opened_again(model, with_s
     model.on(CHAT, calls_twice)
     reply = await call_llm(agent_at(model, Mcp(with_sessions.url)), "?")
     assert reply == {"output_text": "1 2"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "sessions"), [(Response(status=404), "1 2"), (rpc_error(400), "1 2"), (DROP, "1 1")]
+)
+async def test_a_fault_between_two_tool_calls_loses_the_session_only_if_the_server_has(
+    model, with_sessions, fault, sessions
+):
+    listing = result(tools=[{"name": "send", "inputSchema": {"type": "object"}}])
+    with_sessions.on("tools/list", listing, listing, fault, listing)
+    model.on(CHAT, calls_twice)
+    reply = await call_llm(agent_at(model, Mcp(with_sessions.url)), "?")
+    assert reply == {"output_text": sessions}

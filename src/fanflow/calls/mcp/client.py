@@ -193,12 +193,25 @@ class _Connection:
             try:
                 with hiding_logged_urls():
                     yield client
-            except (ConnectionClosedError, SessionNotFoundError):
-                session.drop(client)
-                raise
+            except MCPError as error:
+                if not self._is_session_ended(error):
+                    raise
+                session.drop(client)  # The retry opens a new one.
+                problem = f"{self.name} has ended the session{self.quote_reason(str(error))}"
+                raise HttpFailure(problem, connected=False) from None
         finally:
             if not self._session:
                 await session.close()
+
+    def _is_session_ended(self, error: MCPError) -> bool:
+        """Return whether the server no longer knows the session, as after a restart.
+
+        The protocol says so with a 404, but many servers answer the next listing with a 400.
+        """
+        response = self._last_response
+        if self._session and response and not self.has_called_tool and response.status_code == 400:
+            return "Mcp-Session-Id" in response.request.headers
+        return isinstance(error, SessionNotFoundError)
 
     async def receive(self, response: httpx2.Response) -> None:
         """Limit a response's size, and keep it, as the mcp package's errors lack its status."""
@@ -221,22 +234,23 @@ class _Connection:
             return ReplyTooLarge(self.name)  # The mcp package reports it as a lost connection.
         if fault := environment_error(self.name, error):
             return fault
-        if isinstance(error, SessionNotFoundError):  # A retry opens a new session.
-            return HttpFailure(f"{self.name} has ended the session", connected=False)
         connect_errors = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
         if any(isinstance(cause, connect_errors) for cause in causes_of(error)):
             return connection_error(self.name, error, f"{ADDRESS_HINT}{proxy_hint()}")
         response = self._last_response
         if response and not (response.is_success or _is_rpc_error(response)):
             return self._response_error(response)
+        # If an idle process exited or an idle connection was closed, a retry is safe.
+        was_idle = self._was_open and not self.has_called_tool
         if isinstance(error, ConnectionClosedError) and isinstance(self._server.server, tuple):
             problem, hint = f"{self.name} exited", "look at what it printed"
-            # The process exited while idle, so a retry is safe and will start it again.
-            if self._was_open and not self.has_called_tool:
+            if was_idle:
                 return HttpFailure(problem, hint=hint, connected=False)
             return AgentError(problem, hint=hint)
         if isinstance(error, ConnectionClosedError):
-            return HttpFailure(f"the connection to {self.name} broke", hint="look at its log")
+            problem = f"the connection to {self.name} broke"
+            is_stale = was_idle and self._session is not None
+            return HttpFailure(problem, hint="look at its log", connected=not is_stale)
         if isinstance(error, MCPError):
             return AgentError(f"{self.name} reported an error{self.quote_reason(str(error))}")
         detail = f"{type(error).__name__}{self.quote_reason(str(error))}"

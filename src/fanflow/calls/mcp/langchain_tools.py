@@ -17,7 +17,7 @@ from fanflow.calls.mcp.server import IS_ERROR, ListedTool, Mcp
 from fanflow.calls.mcp.session import Session
 from fanflow.calls.mcp.transport import McpTransport
 from fanflow.calls.models.agent import Agent
-from fanflow.calls.models.content import tool_result_content
+from fanflow.calls.models.content import tool_result_content, unshown_file
 from fanflow.calls.request import Reply, Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
@@ -25,6 +25,8 @@ from fanflow.log import log
 from fanflow.state.json_values import as_json
 
 MAX_NAME_LENGTH = 64  # Every provider accepts this many letters, digits, _ and - in a tool name.
+
+_JSON_LAYOUT = str.maketrans("", "", ' \t\r\n",[]')
 
 
 @asynccontextmanager
@@ -78,7 +80,8 @@ class McpTool(BaseTool):
         reply = await send(request, McpTransport(self.session))
         assert isinstance(self.agent, Agent)
         if reply.other_keys.get(IS_ERROR):
-            raise ToolException(_text_and_data(reply))
+            files = (unshown_file(dict(each)) for each in reply.files)
+            raise ToolException("\n\n".join(filter(None, (_text_and_data(reply), *files))))
         return tool_result_content(self.agent, _text_and_data(reply), [*map(dict, reply.files)])
 
     def _run(self) -> NoReturn:
@@ -119,6 +122,6 @@ def _text_and_data(reply: Reply) -> str:
     is_wrapped = isinstance(reply.data, dict) and reply.data.keys() == {"result"}
     value = reply.data["result"] if is_wrapped else reply.data
     written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if reply.text and re.findall(r"\w+", reply.text) == re.findall(r"\w+", written):
+    if reply.text and reply.text.translate(_JSON_LAYOUT) == written.translate(_JSON_LAYOUT):
         return reply.text
     return "\n\n".join(filter(None, (reply.text, as_json(reply.data))))

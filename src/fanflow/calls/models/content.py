@@ -55,8 +55,13 @@ def tool_result_content(agent: Agent, text: str, files: Sequence[File]) -> Any:
         if isinstance(shown, dict):
             blocks.append(shown)
         else:
-            texts.append(shown or f"(file: {_description(file)}, which cannot be shown to you)")
+            texts.append(shown or unshown_file(file))
     return _combined("\n\n".join(filter(None, texts)), blocks)
+
+
+def unshown_file(file: File) -> str:
+    """Return the words that tell a model of a file that it does not get."""
+    return f"(file: {_description(file)}, which cannot be shown to you)"
 
 
 def _in_tool_result(agent: Agent, file: File) -> str | dict[str, str] | None:
