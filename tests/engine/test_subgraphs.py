@@ -181,7 +181,7 @@ def plain_loop(passes, ran):
 @pytest.mark.parametrize(
     "wrap", [lambda graph: graph, lambda graph: chain(graph, lambda state: {})]
 )
-async def test_max_iterations_bounds_the_loop_of_a_plain_langgraph_node(wrap):
+async def test_max_iterations_bounds_the_loop_of_a_plain_langgraph_node(wrap, caplog):
     def flow(passes):
         builder = GraphBuilder(Logged).node("loop", wrap(plain_loop(passes, ran)))
         return builder.edge(START, "loop").edge("loop", END).build(max_iterations=3)
@@ -194,3 +194,4 @@ async def test_max_iterations_bounds_the_loop_of_a_plain_langgraph_node(wrap):
     with pytest.raises(FlowError, match=r'inside "loop.*" did not end in 3 passes') as raised:
         await flow(10**6).ainvoke({"log": []})
     assert (raised.value.code, len(ran)) == ("ITERATION_LIMIT", 3)
+    assert "callback" not in caplog.text

@@ -4,6 +4,7 @@ A subgraph returns its whole state. Written as it is, that would make the outer 
 the existing values a second time. So the node writes only what the inner graph changed.
 """
 
+import logging
 import math
 import operator
 from collections import defaultdict
@@ -53,6 +54,12 @@ class PassLimit(BaseCallbackHandler):
             if len(steps) > self._max_passes:
                 loop = f'the loop inside "{self._node.name}"'
                 raise iteration_limit(loop, self._node, self._max_passes)
+
+
+# LangChain also logs a callback's exception, which would show the limit as a fault of ours.
+logging.getLogger("langchain_core.callbacks.manager").addFilter(
+    lambda record: PassLimit.__name__ not in (record.args or ())
+)
 
 
 def iteration_limit(loop: str, node: Node, passes: int) -> WiringError:
