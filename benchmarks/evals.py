@@ -33,6 +33,7 @@ from fanflow.evals.cases import Case
 from fanflow.evals.evaluator import CaseResult, Outcome
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
+from fanflow.row_inputs import RowInput
 from fanflow.testing import fake_agents
 
 REPLAYED, ANALYSED, BRANCHES = 1000, 10_000, 12
@@ -72,7 +73,7 @@ def _flow(branches: int, merge: Callable[[FlowState], Update], join: Join) -> Fl
 
 
 def _replay_seconds(graph: FlowGraph) -> float:
-    cases = [Case(str(n), f"Question {n}?", "a", n, {}) for n in range(REPLAYED)]
+    cases = [Case(str(n), RowInput(f"Question {n}?"), "a", n, {}) for n in range(REPLAYED)]
     rng = random.Random(0)
 
     def run(*, offline: bool) -> None:
@@ -96,7 +97,7 @@ def _random_results() -> list[CaseResult]:
         return Outcome(Usage(1, 100, 10, 1.4**rank / 1e5), 1, float(not ballot), ballot=ballot)
 
     rows = ({str(rank): outcome(rank) for rank in range(BRANCHES)} for _ in range(ANALYSED))
-    return [CaseResult(Case("", "", "", 0, {}), row["0"], row) for row in rows]
+    return [CaseResult(Case("", RowInput(""), "", 0, {}), row["0"], row) for row in rows]
 
 
 def _timed(work: Callable[[], object]) -> Callable[[], float]:

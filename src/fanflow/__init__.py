@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fanflow.graph.model import END, START, Join, chain
     from fanflow.graph.results import BranchResult
     from fanflow.graphfile.load import load_graph
+    from fanflow.merges.final_answer import final_answer
     from fanflow.merges.vote import Vote
     from fanflow.server.app import create_app
     from fanflow.server.card import Card, Skill
@@ -86,6 +87,7 @@ __all__ = [
     "extract_latest_output_data",
     "extract_latest_text",
     "extract_query",
+    "final_answer",
     "load_env",
     "load_graph",
     "merge_results",
@@ -108,6 +110,7 @@ _EXPORTS_BY_MODULE = {
     "fanflow.calls.a2a.registry": "RegistryClient",
     "fanflow.calls.a2a.remote": "Remote",
     "fanflow.calls.rate_limits": "Limit",
+    "fanflow.merges.final_answer": "final_answer",
     "fanflow.merges.vote": "Vote",
     "fanflow.usage": "Usage",
     "fanflow.state.attachments": "attachments",

@@ -4,9 +4,11 @@ CSV is read as spreadsheets save it: with a BOM, any common delimiter, a title a
 empty rows. Column names are compared without case or outer space.
 """
 
+import ast
 import csv
 import json
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -64,16 +66,6 @@ class RowFile:
             raise self.error(problem, "check the path") from None
         except UnicodeError:
             raise self.error("the file is not UTF-8", "save it as UTF-8, or CSV UTF-8") from None
-
-    def input_of(self, row: Row) -> str | dict[str, Any]:
-        """Return a row's input: a text, or a JSON object. Raise a FlowError if it has none."""
-        value = row.values.get(column_key(self.input_column))
-        if type(value) in (int, float):
-            value = str(value)
-        if not (value and isinstance(value, str | dict)):
-            problem = f'this {self.noun} has no text as its "{self.input_column}"'
-            raise self.error(problem, f"fill it in, or delete the {self.noun}", row.line)
-        return value
 
     def require_column(self, column: str, keys: Sequence[str], flag: str, line: int = 1) -> None:
         """Raise a FlowError unless `column` is among `keys`. `flag` is the option that names it."""
@@ -157,6 +149,15 @@ class RowFile:
 def column_key(column: str) -> str:
     """Return a column's name as it is compared: without case or outer space."""
     return column.strip().casefold()
+
+
+def parsed_cell(value: object) -> Any:
+    """Return the list or object that a text holds, as JSON or as Python prints it, or the value."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return json.loads(json.dumps(parse(value)))
+    return value
 
 
 def quote_columns(names: Sequence[str]) -> str:

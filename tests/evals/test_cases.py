@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from fanflow import FlowError
@@ -57,7 +59,7 @@ def test_other_columns_can_be_named(tmp_path):
         ("c.csv", "input,expected\na,1\n,2", 'no text as its "input"', "c.csv:3"),
         ("c.csv", "input,expected\na,1\nb,\nc", 'no "expected", nor have 1 more', "c.csv:3"),
         ("c.csv", "input,Input\na,b", "two columns", "c.csv:1"),
-        ("c.csv", "input;expected\na;1,250", "write 1250 or 1.250", "c.csv:2"),
+        ("c.csv", "input;expected\na;1,250", "write 1250 or 1.2500", "c.csv:2"),
         ("c.csv", "input,expected\n", "no cases", "c.csv"),
         ("c.csv", "", "no cases", "c.csv"),
         ("c.csv", "input\ncafé".encode("cp1252"), "not UTF-8", "c.csv"),
@@ -82,9 +84,47 @@ def test_a_named_column_of_answers_must_be_there(tmp_path):
 
 def test_answers_under_another_name_are_pointed_out(tmp_path):
     source, cases = read(tmp_path, "id,input,answer\n1,a,b")
-    assert '"answer"' in source.check_expected(cases, is_needed=False)
+    (remark,) = source.remarks(cases)
+    assert 'not sent the columns "answer"' in remark
+    assert "--expected-column" in remark
     source, cases = read(tmp_path, "id,input\n1,a")
-    assert source.check_expected(cases, is_needed=False) is None
+    assert [*source.remarks(cases)] == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["12.500", "7"], ["12500", "7"]),
+        (["1.234,5", "1,250", "2.000"], ["1234.5", "1.250", "2000"]),
+        (["12.500", "0.75", "1,250"], ["12.500", "0.75", "1,250"]),
+    ],
+)
+def test_a_semicolon_file_has_decimal_commas_unless_it_shows_otherwise(tmp_path, cells, expected):
+    source, cases = read(tmp_path, "input;expected\n" + "".join(f"q;{each}\n" for each in cells))
+    assert [each.expected for each in cases] == expected
+    assert any("is read as" in each for each in source.remarks(cases)) is (cells != expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "dates"),
+    [
+        (["3/5/2024", "3/25/24 0:00"], ["2024-03-05", "2024-03-25"]),
+        (["3/5/2024", "25/3/2024"], ["2024-05-03", "2024-03-25"]),
+        (["03.05.2024", "2024/5/3", "May"], ["2024-05-03", "2024-05-03", None]),
+        (["3/5/2024", "4/4/2024"], [None, "2024-04-04"]),
+    ],
+)
+def test_a_date_is_read_where_the_columns_order_is_plain(tmp_path, cells, dates):
+    source, cases = read(tmp_path, "input,expected\n" + "".join(f"q,{each}\n" for each in cells))
+    assert [each.iso_date for each in cases] == dates
+    told = "3/5/2024 at cases.csv:2 is compared as text, as it may be 2024-03-05 or 2024-05-03"
+    assert (told in "".join(source.remarks(cases))) is (dates[0] is None)
+
+
+def test_a_chats_last_reply_is_the_expected_answer(tmp_path):
+    chat = [{"role": "user", "content": "Hi?"}, {"role": "assistant", "content": "Hello."}]
+    _, (case,) = read(tmp_path, json.dumps({"input": chat}), "cases.jsonl")
+    assert (case.input, case.expected) == ("Hi?", "Hello.")
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ def test_enough_cases_can_tell_that_two_are_alike():
 
 def test_no_right_answer_gives_no_advice():
     found = findings_of([dict.fromkeys("abc", 1)] * 20)
-    assert (found.advice, found.warnings) == (None, [])
+    assert (found.advice, [each.code for each in found.warnings]) == (None, ["MOSTLY_WRONG"])
     assert "No answer is right" in found.notes[0]
 
 

@@ -259,9 +259,10 @@ async def test_no_branch_is_to_be_removed_for_an_outage(tmp_path, calls):
 async def test_a_list_of_the_answers_is_not_blamed_for_matching_none(tmp_path, calls):
     found = await evaluate(flow_of("ab"), {f"xy{n}": "x" for n in range(12)}, tmp_path)
 
-    assert (found["flow"]["score"], found["warnings"]) == (0, [])
+    (warning,) = found["warnings"]
+    assert (found["flow"]["score"], warning["code"]) == (0, "MOSTLY_WRONG")
+    assert r"the answer is '[a]\nx\n\n---\n\n[b]\ny', and 'x' is expected" in warning["message"]
     assert found["recommended"]["branches"] == ("a",)
-    assert "The flow scores 0 as it lists every answer" in found["notes"][-1]
 
 
 async def test_one_branch_is_compared_with_nothing(tmp_path, calls):

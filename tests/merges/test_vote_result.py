@@ -32,8 +32,6 @@ def test_a_flows_own_data_is_not_taken_for_a_vote(data):
     assert VoteResult.read(data) is None
 
 
-@pytest.mark.parametrize(("arbiter", "by"), [(None, "vote"), ("d", "vote"), ("c", "the arbiter")])
-def test_one_sentence_says_why_the_answer_won(arbiter, by):
-    result = VoteResult("yes", {"yes": ["a", "c"], "no": ["b"]})
-
-    assert result.explain(arbiter) == f'Decided by {by}: "yes" ("yes" by a, c; "no" by b).'
+def test_a_tie_that_version_0_1_stored_is_not_called_a_decision():
+    result = VoteResult.read({"answer": "yes", "votes": {"yes": ["a"], "no": ["b"]}})
+    assert result.explain() == 'Chosen: "yes" ("yes" by a; "no" by b).'

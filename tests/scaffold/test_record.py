@@ -68,7 +68,7 @@ def test_what_is_written_today_is_the_latest_format_on_file(tmp_path):
         (lambda stored: stored.update(format=2, version="99.0", answers=[]), "from fanflow 99.0"),
         (lambda stored: stored.update(format=2, version="new"), "`version` that is not valid"),
         (lambda stored: stored.update(house="../house"), "not know the record's house"),
-        (lambda stored: stored["answers"].update(choices=["a"]), "record's answers.choices"),
+        (lambda stored: stored["answers"].update(colour=["a"]), "record's answers.colour"),
         (lambda stored: stored["answers"]["branches"][1].update(x=1), "answers.branches.1.x"),
         (lambda stored: stored.pop("files"), "damaged at files"),
         (lambda stored: stored["answers"].update(branches=3), "damaged at answers.branches"),

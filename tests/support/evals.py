@@ -26,15 +26,23 @@ from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
+from fanflow.row_inputs import RowInput
 
 MODEL = Agent("tiny", price=(1000, 0))  # With one token in, a call costs $0.001.
 MATCH = Scorer("match")
+CASE = Case("1", RowInput("?"), "0", 2, {})
+
+
+def sent(question):
+    return (question,) if isinstance(question, str) else ("", question)
 
 
 def cases_of(rows):
     """Make cases from a dict, or a list of pairs, of inputs and expected answers."""
     pairs = rows.items() if isinstance(rows, dict) else rows
-    return [Case(str(n), *pair, n + 1, {}) for n, pair in enumerate(pairs, start=1)]
+    return [
+        Case(str(n), RowInput(*sent(q)), a, n + 1, {}) for n, (q, a) in enumerate(pairs, start=1)
+    ]
 
 
 def asks(name):
@@ -105,7 +113,7 @@ def measured_of(answers, prices=None):
     )
     scores, _ = matrix.simulate(Arrangement(tuple(rows[0])))
     return [
-        CaseResult(None, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
+        CaseResult(CASE, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
         for score, row in zip(scores.tolist(), rows, strict=True)
     ]
 

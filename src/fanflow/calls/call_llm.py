@@ -91,7 +91,9 @@ async def _answer(request: Request, output: OutputType | None) -> dict[str, Any]
         check_answer(reply, request)
         return reply.as_result()
     try:
-        value = await typed_value(request, messages, reply, output.validate)
+        # A model that is told of an omitted field, and omits it again, means its default.
+        again = partial(output.validate, allows_remarks=True)
+        value = await typed_value(request, messages, reply, output.validate, validate_again=again)
     except SchemaMismatch as mismatch:
         reason = quote_reason(str(mismatch), ())
         raise AgentError(

@@ -35,6 +35,7 @@ from fanflow.evals.findings import (
     flow_row,
     option_rows,
     summary_of,
+    weakest_fields,
 )
 from fanflow.evals.recommendation import join_names, percent
 from fanflow.evals.replies import finish_fresh_run, open_replies
@@ -190,6 +191,8 @@ def _show_findings(findings: Findings) -> None:
     _show_branches([*(row for row in branches if row in best), flow_row(findings)])
     if branches[max_rows:]:
         out.print(f"  and {len(branches) - max_rows} more, in --json and --report", style="dim")
+    if fields := weakest_fields(findings):
+        out.print(strip_control_characters(fields), soft_wrap=False)
     if options := _options_to_show(option_rows(findings)):
         _show_options(options)
     if advice := findings.advice:

@@ -9,6 +9,7 @@ from rich.text import Text
 from fanflow.cli.console import out
 from fanflow.scaffold.answers import Answers, Options
 from fanflow.scaffold.branch_kinds import KINDS
+from fanflow.scaffold.code import shell_text
 from fanflow.scaffold.dependency import is_local
 
 
@@ -17,7 +18,7 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
     out.print(Text.assemble(("Created ", "green"), (answers.name, "bold"), ". Next:\n"))
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
-    out.print(f'  uv run flow run "{answers.example}"', style="cyan")
+    out.print(f"  uv run flow run {shell_text(answers.example)}", style="cyan")
     if answers.merge_kind.votes:
         _show_command(["uv", "run", "flow", "eval", "cases.csv"])
     _show_command(["uv", "run", "pytest"])
@@ -38,6 +39,8 @@ def show_same_command(options: Options) -> None:
         *(("--key-env", each) for each in options.key_envs),
         ("--merge", options.merge),
         ("--merge-with", options.merge_with),
+        ("--choices", options.choices),
+        ("--instructions", options.instructions),
         ("--description", options.description),
         ("--runtime-spec", options.runtime_spec),
         ("--package", options.package),
@@ -54,6 +57,8 @@ def _notes(answers: Answers) -> Iterator[str]:
         yield from kind.notes_on_project(branches, answers.package)
     if answers.merge_kind.votes and len(answers.branches) < 3:
         yield "With two branches, the first wins unless it fails. Add a third: `flow branch add`."
+    if answers.instructions and not any(each.provider for each in answers.branches):
+        yield "Only models get the instructions, and no branch is one yet: see `flow branch add`."
     if is_local(answers.runtime_spec):
         yield (
             "The project gets fanflow from a git repository that only this machine has. To share\n"

@@ -21,8 +21,7 @@ from fanflow.engine.flow_graph import FlowGraph, graph_model_of
 from fanflow.errors import FlowError, Problem
 from fanflow.events import BranchEvent, Chunk, Event, NodeEvent, TimedEvent
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
-from fanflow.graph.model import arbiter_of
-from fanflow.merges.vote_result import VoteResult, list_branches
+from fanflow.merges.vote_result import VoteResult, list_names
 from fanflow.state.attachments import File, file_name_of, file_size_of
 
 # The limits on a saved file's name, in characters, each of which may take four bytes.
@@ -169,14 +168,14 @@ def verdicts(
             [name for name in statuses if statuses[name] == status]
             for status in ("ok", "cancelled", "skipped")
         )
-        if vote and all(name in statuses for name in vote.voters):
-            line = vote.explain(arbiter_of(fan.policy))
+        if vote and statuses and all(name in statuses for name in vote.voters):
+            line = vote.explain()
         elif answered and (fan.standbys or fan.policy.first or fan.policy.until):
-            line = f"Answered{' first' if fan.policy.first else ''}: {list_branches(answered)}."
+            line = f"Answered{' first' if fan.policy.first else ''}: {list_names(answered)}."
         else:
             continue
         for label, names in (("Cancelled", cancelled), ("Skipped", skipped)):
-            line += f" {label}: {list_branches(names)}." if names else ""
+            line += f" {label}: {list_names(names)}." if names else ""
         yield strip_control_characters(line)
 
 

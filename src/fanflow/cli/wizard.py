@@ -19,7 +19,7 @@ from fanflow.scaffold.callees import mcp_server, tool_name
 from fanflow.scaffold.catalog import MERGES, RUNTIME_SOURCES, TEMPLATES, Template
 from fanflow.scaffold.create import check_destination
 
-OTHER_HOST = "another host"
+OTHER_HOST, ANY_ANSWER, NONE = "another host", "any answer", "none"
 # The wizard accepts `python` and `mcp` alone. On the command line, those words are registry ids.
 SHORT_FORMS = {kind.name: kind.example for kind in (PYTHON, MCP)}
 
@@ -43,7 +43,7 @@ def ask_access(branch: BranchSpec) -> dict[str, str]:
     if branch.provider == "openai":
         ask("base_url", f"Base URL of {subject}", "OpenAI's own")
     if "key_env" in branch.kind.settings(branch) and (given or not branch.provider):
-        ask("key_env", f"Variable that holds the key of {subject}", "none")
+        ask("key_env", f"Variable that holds the key of {subject}", NONE)
     return given
 
 
@@ -90,6 +90,8 @@ class _Wizard:
             self._ask_merge()
         if not given.branches:
             self._ask_branches()
+        if self._current.merge_kind.votes:
+            self._ask_task()
         self._confirm()
         return self._options
 
@@ -147,7 +149,8 @@ class _Wizard:
             )
 
     def _ask_merge(self) -> None:
-        notes = {name: merge.summary for name, merge in MERGES.items()}
+        allowed = [m for m in MERGES.values() if m.votes or self._options.choices is None]
+        notes = {merge.name: merge.summary for merge in allowed}
         self._options = replace(
             self._options, merge=prompts.select("Merge", notes, self._current.merge)
         )
@@ -178,6 +181,20 @@ class _Wizard:
             if "=" in typed:
                 self._ask_access(branch)
 
+    def _ask_task(self) -> None:
+        if self._options.choices is None:
+            self._ask_text(
+                "The labels to choose among, with commas between",
+                ANY_ANSWER,
+                lambda text: replace(self._options, choices=None if text == ANY_ANSWER else text),
+            )
+        if self._options.instructions is None and any(b.provider for b in self._current.branches):
+            self._ask_text(
+                "Instructions for the models",
+                NONE,
+                lambda text: replace(self._options, instructions=None if text == NONE else text),
+            )
+
     def _ask_access(self, branch: BranchSpec) -> None:
         if branch.base_url or branch.key_env:
             return
@@ -205,6 +222,8 @@ class _Wizard:
         if answers.manifest.takes_merge:
             writer = f", by {answers.merge_with.callee}" if answers.merge_with else ""
             rows.append(("Merge", answers.merge + writer))
+        if answers.choices:
+            rows.append(("Choices", ", ".join(answers.choices)))
         err.print("", *(f"  {label:<9} {value}" for label, value in rows), "", sep="\n")
         if not prompts.confirm("Create it?"):
             err.print("Nothing was created.")

@@ -184,7 +184,7 @@ def _content(text: str, data: Any, files: Sequence[File], run: Run) -> dict[str,
         "text": "" if _is_json_of(text, data) else text,
         "data": None if data is None else as_json(data),
         "files": [describe_file(file, run) for file in files],
-        "ballots": _ballots(data),
+        "vote": _vote(data),
     }
 
 
@@ -203,10 +203,11 @@ def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
     return text or verdicts, own or None
 
 
-def _ballots(data: object) -> list[dict[str, Any]] | None:
-    """Describe a vote's ballots, the winner first, or return None if the data is not a vote's."""
+def _vote(data: object) -> dict[str, Any] | None:
+    """Describe a vote, its winning ballot first, or return None if the data is not a vote's."""
     if not (result := VoteResult.read(data)):
         return None
     votes, winner = result.votes, result.winning_key
     keys = sorted(votes, key=lambda key: (key != winner, -len(votes[key])))
-    return [{"ballot": key, "voters": votes[key], "hasWon": key == winner} for key in keys]
+    ballots = [{"ballot": key, "voters": votes[key], "hasWon": key == winner} for key in keys]
+    return {"why": result.explain(), "ballots": ballots}

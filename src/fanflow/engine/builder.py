@@ -18,6 +18,7 @@ from fanflow.graph.model import (
     GraphModel,
     Join,
     Link,
+    Merge,
     Node,
     NodeKind,
     Route,
@@ -26,6 +27,7 @@ from fanflow.graph.model import (
 from fanflow.log import log
 from fanflow.project import format_location
 from fanflow.state.flow_state import FlowState
+from fanflow.state.merging import branch_results
 
 _NodeResult = Mapping[str, Any] | None
 NodeFunction = Callable[..., _NodeResult | Awaitable[_NodeResult]]
@@ -55,7 +57,7 @@ class GraphBuilder:
     def node(
         self,
         name: str,
-        fn: NodeFunction | Chain | AnyGraph,
+        fn: NodeFunction | Chain | AnyGraph | Merge,
         *,
         node_kind: NodeKind = "business",
         timeout: float | None = None,
@@ -67,10 +69,14 @@ class GraphBuilder:
     ) -> Self:
         """Add a node. `fn` takes the state and returns an update, or is a chain or a built graph.
 
+        It may also be a Vote, which then merges the branches once it is decided.
         `timeout` is in seconds, and applies to each attempt. A branch whose first node has
         `standby=True` starts only if the other branches do not satisfy its join.
         """
-        at = _caller_location()
+        at, merge = _caller_location(), None
+        if isinstance(fn, Merge) and not isinstance(fn, type):
+            merge, node_kind, join = fn, "merge", (join or Join()).waiting_for(fn)
+            fn = _merge_function(merge)
         node = Node(
             _checked_name(name, at),
             fn,
@@ -82,6 +88,7 @@ class GraphBuilder:
             join,
             at,
             standby,
+            merge,
         )
         self._nodes.append(node)
         return self
@@ -130,6 +137,13 @@ class GraphBuilder:
         for warning in problems:
             log.warning("%s (%s); %s", warning.message, warning.at, warning.hint)
         return compile_graph(model, self._state, checkpointer=checkpointer)
+
+
+def _merge_function(merge: Merge) -> NodeFunction:
+    def merge_branches(state: Mapping[str, Any]) -> _NodeResult:
+        return merge.merge(branch_results(state))
+
+    return merge_branches
 
 
 def _caller_location() -> str:

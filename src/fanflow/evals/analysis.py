@@ -1,6 +1,6 @@
 """Turns the results of the cases into the findings: statistics, options, advice and warnings."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 
 from fanflow.errors import Problem
+from fanflow.evals.comparisons import as_text
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.findings import Advice, BranchStats, Findings
 from fanflow.evals.flow_under_test import FlowUnderTest
@@ -30,6 +31,8 @@ from fanflow.graph.model import END, GraphModel
 from fanflow.usage import Usage, total
 
 MIN_GAP = 0.01  # A smaller gap in score is not worth detecting, whatever the tolerance.
+MOSTLY_WRONG = 0.8
+MAX_QUOTE_LENGTH = 100
 MAX_FAILED_SHARE = 0.25  # If a branch fails more often, its score shows only an outage.
 
 
@@ -58,7 +61,7 @@ class Analysis:
             replace(flow, agreement=self._unanimity()),
             {name: self._branch(name) for name in in_order},
             is_priced=not self._unpriced,
-            warnings=list(self._warnings()),
+            warnings=[*self._scoring_warnings(), *self._warnings()],
             notes=list(self._notes()),
         )
         return self._with_options(findings) if self._has_options else findings
@@ -99,7 +102,8 @@ class Analysis:
         """The flow's own arrangement, if it is a plain vote or cascade."""
         if not (self._flow.is_plain_vote and self._flow.vote):
             return None
-        arbiter = self._flow.vote.arbiter
+        if not ((arbiter := self._flow.vote.arbiter) or self._matrix.can_vote):
+            return None
         return Arrangement(tuple(name for name in self._matrix.names if name != arbiter), arbiter)
 
     @cached_property
@@ -167,6 +171,21 @@ class Analysis:
             return "the flow as it is does as well, and costs no more"
         return None
 
+    def _scoring_warnings(self) -> Iterator[Problem]:
+        """Yield a warning if so few answers are right that the score may be the wrong one."""
+        answered = [each for each in self._results if each.flow.error is None]
+        wrong = [each for each in answered if each.flow.score == 0]
+        if not wrong or len(wrong) < MOSTLY_WRONG * len(answered):
+            return
+        answer, case = wrong[0].flow.answer, wrong[0].case
+        message = f"{len(wrong):,} of {len(answered):,} answers are wrong. In the case {case.id}, "
+        message += f"the answer is {_quoted(answer)}, and {_quoted(case.expected)} is expected"
+        hint = "if that should be right, choose another --score: "
+        hint += "match, contains, judge:PROVIDER:MODEL, or a function of your own"
+        if self._lists_answers:
+            hint = "the flow lists every answer, and only --score contains finds one in that"
+        yield Problem("MOSTLY_WRONG", message, hint, severity="warning")
+
     def _warnings(self) -> Iterator[Problem]:
         scores, flow = self._matrix.scores, self._scores
         if not self._has_options or self._lists_answers:
@@ -200,8 +219,8 @@ class Analysis:
             yield f"Options are compared by their calls, as no price is known for {names}."
         if self._is_scored and any(self._worth(name) is None for name in self._matrix.names):
             yield "Worth is left out, as finding it would repeat calls, or nodes besides the merge."
-        if self._is_scored and self._lists_answers:
-            yield "The flow scores 0 as it lists every answer. Only --score contains finds one."
+        if self._has_options and not self._matrix.can_vote:
+            yield "Votes are left out, as a merged record can be scored only by its fields."
         if not np.allclose(self._current_scores, self._scores):
             yield "A node after the vote changes its score. Options and worth are those before it."
 
@@ -226,7 +245,22 @@ def _stats_of(outcomes: Sequence[Outcome], *, is_compared: bool) -> BranchStats:
         return stats
     scores = np.array([each.score for each in outcomes], float)
     wrong = int((scores < 1).sum()) - stats.failed
-    return replace(stats, score=float(scores.mean()), interval=interval_of(scores), wrong=wrong)
+    stats = replace(stats, score=float(scores.mean()), interval=interval_of(scores), wrong=wrong)
+    return replace(stats, fields=_field_scores(outcomes))
+
+
+def _field_scores(outcomes: Sequence[Outcome]) -> dict[str, float] | None:
+    """Return how often each field is right, among the answers that are scored on it."""
+    grades: defaultdict[str, list[bool]] = defaultdict(list)
+    for each in outcomes:
+        for path, is_right in each.fields.items():
+            grades[".".join(path)].append(is_right)
+    return {name: sum(each) / len(each) for name, each in grades.items()} or None
+
+
+def _quoted(value: object) -> str:
+    text = as_text(value)
+    return repr(text if len(text) <= MAX_QUOTE_LENGTH else f"{text[:MAX_QUOTE_LENGTH]}…")
 
 
 def _warning(code: str, message: str) -> Problem:

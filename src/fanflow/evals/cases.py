@@ -1,29 +1,34 @@
 """Reads and checks the cases of `flow eval`, so that a bad one is found before any call is made."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from fanflow.rows import Row, RowFile, column_key, quote_columns
+from fanflow.evals import locales
+from fanflow.row_inputs import InputFile, RowInput
+from fanflow.rows import Row, column_key, quote_columns
 
 MAX_CASES = 100_000
-
-_AMBIGUOUS_NUMBER = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One input for the flow, with its expected answer or None."""
+    """One request for the flow, with its expected answer or None."""
 
     id: str
-    input: str | dict[str, Any]
-    """A question, or the request's data for a flow that takes no text."""
+    request: RowInput
     expected: Any
     line: int
     row: Mapping[str, Any]
+    iso_date: str | None = None
+    """The expected answer as in 2024-03-05, if it is a date. Either spelling is right."""
+
+    @property
+    def input(self) -> str | dict[str, Any]:
+        """The question, or the request's data if it has no text."""
+        return self.request.text or self.request.data or ""
 
     def as_dict(self) -> dict[str, Any]:
         """Return the case as a user's scoring function receives it."""
@@ -31,7 +36,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class CaseFile(RowFile):
+class CaseFile(InputFile):
     """A file of cases. The column of expected answers is optional unless it is named."""
 
     error_code = "BAD_CASES"
@@ -41,56 +46,94 @@ class CaseFile(RowFile):
 
     @property
     def unique_columns(self) -> Sequence[str]:
-        return [self.input_column, self._expected_key]
+        return [*self.sent_columns, self._expected_key]
 
     def read(self) -> list[Case]:
         """Return all the cases. Raise a FlowError at the first problem."""
         with closing(self.rows()) as all_rows:
-            rows = [self._unambiguous(row) for row in islice(all_rows, MAX_CASES + 1)]
+            rows = list(islice(all_rows, MAX_CASES + 1))
         if not rows:
             raise self.error("there are no cases", "write one in each row, under the header")
         if len(rows) > MAX_CASES:
             raise self.error(f"there are more than {MAX_CASES:,} cases", "use a sample of them")
         keys = list(dict.fromkeys(key for row in rows for key in row.values))
         self.require_column(self.input_column, keys, "--input-column")
+        for column in self.data_columns:
+            self.require_column(column, keys, "--data-column")
         if self.expected_column:
             self.require_column(self.expected_column, keys, "--expected-column")
-        return [self._case(number, row) for number, row in enumerate(rows, start=1)]
+        cases = [self._case(number, row) for number, row in enumerate(rows, start=1)]
+        return _with_iso_dates(
+            self._with_plain_numbers(cases) if rows[0].delimiter == ";" else cases
+        )
 
-    def check_expected(self, cases: Sequence[Case], *, is_needed: bool) -> str | None:
-        """Check that every case has an expected answer, or, unless `is_needed`, that none has.
-
-        Return a warning if none has, and another column may hold the answers.
-        """
+    def check_expected(self, cases: Sequence[Case], *, is_needed: bool) -> None:
+        """Check that every case has an expected answer, or, unless `is_needed`, that none has."""
         lacking = [case for case in cases if case.expected is None]
         if lacking and (is_needed or len(lacking) < len(cases)):
             more = f", nor have {len(lacking) - 1:,} more" if lacking[1:] else ""
             problem = f'this case has no "{self._expected_key}"{more}'
             hint = "fill it in or delete the case, or name the column with --expected-column"
             raise self.error(problem, hint, lacking[0].line)
-        known = ("", "id", column_key(self.input_column), self._expected_key)
-        if lacking and (others := [key for key in cases[0].row if key not in known]):
-            return f"if the answers are in {quote_columns(others)}, name it with --expected-column"
-        return None
+
+    def remarks(self, cases: Sequence[Case]) -> Iterator[str]:
+        """Yield what the user should know before paying: what is unused, or may be misread."""
+        used = ("", "id", *self.unique_columns)
+        unused = dict.fromkeys(
+            k for case in cases for k, v in case.row.items() if k not in used and v
+        )
+        if unused:
+            flags = "--data-column NAME sends one"
+            if cases[0].expected is None:
+                flags += ", and if one holds the answers, name it with --expected-column"
+            yield f"the flow is not sent the columns {quote_columns([*unused])}: {flags}"
+        for case in cases:
+            if (cell := case.row.get(self._expected_key)) not in (case.expected, "", None):
+                yield f"{cell} is read as {case.expected}, as the file has semicolons"
+                break
+        for case in cases:
+            if not case.iso_date and len(dates := locales.iso_dates(str(case.expected), None)) > 1:
+                yield (
+                    f"the date {case.expected} at {self.name}:{case.line} is compared as text, "
+                    f"as it may be {' or '.join(sorted(dates))}: write it as one of those"
+                )
+                break
 
     @property
     def _expected_key(self) -> str:
         return column_key(self.expected_column or "expected")
 
-    def _unambiguous(self, row: Row) -> Row:
-        """Refuse an answer such as 1,250 in a semicolon file, where a comma may be decimal."""
-        number = row.values.get(self._expected_key, "")
-        if row.delimiter == ";" and _AMBIGUOUS_NUMBER.fullmatch(number):
-            hint = f"write {number.replace(',', '')} or {number.replace(',', '.')}"
-            raise self.error(f"{number} can be read as two numbers", hint, row.line)
-        return row
-
     def _case(self, number: int, row: Row) -> Case:
         given_id, expected = row.values.get("id"), row.values.get(self._expected_key)
+        request = self.input_of(row)
         return Case(
             id=str(number if given_id in (None, "") else given_id),
-            input=self.input_of(row),
-            expected=None if expected == "" else expected,
+            request=request,
+            expected=request.last_reply if expected in (None, "") else expected,
             line=row.line,
             row=row.values,
         )
+
+    def _with_plain_numbers(self, cases: list[Case]) -> list[Case]:
+        """Read the answers of a semicolon file, as spreadsheets save with a decimal comma."""
+        mark = locales.decimal_mark_of(case.expected or "" for case in cases)
+        for case in () if mark else cases:
+            if "," in (number := case.expected or "") and locales.is_ambiguous_number(number):
+                hint = f"write {number.replace(',', '')} or {number.replace(',', '.')}0"
+                raise self.error(f"{number} can be read as two numbers", hint, case.line)
+        return [
+            replace(
+                case, expected=case.expected and locales.plain_number(case.expected, mark or ",")
+            )
+            for case in cases
+        ]
+
+
+def _with_iso_dates(cases: list[Case]) -> list[Case]:
+    cells = [case.expected if isinstance(case.expected, str) else "" for case in cases]
+    order = locales.date_order_of(cells)
+    readings = (locales.iso_dates(cell, order) for cell in cells)
+    return [
+        replace(case, iso_date=dates.pop()) if len(dates) == 1 else case
+        for case, dates in zip(cases, readings, strict=True)
+    ]

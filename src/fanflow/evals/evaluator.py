@@ -15,20 +15,27 @@ from fanflow.engine.flow_graph import FlowGraph, graph_model_of, inputs_of, sche
 from fanflow.engine.input_output import ANSWER_KEYS, answer_in, graph_input_of, question_in
 from fanflow.errors import AgentError, FlowError, JoinFailed
 from fanflow.evals.cases import Case
+from fanflow.evals.comparisons import as_text
 from fanflow.evals.costs import CaseCosts, FanOutResult, current_costs, current_path
 from fanflow.evals.flow_under_test import FlowUnderTest
-from fanflow.evals.scoring import Output, Scorer, answer_as_text, answer_of
+from fanflow.evals.scoring import Output, Scorer, answer_of
 from fanflow.evals.simulate import PAUSED, EvalCompiler, Remerge
 from fanflow.events import Watcher
 from fanflow.graph.results import BranchResult
-from fanflow.merges.vote import Vote, VoteCount, observe_votes
+from fanflow.merges.ballots import Path as FieldPath
+from fanflow.merges.count import VoteCount
+from fanflow.merges.final_answer import final_answer
+from fanflow.merges.vote import Vote, observe_votes
 from fanflow.merges.vote_result import VoteResult
 from fanflow.project import location_of
+from fanflow.state.attachments import as_files
 from fanflow.state.channels import results_of
 from fanflow.usage import NO_USAGE, Usage, total
 
 ABSTAINS = -1
 MAX_ANSWER_LENGTH = 400
+
+_NO_ANSWER = (JoinFailed.code, "NO_VOTES", "NO_AGREEMENT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +49,12 @@ class Outcome:
     error: str | None = None
     ballot: int = ABSTAINS
     """A number that is the same for the branches that agree."""
+    fields: Mapping[FieldPath, bool] = field(default_factory=dict)
+    """Whether each field is right, if an object is expected."""
+    field_ballots: tuple[int, ...] = ()
+    """A `ballot` for each of `fields`, if the branches are voted on field by field."""
+    why: str = ""
+    """The sentence that says why the answer won, if it is a vote's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +77,8 @@ class CaseResult:
     """The function tools whose results came from the recording."""
     missed: int = 0
     """The number of requests that had no recorded reply, and were not sent."""
+    is_by_field: bool = False
+    """Whether a vote of the compared branches goes field by field."""
     vote: Vote | None = None
     """The flow's Vote, if it was known when the case was scored."""
 
@@ -156,10 +171,10 @@ class CaseEvaluator:
             current_attempt.reset(tokens[2])
 
     async def _invoke(self, case: Case) -> Output:
-        text, data = (case.input, None) if isinstance(case.input, str) else ("", case.input)
+        text, data, files = case.request.text, case.request.data, as_files(case.request.files)
         thread = f"eval-{uuid.uuid4()}"  # Never stored, but agents' context ids derive from it.
         state = await self._graph.ainvoke(
-            graph_input_of(self._schema.channels, text, data, [], inputs_of(self._graph)),
+            graph_input_of(self._schema.channels, text, data, files, inputs_of(self._graph)),
             {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
             output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
         )
@@ -168,25 +183,27 @@ class CaseEvaluator:
         return answer_in(state or {})
 
     def _identify_votes(
-        self, counts: list[VoteCount], output: Output
+        self, counts: list[tuple[Vote, VoteCount]], output: Output
     ) -> tuple[Vote | None, Vote | None]:
         """Return the Vote that merged the last fan-out's branches, and the Vote behind the output.
 
         If several merged those branches, the one behind the output is preferred.
         """
         result = VoteResult.read(output.get("output_data"))
-        behind_output = [each for each in counts if result and each.result() == result]
+        behind_output = [(v, c) for v, c in counts if result and c.result() == result]
         on_branches = (
-            count.vote
-            for count in (*behind_output, *counts)
+            vote
+            for vote, count in (*behind_output, *counts)
             if self.flow.are_last_branches(each.source for each in count.results)
         )
         branch_vote = self.flow.declared_vote or next(on_branches, None)
-        return branch_vote, behind_output[0].vote if behind_output else None
+        return branch_vote, behind_output[0][0] if behind_output else None
 
     async def _score_flow(self, run: CaseRun) -> CaseResult:
         if run.error is None:
             outcome = await self._score_output(run.output, run.case, run.output_vote)
+            if vote_result := VoteResult.read(run.output.get("output_data")):
+                outcome = replace(outcome, why=vote_result.explain())
         else:
             outcome = self._failure(run.error, run.case)
         outcome = replace(outcome, usage=run.costs.flow.usage, seconds=run.costs.flow.seconds)
@@ -198,10 +215,14 @@ class CaseEvaluator:
         Each output gets its own Recorder, so that equal outputs replay the same judge's reply.
         """
         recorder = current_costs.get().recorder
-        answer = answer_as_text(answer_of(output, vote))[:MAX_ANSWER_LENGTH]
+        answer = as_text(answer_of(output, vote))
+        fields = self._scorer.fields(output, case, vote)
+        if self._scorer.name == "match" and not (vote or fields):
+            answer = final_answer(answer)
         with self._new_costs(may_send=recorder.may_send) as judging:
             try:
-                return Outcome(score=await self._scorer.score(output, case, vote), answer=answer)
+                score = await self._scorer.score(output, case, vote)
+                return Outcome(score=score, answer=answer[:MAX_ANSWER_LENGTH], fields=fields)
             except AgentError as error:
                 return self._failure(f"it could not be scored: {error}", case)
             finally:
@@ -228,14 +249,19 @@ class CaseEvaluator:
         self, result: CaseResult, run: CaseRun, fan_out: FanOutResult
     ) -> CaseResult:
         fan, compared, charges = fan_out.fan, results_of(fan_out.branches), run.costs.flow.charges
-        ballots = _ballot_numbers(run.branch_vote or self._scorer.vote, compared)
+        count = VoteCount(run.branch_vote or self._scorer.vote, compared)
+        outcomes = [await self._score_branch(each, run) for each in compared]
+        paths = max((each.fields for each in outcomes), key=len) if count.is_by_field else ()
+        ballots = {name: n for n, names in enumerate(count.votes().values()) for name in names}
+        by_field = [_numbered(count.field_ballots(path)) for path in paths]
         branches = dict(result.branches)
-        for each in compared:
+        for each, outcome in zip(compared, outcomes, strict=True):
             branches[each.source] = replace(
-                await self._score_branch(each, run),
+                outcome,
                 usage=each.usage,
                 seconds=each.seconds,
                 ballot=ballots.get(each.source, ABSTAINS),
+                field_ballots=tuple(numbers.get(each.source, ABSTAINS) for numbers in by_field),
             )
         later_callers = {name for name, _ in charges[run.costs.charges_at_join :]}
         replaceable = {*fan.branches} if run.branch_vote else {*fan.branches, fan.join}
@@ -248,6 +274,7 @@ class CaseEvaluator:
             shared=total(usage for name, usage in charges if name not in replaceable),
             calls_after_merge=bool(later_callers - {fan.join}),
             score_without=score_without,
+            is_by_field=count.is_by_field,
         )
 
     async def _score_branch(self, result: BranchResult, run: CaseRun) -> Outcome:
@@ -256,7 +283,7 @@ class CaseEvaluator:
         if result.status != "ok":
             return self._failure(result.error or result.status, run.case)
         try:
-            output = vote.merge([result])["output"] if vote else output
+            output = VoteCount(vote, [result]).output() if vote else output
         except FlowError as error:
             return self._failure(str(error), run.case)
         return await self._score_output(output, run.case, vote)
@@ -284,25 +311,25 @@ class CaseEvaluator:
                 output = await remerge.without(left_out, fan_out)
                 score = (await self._score_output(output, run.case, run.output_vote)).score
             except Exception as error:
-                has_no_answer = getattr(error, "code", None) in (JoinFailed.code, "NO_VOTES")
+                has_no_answer = getattr(error, "code", None) in _NO_ANSWER
                 score = 0 if has_no_answer else None
         return None if costs.recorder.missed else score
 
 
 @contextmanager
-def _top_level_votes(costs: CaseCosts) -> Iterator[list[VoteCount]]:
+def _top_level_votes(costs: CaseCosts) -> Iterator[list[tuple[Vote, VoteCount]]]:
     """Collect the votes that one case merges outside any branch."""
-    counts: list[VoteCount] = []
+    counts: list[tuple[Vote, VoteCount]] = []
 
-    def collect(count: VoteCount) -> None:
+    def collect(vote: Vote, count: VoteCount) -> None:
         # A thread that a node starts itself has no context, so its vote may belong to any case.
         if current_costs.get(costs) is costs and not current_path():
-            counts.append(count)
+            counts.append((vote, count))
 
     with observe_votes(collect):
         yield counts
 
 
-def _ballot_numbers(vote: Vote, results: list[BranchResult]) -> dict[str, int]:
-    groups = VoteCount(vote, results).votes().values()
-    return {source: number for number, sources in enumerate(groups) for source in sources}
+def _numbered(ballots: Mapping[str, str]) -> dict[str, int]:
+    distinct = list(dict.fromkeys(ballots.values()))
+    return {source: distinct.index(ballot) for source, ballot in ballots.items()}

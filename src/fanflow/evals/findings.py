@@ -10,6 +10,8 @@ from fanflow.usage import Usage, as_fields, dollars
 
 COLUMNS = ("Score", "95% range", "Worth", "Agrees", "Failed", "Calls", "Cost", "p50", "p95")
 
+MAX_FIELDS = 5
+
 Interval = tuple[float, float]
 
 
@@ -30,6 +32,8 @@ class BranchStats:
     """The flow's score less its score without this branch."""
     agreement: float | None = None
     """How often a branch agrees with another, on average. For the flow, how often all agree."""
+    fields: dict[str, float] | None = None
+    """How often each field is right, if objects are expected."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,14 @@ def summary_of(findings: Findings) -> str:
         return f"{cases}: {findings.cases - flow.failed:,} answered, {flow.failed:,} failed."
     right = findings.cases - flow.wrong - flow.failed
     return f"{cases}: {right:,} right, {flow.wrong:,} wrong, {flow.failed:,} failed."
+
+
+def weakest_fields(findings: Findings) -> str | None:
+    """Return the line that names the fields that the flow gets wrong most often, if any."""
+    scores = findings.flow.fields or {}
+    weak = sorted((name for name in scores if scores[name] < 1), key=scores.__getitem__)
+    listed = ", ".join(f"{name} {percent(scores[name])}" for name in weak[:MAX_FIELDS])
+    return f"Weakest fields: {listed}." if weak else None
 
 
 def _stats_fields(stats: BranchStats) -> dict[str, Any]:

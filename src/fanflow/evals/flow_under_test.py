@@ -71,7 +71,7 @@ class FlowUnderTest:
     @cached_property
     def is_plain_vote(self) -> bool:
         """Whether the Join always gives the answer of the full vote or cascade of the branches."""
-        if not (self.fan and self.vote) or self.route:
+        if not (self.fan and self.vote) or self.route or self.vote.agree or self.vote.otherwise:
             return False
         policy, standbys, arbiter = self.fan.policy, self.fan.standbys, self.vote.arbiter
         if policy.first or policy.timeout or policy.hedge or policy.require not in (0, 1):

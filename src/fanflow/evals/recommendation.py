@@ -150,9 +150,10 @@ def _arrangements(matrix: ScoreMatrix, price: Price) -> Iterator[Arrangement]:
     best = sorted(matrix.names, key=lambda name: -matrix.scores[name].mean())
     cheapest = sorted(best[BEST_TO_COMBINE:], key=lambda name: price(matrix.usage[name]))
     pool = _as_declared(matrix, best[:BEST_TO_COMBINE] + cheapest[:CHEAPEST_TO_COMBINE])
-    for size in _sizes(3, len(pool), lambda size: math.comb(len(pool), size)):
+    largest_vote = len(pool) if matrix.can_vote else 0
+    for size in _sizes(3, largest_vote, lambda size: math.comb(len(pool), size)):
         yield from map(Arrangement, combinations(pool, size))
-    for size in range(3, len(pool) + 1, 2):
+    for size in range(3, largest_vote + 1, 2):
         yield Arrangement(_as_declared(matrix, best[:size]))
     for size in _sizes(2, len(pool), lambda size: size * math.comb(len(pool), size)):
         for members in combinations(pool, size):

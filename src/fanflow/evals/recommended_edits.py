@@ -13,6 +13,7 @@ from fanflow.evals.score_matrix import Arrangement
 from fanflow.evals.scoring import Scorer
 from fanflow.graph.fan_outs import FanOut
 from fanflow.graph.model import START
+from fanflow.merges.vote import Vote
 from fanflow.project import format_location, package_of
 
 TESTS = "tests/test_flow.py"
@@ -47,7 +48,7 @@ class _Change:
         return f"{package_of()}/config.py"
 
     def in_python(self) -> Iterator[str]:
-        if self._changes_arbiter:  # This goes first, as a vote's arbiter cannot be removed.
+        if self._changes_vote:  # This goes first, as a vote's arbiter cannot be removed.
             where = self.config_file if self._vote_name.startswith("config.") else "its file"
             yield f"in {where}, set: VOTE = {self._vote_call()}"
         if not self.flow.vote:
@@ -65,10 +66,8 @@ class _Change:
             yield f"in {TESTS}, rewrite the tests that describe the old merge"
 
     def in_a_graph_file(self) -> Iterator[str]:
-        if self._changes_arbiter or self._changes_join or not self.flow.vote:
-            key = self.flow.vote and self.flow.vote.key
-            fields = {k: v for k, v in (("key", key), ("arbiter", self.target.arbiter)) if v}
-            vote = json.dumps(fields or True, ensure_ascii=False)
+        if self._changes_vote or self._changes_join or not self.flow.vote:
+            vote = json.dumps(self._vote_fields or True, ensure_ascii=False)
             yield f"in {self.graph_file}, give the group, in place of its other rules: vote: {vote}"
         yield from self._standbys("standby: true")
         yield from self._removals('delete the group, and the node "{}" with its edges')
@@ -78,8 +77,9 @@ class _Change:
         return [name for name in self.fan.branches if name in self.target.members]
 
     @property
-    def _changes_arbiter(self) -> bool:
-        return bool(self.flow.vote and self.flow.vote.arbiter != self.target.arbiter)
+    def _changes_vote(self) -> bool:
+        vote = self.flow.vote
+        return bool(vote and (vote.arbiter != self.target.arbiter or vote.agree or vote.otherwise))
 
     @property
     def _changes_join(self) -> bool:
@@ -95,13 +95,20 @@ class _Change:
         return "config.VOTE" if self.flow.vote in (None, constant) else "VOTE"
 
     def _vote_call(self) -> str:
-        if self.flow.vote:
-            key = self.flow.vote.key
-            key_code = key and (_quoted(key) if isinstance(key, str) else "...")
-        else:
-            key_code = "lambda result: result.text.strip()" if self.scorer.vote.key else None
-        fields = {"key": key_code, "arbiter": self.target.arbiter and _quoted(self.target.arbiter)}
-        return f"Vote({', '.join(f'{name}={each}' for name, each in fields.items() if each)})"
+        fields = {
+            name: "..." if callable(each) else json.dumps(each, ensure_ascii=False)
+            for name, each in self._vote_fields.items()
+        }
+        if not self.flow.vote and self.scorer.vote.key:
+            fields = {"key": "lambda result: result.text.strip()", **fields}
+        return f"Vote({', '.join(f'{name}={each}' for name, each in fields.items())})"
+
+    @property
+    def _vote_fields(self) -> dict[str, object]:
+        """The options of the target's Vote. It reads ballots as the flow's own does."""
+        vote = self.flow.vote or Vote()
+        fields = {"key": vote.key, "arbiter": self.target.arbiter, "choices": vote.choices}
+        return {name: each for name, each in fields.items() if each}
 
     def _new_merge(self) -> Iterator[str]:
         merge = self.flow.model.by_name[self.fan.join].action

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fanflow.evals.comparisons import as_text
 from fanflow.evals.evaluator import ABSTAINS, CaseResult
 from fanflow.evals.findings import (
     Findings,
@@ -16,7 +17,7 @@ from fanflow.evals.findings import (
     option_rows,
     summary_of,
 )
-from fanflow.evals.scoring import answer_as_text
+from fanflow.evals.recommendation import percent
 from fanflow.usage import dollars
 
 MAX_CASES_SHOWN = 500
@@ -71,7 +72,7 @@ def render_report(findings: Findings, results: Sequence[CaseResult], title: str)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["as_text"] = answer_as_text
+    templates.filters.update(as_text=as_text, percent=percent)
     return templates.get_template("report.html.jinja").render(
         title=title,
         findings=findings,

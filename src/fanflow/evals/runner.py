@@ -12,9 +12,10 @@ from fanflow.calls.recording.file import Recording
 from fanflow.calls.send import intercept
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.evals.cases import Case
+from fanflow.evals.comparisons import as_text
 from fanflow.evals.costs import charge_current_case
 from fanflow.evals.evaluator import CaseEvaluator, CaseResult, CaseRun
-from fanflow.evals.scoring import Scorer, answer_as_text
+from fanflow.evals.scoring import Scorer
 
 MAX_EARLY_RUNS = 200  # Without a limit, a flow with no Vote would keep all its runs in memory.
 
@@ -81,7 +82,7 @@ class CaseRunner:
 
         async def work() -> None:
             for index, case in waiting:
-                async with locks[answer_as_text(case.input)]:
+                async with locks[as_text(case.input)]:
                     is_complete = await step(evaluator, index, case)
                 if self._recording.io_error:
                     raise self._recording.io_error

@@ -4,7 +4,7 @@ The cases fall into a few patterns of which branches agree. So the real `Vote` i
 each pattern, and not once for each case of each arrangement.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
-from fanflow.merges.vote import Vote, VoteCount
+from fanflow.merges.count import VoteCount
+from fanflow.merges.vote import Vote
 from fanflow.usage import Usage, total
 
 _MAX_INT64_BRANCHES = 19  # With more branches, a pattern's number does not fit in 64 bits.
@@ -63,6 +64,10 @@ class ScoreMatrix:
         self.usage = {name: total(each.usage for each in outcomes[name]) for name in weights}
         self._usage_rows = {n: np.array([_as_row(e.usage) for e in outcomes[n]]) for n in weights}
         self._decide = cache(_decide)
+        records = [each for each in results if each.is_by_field]
+        self.can_vote = all(any(e.fields for e in each.branches.values()) for each in records)
+        """Whether a vote's score is known. A merged record's is, if it is scored by field."""
+        self._fields = _FieldRows(outcomes) if records and self.can_vote else None
 
     def simulate(self, arrangement: Arrangement) -> tuple[Scores, Usage]:
         """Return an arrangement's score on each case, and its total usage."""
@@ -70,21 +75,51 @@ class ScoreMatrix:
         usage = total([self._shared, *(self.usage[name] for name in arrangement.branches)])
         if arrangement.kind == "single":
             return self.scores[members[0]], usage
-        winners, is_asked = self._decisions(members, arrangement.arbiter)
+        rows = self._fields if self._fields and arrangement.kind == "vote" else self
+        winners, is_asked = self._decisions(rows.ballots, members, arrangement.arbiter)
         # The last row, of zeros, is for the cases in which no branch casts a ballot.
-        scores = np.stack([*(self.scores[name] for name in members), np.zeros(len(winners))])
+        scores = np.stack([*(rows.scores[name] for name in members), np.zeros(len(winners))])
+        won = scores[winners, np.arange(len(winners))]
         if arrangement.arbiter:
             usage += _as_usage(is_asked @ self._usage_rows[arrangement.arbiter])
-        return scores[winners, np.arange(len(winners))], usage
+        return rows.by_case(won) if isinstance(rows, _FieldRows) else won, usage
 
-    def _decisions(self, members: list[str], arbiter: str | None) -> NDArray[np.int64]:
+    def _decisions(
+        self, ballots: Mapping[str, NDArray[np.int16]], members: list[str], arbiter: str | None
+    ) -> NDArray[np.int64]:
         """Return each case's winner, as an index of `members`, and whether it asks the arbiter."""
-        numbers = _patterns_of([self.ballots[name] for name in members])
+        numbers = _patterns_of([ballots[name] for name in members])
         patterns, pattern_of = np.unique(numbers, return_inverse=True)
         weights = tuple(self.weights[name] for name in members)
         arbiter_index = members.index(arbiter) if arbiter else None
         decisions = [self._decide(each, weights, arbiter_index) for each in patterns.tolist()]
         return np.array(decisions).T.take(pattern_of, axis=1)
+
+
+class _FieldRows:
+    """Each branch's ballot and score on every field of every case. Other cases have one row."""
+
+    def __init__(self, outcomes: Mapping[str, Sequence[Outcome]]) -> None:
+        by_case = list(zip(*outcomes.values(), strict=True))
+        self._sizes = np.array([max(len(e.field_ballots) for e in case) or 1 for case in by_case])
+        self.ballots: dict[str, NDArray[np.int16]] = {}
+        self.scores: dict[str, Scores] = {}
+        for name, column in outcomes.items():
+            sized = list(zip(column, self._sizes, strict=True))
+            ballots = [
+                b for each, size in sized for b in each.field_ballots or [each.ballot] * size
+            ]
+            scores = [s for each, size in sized for s in _field_scores(each, size)]
+            self.ballots[name], self.scores[name] = np.array(ballots, np.int16), np.array(scores)
+
+    def by_case(self, scores: Scores) -> Scores:
+        """Return the mean of each case's rows."""
+        return np.asarray(np.add.reduceat(scores, self._sizes.cumsum() - self._sizes) / self._sizes)
+
+
+def _field_scores(outcome: Outcome, size: int) -> list[float]:
+    has_rows = outcome.field_ballots and outcome.fields
+    return [*map(float, outcome.fields.values())] if has_rows else [outcome.score or 0.0] * size
 
 
 def _patterns_of(ballots: Sequence[NDArray[np.int16]]) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -43,7 +43,7 @@ class Join:
 
     def __post_init__(self) -> None:
         if self.require is _UNSET:
-            vars(self)["require"] = "all" if self.until is None else 1
+            vars(self).update(require="all" if self.until is None else 1, _is_require_unset=True)
         if self.require != "all" and not is_count(self.require, least=0):
             raise self._invalid("require", '"all" or a whole number')
         for name in ("first", "max_concurrency"):
@@ -58,6 +58,13 @@ class Join:
             message = "a Join cannot have both `first` and `until`"
             raise FlowError(message, code="INVALID_ARGUMENT", hint="keep one of them")
 
+    def waiting_for(self, merge: Merge) -> Join:
+        """Return this join with `until=merge.decided`, unless it has its own rule to stop early."""
+        if self.first or self.until:
+            return self
+        require = _UNSET if vars(self).get("_is_require_unset") else self.require
+        return replace(self, require=require, until=merge.decided)
+
     def _invalid(self, name: str, wanted: str) -> FlowError:
         message = f"Join({name}={getattr(self, name)!r}) is not valid"
         return FlowError(message, code="INVALID_ARGUMENT", hint=f"give {wanted}")
@@ -70,6 +77,10 @@ class Merge(Protocol):
     @property
     def arbiter(self) -> str | None:
         """The branch whose answer wins if it gives one."""
+
+    @property
+    def agree(self) -> int | None:
+        """The number of like answers that settles the merge, if it has one."""
 
     def decided(self, results: Iterable[BranchResult]) -> bool:
         """Return whether the merge need not wait for the pending branches."""

@@ -3,22 +3,26 @@
 import os
 import re
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from fanflow.errors import UsageError, did_you_mean
+from fanflow.merges.equality import comparable
 from fanflow.project import DEFAULT_PACKAGE, NEW_ID_PREFIX
 from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
 from fanflow.scaffold.branch_kinds import BranchSpec, parse_branch
 from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
+    CHOICE_INSTRUCTIONS,
     DEFAULT_MERGE,
     DEFAULT_TEMPLATE,
     MERGES,
     MOOD_DEMOS,
     MOOD_EXAMPLE,
+    MOODS,
+    PLACEHOLDER_INPUT,
     RUNTIME_SOURCES,
     SYNTHESIS_INSTRUCTIONS,
     TEMPLATES,
@@ -57,6 +61,9 @@ class Answers:
     """The project's path from the root of its uv workspace, if it is in one."""
     card_id: str | None = None
     """The id on the agent card. A project from before 0.2 has none until it is updated."""
+    instructions: str | None = None
+    """The user's part of INSTRUCTIONS, which the models share. With None, each has its own."""
+    choices: tuple[str, ...] = ()
 
     @property
     def merge_kind(self) -> Merge:
@@ -64,7 +71,27 @@ class Answers:
 
     @property
     def example(self) -> str:
+        if self.has_own_choices:
+            return PLACEHOLDER_INPUT + self.choices[0]
         return MOOD_EXAMPLE if self.merge_kind.votes else self.manifest.example
+
+    @property
+    def has_own_choices(self) -> bool:
+        """Whether the vote has choices that the mood demos and their cases do not fit."""
+        return bool(self.choices) and {*map(comparable, self.choices)} != {*MOODS}
+
+    @property
+    def answer_format(self) -> str:
+        """The part of the instructions that says how to give a ballot. The choices follow it."""
+        if not self.merge_kind.votes:
+            return ""
+        return CHOICE_INSTRUCTIONS if self.choices else VOTE_INSTRUCTIONS
+
+    @property
+    def full_instructions(self) -> str:
+        """The value of INSTRUCTIONS."""
+        ending = self.answer_format + ", ".join(self.choices)
+        return " ".join(filter(None, (self.instructions, ending)))
 
     @property
     def manifest(self) -> Template:
@@ -85,10 +112,15 @@ class Answers:
         `callee` is written as after `--branch NAME=`. With None, the project's default is used.
         """
         if callee is None and self.runtime_source != "local":
-            demos, same_name = MOOD_DEMOS if self.merge_kind.votes else TEXT_DEMOS, f"demo:{name}"
+            same_name = f"demo:{name}"
+            demos: Sequence[str] = MOOD_DEMOS if self.merge_kind.votes else TEXT_DEMOS
+            demos = ("demo:echo",) if self.has_own_choices else demos
             callee = same_name if same_name in demos else demos[len(self.branches) % len(demos)]
         branch = self.with_default_model(name) if callee is None else parse_branch(name, callee)
-        return branch.with_instructions(VOTE_INSTRUCTIONS) if self.merge_kind.votes else branch
+        if self.merge_kind.votes and self.instructions is None:  # Each voter has its own copy.
+            siblings = (each.instructions for each in self.branches if each.instructions)
+            return branch.with_instructions(next(siblings, VOTE_INSTRUCTIONS))
+        return branch
 
     def with_branches(self, branches: Iterable[BranchSpec]) -> Self:
         return replace(self, branches=tuple(branches))
@@ -114,6 +146,8 @@ class Options:
     """Each base URL and key variable is `BRANCH=VALUE`, or just a value for the default model."""
     merge: str | None = None
     merge_with: str | None = None
+    choices: str | None = None
+    instructions: str | None = None
     description: str | None = None
     runtime_spec: str | None = None
     package: str | None = None
@@ -162,6 +196,7 @@ def answers_to(options: Options, runtime_spec: str) -> Answers:
         package=DEFAULT_PACKAGE if options.package is None else package_name(options.package),
         card_id=NEW_ID_PREFIX + random_id(),
     )
+    answers = _with_task(answers, options)
     settings = _settings_in(options)
     default = answers.with_default_model("").with_settings(**settings.pop("", {}))
     answers = replace(answers, base_url=default.base_url, key_env=default.key_env)
@@ -180,13 +215,35 @@ def random_id() -> str:
 
 def _merge_for(options: Options, template: Template) -> str:
     default = next(name for name in MERGES if MERGES[name].has_writer == bool(options.merge_with))
+    if options.choices is not None and not options.merge_with:
+        default = next(name for name in MERGES if MERGES[name].votes)
     merge = MERGES[choose("merge", options.merge or default, MERGES)]
+    if options.choices is not None and not (merge.votes and template.takes_merge):
+        subject = f"--merge {merge.name}" if template.takes_merge else template.name
+        raise UsageError(f"--choices is not for {subject}", hint="use --merge vote or cascade")
     if options.merge_with is not None and not merge.has_writer:
         raise UsageError(f"--merge-with is not for --merge {merge.name}", hint="drop one of them")
     if merge.name != DEFAULT_MERGE and not template.takes_merge:
         templates = " or ".join(name for name in TEMPLATES if TEMPLATES[name].takes_merge)
         raise UsageError(f"--merge is not for {template.name}", hint=f"drop it, or use {templates}")
     return merge.name
+
+
+def _with_task(answers: Answers, options: Options) -> Answers:
+    """Add the choices and the shared instructions, which a vote always has."""
+    instructions = decode_argument(options.instructions or "").strip()
+    if instructions and answers.manifest.language != "python":
+        hint = "write them in the prompts of its graph.yaml"
+        raise UsageError(f"--instructions is not for {answers.template}", hint=hint)
+    typed = decode_argument(options.choices or "").split(",")
+    choices = tuple(filter(None, (" ".join(each.split()) for each in typed)))
+    if options.choices is not None and len({*map(comparable, choices)} - {""}) < max(
+        len(choices), 2
+    ):
+        hint = "separate them with commas, as in --choices refund,bug,other"
+        raise UsageError("--choices needs two or more, which differ even without case", hint=hint)
+    is_shared = instructions or answers.merge_kind.votes
+    return replace(answers, instructions=instructions if is_shared else None, choices=choices)
 
 
 def _with_merge_roles(answers: Answers, writer: str | None) -> Answers:

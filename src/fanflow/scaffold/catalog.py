@@ -22,10 +22,16 @@ RUNTIME_SOURCES = {
 TEXT_DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
 MOOD_DEMOS = ("demo:mood-a", "demo:mood-b", "demo:mood-c")
 DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS)
-VOTE_INSTRUCTIONS = "Reply with the answer alone, in as few words as you can, with no explanation."
+VOTE_INSTRUCTIONS = (
+    'Reason first if that helps. End with a line "Answer: …" that has the answer alone, '
+    "in as few words as you can."
+)
+CHOICE_INSTRUCTIONS = 'Reason first if that helps. End with a line "Answer: …" that has one of: '
 SYNTHESIS_INSTRUCTIONS = (
     "Several answers follow the question. Write one answer from them, and settle conflicts."
 )
+PLACEHOLDER_INPUT = "Put a real input here. Answer: "  # With a choice, demo:echo can vote on it.
+MOODS = ("positive", "negative", "neutral")
 MOOD_EXAMPLE = "The staff were friendly, and the room was great."
 
 Language = Literal["python", "yaml"]

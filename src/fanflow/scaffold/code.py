@@ -1,5 +1,6 @@
 """Helpers for templates: quoting users' text, and laying code out as ruff would."""
 
+import re
 import shlex
 from collections.abc import Iterable
 
@@ -15,6 +16,11 @@ def python(text: str) -> str:
     quote = "'" if text.count('"') > text.count("'") else '"'
     body = "".join(f"\\{each}" if each == quote else repr(each)[1:-1] for each in text)
     return f"{quote}{body}{quote}"
+
+
+def pythons(texts: Iterable[str]) -> list[str]:
+    """Return each text as a Python string literal."""
+    return [*map(python, texts)]
 
 
 def double_quoted(text: str) -> str:
@@ -49,6 +55,26 @@ def assignment(name: str, value: str) -> str:
     """Return `name = value`, with the value on a line of its own only if that makes it fit."""
     line, alone = f"{name} = {value}", f"    {value}"
     return f"{name} = (\n{alone}\n)" if _fits(alone) and not _fits(line) else line
+
+
+def long_string(name: str, text: str, ending: str = "") -> str:
+    """Return `name = "text" ending`, with a long text as several literals, one on each line."""
+    ending = ending and f" {ending}"
+    if _fits(line := f"{name} = {python(text)}{ending}"):
+        return line
+    pieces = [""]
+    for word in re.findall(r"\S*\s*", text):
+        is_full = pieces[-1] and not _fits(f"    {python(pieces[-1] + word)}{ending}")
+        pieces[-1:] = [pieces[-1], word] if is_full else [pieces[-1] + word]
+    if not pieces[1:]:
+        return assignment(name, python(text) + ending)
+    literals = "".join(f"    {python(each)}\n" for each in pieces).removesuffix("\n")
+    return f"{name} = (\n{literals}{ending}\n)"
+
+
+def shell_text(text: str) -> str:
+    """Return text as one word of a shell command, in double quotes if they keep it as it is."""
+    return shell(text) if re.search(r'["$`\\!]', text) else f'"{text}"'
 
 
 def _fits(line: str) -> bool:

@@ -28,6 +28,7 @@ _OMITTED_DEFAULTS = {
     **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with")),
     **dict.fromkeys(("member", "card_id")),
     **dict.fromkeys(("standby", "python"), False),
+    "choices": (),
     "merge": DEFAULT_MERGE,
     "package": DEFAULT_PACKAGE,
 }

@@ -1,5 +1,7 @@
 """Rendering a project's files from its answers. Nothing here touches the user's folder."""
 
+import csv
+import io
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,7 +11,7 @@ import yaml
 from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold import code
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import TEMPLATE_ROOT
+from fanflow.scaffold.catalog import PLACEHOLDER_INPUT, TEMPLATE_ROOT
 from fanflow.scaffold.dependency import VENDOR, eval_requirement, relative_path_in
 from fanflow.scaffold.names import distribution_name
 
@@ -49,6 +51,18 @@ def _project_path(path: Path, answers: Answers) -> str:
     return "/".join([answers.package if top == DEFAULT_PACKAGE else top, *rest])
 
 
+def _placeholder_cases(answers: Answers) -> str:
+    """Return a CSV row for each of the user's choices, or "" if the mood cases fit."""
+    if not answers.has_own_choices:
+        return ""
+    # A spreadsheet would take a cell that begins with a sign for a formula.
+    choices = [each for each in answers.choices if each[0] not in "=+-@"]
+    csv.writer(rows := io.StringIO(), lineterminator="\n").writerows(
+        [("input", "expected"), *((PLACEHOLDER_INPUT + each, each) for each in choices)]
+    )
+    return rows.getvalue()
+
+
 def _context(answers: Answers) -> dict[str, Any]:
     """Return the variables that a template may use."""
     needed = {each for branch in answers.callees for each in branch.kind.requirements(branch)}
@@ -57,6 +71,8 @@ def _context(answers: Answers) -> dict[str, Any]:
         "template": answers.manifest,
         "merge": answers.merge_kind,
         "example": answers.example,
+        "answer_format": answers.answer_format,
+        "placeholder_cases": _placeholder_cases(answers),
         "distribution": distribution_name(answers.name),
         "eval_spec": eval_requirement(answers.runtime_spec),
         "runtime_path": (path := relative_path_in(answers.runtime_spec)),

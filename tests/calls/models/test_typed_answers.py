@@ -116,3 +116,9 @@ async def test_nothing_is_lost_to_a_default_or_guessed(server, output, said, rea
 async def test_the_arguments_of_the_answers_tool_are_read_in_the_same_way(server):
     server.on(CHAT, calls("final_answer", f'{{"review": {TEXT}}}'))
     assert (await ask(server, Review, tools=[look]))["output_data"] == BAD
+
+
+async def test_a_remark_beside_an_omitted_field_is_asked_about_once(server):
+    server.on(CHAT, says('{"faults": ["loses data"], "reasoning": "It deletes."}'))
+    assert (await ask(server, Review))["output_data"] == BAD | {"blocks_release": False}
+    assert "left out: blocks_release" in server.seen[CHAT][1].body["messages"][-1]["content"]

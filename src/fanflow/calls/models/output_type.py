@@ -6,12 +6,12 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from fanflow.errors import FlowError
+from fanflow.errors import FlowError, closest_match
 
 ANSWER_TOOL = "final_answer"  # The name of the schema, or of the tool, that a model answers with.
 MAX_ERRORS_SHOWN = 5
@@ -55,14 +55,18 @@ class OutputType:
         schema = json.dumps(shown, ensure_ascii=False)
         return f"Give your final answer as a JSON object that fits this schema:\n{schema}"
 
-    def validate(self, value: object) -> Any:
-        """Return the validated value as plain JSON, or raise SchemaMismatch."""
+    def validate(self, value: object, *, allows_remarks: bool = False) -> Any:
+        """Return the validated value as plain JSON, or raise SchemaMismatch.
+
+        With `allows_remarks`, an object that omits a field may still have a remark of its own.
+        """
         if self._is_wrapped and not (isinstance(value, dict) and self._is_wrapper(value)):
             value = {_WRAPPER_FIELD: value}
         answer: Any = value
         valid = self._validate(answer[_WRAPPER_FIELD] if self._is_wrapped else answer)
-        if misplaced := [*_misplaced_keys(value, self.schema, self.schema, ())]:
-            raise _mismatch(misplaced)
+        unknown = _misplaced_keys(value, self.schema, self.schema, ())
+        if misplaced := [each for each in unknown if not (allows_remarks and each.is_remark)]:
+            raise _mismatch((each.path, each.reason) for each in misplaced)
         return valid
 
     def _is_wrapper(self, value: Mapping[str, Any]) -> bool:
@@ -73,9 +77,16 @@ class OutputType:
         return _WRAPPER_FIELD in value and not (takes_objects and len(value) > 1)
 
 
+class _UnknownKey(NamedTuple):
+    path: tuple[object, ...]
+    reason: str
+    is_remark: bool
+    """Whether it is a text or number beside real fields, with a name unlike any omitted one's."""
+
+
 def _misplaced_keys(
     value: object, schema: Any, root: Mapping[str, Any], path: tuple[object, ...]
-) -> Iterator[tuple[tuple[object, ...], str]]:
+) -> Iterator[_UnknownKey]:
     """Yield each unknown key of an object that also omits a field.
 
     The key may hold what that field should. Validation would ignore it, and use the default.
@@ -97,7 +108,10 @@ def _misplaced_keys(
         if key in fields or isinstance(others, Mapping):
             yield from _misplaced_keys(each, fields.get(key, others), root, (*path, key))
         elif omitted and not expects_more:
-            yield (*path, key), f"there is no such field (left out: {', '.join(omitted)})"
+            is_misspelt = closest_match(key.lower(), map(str.lower, omitted))
+            is_remark = type(each) in (str, int, float) and len(omitted) < len(fields)
+            reason = f"there is no such field (left out: {', '.join(omitted)})"
+            yield _UnknownKey((*path, key), reason, is_remark and not is_misspelt)
 
 
 def _resolved(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:

@@ -27,15 +27,22 @@ T = TypeVar("T")
 
 
 async def typed_value(
-    request: Request, messages: Sequence[BaseMessage], reply: Reply, validate: Callable[[object], T]
+    request: Request,
+    messages: Sequence[BaseMessage],
+    reply: Reply,
+    validate: Callable[[object], T],
+    *,
+    validate_again: Callable[[object], T] | None = None,
+    not_json: str = "it is not JSON",
 ) -> T:
     """Return the validated value in `reply`, which is the model's answer to `messages`.
 
-    If `validate` raises SchemaMismatch, the model is told why and asked once more.
+    If `validate` raises SchemaMismatch, the model is told why and asked once more, and that answer
+    goes to `validate_again` if it is given. `not_json` is the reason for a reply with no JSON.
     """
     values = _values_in(reply)
     try:
-        return _the_answer(values, reply.text, validate)
+        return _the_answer(values, reply.text, validate, not_json)
     except SchemaMismatch as mismatch:
         correction = HumanMessage(f"That answer cannot be used: {mismatch}. Give it again.")
     # The first answer is replayed as plain text, because servers reject a user message that comes
@@ -46,16 +53,18 @@ async def typed_value(
     retry = replace(request, messages=[*before, first_answer, correction], tools=())
     ignores_schemas = not values and messages is request.messages
     reply = await ask_model(retry, skip=int(ignores_schemas))
-    return _the_answer(_values_in(reply), reply.text, validate)
+    return _the_answer(_values_in(reply), reply.text, validate_again or validate, not_json)
 
 
-def _the_answer(values: Sequence[object], text: str, validate: Callable[[object], T]) -> T:
+def _the_answer(
+    values: Sequence[object], text: str, validate: Callable[[object], T], not_json: str
+) -> T:
     """Return the one value that fits, unless another could be the answer that was meant."""
     if not values:
         with suppress(SchemaMismatch):  # One of a type's choices may come without its quotes.
             if _WORD.fullmatch(word := text.strip().removesuffix(".")):
                 return validate(word)
-        raise SchemaMismatch("it is not JSON")
+        raise SchemaMismatch(not_json)
     fitting: list[tuple[object, T]] = []
     mismatches = []
     for value in values:

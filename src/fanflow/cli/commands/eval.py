@@ -25,8 +25,15 @@ def eval(
         str | None,
         typer.Option(metavar="NAME", help="The column of the right answers, if not `expected`."),
     ] = None,
+    data_column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A column to send in the request's data. Repeatable."),
+    ] = None,
     score: Annotated[
-        str, typer.Option(metavar="HOW", help="Score by match, exact, contains or MODULE:FUNCTION.")
+        str,
+        typer.Option(
+            metavar="HOW", help="match, exact, contains, judge:PROVIDER:MODEL or MODULE:FUNCTION."
+        ),
     ] = "match",
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Run N cases at once.")] = 8,
     limit: Annotated[
@@ -65,7 +72,7 @@ def eval(
         raise UsageError(message, hint="give a number, such as 0.5")
     require_eval()
     # Paths are made absolute before the project's root becomes the current folder.
-    source = CaseFile(file.absolute(), str(file), input_column, expected_column)
+    source = CaseFile(file.absolute(), str(file), input_column, data_column or (), expected_column)
     report = report and _report_path(report.absolute())
     settings = enter_project()
     cases = source.read()[:limit]
@@ -77,8 +84,12 @@ def eval(
 
     show_logged_warnings()
     scorer = Scorer.named(score)
-    if not scorer.function and (note := source.check_expected(cases, is_needed=bool(min_score))):
-        warn(note)
+    if not scorer.function:
+        source.check_expected(cases, is_needed=bool(min_score or scorer.judge))
+    if scorer.judge and not offline:
+        scorer.judge.check_ready()
+    for remark in source.remarks(cases):
+        warn(remark)
     evaluation = Evaluation(
         cases=cases,
         scorer=scorer,

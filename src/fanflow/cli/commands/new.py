@@ -60,6 +60,13 @@ def new(
             metavar="AGENT", help="The agent or model that writes the answer of --merge synthesize."
         ),
     ] = None,
+    choices: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="The labels that a vote or cascade chooses among."),
+    ] = None,
+    instructions: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What every model is told to do.")
+    ] = None,
     base_url: Annotated[
         list[str] | None,
         typer.Option(metavar="[BRANCH=]URL", help="A model's server, if not the provider's."),
@@ -101,6 +108,8 @@ def new(
         key_envs=tuple(key_env or ()),
         merge=merge,
         merge_with=merge_with,
+        choices=choices,
+        instructions=instructions,
         description=description,
         runtime_spec=runtime_spec,
         package=package,

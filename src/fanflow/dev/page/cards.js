@@ -8,15 +8,15 @@ import { branchesOf, hasFailed, isRunning, spansByBranch } from "./run.js";
 const MAX_CARDS = 12;
 const CALLER_KINDS = new Set(["registry_node", "llm"]);
 
-/** Returns a group for each stage of the run: its `cards`, and its `ballots` if it had a vote. */
+/** Returns a group for each stage of the run: its `cards`, and its `vote` if it had one. */
 export function groupsOf(run, nodes) {
   const groups = run.stages.map((stage, index) => {
     if (stage.steps) return { cards: stepCards(stage, run, nodes) };
-    const ballots = ballotsOf(stage, [...(run.stages[index + 1]?.steps ?? []), run.answer]);
-    const winners = ballots?.find((tally) => tally.hasWon).voters ?? [];
+    const vote = voteOf(stage, [...(run.stages[index + 1]?.steps ?? []), run.answer]);
+    const winners = vote?.ballots.find((tally) => tally.hasWon)?.voters ?? [];
     const cards = branchCards(stage, run, nodes);
     return {
-      ballots,
+      vote,
       cards: cards.map((card) => ({ ...card, hasWon: winners.includes(card.name) })),
     };
   });
@@ -67,13 +67,13 @@ function branchCards(stage, run, nodes) {
   });
 }
 
-function ballotsOf({ branches }, laterAnswers) {
-  const isForThisStage = (tallies) =>
-    tallies?.every((tally) => tally.voters.every((name) => branches.has(name)));
-  return laterAnswers.map((answer) => answer?.ballots).find(isForThisStage);
+function voteOf({ branches }, laterAnswers) {
+  const isForThisStage = (vote) =>
+    vote?.ballots.every((tally) => tally.voters.every((name) => branches.has(name)));
+  return laterAnswers.map((answer) => answer?.vote).find(isForThisStage);
 }
 
-export function groupView({ cards, ballots }, run, viewState) {
+export function groupView({ cards, vote }, run, viewState) {
   const isLong = cards.length > MAX_CARDS || cards.some((card) => "item" in card);
   const ordered = isLong
     ? cards.toSorted((one, other) => hasFailed(other) - hasFailed(one))
@@ -85,7 +85,7 @@ export function groupView({ cards, ballots }, run, viewState) {
     {},
     shown.map((card) => cardView(card, run, viewState)),
     shown.length < cards.length && showAll,
-    ballots && ballotsView(ballots),
+    vote && voteView(vote),
   );
 }
 
@@ -125,7 +125,7 @@ export function copyButton(message, viewState) {
   return sourceTextOf(message) && h("button.plain", copy, viewState.copyLabelFor(message));
 }
 
-function ballotsView(ballots) {
+function voteView({ why, ballots }) {
   const tallyView = ({ ballot, voters, hasWon }) =>
     h(
       "li",
@@ -135,5 +135,10 @@ function ballotsView(ballots) {
       hasWon && h("span.tag", {}, "won"),
       h("span.name.quiet", {}, voters.join(", ")),
     );
-  return h("ol.panel.ballots", { "aria-label": "Ballots" }, ballots.map(tallyView));
+  return h(
+    "div.panel.ballots",
+    {},
+    h("p", {}, why),
+    h("ol", { "aria-label": "Ballots" }, ballots.map(tallyView)),
+  );
 }

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from fanflow.errors import FlowError, JoinFailed, WiringError
@@ -27,7 +28,7 @@ from fanflow.graph.join import (
 from fanflow.graph.model import END, quote_node
 from fanflow.graph.results import BranchResult
 from fanflow.project import location_of
-from fanflow.state.channels import BranchRecord, Report, result_of, results_of
+from fanflow.state.channels import BranchRecord, Report, result_of
 
 MAX_REASONS_SHOWN = 8
 
@@ -212,9 +213,14 @@ class Race:
             self.fan.policy, *counts, standbys=standbys, since_last_start=now - self._last_start
         )
 
+    @cached_property
+    def _results_so_far(self) -> list[BranchResult]:
+        """What `until` is given. `_update` keeps it current, as rebuilding it is slow."""
+        return results_so_far(self.branches)
+
     def _evaluate_until(self) -> None:
         if (until := self.fan.policy.until) and self._ended:
-            self._ended.until_is_met = bool(until(results_so_far(self.branches)))
+            self._ended.until_is_met = bool(until([*self._results_so_far]))
 
     @asynccontextmanager
     async def _cancel_scope(self) -> AsyncIterator[None]:
@@ -279,6 +285,8 @@ class Race:
     def _update(self, index: int, branch: BranchRecord) -> None:
         self._claim_keys(index, branch["claims"])
         self.branches[index] = branch
+        if self.fan.policy.until:
+            self._results_so_far[index] = _result_so_far(branch, index)
         if branch["status"] != "running":
             self.dequeue_standby(index)
             self._ended.append(result_of(branch))
@@ -339,12 +347,14 @@ def as_cut_off(fan: FanOut, branch: BranchRecord, status: Any) -> BranchRecord:
 
 def results_so_far(branches: Sequence[BranchRecord]) -> list[BranchResult]:
     """Return the results to pass to a Join's `until`. Running and cut-off branches are pending."""
-    return [
-        replace(each, status="pending", text="", output={}, error=None)
-        if each.status in ("running", *_CUT_OFF_STATUSES)
-        else each
-        for each in results_of(branches)
-    ]
+    return [_result_so_far(each, index) for index, each in enumerate(branches)]
+
+
+def _result_so_far(branch: BranchRecord, position: int) -> BranchResult:
+    result = result_of(branch, position)
+    if branch["status"] in ("running", *_CUT_OFF_STATUSES):
+        return replace(result, status="pending", text="", output={}, error=None)
+    return result
 
 
 def _join_error(

@@ -123,7 +123,9 @@ def _notes(node: Node) -> Iterator[str]:
         else:
             yield f"needs {join.require} of its branches to succeed"
         if (vote := vote_of(join)) and vote.arbiter:
-            yield f"goes on once the others agree, or {vote.arbiter} has answered"
+            yield f"goes on once {vote.agree or 'the others'} agree, or {vote.arbiter} has answered"
+        elif vote and vote.agree:
+            yield f"goes on once {vote.agree} agree"
         elif join.until:
             name = getattr(join.until, "__name__", "its `until`")
             yield f"goes on once {'the vote is decided' if vote else f'{name} says so'}"

@@ -56,13 +56,15 @@ def invalid_votes(outline: Outline) -> Iterator[Problem]:
         if group.vote and group.first:
             message = f'group "{group.id}" has both `vote` and `first`'
             yield Problem(INVALID_FILE, message, "keep one of them", at)
-        key, voters = group.vote and group.vote.key, outline.voters(block)
+        voters = outline.voters(block)
         for head in (head for head, node in voters.items() if not node):
             message = f'the branch "{head}" has only judge nodes, so it casts no ballot'
             yield Problem(INVALID_FILE, message, "make it an llm node", outline.place(head))
         # An agent node with no `writes_state` is exempt: the key may be in its reply's data.
         typed = [node for node in voters.values() if node and (node.writes_state or not node.agent)]
-        if key and (lacking := [node.id for node in typed if key not in node.writes_state]):
+        for key in group.vote.voted_keys if group.vote else ():
+            if not (lacking := [node.id for node in typed if key not in node.writes_state]):
+                continue
             message = f'the vote is on "{key}", which is not written by {join_quoted(lacking)}'
             fix = "add it to the writes_state of each branch's last node"
             hint = did_you_mean(key, outline.file.state_schema.keys() - {key}) or fix

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from fanflow.graph.checks.declarations import NODE_NAME
+from fanflow.merges.vote import are_distinct
 from fanflow.providers import PROVIDERS
 
 FINALIZE = "finalize"
@@ -152,11 +153,34 @@ def _check_require(value: Any) -> Any:
     raise _invalid("all or a whole number", "give the fewest branches that must succeed")
 
 
-class VoteSection(Section):
-    """A group's `vote`: the state key to vote on, and the branch that settles a disagreement."""
+def _check_vote_key(key: object) -> object:
+    names = key if isinstance(key, list) and key else [key]
+    if not (key is None or all(isinstance(each, str) for each in names)):
+        raise _invalid("a state key, or a list of them", "write it as in `key: label`")
+    return key
 
-    key: str | None = None
+
+class VoteSection(Section):
+    """A group's `vote`: the options of its Vote, where `key` is a state key or a list of them."""
+
+    key: Annotated[Any, AfterValidator(_check_vote_key)] = None
     arbiter: Name | None = None
+    choices: list[str] | None = None
+    agree: PositiveInt | None = None
+    otherwise: Literal["ask", "fail"] | None = None
+
+    @property
+    def voted_keys(self) -> list[str]:
+        """The state keys that are voted on."""
+        return [self.key] if isinstance(self.key, str) else self.key or []
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> "VoteSection":
+        if self.choices is not None and not (self.choices and are_distinct(self.choices)):
+            raise _invalid("a vote whose `choices` all differ", "list each choice once")
+        if self.choices and isinstance(self.key, list):
+            raise _invalid("a vote with `choices` on one key", "give `key` the one that holds them")
+        return self
 
 
 class Group(Section):

@@ -62,7 +62,7 @@ def _node(node: FileNode, at: str) -> Node:
 def _as_merge(node: Node, group: Group) -> Node:
     """Return the node at which a group's branches meet, with the group's Join and Vote."""
     fields = group.model_dump(include={"require", "first", "timeout", "max_concurrency", "hedge"})
-    vote = Vote(group.vote.key, arbiter=group.vote.arbiter) if group.vote else None
+    vote = Vote(**dict(group.vote)) if group.vote else None
     # Join would refuse `until` with `first`. A check of the file reports that, with its line.
     join = Join(**fields, until=vote.decided if vote and not group.first else None)
     return replace(node, kind="merge", join=join, merge=vote)

@@ -13,6 +13,8 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError, WithJsonS
 from fanflow.calls.models.output_type import ANSWER_TOOL, SchemaMismatch
 from fanflow.graphfile.format.fields import StateKey, StateType
 
+NOT_AN_OBJECT = "it is not a JSON object"
+
 # A list accepts any item, but its schema asks for strings: otherwise small models invent objects.
 _ITEM = WithJsonSchema({"type": "string"})
 TYPES: dict[StateType, TypeAdapter[Any]] = {
@@ -51,7 +53,7 @@ class AnswerSchema:
         With `partial`, keys may be missing.
         """
         if not isinstance(reply, Mapping):
-            raise SchemaMismatch("it is not a JSON object")
+            raise SchemaMismatch(NOT_AN_OBJECT)
         values, errors = {}, []
         for name, adapter in self.fields.items():
             try:

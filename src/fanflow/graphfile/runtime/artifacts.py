@@ -70,7 +70,7 @@ class FinalWork:
             "artifacts": sorted(artifacts),
             "verdicts": {judge: _public_fields(each) for judge, each in state[VERDICTS].items()},
             "errors": missing_branches(state),
-            "warnings": warnings,
+            "warnings": [*warnings, *(vote.warnings if vote else ())],
             **(vote.as_data() if vote else {}),
         }
         files = {"files": latest} if (latest := extract_latest_files(state)) else {}

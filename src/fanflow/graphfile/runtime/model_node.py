@@ -22,7 +22,7 @@ from fanflow.engine.node import FIRST_BACKOFF_SECONDS
 from fanflow.errors import AgentError
 from fanflow.graphfile.format.channels import RUN_ID
 from fanflow.graphfile.format.fields import Defaults, FileNode
-from fanflow.graphfile.runtime.answer_schema import AnswerSchema
+from fanflow.graphfile.runtime.answer_schema import NOT_AN_OBJECT, AnswerSchema
 from fanflow.graphfile.runtime.artifacts import artifact_folder
 from fanflow.graphfile.runtime.middleware import (
     Approval,
@@ -94,7 +94,9 @@ class ModelCaller:
         files = {name: text for each in written for name, text in each.items()}
         values = {}
         if self.schema.fields:
-            values = await typed_value(request, messages, reply, self.schema.validate)
+            values = await typed_value(
+                request, messages, reply, self.schema.validate, not_json=NOT_AN_OBJECT
+            )
             text = self.schema.text_of(values)
         elif files and not reply.text:
             text = "\n\n".join(files.values())  # The model answered only by saving files.

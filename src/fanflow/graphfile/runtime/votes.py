@@ -24,14 +24,23 @@ class VoteWork:
         output = self.vote.merge(results := branch_results(state))["output"]
         vote_result = VoteResult.read(output["output_data"])
         assert vote_result
-        winner = next(each for each in results if each.source == vote_result.winners[0])
-        return {**self._values_of(winner.output), **tagged(self.group.vote_node, output)}
+        leaders = vote_result.winners or vote_result.voters
+        data = next((r.output.get("output_data") for r in results if r.source in leaders[:1]), None)
+        values = {**(data if isinstance(data, dict) else {}), **self._voted_values(vote_result)}
+        return {**self._last_writes(values), **tagged(self.group.vote_node, output)}
 
-    def _values_of(self, output: Mapping[str, Any]) -> Update:
-        data = output.get("output_data")
+    def _voted_values(self, result: VoteResult) -> Mapping[str, Any]:
+        """Return the values that are not simply the winning branch's own."""
+        section = self.group.vote
+        if result.disputed is not None:
+            return dict(result.answer)
+        is_rewritten = section and (section.choices or not result.winners)
+        return dict.fromkeys(section.voted_keys, result.answer) if section and is_rewritten else {}
+
+    def _last_writes(self, values: Mapping[str, Any]) -> Update:
         written = {key for node in self.voters for key in node.writes_state}
         keys = [key for key in written if self.file.state_schema[key].merge == "last_write"]
-        return {key: data[key] for key in keys if isinstance(data, dict) and key in data}
+        return {key: values[key] for key in keys if key in values}
 
 
 def latest_vote(file: GraphFile, state: Mapping[str, Any]) -> VoteResult | None:

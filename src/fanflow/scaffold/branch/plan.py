@@ -88,6 +88,9 @@ class Project:
         """Plan a new branch. Among several fan-outs, `join` names the one to add it to."""
         self._check_runtime()
         draft, before = self._draft.unedited(), self.answers.branches
+        is_defined = re.search(r"\bINSTRUCTIONS\b", draft.searchable_text(draft.config))
+        if self.answers.instructions is not None and not (is_defined or branch.instructions):
+            branch = branch.with_instructions(self.answers.full_instructions)
         group = self._add(draft, branch, join)
         plan = BranchPlan(draft.changes(), draft.notes, branch.name)
         if not any(each.name in group.branches for each in before):

@@ -126,6 +126,8 @@ class BuilderCalls:
         written = string(value(self._draft, args["node_kind"])) if "node_kind" in args else None
         kind = next((kind for kind in get_args(NodeKind) if kind == written), "business")
         join = self._join(args["join"]) if "join" in args and args["join"].text != "None" else None
+        if arguments_to("Vote", value(self._draft, args["fn"])) is not None:
+            kind, join = "merge", (join or Join()).waiting_for(self._vote(args["fn"]))
         standby = "standby" in args and value(self._draft, args["standby"]).text == "True"
         return Node(self._name(args["name"]), _placeholder, kind, join=join, at=at, standby=standby)  # type: ignore[arg-type]
 
@@ -138,11 +140,13 @@ class BuilderCalls:
             string(value(self._draft, given["require"])) == "all" if "require" in given else None
         )
         if not (until := given.get("until")):
-            return Join(require=1 if is_all is False else "all")
+            return Join() if is_all is None else Join(require="all" if is_all else 1)
         owner = until.part(until.node.value) if isinstance(until.node, cst.Attribute) else until
-        arbiter = (arguments_to("Vote", value(self._draft, owner)) or {}).get("arbiter")
-        vote = Vote(arbiter=arbiter and string(value(self._draft, arbiter)))
-        return Join(require="all" if is_all else 1, until=vote.decided)
+        return Join(require="all" if is_all else 1, until=self._vote(owner).decided)
+
+    def _vote(self, code: Code) -> Vote:
+        arbiter = (arguments_to("Vote", value(self._draft, code)) or {}).get("arbiter")
+        return Vote(arbiter=arbiter and string(value(self._draft, arbiter)))
 
     def _name(self, code: Code) -> str:
         resolved = value(self._draft, code)
