@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pexpect
 import pytest
@@ -18,7 +18,7 @@ from tests.support.models import CHAT, calls, says
 from tests.support.projects import create, edit
 from tests.support.quiz import KEY, quiz_in
 from tests.support.scripted import scripted_in_thread
-from tests.support.servers import running
+from tests.support.servers import Project, running
 
 pytestmark = pytest.mark.slow
 
@@ -171,11 +171,11 @@ def test_the_demos_have_cases_on_which_they_differ(tmp_path, merge):
 @pytest.mark.parametrize(
     ("options", "paid", "note"),
     [
-        (["-t", "parallel"], 4, "it lists every answer"),
+        (["-t", "parallel"], 4, "No answer is right"),
         (["-t", "parallel", "--merge", "synthesize"], 6, "No answer is right"),
         (["-t", "sequential"], 4, "no branches side by side"),
         (["-t", "route"], 6, "No answer is right"),
-        (["-t", "map"], 2, "no score for each part. The flow scores 0 as it lists"),
+        (["-t", "map"], 2, "no score for each part"),
         (["-t", "research"], 12, "The answer is written after the merge"),
     ],
 )
@@ -335,3 +335,31 @@ def test_without_the_extra_it_says_what_to_install_and_other_commands_work(tmp_p
     assert "`flow update`" in hint
     for command in (["--help"], ["eval", "--help"], ["run", "It was great."]):
         assert flow(*command, **here).returncode == 0
+
+
+@pytest.mark.slow
+def test_whole_replies_files_and_data_go_through_a_new_project(tmp_path):
+    def reply(request):
+        sent = request.body["messages"][-1]["content"]
+        label = "refund" if "money" in sent and '"plan": "gold"' in sent else "bug"
+        return says(f"It is no {'bug' if label == 'refund' else 'refund'}.\n**Answer:** {label}")(
+            request
+        )
+
+    with scripted_in_thread() as model, closing(Project(tmp_path)) as project:
+        model.on(CHAT, reply)
+        options = ["--choices=Refund,Bug", "--instructions=Sort it.", "--model=openai:tiny"]
+        project.folder = create(tmp_path / "p", *options, f"--base-url={model.url}")
+        (project.folder / "mail.txt").write_text("I want my money.")
+        (project.folder / "cases.csv").write_text(
+            "input,files,plan,topic,expected\nSee it.,mail.txt,gold,x,refund\nOuch.,,gold,y,bug\n"
+        )
+        done = project.flow("eval", "cases.csv", "--data-column", "plan", "--json")
+        unsent = project.flow("eval", "cases.csv", "--report", "report.html")
+
+    assert json.loads(done.out)["flow"]["score"] == 1
+    assert 'not sent the columns "topic":' in done.err
+    assert "1 right, 1 wrong" in unsent.out
+    assert "Decided by vote: " in (project.folder / "report.html").read_text()
+    told = model.seen[CHAT][0].body["messages"][0]["content"]
+    assert told.startswith("Sort it. Reason first") and told.endswith("one of: Refund, Bug")

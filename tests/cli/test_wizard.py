@@ -192,3 +192,20 @@ def test_it_says_when_each_merge_suits_and_asks_who_writes(tmp_path):
 
     assert "--merge synthesize --merge-with ollama:big" in terminal.shown
     assert read_record(tmp_path / "p").answers.merge_with.callee == "ollama:big"
+
+
+@pytest.mark.slow
+def test_a_vote_is_asked_for_its_choices_and_instructions(tmp_path):
+    given = ["new", "p", "-t", "parallel", "--model", "openai:tiny", "--merge", "vote"]
+    with wizard(*given, cwd=tmp_path) as terminal:
+        terminal.answer("Branches")
+        terminal.answer("The labels to choose among", f"refund{ENTER}")
+        terminal.answer("needs two or more", "")
+        terminal.answer("The labels to choose among", f"refund, bug{ENTER}")
+        terminal.answer("Instructions for the models", f"Sort it.{ENTER}")
+        terminal.answer("Create it?")
+        assert terminal.finish() == 0
+
+    made = read_record(tmp_path / "p").answers
+    assert (made.choices, made.instructions) == (("refund", "bug"), "Sort it.")
+    assert "--choices 'refund, bug' --instructions 'Sort it.'" in terminal.shown

@@ -111,12 +111,14 @@ def test_a_semicolon_file_has_decimal_commas_unless_it_shows_otherwise(tmp_path,
         (["3/5/2024", "3/25/24 0:00"], ["2024-03-05", "2024-03-25"]),
         (["3/5/2024", "25/3/2024"], ["2024-05-03", "2024-03-25"]),
         (["03.05.2024", "2024/5/3", "May"], ["2024-05-03", "2024-05-03", None]),
+        (["5-Mar-24", "March 5, 2024"], ["2024-03-05"] * 2),
+        (["12 500", "(7)", "7-", "１２"], ["12500", "-7", "-7", "12"]),
         (["3/5/2024", "4/4/2024"], [None, "2024-04-04"]),
     ],
 )
-def test_a_date_is_read_where_the_columns_order_is_plain(tmp_path, cells, dates):
-    source, cases = read(tmp_path, "input,expected\n" + "".join(f"q,{each}\n" for each in cells))
-    assert [each.iso_date for each in cases] == dates
+def test_a_date_or_a_number_is_read_where_its_meaning_is_plain(tmp_path, cells, dates):
+    source, cases = read(tmp_path, "input,expected\n" + "".join(f'q,"{each}"\n' for each in cells))
+    assert [each.plain for each in cases] == dates
     told = "3/5/2024 at cases.csv:2 is compared as text, as it may be 2024-03-05 or 2024-05-03"
     assert (told in "".join(source.remarks(cases))) is (dates[0] is None)
 

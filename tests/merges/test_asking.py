@@ -1,15 +1,27 @@
 """A Vote as a node, and a person who settles what it leaves open."""
 
 from contextlib import closing
+from typing import Literal
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from fanflow import END, START, GraphBuilder, Join, Vote, create_registry_node
+from fanflow import (
+    END,
+    START,
+    Agent,
+    GraphBuilder,
+    Join,
+    Vote,
+    branch_results,
+    call_llm,
+    create_registry_node,
+    tagged,
+)
 from fanflow.testing import Fake, fake_agents
 from tests.support.callers import answer_of, state_of, words_of
-from tests.support.graphs import THREAD
+from tests.support.graphs import THREAD, wired
 from tests.support.models import CHAT, says
 from tests.support.projects import create, edit
 from tests.support.scripted import scripted_in_thread
@@ -95,3 +107,27 @@ def test_a_person_settles_it_under_flow_run_and_over_a2a_after_a_restart(tmp_pat
         server.kill()
         assert answer_of(project.serve().caller().send("other", task=task)) == "other"
         assert len(model.seen[CHAT]) == 6
+
+
+@pytest.mark.services
+async def test_a_real_models_replies_cast_ballots_or_are_named(service):
+    def voter(name, **options):
+        async def node(state):
+            agent = Agent("smollm2", base_url=service("ollama"), **options)
+            return tagged(name, await call_llm(agent, "What is the capital of France?"))
+
+        return node
+
+    vote = Vote(choices=["Paris", "Rome"])
+    nodes = {
+        "prose": voter("prose", options={"max_tokens": 12}),
+        "typed": voter("typed", output=Literal["Paris"]),
+    }
+    graph = wired(
+        "START prose j END, START typed j", **nodes, j=lambda s: vote.merge(branch_results(s))
+    )
+    data = (await graph.build().ask("?"))["output_data"]
+
+    assert (data["answer"], "typed" in data["votes"]["Paris"]) == ("Paris", True)
+    # A tiny model's words differ between processors.
+    assert ("prose" in data["votes"]["Paris"]) is not ("prose" in data["errors"])

@@ -1,6 +1,8 @@
 """`flow new --merge`, and growing what it makes."""
 
 import json
+import re
+import runpy
 import shutil
 from contextlib import closing
 
@@ -152,6 +154,10 @@ def test_a_graph_file_that_votes_grows_too(tmp_path):
         (["--merge", "vot"], 'did you mean "vote"'),
         (["--merge", "vote", "-t", "map"], "use flow-parallel or flow-route"),
         (["--merge", "vote", "--merge-with", "demo:echo"], "not for --merge vote"),
+        (["--merge", "first", "--choices", "a,b"], "--choices is not for --merge first"),
+        (["-t", "map", "--choices", "a,b"], "--choices is not for flow-map"),
+        (["--choices", "a, A."], "needs two or more, which differ"),
+        (["-t", "research", "--instructions", "Go."], "in the prompts of its graph.yaml"),
     ],
 )
 def test_a_merge_that_does_not_fit_is_refused(tmp_path, options, reason):
@@ -166,3 +172,42 @@ def test_the_writer_has_its_package_and_its_key(tmp_path):
     assert 'key_env="OWN_KEY"' in files[CONFIG].partition("MERGE_MODEL")[2]
     assert "langchain-anthropic" in files["pyproject.toml"]
     assert "OWN_KEY=" in files[".env.example"]
+
+
+@pytest.mark.slow
+def test_a_project_with_choices_shares_its_instructions_and_passes_its_tests(tmp_path):
+    task = {"choices": 'refund, "it\'s" {x},=1', "instructions": 'Sort "this" \\ ticket. ' * 9}
+    folders = [
+        project_with(tmp_path / str(provider), merge, template, provider=provider, **task)
+        for merge, template in (("vote", "parallel"), ("cascade", "route"))
+        for provider in (None, "openai")
+    ]
+    add(folders[1], "more")
+    config = runpy.run_path(str(folders[1] / CONFIG))
+    assert config["VOTE"].choices == ("refund", '"it\'s" {x}', "=1")
+    assert config["MORE_MODEL"].instructions is config["AGENT_A_MODEL"].instructions
+    assert config["INSTRUCTIONS"].startswith(task["instructions"])
+    assert_lints(tmp_path)
+    for status, report in run_tests_of(folders):
+        assert status == 0, report
+
+
+def test_a_new_model_gets_the_instructions_even_if_their_constant_is_gone(tmp_path):
+    project = project_with(tmp_path, "vote", instructions="Sort it.")
+    edit(project / CONFIG, "INSTRUCTIONS =", "TASK =")
+    add(project, "more", "--model", "big")
+    assert runpy.run_path(str(project / CONFIG))["MORE_MODEL"].instructions.startswith("Sort it. ")
+
+
+def test_a_vote_that_is_itself_the_merge_node_can_be_grown(tmp_path):
+    project = project_with(tmp_path, "cascade")
+    graph = re.sub(
+        r'(?s)\.node\(\s*"merge".*?decided\),?\s*\)',
+        '.node("merge", config.VOTE)',
+        text_of(project, GRAPH),
+    )
+    assert "merge_node" not in graph
+    (project / GRAPH).write_text(graph)
+    add(project, "more")
+    assert '.edge("more", "merge")' in text_of(project, GRAPH)
+    assert "is the arbiter" in refusal(project, "remove", "arbiter", "--yes")

@@ -22,8 +22,8 @@ class Case:
     expected: Any
     line: int
     row: Mapping[str, Any]
-    iso_date: str | None = None
-    """The expected answer as in 2024-03-05, if it is a date. Either spelling is right."""
+    plain: str | None = None
+    """An expected date or number in its plain spelling, which is right too."""
 
     @property
     def input(self) -> str | dict[str, Any]:
@@ -63,7 +63,7 @@ class CaseFile(InputFile):
         if self.expected_column:
             self.require_column(self.expected_column, keys, "--expected-column")
         cases = [self._case(number, row) for number, row in enumerate(rows, start=1)]
-        return _with_iso_dates(
+        return _with_plain_spellings(
             self._with_plain_numbers(cases) if rows[0].delimiter == ";" else cases
         )
 
@@ -92,7 +92,7 @@ class CaseFile(InputFile):
                 yield f"{cell} is read as {case.expected}, as the file has semicolons"
                 break
         for case in cases:
-            if not case.iso_date and len(dates := locales.iso_dates(str(case.expected), None)) > 1:
+            if not case.plain and len(dates := locales.iso_dates(str(case.expected), None)) > 1:
                 yield (
                     f"the date {case.expected} at {self.name}:{case.line} is compared as text, "
                     f"as it may be {' or '.join(sorted(dates))}: write it as one of those"
@@ -129,11 +129,10 @@ class CaseFile(InputFile):
         ]
 
 
-def _with_iso_dates(cases: list[Case]) -> list[Case]:
+def _with_plain_spellings(cases: list[Case]) -> list[Case]:
     cells = [case.expected if isinstance(case.expected, str) else "" for case in cases]
     order = locales.date_order_of(cells)
-    readings = (locales.iso_dates(cell, order) for cell in cells)
     return [
-        replace(case, iso_date=dates.pop()) if len(dates) == 1 else case
-        for case, dates in zip(cases, readings, strict=True)
+        replace(case, plain=plain) if (plain := locales.plain_spelling(cell, order)) else case
+        for case, cell in zip(cases, cells, strict=True)
     ]

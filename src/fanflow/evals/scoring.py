@@ -71,7 +71,7 @@ class Scorer:
             return None
         answer, compare = answer_of(output, vote), COMPARISONS.get(self.name, match)
         score = grade(compare, answer, case.expected)
-        if case.iso_date and compare(answer, case.iso_date):
+        if case.plain and compare(answer, case.plain):
             score = 1
         return float(await self.judge.is_right(answer, case)) if self.judge and score < 1 else score
 

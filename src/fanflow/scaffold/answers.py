@@ -117,7 +117,9 @@ class Answers:
             demos = ("demo:echo",) if self.has_own_choices else demos
             callee = same_name if same_name in demos else demos[len(self.branches) % len(demos)]
         branch = self.with_default_model(name) if callee is None else parse_branch(name, callee)
-        if self.merge_kind.votes and self.instructions is None:  # Each voter has its own copy.
+        if self.instructions is not None:
+            return replace(branch, shares_instructions=bool(branch.provider))
+        if self.merge_kind.votes:  # In a project from version 0.1, each voter has its own copy.
             siblings = (each.instructions for each in self.branches if each.instructions)
             return branch.with_instructions(next(siblings, VOTE_INSTRUCTIONS))
         return branch

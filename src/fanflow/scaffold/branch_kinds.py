@@ -35,6 +35,8 @@ class BranchSpec:
     base_url: str | None = None
     key_env: str | None = None
     instructions: str | None = None
+    shares_instructions: bool = False
+    """Whether a model with no `instructions` of its own gets the project's INSTRUCTIONS."""
     standby: bool = False
     mcp: str | None = None
     """The MCP server's URL, or its command with quotes around any word that has a space."""

@@ -27,7 +27,7 @@ _UPGRADE = "use a newer fanflow"
 _OMITTED_DEFAULTS = {
     **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with")),
     **dict.fromkeys(("member", "card_id")),
-    **dict.fromkeys(("standby", "python"), False),
+    **dict.fromkeys(("shares_instructions", "standby", "python"), False),
     "choices": (),
     "merge": DEFAULT_MERGE,
     "package": DEFAULT_PACKAGE,

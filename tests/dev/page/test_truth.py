@@ -291,6 +291,18 @@ def test_ballots_and_their_winner_are_shown_whatever_comes_after_the_merge(page,
         ["2 votesyeswony, z", "1 votenox"]
     )
     expect(page.locator(".card:has(.tag) h3")).to_have_text(["y", "z"])
+    expect(page.get_by_text('Decided by vote: "yes" ("no" by x; "yes" by y, z).')).to_be_visible()
+
+
+def test_a_person_settles_a_vote_and_the_page_says_so(page, show):
+    nodes = {"x": answers("x", "No."), "y": answers("y", "Yes"), "j": Vote(otherwise="ask")}
+    show(wired("START x j END, START y j", **nodes))
+    ask(page, "Shall we?")
+    page.get_by_label("Too few branches agree.").fill("yes")
+    page.keyboard.press("Enter")
+
+    expect(page.get_by_text('Decided by a person: "yes"')).to_be_visible()
+    expect(page.locator(".card:has(.tag) h3")).to_have_text(["y"])
 
 
 def test_data_is_exact_and_needs_no_text(page, show):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fanflow import AgentError
+from fanflow import AgentError, InvalidGraph
 from fanflow.graphfile.format.compiled import compiled_text
 from fanflow.graphfile.read import read_text
 from fanflow.testing import Fake, fake_agents
@@ -99,3 +99,37 @@ async def test_a_standby_asks_for_approval_only_if_it_is_needed(tmp_path):
 )
 def test_a_mistake_has_its_line(change, code, line):
     assert [(p.code, p.at) for p in problems(edited(TRIAGE, change))] == [(code, f"g.yaml:{line}")]
+
+
+async def test_a_vote_takes_choices_agree_and_otherwise(tmp_path):
+    vote = "vote: {key: label, choices: [Refund, Spam, Other], agree: 2, otherwise: ask}"
+    graph = Conversation(tmp_path, TRIAGE.replace(VOTE, vote))
+    labels = {"mini": "refund!", "local": "Label: spam", "strong": "other"}
+    with fake_agents({name: {"label": each} for name, each in labels.items()}) as calls:
+        await graph.ask()
+        await graph.answer("spam")
+    assert (graph.text, graph.data["state"], len(calls)) == ("Spam", {"label": "Spam"}, 3)
+    assert graph.data["decided_by"] == "person"
+
+
+async def test_a_vote_on_several_keys_writes_each_ones_winner_and_tells_a_tie(tmp_path):
+    text = TRIAGE.replace(VOTE, "vote: {key: [label, total]}").replace("[label]", "[label, total]")
+    graph = Conversation(tmp_path, text.replace("  label:", "  total: {type: integer}\n  label:"))
+    said = {"mini": ("a", 999), "local": ("b", 103), "strong": ("c", 103)}
+    with fake_agents({name: {"label": a, "total": n} for name, (a, n) in said.items()}):
+        await graph.ask()
+    assert (graph.data["state"], graph.data["disputed"]) == (
+        {"label": "a", "total": 103},
+        ["label"],
+    )
+    assert graph.data["warnings"][0].startswith("A tie")
+
+
+@pytest.mark.parametrize(
+    "vote", ["{key: {a: b}}", "{choices: [a, A]}", "{otherwise: guess}", "{agree: 0}"]
+)
+def test_a_votes_wrong_option_has_its_line(vote):
+    with pytest.raises(InvalidGraph) as raised:
+        read_text(TRIAGE.replace(VOTE, f"vote: {vote}"), "g.yaml")
+    (problem,) = raised.value.problems
+    assert (problem.code, problem.at) == ("INVALID_FILE", "g.yaml:5")

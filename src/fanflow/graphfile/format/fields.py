@@ -160,12 +160,18 @@ def _check_vote_key(key: object) -> object:
     return key
 
 
+def _check_choices(choices: list[str]) -> list[str]:
+    if not (choices and are_distinct(choices)):
+        raise _invalid("a list of texts that all differ", "list each choice once")
+    return choices
+
+
 class VoteSection(Section):
     """A group's `vote`: the options of its Vote, where `key` is a state key or a list of them."""
 
     key: Annotated[Any, AfterValidator(_check_vote_key)] = None
     arbiter: Name | None = None
-    choices: list[str] | None = None
+    choices: Annotated[list[str], AfterValidator(_check_choices)] | None = None
     agree: PositiveInt | None = None
     otherwise: Literal["ask", "fail"] | None = None
 
@@ -175,9 +181,7 @@ class VoteSection(Section):
         return [self.key] if isinstance(self.key, str) else self.key or []
 
     @model_validator(mode="after")
-    def _check_choices(self) -> "VoteSection":
-        if self.choices is not None and not (self.choices and are_distinct(self.choices)):
-            raise _invalid("a vote whose `choices` all differ", "list each choice once")
+    def _check_key_for_choices(self) -> "VoteSection":
         if self.choices and isinstance(self.key, list):
             raise _invalid("a vote with `choices` on one key", "give `key` the one that holds them")
         return self

@@ -89,7 +89,7 @@ class Project:
         self._check_runtime()
         draft, before = self._draft.unedited(), self.answers.branches
         is_defined = re.search(r"\bINSTRUCTIONS\b", draft.searchable_text(draft.config))
-        if self.answers.instructions is not None and not (is_defined or branch.instructions):
+        if branch.shares_instructions and not (is_defined or branch.instructions):
             branch = branch.with_instructions(self.answers.full_instructions)
         group = self._add(draft, branch, join)
         plan = BranchPlan(draft.changes(), draft.notes, branch.name)
