@@ -9,4 +9,3 @@ language: python
 grows: items
 nodes: [merge, business_logic]
 branches: [worker]
-min_branches: 1

@@ -9,5 +9,6 @@ language: yaml
 grows: parallel
 nodes: [plan, research, merge, judge, revise]
 branches: [background, evidence, risks]
+min_branches: 2
 max_branches: 8
 needs_model: true

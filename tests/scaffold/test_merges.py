@@ -27,6 +27,8 @@ from tests.support.project_tests import assert_lints, run_tests_of
 from tests.support.projects import answers, edit, files_in, flow_here, write
 from tests.support.servers import Project
 
+CARD = "app/agent_card.py"
+
 
 def project_with(folder, merge, template="parallel", **options):
     return write(folder / f"{template}-{merge}", answers(template=template, merge=merge, **options))
@@ -39,6 +41,7 @@ def project_with(folder, merge, template="parallel", **options):
         ("cascade", "Great!", "positive", '("positive" by agent_a, agent_b). Skipped: arbiter.'),
         ("cascade", "I didn't like it.", "negative", 'Decided by the arbiter: "negative"'),
         ("first", "Hi.", "Summary: Hi.", "Answered first: agent_a. Cancelled: agent_b."),
+        ("best", "Cats sleep all day.", "Summary: Cats sleep all day.", "Used: 3 calls"),
         ("synthesize", "Hi.", "Summary: Hi.", "Used: 3 calls"),
     ],
 )
@@ -61,10 +64,10 @@ def test_their_own_tests_pass_as_they_grow_and_shrink(tmp_path, template):
         grown, shrunk = (
             shutil.copytree(new, new.with_suffix(each)) for each in (".grown", ".shrunk")
         )
-        add(grown, "more")
+        add(grown, "more", "--python", "--weight", "5")
         add(grown, "spare", *(() if merge == "cascade" else ("--standby",)))
-        if len(branches := read_record(new).answers.branches) > 2:
-            remove(shrunk, branches[0].name)
+        for each in read_record(new).answers.branches[: -2 if merge == "cascade" else -1]:
+            remove(shrunk, each.name)
         folders += [new, models, grown, shrunk]
     assert_lints(tmp_path)
     for status, report in run_tests_of(folders):
@@ -82,6 +85,8 @@ FAULTS = [
     ("first", NODES, ' if result.status == "ok"', ""),
     ("synthesize", NODES, "{**listed, **reply}", "listed"),
     ("synthesize", NODES, "MERGE_ID, build_agent_context(state)", "MERGE_ID, ''"),
+    ("best", NODES, "return candidates[number]", "return answers[0]"),
+    ("best", NODES, "best = answers[0]", "best = answers[-1]"),
 ]
 
 
@@ -92,6 +97,81 @@ def test_their_own_tests_fail_when_the_decision_breaks(tmp_path):
         edit(folder / path, old, new)
     statuses = [status for status, _ in run_tests_of(folders)]
     assert statuses == [pytest.ExitCode.TESTS_FAILED] * len(FAULTS)
+
+
+LABEL = """
+class Vendor(BaseModel):
+    name: str = Field(min_length=6)
+    since: date | None = None
+
+
+class Label(BaseModel):
+    label: {}
+    sure: float = Field(gt=0, le=1)
+    vendors: list[Vendor]
+"""
+LABELS = 'Literal["refund", "bug", "other"]'
+TYPED = [
+    ("str", ""),
+    ("str", 'key="label"'),
+    (LABELS, 'key="label"'),
+    (LABELS, 'key=["label", "sure"], otherwise="ask"'),
+    ("str", 'key="label", choices=["yes", "no"]'),
+    (None, 'choices=["yes", "no"]'),
+    (None, "key=lambda result: int(result.text)"),
+]
+
+
+def typed_project(folder, merge, label, vote=""):
+    branches = ["a=openai:small", "b=openai:small", "c=demo:echo"]
+    project = project_with(folder, merge, branches=branches)
+    config = text_of(project, CONFIG).replace("Vote(", f"Vote({vote}{', ' * bool(vote)}")
+    if label:
+        imports = "from datetime import date\nfrom typing import Literal\nfrom pydantic import *\n"
+        config = config.replace("Agent(", "Agent(output=Label,")
+        config = imports + LABEL.format(label) + config
+    (project / CONFIG).write_text(config)
+    return project
+
+
+@pytest.mark.slow
+def test_their_own_tests_follow_typed_answers_and_still_catch_a_broken_merge(tmp_path):
+    votes = [(merge, *typed) for merge in ("vote", "cascade") for typed in TYPED]
+    kinds = [*votes, *((merge, "str") for merge in ("collect", "first", "synthesize"))]
+    sound = [typed_project(tmp_path / str(n), *kind) for n, kind in enumerate(kinds)]
+    sound.append(project_with(tmp_path, "vote"))
+    edit(sound[-1] / CONFIG, "Vote(", 'Vote(key="vendor.name"')
+    broken = [shutil.copytree(sound[n], tmp_path / f"broken{n}") for n in (0, 2, len(TYPED) + 4)]
+    for each in broken:
+        edit(each / NODES, RESULTS, f"{RESULTS}[:1]")
+
+    results = run_tests_of([*sound, *broken])
+
+    for status, report in results[: len(sound)]:
+        assert (status, "SKIPPED" in report) == (0, False), report
+    assert [status for status, _ in results[len(sound) :]] == [1] * len(broken)
+
+
+@pytest.mark.slow
+def test_when_the_judge_fails_the_first_answer_stands_and_flow_run_says_so(tmp_path):
+    with closing(Project(tmp_path)) as project:
+        project.folder = project_with(tmp_path, "best", merge_with="no-such-id")
+        done = project.flow("run", "Hi.")
+    assert done.out == "Summary: Hi.\n"
+    assert "warning: The first answer stands, as the judge picked none" in done.err
+
+
+def test_the_cards_example_suits_the_project(tmp_path):
+    def examples(**options):
+        return (
+            runpy.run_path(str(write(tmp_path, answers(**options)) / CARD))["CARD"]
+            .skills[0]
+            .examples
+        )
+
+    assert "The staff were friendly" in examples(merge="cascade")[0]
+    assert not examples(choices="refund,bug")
+    assert not examples(instructions="Review this diff.")
 
 
 @pytest.mark.parametrize("template", ["parallel", "route"])

@@ -146,13 +146,28 @@ def test_ignore_files_keep_both_sides_and_a_committed_env_file_is_named(project)
     assert {"secrets/", ".env*"} <= set((project / ".gitignore").read_text().split())
 
 
+OWN_TEST = """
+
+@describes("my own rule")
+def test_mine() -> None:
+    with fake_agents(default="yes"):
+        assert answer_in(ask(QUESTION)).text
+"""
+
+
 @pytest.mark.slow
 def test_updated_projects_pass_their_own_checks(project, tmp_path):
     first = released_project(tmp_path / "first", "9d5814c")
     edit(project / "triage/nodes.py", '{"output": state["output"]}', "{}")
+    tests = project / "tests/test_flow.py"
+    tests.write_text(
+        tests.read_text().replace("assert merged.text ==", "assert merged.text.strip() ==")
+        + OWN_TEST
+    )
     for each in (first, project):
         update(each)
 
+    assert tests.read_text().endswith(OWN_TEST)
     assert_lints(tmp_path)
     for status, report in run_tests_of([first, project]):
         assert status == 0, report

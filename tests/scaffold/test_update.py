@@ -6,7 +6,6 @@ from codecs import BOM_UTF8
 
 import pytest
 
-from fanflow.errors import FlowError
 from fanflow.scaffold import render
 from fanflow.scaffold.changes import apply
 from fanflow.scaffold.record import RECORD
@@ -82,8 +81,8 @@ def test_a_reworded_comment_does_not_conflict_with_the_code_below_it(
 
 def test_reworded_comments_and_docstrings_do_not_conflict_with_a_replaced_file(project, shared):
     (project / "tests/test_flow.py").write_text("def test_mine(): ...\n")
-    edit(shared / "asking.py.jinja", "may be sync or async", "may be async")
-    edit(shared / "asking.py.jinja", "If the test fails", "On failure")
+    edit(shared / "test_flow.py.jinja", "The whole flow", "All of the flow")
+    edit(shared / "merges/collect.jinja", "    *failing,", "    # Some fail.\n    *failing,")
 
     assert update(project).outcomes == {}
 
@@ -136,14 +135,15 @@ def test_crlf_and_a_bom_are_kept_and_do_not_conflict(project, shared, tmp_path):
     assert files_without_id(project) == as_on_windows(files_without_id(fresh))
 
 
-def test_a_file_that_git_cannot_merge_is_named(project, shared):
+def test_a_file_that_cannot_hold_markers_stays_with_the_templates_beside_it(project, shared):
     readme = project / "README.md"
     readme.write_text(readme.read_text(), encoding="utf-16")
+    before = readme.read_bytes()
     edit(shared / "project/README.md.jinja", "Deploying", "Shipping")
 
-    with pytest.raises(FlowError, match="cannot merge") as refusal:
-        update(project)
-    assert refusal.value.at == "README.md"
+    assert update(project).outcomes == {"README.md": "conflict", "README.md.new": "added"}
+    assert readme.read_bytes() == before
+    assert "Shipping" in (project / "README.md.new").read_text()
 
 
 def test_the_reference_moves_and_keeps_extras_and_neighbours(project):

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -38,6 +40,18 @@ def tool(*args, cwd):
 def assert_lints(folder):
     tool("ruff", "check", "--no-cache", cwd=folder)
     assert "already formatted" in tool("ruff", "format", "--check", "--no-cache", cwd=folder)
+
+
+def assert_types_check(folders, scratch):
+    """In one run, as most of the time goes on the libraries. So each gets a package of its own."""
+    for index, project in enumerate(folders):
+        for path in project.rglob("*.py"):
+            copy = scratch / f"p{index}" / path.relative_to(project)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(re.sub(r"(?m)^from app", f"from p{index}.app", path.read_text()))
+    shutil.copy(project / "pyproject.toml", scratch)
+    report = tool("mypy", "--explicit-package-bases", ".", cwd=scratch)
+    assert f"no issues found in {len([*scratch.glob('p*/**/*.py')])} source files" in report
 
 
 def _no_network(*_):

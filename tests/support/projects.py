@@ -10,9 +10,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from fanflow.cli.main import main
-from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.changes import Change, apply
 from fanflow.scaffold.create import plan_project
+from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.record import RECORD, read_record
 
 RECORDS = Path(__file__).parents[1] / "scaffold/records"

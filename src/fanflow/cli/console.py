@@ -53,12 +53,12 @@ def show_problem(problem: Problem, console: Console = err) -> None:
     console.print(text)
 
 
-def show_diff(changes: Iterable[Change]) -> None:
+def show_diff(changes: Iterable[Change], console: Console = out) -> None:
     """Print changes as a diff, without `.fanflow.json`, which would only repeat the rest."""
     for change in changes:
         if change.path != RECORD:
             for line in diff(change):
-                out.print(line, style=_DIFF_STYLES.get(line[0]))
+                console.print(line, style=_DIFF_STYLES.get(line[0]))
 
 
 def writable(folder: Path, flag: str) -> Path:

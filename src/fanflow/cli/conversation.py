@@ -6,8 +6,8 @@ import signal
 from pathlib import Path
 
 from fanflow.calls.sanitize import strip_control_characters
-from fanflow.cli.console import err, on_terminal, show_json
-from fanflow.cli.run_output import AnswerText, Progress, show_files, verdicts
+from fanflow.cli.console import err, on_terminal, show_json, warn
+from fanflow.cli.run_output import AnswerText, Progress, show_files, verdicts, warnings_in
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.errors import FlowError, Problem, UsageError
 from fanflow.graph.fan_outs import find_fan_outs
@@ -79,6 +79,8 @@ def show_result(
         answer.finish(display_text(run.output))
     for line in () if as_json else decisions:
         err.print(line, style="dim")
+    for warning in () if as_json else warnings_in(run.output or {}):
+        warn(warning)
     if run.usage and not as_json:
         err.print(f"Used: {total(run.usage.values())}", style="dim")
     if folder or not as_json:

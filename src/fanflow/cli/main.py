@@ -24,6 +24,7 @@ COMMANDS = (
     "dev",
     "worker",
     "branch",
+    "merge",
     "graph",
     "doctor",
     "update",

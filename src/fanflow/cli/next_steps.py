@@ -7,10 +7,11 @@ from pathlib import Path
 from rich.text import Text
 
 from fanflow.cli.console import out
-from fanflow.scaffold.answers import Answers, Options
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch_kinds import KINDS
 from fanflow.scaffold.code import shell_text
 from fanflow.scaffold.dependency import is_local
+from fanflow.scaffold.options import Options
 
 
 def show_next_steps(folder: Path, answers: Answers) -> None:
@@ -55,7 +56,7 @@ def _notes(answers: Answers) -> Iterator[str]:
     for kind in KINDS:
         branches = [each for each in answers.callees if each.kind is kind]
         yield from kind.notes_on_project(branches, answers.package)
-    if answers.merge_kind.votes and len(answers.branches) < 3:
+    if answers.merge_kind.votes and len(answers.branches) == 2 and not answers.arbiter_name:
         yield "With two branches, the first wins unless it fails. Add a third: `flow branch add`."
     if answers.instructions and not any(each.provider for each in answers.branches):
         yield "Only models get the instructions, and no branch is one yet: see `flow branch add`."

@@ -179,6 +179,14 @@ def verdicts(
         yield strip_control_characters(line)
 
 
+def warnings_in(output: Mapping[str, Any]) -> list[str]:
+    """Return the warnings in an output's data, apart from a vote's, which its line tells."""
+    match data := output.get("output_data"):
+        case {"warnings": list(warnings)} if not VoteResult.read(data):
+            return [strip_control_characters(e) for e in warnings[:MAX_LINES] if isinstance(e, str)]
+    return []
+
+
 def _save(file: File, folder: Path) -> Path:
     """Save a file under an unused name, so that no file is replaced and no link is followed."""
     stem, suffix = _safe_name(file)

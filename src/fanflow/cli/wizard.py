@@ -13,13 +13,15 @@ from fanflow.cli.commands.templates import shape
 from fanflow.cli.console import err
 from fanflow.errors import UsageError
 from fanflow.providers import PROVIDERS
-from fanflow.scaffold.answers import Answers, Options, answers_to
+from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch_kinds import MCP, PYTHON, BranchSpec, parse_branch
 from fanflow.scaffold.callees import mcp_server, tool_name
-from fanflow.scaffold.catalog import MERGES, RUNTIME_SOURCES, TEMPLATES, Template
+from fanflow.scaffold.catalog import MERGES, RUNTIME_SOURCES, TEMPLATES, Template, names_a_project
 from fanflow.scaffold.create import check_destination
+from fanflow.scaffold.options import Options, answers_to
 
 OTHER_HOST, ANY_ANSWER, NONE = "another host", "any answer", "none"
+OWN_PROJECT = "a folder or git URL"
 # The wizard accepts `python` and `mcp` alone. On the command line, those words are registry ids.
 SHORT_FORMS = {kind.name: kind.example for kind in (PYTHON, MCP)}
 
@@ -78,10 +80,13 @@ class _Wizard:
 
     def run(self) -> Options:
         given = self._options
-        templates = self._allowed_templates()
+        templates = [] if names_a_project(given.template) else self._allowed_templates()
         self._ask_folder()
         if not given.template:
             self._ask_template(templates)
+        if names_a_project(self._options.template):  # It has the other answers.
+            self._confirm([("Template", str(self._options.template))])
+            return self._options
         if not (given.runtime_source or given.names_a_model):
             self._ask_runtime_source()
         if self._current.runtime_source == "local" or self._current.manifest.needs_model:
@@ -92,7 +97,7 @@ class _Wizard:
             self._ask_branches()
         if self._current.merge_kind.votes:
             self._ask_task()
-        self._confirm()
+        self._confirm(self._summary())
         return self._options
 
     @property
@@ -128,7 +133,13 @@ class _Wizard:
 
     def _ask_template(self, names: list[str]) -> None:
         notes = {name: _template_note(TEMPLATES[name]) for name in names}
+        notes[OWN_PROJECT] = "Starts from one of your projects, with its committed edits and files."
         template = prompts.select("Template", notes, names[0])
+        if template == OWN_PROJECT:
+            from fanflow.scaffold.template_project.create import fetch  # Slow to import.
+
+            template = prompts.text("Its folder or git URL", "../template", fetch)
+            template = template if names_a_project(template) else f"./{template}"
         self._options = replace(self._options, template=template)
 
     def _ask_runtime_source(self) -> None:
@@ -156,7 +167,7 @@ class _Wizard:
         )
         if default := self._current.merge_with:
             self._ask_text(
-                "Who writes the one answer (an agent, or PROVIDER:MODEL)",
+                "Who writes or picks the answer (an agent, or PROVIDER:MODEL)",
                 default.callee,
                 lambda text: replace(
                     self._options, merge_with=None if text == default.callee else text
@@ -210,12 +221,9 @@ class _Wizard:
         answer = prompts.text(question, default, lambda text: self._answers(filled(text)))
         self._options = filled(answer)
 
-    def _confirm(self) -> None:
+    def _summary(self) -> list[tuple[str, str]]:
         answers = self._current
-        rows = [
-            ("Folder", str(self._options.destination.resolve())),
-            ("Template", answers.template),
-        ]
+        rows = [("Template", answers.template)]
         for each in answers.branches:
             role = f"{each.name} {each.kind.role(each)}"
             rows.append(("Standby" if each.standby else "Branch", role))
@@ -224,6 +232,10 @@ class _Wizard:
             rows.append(("Merge", answers.merge + writer))
         if answers.choices:
             rows.append(("Choices", ", ".join(answers.choices)))
+        return rows
+
+    def _confirm(self, summary: list[tuple[str, str]]) -> None:
+        rows = [("Folder", str(self._options.destination.resolve())), *summary]
         err.print("", *(f"  {label:<9} {value}" for label, value in rows), "", sep="\n")
         if not prompts.confirm("Create it?"):
             err.print("Nothing was created.")

@@ -1,39 +1,33 @@
-"""The answers that a project is rendered from, and how they are derived from the user's options."""
+"""The answers that a project is rendered from, and the changes that keep them consistent."""
 
-import os
-import re
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from fanflow.errors import UsageError, did_you_mean
 from fanflow.merges.equality import comparable
-from fanflow.project import DEFAULT_PACKAGE, NEW_ID_PREFIX
-from fanflow.providers import DEFAULT_PROVIDER, PROVIDERS
+from fanflow.project import DEFAULT_PACKAGE
 from fanflow.scaffold.branch_kinds import BranchSpec, parse_branch
-from fanflow.scaffold.callees import model_name
 from fanflow.scaffold.catalog import (
     CHOICE_INSTRUCTIONS,
     DEFAULT_MERGE,
-    DEFAULT_TEMPLATE,
     MERGES,
     MOOD_DEMOS,
     MOOD_EXAMPLE,
     MOODS,
     PLACEHOLDER_INPUT,
-    RUNTIME_SOURCES,
-    SYNTHESIS_INSTRUCTIONS,
     TEMPLATES,
     TEXT_DEMOS,
     VOTE_INSTRUCTIONS,
     Merge,
     Template,
-    choose,
-    choose_template,
 )
-from fanflow.scaffold.names import branch_name, decode_argument, package_name
+
+# A record from version 0.1 has this on each voter.
+_OLD_VOTE_INSTRUCTIONS = (
+    "Reply with the answer alone, in as few words as you can, with no explanation."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +58,21 @@ class Answers:
     instructions: str | None = None
     """The user's part of INSTRUCTIONS, which the models share. With None, each has its own."""
     choices: tuple[str, ...] = ()
+    arbiter: str | None = None
+    """A cascade's arbiter, if that is not the last standby in `branches`."""
+    agree: int | None = None
+    asks_for_mark: bool = True
+    """Whether a vote's INSTRUCTIONS say how to mark the answer."""
 
     @property
     def merge_kind(self) -> Merge:
         return MERGES[self.merge]
+
+    @property
+    def arbiter_name(self) -> str | None:
+        if not self.merge_kind.has_arbiter:
+            return None
+        return self.arbiter or next((b.name for b in reversed(self.branches) if b.standby), None)
 
     @property
     def example(self) -> str:
@@ -81,16 +86,21 @@ class Answers:
         return bool(self.choices) and {*map(comparable, self.choices)} != {*MOODS}
 
     @property
+    def has_own_task(self) -> bool:
+        """Whether the flow has a job of the user's, of which we have no real example."""
+        return self.has_own_choices or bool(self.instructions and not self.choices)
+
+    @property
     def answer_format(self) -> str:
         """The part of the instructions that says how to give a ballot. The choices follow it."""
-        if not self.merge_kind.votes:
+        if not (self.merge_kind.votes and self.asks_for_mark):
             return ""
         return CHOICE_INSTRUCTIONS if self.choices else VOTE_INSTRUCTIONS
 
     @property
     def full_instructions(self) -> str:
         """The value of INSTRUCTIONS."""
-        ending = self.answer_format + ", ".join(self.choices)
+        ending = self.answer_format and self.answer_format + ", ".join(self.choices)
         return " ".join(filter(None, (self.instructions, ending)))
 
     @property
@@ -132,176 +142,83 @@ class Answers:
         access = {"base_url": self.base_url, "key_env": self.key_env}
         return BranchSpec(name, provider=self.provider, model=self.model).with_settings(**access)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """What the user asked `flow new` for, by flag or in the wizard. The rest has defaults."""
-
-    folder: str | None = None
-    template: str | None = None
-    runtime_source: str | None = None
-    provider: str | None = None
-    model: str | None = None
-    branches: tuple[str, ...] = ()
-    base_urls: tuple[str, ...] = ()
-    key_envs: tuple[str, ...] = ()
-    """Each base URL and key variable is `BRANCH=VALUE`, or just a value for the default model."""
-    merge: str | None = None
-    merge_with: str | None = None
-    choices: str | None = None
-    instructions: str | None = None
-    description: str | None = None
-    runtime_spec: str | None = None
-    package: str | None = None
-    git: bool = True
-
-    @property
-    def destination(self) -> Path:
-        # Unlike Path's own methods, these leave an unknown ~user as it is, and resolve `..`.
-        folder = os.path.expanduser("my-flow" if self.folder is None else self.folder)  # noqa: PTH111
-        return Path(os.path.normpath(folder))
-
-    @property
-    def names_a_model(self) -> bool:
-        return self.provider is not None or self.model is not None
-
-    @property
-    def named_provider(self) -> str | None:
-        """The provider given by `--provider`, or as the prefix of `--model PROVIDER:MODEL`."""
-        prefix, colon, _ = (self.model or "").strip().partition(":")
-        return self.provider or (prefix if colon and prefix in PROVIDERS else None)
-
-
-def answers_to(options: Options, runtime_spec: str) -> Answers:
-    """Validate the options, and fill in their defaults. Raises UsageError for a wrong one."""
-    template = TEMPLATES[choose_template(options.template or DEFAULT_TEMPLATE)]
-    source = "local" if options.names_a_model or template.needs_model else "registry"
-    source = choose("runtime source", options.runtime_source or source, RUNTIME_SOURCES)
-    if source == "registry" and options.names_a_model and not template.needs_model:
-        raise UsageError(
-            "--provider and --model are for models, and --runtime-source registry is for agents",
-            hint="drop one or the other; to mix the two, use --branch NAME=PROVIDER:MODEL",
+    def with_instructions(self, instructions: str | None) -> Self:
+        """Return answers whose models share these instructions, except those with their own."""
+        return replace(self, instructions=instructions).with_branches(
+            replace(each, shares_instructions=bool(each.provider) and instructions is not None)
+            for each in self.branches
         )
-    provider = PROVIDERS[choose("provider", options.named_provider or DEFAULT_PROVIDER, PROVIDERS)]
-    model = provider.default_model if options.model is None else options.model
-    answers = Answers(
-        name=" ".join(decode_argument(Path(os.path.realpath(options.destination)).name).split())
-        or "flow",
-        description=decode_argument(options.description or "").strip() or template.summary,
-        template=template.name,
-        runtime_source=source,
-        provider=provider.name,
-        model=model_name(model.strip().removeprefix(f"{provider.name}:")),
-        branches=(),
-        runtime_spec=runtime_spec,
-        merge=_merge_for(options, template),
-        package=DEFAULT_PACKAGE if options.package is None else package_name(options.package),
-        card_id=NEW_ID_PREFIX + random_id(),
-    )
-    answers = _with_task(answers, options)
-    settings = _settings_in(options)
-    default = answers.with_default_model("").with_settings(**settings.pop("", {}))
-    answers = replace(answers, base_url=default.base_url, key_env=default.key_env)
-    typed = options.branches or answers.merge_kind.branches or template.branches
-    answers = _with_merge_roles(_with_typed_branches(answers, typed), options.merge_with)
-    if (default.base_url or default.key_env) and source != "local" and not template.needs_model:
-        message = "--base-url and --key-env need a branch's name, unless they are for --model"
-        raise UsageError(message, hint="write it as in --key-env web=WEB_KEY")
-    return _with_settings(answers, settings)
+
+    def with_merge(
+        self,
+        merge: Merge,
+        *,
+        arbiter: str | None = None,
+        writer: str | None = None,
+        choices: tuple[str, ...] | None = None,
+    ) -> Self:
+        """Return answers with another merge, and the instructions and roles that it needs.
+
+        What is not given stays as it is, if it still applies. `writer` is written as after
+        `--merge-with`.
+        """
+        kept_choices = self.choices if merge.votes else ()
+        answers = replace(
+            self,
+            merge=merge.name,
+            merge_with=self._writer_for(merge, writer),
+            choices=kept_choices if choices is None else choices,
+            agree=self.agree if merge.votes else None,
+            asks_for_mark=True,
+        ).with_branches(
+            replace(each, instructions=None)
+            if each.instructions in (VOTE_INSTRUCTIONS, _OLD_VOTE_INSTRUCTIONS)
+            else each
+            for each in self.branches
+        )
+        arbiter = self._arbiter_among(arbiter) if merge.has_arbiter else None
+        # Without `agree`, the arbiter's answer would end the vote before another standby started.
+        others = [] if arbiter and not answers.agree else self.branches
+        standbys = [each.name for each in others if each.standby and each.name != self.arbiter_name]
+        instructions = self.instructions or ("" if merge.votes else None)
+        return answers.with_instructions(instructions).with_roles(standbys, arbiter)
+
+    def with_roles(self, standbys: Sequence[str], arbiter: str | None) -> Self:
+        """Return answers in which these branches are standbys, with the arbiter as the last."""
+        branches = [replace(b, standby=b.name in (*standbys, arbiter)) for b in self.branches]
+        if standbys:
+            branches.sort(key=lambda each: each.name == arbiter)
+        return replace(self, arbiter=None).with_branches(branches)
+
+    def _arbiter_among(self, typed: str | None) -> str:
+        names = [each.name for each in self.branches]
+        if len(names) < 2:
+            hint = "give it another with --branch, or with `flow branch add`"
+            raise UsageError("a cascade needs a branch besides its arbiter", hint=hint)
+        if typed is not None and typed not in names:
+            hint = did_you_mean(typed, names) or f"choose from {', '.join(names)}"
+            raise UsageError(f'there is no branch "{typed}" to be the arbiter', hint=hint)
+        standbys = [each.name for each in self.branches if each.standby]
+        return typed or self.arbiter_name or (standbys or names)[-1]
+
+    def _writer_for(self, merge: Merge, typed: str | None) -> BranchSpec | None:
+        """Return the given writer, else the present one, else the last model, else a demo."""
+        if not merge.writer:
+            return None
+        own = self.merge_with
+        if own and own.agent in [each.writer.demo for each in MERGES.values() if each.writer]:
+            own = None
+        default = self.with_default_model("") if self.runtime_source == "local" else None
+        model = next((each for each in reversed(self.branches) if each.provider), None)
+        known = None if typed is not None else own or default or model
+        spec = known or parse_branch("merge", merge.writer.demo if typed is None else typed)
+        if spec.kind.is_code:
+            hint = "give an agent or a model; for code of your own, edit merge_node"
+            raise UsageError(f"--merge-with cannot be {spec.callee}", hint=hint)
+        spec = replace(spec, name="merge", weight=1.0, standby=False, shares_instructions=False)
+        return spec.with_instructions(merge.writer.instructions)
 
 
 def random_id() -> str:
     """Return the random part of a card's id."""
     return secrets.token_hex(8)
-
-
-def _merge_for(options: Options, template: Template) -> str:
-    default = next(name for name in MERGES if MERGES[name].has_writer == bool(options.merge_with))
-    if options.choices is not None and not options.merge_with:
-        default = next(name for name in MERGES if MERGES[name].votes)
-    merge = MERGES[choose("merge", options.merge or default, MERGES)]
-    if options.choices is not None and not (merge.votes and template.takes_merge):
-        subject = f"--merge {merge.name}" if template.takes_merge else template.name
-        raise UsageError(f"--choices is not for {subject}", hint="use --merge vote or cascade")
-    if options.merge_with is not None and not merge.has_writer:
-        raise UsageError(f"--merge-with is not for --merge {merge.name}", hint="drop one of them")
-    if merge.name != DEFAULT_MERGE and not template.takes_merge:
-        templates = " or ".join(name for name in TEMPLATES if TEMPLATES[name].takes_merge)
-        raise UsageError(f"--merge is not for {template.name}", hint=f"drop it, or use {templates}")
-    return merge.name
-
-
-def _with_task(answers: Answers, options: Options) -> Answers:
-    """Add the choices and the shared instructions, which a vote always has."""
-    instructions = decode_argument(options.instructions or "").strip()
-    if instructions and answers.manifest.language != "python":
-        hint = "write them in the prompts of its graph.yaml"
-        raise UsageError(f"--instructions is not for {answers.template}", hint=hint)
-    typed = decode_argument(options.choices or "").split(",")
-    choices = tuple(filter(None, (" ".join(each.split()) for each in typed)))
-    if options.choices is not None and len({*map(comparable, choices)} - {""}) < max(
-        len(choices), 2
-    ):
-        hint = "separate them with commas, as in --choices refund,bug,other"
-        raise UsageError("--choices needs two or more, which differ even without case", hint=hint)
-    is_shared = instructions or answers.merge_kind.votes
-    return replace(answers, instructions=instructions if is_shared else None, choices=choices)
-
-
-def _with_merge_roles(answers: Answers, writer: str | None) -> Answers:
-    """Add what the merge needs: an arbiter that is a standby, or a writer."""
-    *others, last = answers.branches
-    if answers.merge_kind.has_arbiter:
-        return answers.with_branches([*others, replace(last, standby=True)])
-    if answers.merge_kind.has_writer:
-        callee = writer or (None if answers.runtime_source == "local" else TEXT_DEMOS[0])
-        merge_with = answers.new_branch("merge", callee).with_instructions(SYNTHESIS_INSTRUCTIONS)
-        if merge_with.kind.is_code:
-            hint = "give an agent or a model; for code of your own, edit merge_node"
-            raise UsageError(f"--merge-with cannot be {merge_with.callee}", hint=hint)
-        return replace(answers, merge_with=merge_with)
-    return answers
-
-
-def _settings_in(options: Options) -> dict[str, dict[str, str]]:
-    """Group `--base-url` and `--key-env` by branch name. The name "" is the default model."""
-    settings: dict[str, dict[str, str]] = {}
-    for field, typed in (("base_url", options.base_urls), ("key_env", options.key_envs)):
-        for each in typed:
-            named = re.fullmatch(r"([\w .-]{1,64})=(?!=*$)(.*)", each, re.DOTALL)
-            name, value = (branch_name(named[1]), named[2]) if named else ("", each)
-            settings.setdefault(name, {})[field] = value
-    return settings
-
-
-def _with_settings(answers: Answers, settings: dict[str, dict[str, str]]) -> Answers:
-    if answers.merge_with:
-        answers = replace(
-            answers, merge_with=answers.merge_with.with_settings(**settings.pop("merge", {}))
-        )
-    names = [branch.name for branch in answers.branches]
-    for name in settings.keys() - names:
-        hint = did_you_mean(name, names) or f"choose from {', '.join(names)}"
-        raise UsageError(f'there is no branch "{name}" for --base-url or --key-env', hint=hint)
-    return answers.with_branches(
-        each.with_settings(**settings.get(each.name, {})) for each in answers.branches
-    )
-
-
-def _with_typed_branches(answers: Answers, typed: Collection[str]) -> Answers:
-    template = answers.manifest
-    if not template.min_branches <= len(typed) <= template.max_branches:
-        raise UsageError(
-            f"{template.name} takes {template.min_branches} to {template.max_branches} branches, "
-            f"not {len(typed)}",
-            hint="give --branch once for each, as in --branch web --branch docs",
-        )
-    for each in typed:
-        name, equals, callee = each.partition("=")
-        if "://" in name:  # The message omits the URL, which may hold a secret.
-            raise UsageError("a branch needs a name before its URL", hint="write NAME=URL")
-        taken = [branch.name for branch in answers.branches]
-        name = branch_name(name, branches=taken, nodes=template.nodes)
-        branch = answers.new_branch(name, callee if equals else None)
-        answers = answers.with_branches([*answers.branches, branch])
-    return answers

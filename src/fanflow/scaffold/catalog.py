@@ -1,5 +1,7 @@
 """The choices that a new project has: templates, merges and demo agents."""
 
+import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,15 +23,12 @@ RUNTIME_SOURCES = {
 }
 TEXT_DEMOS = ("demo:summary", "demo:keywords", "demo:stats", "demo:echo")
 MOOD_DEMOS = ("demo:mood-a", "demo:mood-b", "demo:mood-c")
-DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS)
+DEMOS = (*TEXT_DEMOS, *MOOD_DEMOS, "demo:judge")
 VOTE_INSTRUCTIONS = (
     'Reason first if that helps. End with a line "Answer: …" that has the answer alone, '
     "in as few words as you can."
 )
 CHOICE_INSTRUCTIONS = 'Reason first if that helps. End with a line "Answer: …" that has one of: '
-SYNTHESIS_INSTRUCTIONS = (
-    "Several answers follow the question. Write one answer from them, and settle conflicts."
-)
 PLACEHOLDER_INPUT = "Put a real input here. Answer: "  # With a choice, demo:echo can vote on it.
 MOODS = ("positive", "negative", "neutral")
 MOOD_EXAMPLE = "The staff were friendly, and the room was great."
@@ -55,7 +54,7 @@ class Template:
     nodes: Sequence[str]
     """The names of the template's nodes and groups, apart from its branches."""
     branches: Sequence[str]
-    min_branches: int = 2
+    min_branches: int = 1
     max_branches: int = 32
     needs_model: bool = False
     """Whether the template's own nodes call a model, even if no branch does."""
@@ -66,6 +65,14 @@ class Template:
     def load(cls, path: Path) -> Self:
         fields = yaml.safe_load(path.read_bytes())
         return cls(name=path.parent.name, shape=fields.pop("shape").splitlines(), **fields)
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The defaults for a merge's own agent or model."""
+
+    instructions: str
+    demo: str
 
 
 @dataclass(frozen=True)
@@ -81,8 +88,8 @@ class Merge:
     votes: bool = False
     has_arbiter: bool = False
     """Whether the last branch is a standby that decides when the others differ."""
-    has_writer: bool = False
-    """Whether one more agent or model, outside the branches, writes the answer."""
+    writer: Writer | None = None
+    """Set if one more agent or model, outside the branches, writes or picks the answer."""
 
 
 TEMPLATES = {
@@ -119,7 +126,19 @@ MERGES = {
         Merge(
             "synthesize",
             "Has one more agent or model write one answer from all. For long answers.",
-            has_writer=True,
+            writer=Writer(
+                "Several answers follow the question. "
+                "Write one answer from them, and settle conflicts.",
+                "demo:summary",
+            ),
+        ),
+        Merge(
+            "best",
+            "Has a judge pick one of the answers. For free text, where a vote cannot work.",
+            writer=Writer(
+                "You judge answers: first whether they are right, then whether they are clear.",
+                "demo:judge",
+            ),
         ),
     )
 }
@@ -134,10 +153,22 @@ def choose(kind: str, word: str, known: Collection[str]) -> str:
     raise UsageError(f'there is no {kind} "{word}"', hint=hint)
 
 
+def built_in_template(word: str) -> str | None:
+    """Return the name of the template that was typed, if any. The prefix `flow-` is optional."""
+    typed = word.strip().lower()
+    return next((name for name in (typed, f"flow-{typed}") if name in TEMPLATES), None)
+
+
+def names_a_project(template: str | None) -> bool:
+    """Return whether `--template` is meant as a folder or a URL, and not as a built-in name."""
+    if not template or built_in_template(template):
+        return False
+    return bool(re.search(r"[/\\:@]|^[.~]", template)) or os.path.isdir(template)  # noqa: PTH112
+
+
 def choose_template(word: str) -> str:
-    """Return the name of the template that was typed. The prefix `flow-` is optional."""
-    name = f"flow-{word.lower()}"
-    return name if name in TEMPLATES else choose("template", word, TEMPLATES)
+    """Return the name of the built-in template that was typed, or raise UsageError."""
+    return built_in_template(word) or choose("template", word, TEMPLATES)
 
 
 def template_like(language: Language, grows: BranchWiring, own: Template | None = None) -> Template:

@@ -5,7 +5,7 @@ import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
@@ -37,6 +37,39 @@ class Change:
     path: str
     before: bytes | None
     after: bytes | None
+    is_executable: bool = False
+
+
+class Snapshot:
+    """The files under `root`, or none, with some planned changes made to them in memory.
+
+    Several plans can thus follow each other, and then be written together or not at all.
+    """
+
+    def __init__(self, root: Path | None = None, changes: Iterable[Change] = ()) -> None:
+        self.root = root
+        self._planned: dict[str, Change] = {}
+        for each in changes:
+            first = self._planned.get(each.path, each)
+            self._planned[each.path] = replace(first, after=each.after)
+
+    @property
+    def changes(self) -> list[Change]:
+        """The net change to each file."""
+        return [each for _, each in sorted(self._planned.items()) if each.after != each.before]
+
+    @property
+    def planned_paths(self) -> list[str]:
+        return [*self._planned]
+
+    def read(self, path: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
+        if path in self._planned:
+            return self._planned[path].after
+        return read(self.root, path) if self.root else None
+
+    def after(self, changes: Iterable[Change]) -> Self:
+        return type(self)(self.root, [*self._planned.values(), *changes])
 
 
 def read(root: Path, path: str) -> bytes | None:
@@ -58,7 +91,7 @@ def encode_like(original: bytes | None, text: str | None) -> bytes | None:
     """Encode text with the line endings and BOM of `original`, so that their lines can match."""
     if text is None:
         return None
-    original, content = original or b"", text.encode()
+    original, content = original or b"", text.encode(errors="surrogateescape")
     if 2 * original.count(b"\r\n") > original.count(b"\n"):
         content = content.replace(b"\n", b"\r\n")
     return BOM_UTF8 + content if original.startswith(BOM_UTF8) else content
@@ -75,6 +108,15 @@ def diff(change: Change) -> Iterator[str]:
     return difflib.unified_diff(before, after, f"a/{change.path}", f"b/{change.path}", lineterm="")
 
 
+def check_unchanged(root: Path, changes: Iterable[Change]) -> None:
+    """Refuse changes to a file that was edited after they were planned, as during a prompt."""
+    for change in changes:
+        if read(root, change.path) != change.before:
+            hint = "nothing was changed; run the command again"
+            message = "the file changed while this command ran"
+            raise FlowError(message, code="FILE_ERROR", hint=hint, at=change.path)
+
+
 def apply(root: Path, changes: Iterable[Change]) -> None:
     """Write the changes. After an error or Ctrl-C, every file is restored."""
     with ExitStack() as undo:
@@ -84,6 +126,9 @@ def apply(root: Path, changes: Iterable[Change]) -> None:
                 _make_folder(path.parent, undo)
                 undo.callback(_restore, path, change.before)
                 _put(path, change.after)
+                if change.is_executable and change.after is not None:
+                    mode = path.stat().st_mode
+                    path.chmod(mode | (mode & 0o444) >> 2)  # For whoever may read it.
             except OSError as error:
                 raise FlowError(
                     f"the file cannot be written: {error.strerror}",

@@ -48,23 +48,23 @@ def wrapped(indent: int, opening: str, items: Iterable[str], closing: str = ")")
     margin, items = " " * indent, [item for item in items if item]
     line = f"{margin}{opening}{', '.join(items)}{closing}"
     lines = [opening, *(f"    {item}," for item in items), closing]
-    return line if _fits(line) else "\n".join(margin + each for each in lines)
+    return line if fits(line) else "\n".join(margin + each for each in lines)
 
 
 def assignment(name: str, value: str) -> str:
     """Return `name = value`, with the value on a line of its own only if that makes it fit."""
     line, alone = f"{name} = {value}", f"    {value}"
-    return f"{name} = (\n{alone}\n)" if _fits(alone) and not _fits(line) else line
+    return f"{name} = (\n{alone}\n)" if fits(alone) and not fits(line) else line
 
 
 def long_string(name: str, text: str, ending: str = "") -> str:
     """Return `name = "text" ending`, with a long text as several literals, one on each line."""
     ending = ending and f" {ending}"
-    if _fits(line := f"{name} = {python(text)}{ending}"):
+    if fits(line := f"{name} = {python(text)}{ending}"):
         return line
     pieces = [""]
     for word in re.findall(r"\S*\s*", text):
-        is_full = pieces[-1] and not _fits(f"    {python(pieces[-1] + word)}{ending}")
+        is_full = pieces[-1] and not fits(f"    {python(pieces[-1] + word)}{ending}")
         pieces[-1:] = [pieces[-1], word] if is_full else [pieces[-1] + word]
     if not pieces[1:]:
         return assignment(name, python(text) + ending)
@@ -77,7 +77,8 @@ def shell_text(text: str) -> str:
     return shell(text) if re.search(r'["$`\\!]', text) else f'"{text}"'
 
 
-def _fits(line: str) -> bool:
+def fits(line: str) -> bool:
+    """Return whether text is one line that ruff would leave as it is."""
     return "\n" not in line and cell_len(line) <= LINE_LENGTH
 
 

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fanflow.errors import FlowError
-from fanflow.project import RECORD
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.changes import Change
 from fanflow.scaffold.record import Record
@@ -13,11 +14,20 @@ from fanflow.scaffold.render import render
 from fanflow.scaffold.versions import this_version
 
 
+@dataclass(frozen=True)
+class NewProject:
+    """The files of a project that is about to be created."""
+
+    answers: Answers
+    changes: list[Change]
+    warnings: Sequence[str] = ()
+
+
 def plan_project(answers: Answers) -> list[Change]:
     """Return the files of a new project, with its record."""
     files = render(answers)
     changes = [Change(path, None, text.encode()) for path, text in files.items()]
-    return [*changes, Change(RECORD, None, Record(answers, files, this_version()).to_bytes())]
+    return [*changes, Record(answers, files, this_version()).as_change(None)]
 
 
 def check_destination(folder: Path) -> None:

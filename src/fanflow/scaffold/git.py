@@ -1,14 +1,30 @@
 """The git commands that `flow new` and `flow update` run."""
 
+import io
+import os
 import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from fanflow.errors import FlowError
 from fanflow.project import RECORD
 
 TIMEOUT_SECONDS = 60
+CLONE_TIMEOUT_SECONDS = 300
 MAX_FILES_NAMED = 5
+EXECUTABLE, LINK, SUBMODULE = "100755", "120000", "160000"  # The modes of a tree's entries.
+
+
+class Entry(NamedTuple):
+    """A file, a link or a submodule in a commit."""
+
+    path: str
+    mode: str
+    object_id: str
+    size: int
 
 
 def start_repository(root: Path) -> None:
@@ -46,30 +62,56 @@ def tracked_env_files(root: Path) -> list[str]:
     return listed.stdout.decode(errors="replace").split("\0")[:-1]
 
 
-def merge(
-    path: str, *, yours: bytes, base: bytes, theirs: bytes, keep_both: bool = False
-) -> tuple[bytes, bool]:
-    """Merge one file three ways. Return the result, and whether it has conflicts."""
-    options = ["--stdout", "--union"] if keep_both else ["--stdout"]
-    versions = {"yours": yours, "old template": base, "new template": theirs}
+@contextmanager
+def cloned(url: str) -> Iterator[Path]:
+    """Yield a temporary clone with no working tree, so that no hook or filter of it runs."""
     with TemporaryDirectory() as folder:
-        for name, content in versions.items():
-            Path(folder, name).write_bytes(content)
-        merged = _git(Path(folder), "merge-file", *options, *versions)
-    if not 0 <= merged.returncode < 128:  # A status below 128 counts the conflicts.
-        raise FlowError(
-            f"git cannot merge the file ({_reason(merged)})",
-            code="FILE_ERROR",
-            at=path,
-            hint="nothing was changed; save it as UTF-8 text",
-        )
-    return merged.stdout, merged.returncode > 0
+        clone = ("clone", "--bare", "--quiet", "--template=", "--", url, ".")
+        if (done := _git(Path(folder), *clone, timeout=CLONE_TIMEOUT_SECONDS)).returncode:
+            raise FlowError(f"git cannot clone it: {_reason(done)}")
+        yield Path(folder)
 
 
-def _git(folder: Path, *args: str) -> subprocess.CompletedProcess[bytes]:
+def commit_at(folder: Path, ref: str | None) -> str | None:
+    """Return the id of the commit that a ref names, or None if there is none.
+
+    With no ref it is HEAD, or the only branch, as a bare repository's HEAD may name another.
+    """
+    found = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref or 'HEAD'}^{{commit}}")
+    if found.returncode and not ref:
+        found = _git(folder, "for-each-ref", "--format=%(objectname)", "refs/heads")
+    commits = found.stdout.decode().split()
+    return commits[0] if len(commits) == 1 and not found.returncode else None
+
+
+def entries_at(folder: Path, commit: str) -> list[Entry]:
+    """Return the entries of a commit that are under `folder`, by their paths from it."""
+    listed = _git(folder, "ls-tree", "-r", "-l", "-z", commit).stdout.split(b"\0")[:-1]
+    entries = []
+    for fields, _, path in (os.fsdecode(each).partition("\t") for each in listed):
+        mode, _, object_id, size = fields.split()
+        entries.append(Entry(path, mode, object_id, int(size) if size.isdigit() else 0))
+    return entries
+
+
+def contents_of(folder: Path, entries: Sequence[Entry]) -> dict[str, bytes]:
+    """Return the content of each file by its path. That of a link is its target."""
+    ids = "".join(f"{each.object_id}\n" for each in entries).encode()
+    stream = io.BytesIO(_git(folder, "cat-file", "--batch", given=ids).stdout)
+    contents = {}
+    for each in entries:
+        if not stream.readline().endswith(b" blob %d\n" % each.size):
+            raise FlowError(f"git cannot read {each.path}")
+        contents[each.path] = stream.read(each.size + 1)[:-1]
+    return contents
+
+
+def _git(
+    folder: Path, *args: str, given: bytes = b"", timeout: float = TIMEOUT_SECONDS
+) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            ["git", *args], cwd=folder, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
+            ["git", *args], cwd=folder, input=given, capture_output=True, timeout=timeout
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise FlowError(
@@ -78,4 +120,4 @@ def _git(folder: Path, *args: str) -> subprocess.CompletedProcess[bytes]:
 
 
 def _reason(result: subprocess.CompletedProcess[bytes]) -> str:
-    return result.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2]
+    return result.stderr.decode(errors="replace").partition("\n")[0].strip().partition(": ")[2]

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
@@ -17,7 +18,7 @@ from fanflow.providers import PROVIDERS
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch_kinds import KINDS
 from fanflow.scaffold.catalog import DEFAULT_MERGE, MERGES, TEMPLATES
-from fanflow.scaffold.changes import read
+from fanflow.scaffold.changes import Change, encode_like, read
 from fanflow.scaffold.versions import this_version
 
 FORMAT = 2
@@ -26,12 +27,23 @@ _RESTORE = f"restore it from git, as with `git checkout HEAD -- {RECORD}`"
 _UPGRADE = "use a newer fanflow"
 _OMITTED_DEFAULTS = {
     **dict.fromkeys(("base_url", "key_env", "instructions", "mcp", "tool", "merge_with")),
-    **dict.fromkeys(("member", "card_id")),
+    **dict.fromkeys(("member", "card_id", "arbiter", "agree", "ref")),
+    "asks_for_mark": True,
     **dict.fromkeys(("shares_instructions", "standby", "python"), False),
     "choices": (),
     "merge": DEFAULT_MERGE,
     "package": DEFAULT_PACKAGE,
 }
+
+
+@dataclass(frozen=True)
+class Source:
+    """The project that is this one's template, and its commit that was last merged in."""
+
+    location: str
+    """A git URL, or a path from this project's folder."""
+    commit: str
+    ref: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,18 +54,25 @@ class Record:
     files: Mapping[str, str]
     version: Version | None
     """The fanflow that rendered the files. None in format 1, which did not record it."""
+    source: Source | None = None
 
     def to_bytes(self) -> bytes:
         # Each line of a file is one line of JSON, so that git can compare and merge records.
         files = {path: self.files[path].split("\n") for path in sorted(self.files)}
         # A record in format 1 has no version, and stays in that format until `flow update`.
         head = {"format": FORMAT, "version": str(self.version)} if self.version else {"format": 1}
+        source = self.source
         stored = {
             **head,
+            **({"source": asdict(source, dict_factory=_without_defaults)} if source else {}),
             "answers": asdict(self.answers, dict_factory=_without_defaults),
             "files": files,
         }
         return f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode()
+
+    def as_change(self, before: bytes | None) -> Change:
+        """Return the change that replaces a stored record with this one."""
+        return Change(RECORD, before, encode_like(before, self.to_bytes().decode()))
 
 
 def _without_defaults(fields: list[tuple[str, object]]) -> dict[str, object]:
@@ -67,17 +86,23 @@ class _Stored:
     answers: Answers
     files: dict[str, list[str]]
     version: str | None = None
+    source: Source | None = None
 
 
 def read_record(root: Path) -> Record:
     """Read and validate a project's record. Raises FlowError if it is missing, damaged or newer."""
-    content = read(root, RECORD)
+    return parse_record(read(root, RECORD))
+
+
+def parse_record(content: bytes | None) -> Record:
+    """Validate the content of a record, which is None if there is no such file."""
     if content is None:
         raise _record_error("there is no record of how this project was created", _RESTORE)
     stored = _parse(content)
     _check(stored)
     files = {path: "\n".join(lines) for path, lines in stored.files.items()}
-    return Record(stored.answers, files, Version(stored.version) if stored.version else None)
+    version = Version(stored.version) if stored.version else None
+    return Record(stored.answers, files, version, stored.source)
 
 
 def _parse(content: bytes) -> _Stored:
@@ -130,7 +155,7 @@ def _check(stored: _Stored) -> None:
         raise _record_error(f'this fanflow has no template "{answers.template}"', _UPGRADE)
     if answers.merge not in MERGES:
         raise _record_error(f'this fanflow has no merge "{answers.merge}"', _UPGRADE)
-    if MERGES[answers.merge].has_writer and not answers.merge_with:
+    if MERGES[answers.merge].writer and not answers.merge_with:
         raise _record_error("the record has no agent or model for its merge", _RESTORE)
     if not answers.package.isidentifier():
         raise _record_error("the record has a `package` that is not a package's name", _RESTORE)
@@ -147,11 +172,17 @@ def _check(stored: _Stored) -> None:
     for provider in filter(None, (answers.provider, *(each.provider for each in answers.branches))):
         if provider not in PROVIDERS:
             raise _record_error(f'this fanflow has no provider "{provider}"', _UPGRADE)
-    for path in map(PureWindowsPath, stored.files):  # It parses both kinds of slash, and drives.
-        if path.anchor or ".." in path.parts:
-            raise _record_error(
-                f"the record names {path.as_posix()}, outside the project", _RESTORE
-            )
+    for path in filter(leaves_project, stored.files):
+        raise _record_error(f"the record names {path}, outside the project", _RESTORE)
+
+
+def leaves_project(path: str) -> bool:
+    """Return whether a path could lead out of a project's folder, or into git's, on any system."""
+    parsed = PureWindowsPath(path)  # It parses both kinds of slash, and drives.
+    # Windows and macOS take all of these spellings for `..` or `.git`.
+    names = {re.sub(r"[^!-~]", "", part).lower().rstrip(".") for part in parsed.parts}
+    has_dots = any(not part.strip(". ") for part in parsed.parts)
+    return bool(parsed.anchor or ":" in path or has_dots or names & {".git", "git~1"})
 
 
 def _record_error(message: str, hint: str, line: int | None = None) -> FlowError:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,14 +36,19 @@ def render(answers: Answers) -> dict[str, str]:
         }
 
 
-def fragments(answers: Answers, file: str = "branch") -> Any:
-    """Return the macros of a file in `_shared/`, as functions that give whole, indented lines."""
+def encoded(files: Mapping[str, str]) -> dict[str, bytes]:
+    """Return rendered files as they are written to disk."""
+    return {path: text.encode() for path, text in files.items()}
+
+
+def fragments(answers: Answers) -> Any:
+    """Return the macros of `_shared/branch.jinja`, as functions that give whole, indented lines."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     options = yaml.safe_load((TEMPLATE_ROOT / "copier.yml").read_bytes())["_envops"]
     options["undefined"] = StrictUndefined
     environment = Environment(loader=FileSystemLoader(TEMPLATE_ROOT), **options)
-    return environment.get_template(f"_shared/{file}.jinja").make_module(_context(answers))
+    return environment.get_template("_shared/branch.jinja").make_module(_context(answers))
 
 
 def _project_path(path: Path, answers: Answers) -> str:
@@ -71,6 +77,8 @@ def _context(answers: Answers) -> dict[str, Any]:
         "template": answers.manifest,
         "merge": answers.merge_kind,
         "example": answers.example,
+        "card_example": None if answers.has_own_task else answers.example,
+        "arbiter": answers.arbiter_name,
         "answer_format": answers.answer_format,
         "placeholder_cases": _placeholder_cases(answers),
         "distribution": distribution_name(answers.name),

@@ -14,6 +14,7 @@ from tests.support.branches import (
     merged,
     new_project,
     refusal,
+    remove,
     rewrite,
     run,
     text_of,
@@ -176,7 +177,8 @@ def test_steps_to_remove_are_only_for_a_name_that_the_code_has(project):
 
 
 def test_the_limits_on_branches_hold(project, tmp_path):
-    assert "at least 2 branches" in refusal(project, "remove", "agent_a", "--yes")
+    remove(project, "agent_b")
+    assert "at least 1 branch" in refusal(project, "remove", "agent_a", "--yes")
     wide = new_project(tmp_path / "wide", "parallel", *(f"b{number}" for number in range(32)))
     assert "the limit is 32" in refusal(wide, "add", "web", "--yes")
 

@@ -14,7 +14,7 @@ from tests.support.branches import (
     remove,
     text_of,
 )
-from tests.support.projects import create, files_in, flow_here
+from tests.support.projects import answers, create, files_in, flow_here, write
 
 GROQ = "https://api.groq.example/v1"
 ODD = 'Say "it\'s #1" \\ {x}\n🙂'
@@ -101,3 +101,15 @@ def test_a_new_projects_key_needs_its_branch(tmp_path, option, reason):
     branches = ("--branch", "web=https://web.example", "--branch", "docs")
     done = flow_here("new", "p", "--yes", *branches, "--key-env", option, cwd=tmp_path)
     assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("host", [(), ("https://llm.example/v1",)])
+def test_a_model_gets_the_provider_and_host_that_all_the_others_have(tmp_path, host):
+    urls = tuple(f"{name}={url}" for name in "ab" for url in host)
+    project = write(tmp_path, answers(branches=("a=openai:nano", "b=openai:mini"), base_urls=urls))
+
+    said = add(project, "c", "--model", "gpt-5.4-mini")
+
+    added = read_record(project).answers.branches[-1]
+    assert (added.callee, added.base_url) == ("openai:gpt-5.4-mini", next(iter(host), None))
+    assert "ollama" not in said

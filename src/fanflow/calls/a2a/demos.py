@@ -1,7 +1,7 @@
 """The `demo:` agents, which run inside this process and need no model or socket.
 
-The summary, keywords and stats agents only count words, so they work in any language. The mood
-agents, which are for trying out votes, each label English text from word lists of their own.
+The summary, keywords, stats and judge agents only count words, so they work in any language. The
+mood agents, which are for trying out votes, each label English text from word lists of their own.
 """
 
 import json
@@ -107,6 +107,13 @@ def _stats(text: str) -> dict[str, Any]:
     return {"output_text": f"Stats: {', '.join(phrases)}", "output_data": counts}
 
 
+def _judge(text: str) -> dict[str, Any]:
+    """Pick the candidate that has the most words, from a prompt of `--merge best`."""
+    _, *parts = re.split(r"(?m)^Candidate (\d+):$", text.rpartition("\n\n")[0])
+    lengths = {n: len(each.split()) for n, each in zip(parts[::2], parts[1::2], strict=True)}
+    return {"output_text": f"Answer: {max(lengths, key=lengths.__getitem__, default='none')}"}
+
+
 def _sentences(text: str) -> list[str]:
     return [
         " ".join(each.split())
@@ -187,6 +194,7 @@ DEMOS: dict[str, Callable[[str], dict[str, Any]]] = {
     "demo:keywords": _keywords,
     "demo:stats": _stats,
     "demo:echo": _echo,
+    "demo:judge": _judge,
     "demo:mood-a": _FEELINGS_MOOD,
     "demo:mood-b": _SERVICE_MOOD,
     "demo:mood-c": _COMBINED_MOOD,

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.cells import cell_len, set_cell_size
 
-from fanflow.cli.console import err, on_terminal, out, show_diff
-from fanflow.errors import FlowError, UsageError
+from fanflow.cli.console import err, on_terminal, out
+from fanflow.cli.review import DryRun, Yes, review_and_apply
+from fanflow.errors import UsageError
 from fanflow.graph.model import label
 from fanflow.project import find_project
 from fanflow.providers import PROVIDERS
@@ -19,16 +20,15 @@ from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch_kinds import PYTHON, BranchSpec
 from fanflow.scaffold.callees import tool_name
 from fanflow.scaffold.catalog import choose
-from fanflow.scaffold.changes import apply, read
+from fanflow.scaffold.changes import Snapshot
 from fanflow.scaffold.names import branch_name
 
 if TYPE_CHECKING:
-    from fanflow.scaffold.branch.plan import BranchInfo, BranchPlan, Project
+    from fanflow.scaffold.branch.plan import BranchInfo, Project
 
 branch = typer.Typer(help="Add, remove and list branches.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The branch's name.", show_default=False)]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes only.")]
 
 
 @branch.command()
@@ -80,47 +80,50 @@ def add(
         raise UsageError(f"--weight cannot be {weight}", hint="give a number, such as 0.5")
     root = find_project()
     project = _open(root)
+    usual = project.usual_model()
     callee = _single_callee(
         agent,
-        _model_callee(project.answers, provider, model),
+        _model_callee(usual, provider, model),
         _mcp_callee(mcp, tool),
         python=python,
     )
     settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
     new = project.answers.new_branch(branch_name(name), callee)
     if model and callee != model and not (provider or base_url):  # Use the project's own host.
-        new = replace(new, base_url=project.answers.base_url, key_env=project.answers.key_env)
+        new = replace(new, base_url=usual.base_url, key_env=usual.key_env)
     if callee is None and not (yes or (dry_run and not on_terminal())):
         # Plan once before asking, so that a refusal does not waste the user's answers.
         project.plan_add(replace(new, standby=standby), join)
         new = _ask_callee(project.answers, new, settings)
     new = replace(new.with_settings(**settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)
-    show_diff(plan.changes)
-    plan.notes.extend(new.kind.notes_on_branch(new, project.answers.callees))
-    _finish(root, plan, f"Added {new.name}, which {new.kind.role(new)}.", dry_run=dry_run)
+    review_and_apply(
+        root,
+        plan.changes,
+        question=None,
+        done=f"Added {new.name}, which {new.kind.role(new)}.",
+        notes=[*plan.notes, *new.kind.notes_on_branch(new, project.answers.callees)],
+        dry_run=dry_run,
+    )
 
 
 @branch.command()
 def remove(
     name: Name,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
     """Take a branch out. A function that you edited, or that other code uses, is kept."""
     root = find_project()
     plan = _open(root).plan_remove(name)
-    asking = not (yes or dry_run)
-    if asking and not on_terminal():
-        raise UsageError("there is no terminal to confirm on", hint="add --yes, or --dry-run")
-    show_diff(plan.changes)
-    if asking:
-        from fanflow.cli import prompts  # questionary is slow to import.
-
-        if not prompts.confirm("Remove it?"):
-            err.print("Nothing was changed.")
-            raise typer.Exit(1)
-    _finish(root, plan, f"Removed {plan.branch}.", dry_run=dry_run)
+    review_and_apply(
+        root,
+        plan.changes,
+        question=None if yes else "Remove it?",
+        done=f"Removed {plan.branch}.",
+        notes=plan.notes,
+        dry_run=dry_run,
+    )
 
 
 @branch.command("list")
@@ -146,7 +149,7 @@ def _destination(branch: BranchInfo) -> str:
 def _open(root: Path) -> Project:
     from fanflow.scaffold.branch.plan import Project  # It imports libcst, which would slow --help.
 
-    return Project(root)
+    return Project(Snapshot(root))
 
 
 def _single_callee(*callees: str | None, python: bool) -> str | None:
@@ -167,13 +170,13 @@ def _mcp_callee(server: str | None, tool: str | None) -> str | None:
     return f"mcp:{tool_name(tool)}@{server}"
 
 
-def _model_callee(answers: Answers, provider: str | None, model: str | None) -> str | None:
+def _model_callee(usual: BranchSpec, provider: str | None, model: str | None) -> str | None:
     if provider is None and model is None:
         return None
     if provider is None and model and ":" in model and model.partition(":")[0] in PROVIDERS:
         return model
-    provider = choose("provider", answers.provider if provider is None else provider, PROVIDERS)
-    default = answers.model if provider == answers.provider else PROVIDERS[provider].default_model
+    provider = choose("provider", str(usual.provider) if provider is None else provider, PROVIDERS)
+    default = usual.model if provider == usual.provider else PROVIDERS[provider].default_model
     return f"{provider}:{default if model is None else model}"
 
 
@@ -194,16 +197,3 @@ def _ask_callee(
     return (
         new if settings["base_url"] or settings["key_env"] else new.with_settings(**ask_access(new))
     )
-
-
-def _finish(root: Path, plan: BranchPlan, done: str, *, dry_run: bool) -> None:
-    if not dry_run:
-        for change in plan.changes:  # The user may have edited files during a prompt.
-            if read(root, change.path) != change.before:
-                hint = "nothing was changed; run the command again"
-                message = "the file changed while this command ran"
-                raise FlowError(message, code="FILE_ERROR", hint=hint, at=change.path)
-        apply(root, plan.changes)
-    out.print("\nNothing was changed, as this is a dry run." if dry_run else f"\n{done}")
-    for note in plan.notes:
-        out.print(f"note: {note}")

@@ -10,13 +10,13 @@ from fanflow.cli.console import on_terminal, out, warn
 from fanflow.cli.next_steps import show_next_steps, show_same_command
 from fanflow.errors import FlowError, UsageError
 from fanflow.providers import PROVIDERS
-from fanflow.scaffold.answers import Answers, Options, answers_to
-from fanflow.scaffold.catalog import MERGES, TEMPLATES
+from fanflow.scaffold.catalog import MERGES, TEMPLATES, names_a_project
 from fanflow.scaffold.changes import Change, apply
-from fanflow.scaffold.create import check_collisions, check_destination, plan_project
+from fanflow.scaffold.create import NewProject, check_collisions, check_destination, plan_project
 from fanflow.scaffold.dependency import plan_dependency, relative_path_in
 from fanflow.scaffold.dependency import runtime_spec as requirement
 from fanflow.scaffold.git import start_repository
+from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.uv import member_path_of, member_warnings
 from fanflow.scaffold.versions import check_supports_templates
 
@@ -28,7 +28,12 @@ def new(
     ] = None,
     template: Annotated[
         str | None,
-        typer.Option("--template", "-t", metavar="NAME", help=f"{', '.join(TEMPLATES)}."),
+        typer.Option(
+            "--template",
+            "-t",
+            metavar="NAME|PATH|GIT_URL",
+            help=f"{', '.join(TEMPLATES)}, or a project of yours, with an optional @REF.",
+        ),
     ] = None,
     runtime_source: Annotated[
         str | None,
@@ -56,9 +61,7 @@ def new(
     ] = None,
     merge_with: Annotated[
         str | None,
-        typer.Option(
-            metavar="AGENT", help="The agent or model that writes the answer of --merge synthesize."
-        ),
+        typer.Option(metavar="AGENT", help="The agent or model for --merge synthesize or best."),
     ] = None,
     choices: Annotated[
         str | None,
@@ -121,30 +124,32 @@ def new(
         from fanflow.cli.wizard import complete  # questionary is slow to import.
 
         options = complete(options, spec)
-    answers = answers_to(options, spec)
+    if not names_a_project(options.template):
+        answers_to(options, spec)  # A wrong option is reported before anything else.
     if not (asking or yes or dry_run):
         raise UsageError(
             "there is no terminal to ask questions on",
             hint="add --yes to accept the defaults for whatever no option gives",
         )
-    _create(options, answers, dry_run=dry_run)
+    _create(options, dry_run=dry_run)
     if asking:
         show_same_command(options)
 
 
-def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
+def _create(options: Options, *, dry_run: bool) -> None:
     folder = options.destination
     check_destination(folder)
     dependency = plan_dependency(options.runtime_spec, folder)
     check_supports_templates(dependency.spec, folder)
-    answers = replace(answers, runtime_spec=dependency.spec, member=member_path_of(folder))
-    changes = plan_project(answers)
+    project = _plan(options, dependency.spec, member_path_of(folder))
+    answers, changes = project.answers, project.changes
     if (wheel := dependency.wheel) and wheel.before and answers.member:
         warn(f"the workspace keeps a different fanflow in {wheel.path}; `flow update` renews it")
     elif wheel:
         changes.append(wheel)
     check_collisions(folder, changes, answers.package)
-    for warning in member_warnings(folder, answers.package, relative_path_in(dependency.spec)):
+    runtime_path = relative_path_in(dependency.spec)
+    for warning in (*project.warnings, *member_warnings(folder, answers.package, runtime_path)):
         warn(warning)
     if dry_run:
         _show_plan(folder, changes)
@@ -156,6 +161,15 @@ def _create(options: Options, answers: Answers, *, dry_run: bool) -> None:
     except FlowError as error:
         warn(f"the project is in no repository, as {error}")
     show_next_steps(folder, answers)
+
+
+def _plan(options: Options, runtime_spec: str, member: str | None) -> NewProject:
+    if names_a_project(options.template):
+        from fanflow.scaffold.template_project.create import plan_from_project  # Slow to import.
+
+        return plan_from_project(options, runtime_spec, member)
+    answers = replace(answers_to(options, runtime_spec), member=member)
+    return NewProject(answers, plan_project(answers))
 
 
 def _show_plan(folder: Path, changes: list[Change]) -> None:

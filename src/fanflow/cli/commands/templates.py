@@ -14,6 +14,7 @@ def templates() -> None:
         out.print(Text.assemble((template.name, "bold"), "  ", template.summary))
         out.print(f"\n{shape(template)}\n", style="cyan")
     out.print("Create a project with `flow new NAME --template TEMPLATE`.")
+    out.print("The folder or git URL of any project of yours is a template too.")
 
 
 def shape(template: Template) -> str:

@@ -6,15 +6,25 @@ from typing import Annotated
 import typer
 
 from fanflow.cli.console import out, show_diff, warn
+from fanflow.cli.review import DryRun
 from fanflow.errors import FlowError
 from fanflow.project import find_project
 from fanflow.scaffold import git, uv
 from fanflow.scaffold.changes import apply
 from fanflow.scaffold.pyproject import PYPROJECT
+from fanflow.scaffold.three_way.files import NEW_SUFFIX
 from fanflow.scaffold.update import UpdatePlan, plan_update
 
 
 def update(
+    template: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH|GIT_URL",
+            help="The project to take changes from, with an optional @REF.",
+            show_default="the one it was created from",
+        ),
+    ] = None,
     runtime_spec: Annotated[
         str | None,
         typer.Option(
@@ -26,11 +36,11 @@ def update(
     force: Annotated[
         bool, typer.Option("--force", help="Update even outside git, or with uncommitted changes.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes only.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
-    """Merge what has changed in this fanflow's templates into the project."""
+    """Merge what has changed in fanflow's templates, and in your own, into the project."""
     root = find_project()
-    plan = plan_update(root, runtime_spec)
+    plan = plan_update(root, runtime_spec, template)
     if dry_run:
         show_diff(plan.changes)
     else:
@@ -51,6 +61,9 @@ def _relock(root: Path, plan: UpdatePlan) -> None:
     outdated = f"uv.lock is out of date: {uv.RELOCK_HINT}"
     if plan.outcomes.get(PYPROJECT) == "conflict":
         plan.warnings.append(f"{outdated} once the conflict is resolved")
+        return
+    if plan.has_others_code:  # Locking runs the project's build backend, with any hooks.
+        plan.warnings.append(f"{outdated} once you have reviewed the changes")
         return
     try:
         uv.relock(root)
@@ -74,5 +87,6 @@ def _report(plan: UpdatePlan, *, dry_run: bool) -> None:
         raise FlowError(
             f"you and the template changed the same lines of {', '.join(conflicts)}",
             code="UPDATE_CONFLICT",
-            hint="after the update, keep what you want between <<<<<<< and >>>>>>>, then commit",
+            hint="after the update, keep what you want between <<<<<<< and >>>>>>>, then commit. "
+            f"A binary or CSV file stays yours, with the template's beside it as NAME{NEW_SUFFIX}",
         )

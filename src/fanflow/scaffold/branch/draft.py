@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from fanflow.project import DEFAULT_PACKAGE, package_of
-from fanflow.scaffold.changes import CannotEdit, Change, read
+from fanflow.project import DEFAULT_PACKAGE
+from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
 from fanflow.scaffold.pyproject import PYPROJECT
 
 ENV_EXAMPLE = ".env.example"
@@ -32,11 +32,12 @@ class Draft:
         """Messages for the user about the edits."""
 
     @classmethod
-    def load(cls, root: Path) -> Self:
+    def load(cls, files: Snapshot, package: str) -> Self:
         """Read the project's code, graph files, pyproject.toml and .env.example."""
-        package = package_of(root)
-        paths = (PYPROJECT, ENV_EXAMPLE, *_code_in(root, package))
-        return cls({p: content for p in paths if (content := read(root, p)) is not None}, package)
+        known = [*(_files_in(files.root) if files.root else ()), *files.planned_paths]
+        is_code = re.compile(rf".*\.py|{package}/.*\.ya?ml").fullmatch
+        paths = (PYPROJECT, ENV_EXAMPLE, *filter(is_code, known))
+        return cls({p: content for p in paths if (content := files.read(p)) is not None}, package)
 
     def __contains__(self, path: str) -> bool:
         return path in self._contents
@@ -94,12 +95,10 @@ class Draft:
         return [each for each in changes if each.after != each.before]
 
 
-def _code_in(root: Path, package: str) -> Iterator[str]:
+def _files_in(root: Path) -> Iterator[str]:
     for folder, inner, names in os.walk(root):
         inner[:] = sorted(name for name in inner if _may_hold_user_code(Path(folder, name)))
-        for path in (Path(folder, name).relative_to(root) for name in sorted(names)):
-            if path.suffix == ".py" or (path.parts[0] == package and path.suffix in _YAML):
-                yield path.as_posix()
+        yield from (Path(folder, name).relative_to(root).as_posix() for name in sorted(names))
 
 
 def _may_hold_user_code(folder: Path) -> bool:

@@ -10,9 +10,9 @@ from fanflow.errors import FlowError, UsageError, did_you_mean
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import END, START, Edge, GraphModel, arbiter_of, label, quote_node
 from fanflow.graph.paths import reach
-from fanflow.scaffold.answers import Options, answers_to
 from fanflow.scaffold.catalog import BranchWiring, Template, template_like
 from fanflow.scaffold.names import branch_name
+from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.render import fragments
 
 
@@ -81,12 +81,13 @@ def check_standby(group: BranchGroup) -> None:
 
 
 def check_removal(group: BranchGroup, name: str) -> None:
-    """Refuse to remove a vote's arbiter."""
+    """Refuse to remove a vote's arbiter, or to leave it alone."""
     if name == group.arbiter:
-        hint = (
-            "to ask someone else, change its agent or model; or first take `arbiter` off the vote"
-        )
+        hint = "first run `flow merge set vote`, or `flow merge set cascade --arbiter` with another"
         raise _refusal(f'"{name}" is the arbiter, which decides when the others differ', hint)
+    if group.branches.keys() == {name, group.arbiter}:
+        hint = f"to keep {group.arbiter} alone, first run `flow merge set vote`"
+        raise _refusal(f'"{name}" is the last branch besides the arbiter', hint)
 
 
 def group_to_add_to(groups: Sequence[BranchGroup], join: str | None) -> BranchGroup:

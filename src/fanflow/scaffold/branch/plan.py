@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fanflow.errors import FlowError
 from fanflow.project import RECORD
-from fanflow.scaffold.answers import Options, answers_to
+from fanflow.providers import PROVIDERS
 from fanflow.scaffold.branch.dependencies import add_variable, drop_variable
 from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.branch.groups import BranchGroup
@@ -16,9 +15,10 @@ from fanflow.scaffold.branch.python.editor import add, remove
 from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import Language, template_like
-from fanflow.scaffold.changes import CannotEdit, Change, encode_like, read
-from fanflow.scaffold.record import read_record
-from fanflow.scaffold.render import fragments
+from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
+from fanflow.scaffold.options import Options, answers_to
+from fanflow.scaffold.record import parse_record
+from fanflow.scaffold.render import encoded, fragments
 from fanflow.urls import without_secrets
 
 if TYPE_CHECKING:
@@ -54,17 +54,17 @@ class _PythonEditor:
 
 
 class Project:
-    """A snapshot of a project's files, from which edits are planned.
+    """A project's files, from which edits are planned.
 
     The project need not have a record (`.fanflow.json`).
     """
 
-    def __init__(self, root: Path) -> None:
-        self._draft = Draft.load(root)
-        self._recorded = read(root, RECORD)
-        self._record = None if self._recorded is None else read_record(root)
-        self._editor = _editor_for(self._draft)
+    def __init__(self, files: Snapshot) -> None:
+        self._recorded = files.read(RECORD)
+        self._record = None if self._recorded is None else parse_record(self._recorded)
         answers = self._record.answers if self._record else answers_to(Options(), "")
+        self._draft = Draft.load(files, answers.package)
+        self._editor = _editor_for(self._draft)
         language = self._editor.language
         if language != answers.manifest.language:
             self._record = None  # The record describes a graph in the other language.
@@ -83,6 +83,32 @@ class Project:
             )
             for group, name, callees in self._editor.callees(self._draft, self.answers)
         ]
+
+    def usual_model(self) -> BranchSpec:
+        """Return the default model, or if every model here has another provider, one of that.
+
+        It has their host and key too, if they all have the same.
+        """
+        default = self.answers.with_default_model("")
+        try:
+            callees = [each for branch in self.branches() for each in branch.callees]
+        except CannotEdit:
+            callees = [each.callee for each in self.answers.callees]
+        providers = {each.partition(":")[0] for each in callees} & PROVIDERS.keys()
+        if len(providers) != 1:
+            return default
+        provider = PROVIDERS[providers.pop()]
+        if provider.name != default.provider:
+            default = BranchSpec("", provider=provider.name, model=provider.default_model)
+        hosts = {
+            (b.base_url, b.key_env)
+            for b in self.answers.branches
+            if b.callee in callees and b.provider
+        }
+        if len(hosts) != 1:
+            return default
+        [(base_url, key_env)] = hosts
+        return replace(default, base_url=base_url, key_env=key_env)
 
     def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
         """Plan a new branch. Among several fan-outs, `join` names the one to add it to."""
@@ -143,7 +169,7 @@ class Project:
         if not self._record:
             return plan
         files = dict(self._record.files)
-        recorded = Draft({path: text.encode() for path, text in files.items()}, self._draft.package)
+        recorded = Draft(encoded(files), self._draft.package)
         try:
             edit(recorded)
         except FlowError:
@@ -153,9 +179,8 @@ class Project:
                 files[change.path] = recorded[change.path]
             else:
                 del files[change.path]
-        answers = self.answers.with_branches(branches)
-        record = replace(self._record, answers=answers, files=files).to_bytes().decode()
-        plan.changes.append(Change(RECORD, self._recorded, encode_like(self._recorded, record)))
+        record = replace(self._record, answers=self.answers.with_branches(branches), files=files)
+        plan.changes.append(record.as_change(self._recorded))
         return plan
 
 

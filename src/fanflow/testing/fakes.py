@@ -1,8 +1,4 @@
-"""Scripted, slow, failing or recorded agents and models, to replace the real ones in a test.
-
-with fake_agents({"web": "an answer", "docs": Fake(AgentError("down"))}) as calls:
-    state = await graph.ainvoke({"messages": [HumanMessage("a question")]})
-"""
+"""Interceptors that answer calls with scripted replies, or with recorded ones."""
 
 import asyncio
 import inspect
@@ -37,10 +33,9 @@ from fanflow.errors import AgentError, did_you_mean
 from fanflow.settings import load_settings
 from fanflow.state.json_values import to_jsonable
 from fanflow.state.merging import RESULT_KEYS, as_output
+from fanflow.testing.samples import Sample, Sampler
 from fanflow.urls import display_address
 from fanflow.usage import NO_USAGE
-
-__all__ = ["Call", "Fake", "fake_agents", "recorded"]
 
 _Reply: TypeAlias = object
 
@@ -49,8 +44,8 @@ class Fake:
     """A fake agent or model, which gives its replies in turn, and then repeats the last.
 
     Each reply comes after `delay` seconds. It is a text, a dict, a pydantic object or dataclass, an
-    `AIMessage`, or an exception to raise. It may also be a function, sync or async, that takes the
-    text that was sent and returns one of those.
+    `AIMessage`, a `Sample`, or an exception to raise. It may also be a function, sync or async,
+    that takes the text that was sent and returns one of those.
     """
 
     def __init__(self, *replies: _Reply, delay: float = 0) -> None:
@@ -80,7 +75,8 @@ def fake_agents(
     A call that matches no key gets the `default`, or fails. An unused key gives a warning.
     Nothing reaches the network, unless a reply calls an Agent's tools, which then really run.
     """
-    transport = _FakeTransport({**(fakes or {}), **({} if default is None else {None: default})})
+    fakes = {**(fakes or {}), **({} if default is None else {None: default})}
+    transport = FakeTransport(fakes, Sampler())
     with intercept_process(transport.intercept):
         yield transport.calls
     for unused in transport.unused_keys():
@@ -107,11 +103,12 @@ def recorded(path: str | os.PathLike[str]) -> Iterator[None]:
         warnings.warn(f"{problem}; {hint}", stacklevel=3)
 
 
-class _FakeTransport(Transport):
+class FakeTransport(Transport):
     """Answers requests from the fakes of one `with` block. The default fake's key is None."""
 
-    def __init__(self, fakes: Mapping[Any, Fake | _Reply]) -> None:
+    def __init__(self, fakes: Mapping[Any, Fake | _Reply], sampler: Sampler) -> None:
         self.calls: list[Call] = []
+        self._sampler = sampler
         self._called: set[object] = {None}
         self._fakes = {key: f if isinstance(f, Fake) else Fake(f) for key, f in fakes.items()}
         self._scripts = {
@@ -142,6 +139,8 @@ class _FakeTransport(Transport):
         if callable(scripted):
             scripted = scripted(text)
             scripted = await scripted if inspect.isawaitable(scripted) else scripted
+        if isinstance(scripted, Sample):
+            scripted = self._sampler.reply(scripted, request)
         if isinstance(request.callee, Agent):
             reply = await _model_reply(scripted, request)
         else:
