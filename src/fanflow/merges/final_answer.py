@@ -10,19 +10,36 @@ from contextlib import suppress
 
 MAX_WRAPPERS = 6
 
+RETRACTION = re.compile(
+    r"(?:(?<=\n)|(?<=[.!?…]\ ))(?:but\ )?(?:wait|actually|correction)[,:.!…]++(?=\s*+\S)",
+    re.IGNORECASE,
+)
+"""The words that take back what came before them. With nothing after, they may be an answer."""
+
 _STRING = r'"(?:[^"\\]|\\.)*+"'
+_FENCED = r"(?:[^`]|`(?!``))*+"
+# After these words, "the answer is" supposes an answer. Before those, it describes one.
+_SUPPOSING = r"\b(?:if|whether|hope|sure|when|unless)|(?:n['’]t|\bnot|\bmight)\ think"
+_DESCRIBING = (
+    r"not|simple|clear|obvious|straightforward|correct|incorrect|right|wrong"
+    r"|based|above|below|as\ follows"
+)
+# The alternatives with no name are passed over, with any mark that they hold.
 _MARK = re.compile(
     rf"""
     (?P<json>"(?:final[ _]?)?answer"\s{{0,9}}:\s*+)(?:{_STRING})?
     | "\w{{1,40}}+"\s{{0,9}}:\s{{0,9}}{_STRING}    # Another field, whose text marks nothing.
+    | ^```(?!json|text|plain|markdown|latex|xml)\w{_FENCED}    # Nor does a program.
+    | \w\(f?(?:"[^"\n]*+|'[^'\n]*+)    # Nor a call, as in print("Answer:", x).
     | (?P<boxed>\\boxed\s?\{{)
     | (?P<tag><answer>)
     | (?P<hashes>^\#{{4}}\ (?=[^\n]{{1,200}}+\Z))
-    | \b(?:if|whether|hope|sure|when|unless)\ the\ (?:\w{{1,9}}\ )?answer\ is
-    | (?P<phrase>\b(?:the|my|final|correct)\ (?:(?:final|correct|best|right|closest)\ )?answer\ is\b
-        (?!\ (?:not|simple|clear|correct|incorrect|right|wrong|based|above|below|as\ follows)\b))
+    | (?P<retraction>{RETRACTION.pattern})
+    | (?:{_SUPPOSING})\ (?:that\ )?the\ (?:\w{{1,9}}\ )?answer\ is
+    | (?P<phrase>\b(?:the|my|final|correct)\ (?:(?:final|correct|best|right|closest)\ )?answer
+        (?:\ to\ (?:the|this|your)\ (?:question|problem))?\ is\b(?!\ (?:{_DESCRIBING})\b))
     | (?P<label>(?:^[\#>*_ -]{{0,6}}(?<!\ \ )|\b(?:final|the|my|correct)\ |\b(?=(?-i:A)))
-        answer[*_]{{0,3}}\ ?:
+        answer[*_]{{0,3}}\ ?[:：]
         | ^[\#*]{{2,6}}\ ?(?:final\ )?answer\**$)
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE | re.DOTALL,
@@ -31,26 +48,29 @@ _BRACE = re.compile(r"[{}]")
 _BARE_JSON_VALUE = re.compile(r"(?:[^,}\n]|,(?=\d))*")
 # The end of an answer in prose. A full stop after an initial or a title, as in "St.", is none.
 _END_OF_ANSWER = re.compile(
-    r"""(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<!\bvs)[.!。](?=[*_"”]{0,3}\s{1,9}[*_(]{0,3}[A-Z])
-    | ,?\ because\ | \n(?=\n|[*_]{0,2}[A-Z][a-z])""",
+    r"""(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b(?:Mrs|Gen|Sen|Rev))(?<!\b(?:Prof|Capt))(?<!\bvs)
+    [.!。](?=[*_"”]{0,3}\s{1,9}[*_(]{0,3}[A-Z])
+    | ,?\ because\ | </answer> | \n(?=\n|[*_]{0,2}[A-Z][a-z])""",
     re.VERBOSE,
 )
 _BOLD = re.compile(r"(?<!\w)\*\*|\*\*(?!\w)")
+_NUMBERED_LIST = re.compile(r"1[.)] .*\s2[.)] ", re.DOTALL)
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*+)\}")
 _LATEX = {r"\$": "$", r"\%": "%", "{,}": ",", r"\!": "", r"\,": " ", "\\ ": " "}
 _WRAPPERS = [
     *(("***",) * 2, ("**",) * 2, ("*",) * 2, ("__",) * 2, ("_",) * 2, ("`",) * 2),
     *(('"', '"'), ("'", "'"), ("“", "”"), ("‘", "’"), ("«", "»"), ("「", "」")),
     *(("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]")),
-    *((rf"\{command}{{", "}") for command in ("text", "textbf", "mathrm", "mathbf")),
 ]
-_FENCED_OR_LETTER = re.compile(r"```\w*+\n((?:[^`]|`(?!``))*+)```|\(([A-Za-z])\)")
+_FENCED_OR_LETTER = re.compile(rf"```\w*+\n({_FENCED})```|\(([A-Za-z])\)")
 
 
 def final_answer(text: str) -> str:
     """Return the answer that a reply marks as its own, or with no mark, the whole reply.
 
     A mark is a JSON `answer`, `\\boxed{…}`, "the answer is …", "Answer: …", `<answer>` or a last
-    line `#### …`. The last mark counts. Markdown emphasis and wrapping quotes are removed.
+    line `#### …`. The last mark counts, unless the reply then takes it back. Markdown emphasis and
+    wrapping quotes are removed.
     """
     return marked_answer(text) or _unwrapped(text)
 
@@ -59,18 +79,19 @@ def marked_answer(text: str) -> str:
     """Return the answer after a reply's last mark, or "" if it has none."""
     text = text.replace("\r\n", "\n").strip()
     marks = [each for each in _MARK.finditer(text) if each.lastgroup]
-    if not marks:
+    if not marks or marks[-1].lastgroup == "retraction":
         return ""
     kind = str(marks[-1].lastgroup)
     rest = text[marks[-1].end(kind) :]
     if kind == "json":
         return _unwrapped(_json_value(rest))
     if kind == "tag":
-        return _unwrapped(rest.partition("</")[0])
+        return _unwrapped(re.split("(?i)</answer>", rest, maxsplit=1)[0])
     answer = _braced(rest) if kind == "boxed" else _prose(rest)
-    for latex, plain in _LATEX.items() if kind == "boxed" or "$" in rest else ():
-        answer = answer.replace(latex, plain)
-    return _unwrapped(answer)
+    if kind == "boxed" or "$" in rest:
+        for latex, plain in _LATEX.items():
+            answer = answer.replace(latex, plain)
+    return _unwrapped(_LATEX_TEXT.sub(r"\1", answer))
 
 
 def _json_value(text: str) -> str:
@@ -101,7 +122,8 @@ def _prose(text: str) -> str:
     if text.startswith(("* ", "_ ", "__ ")):  # The end of the label's own emphasis.
         text = text.partition(" ")[2]
     is_introduced = text.startswith(("\n", "```")) or text.partition("\n")[0].rstrip().endswith(":")
-    if not is_introduced and (end := _END_OF_ANSWER.search(text, 1)):
+    runs_on = is_introduced or _NUMBERED_LIST.match(text)
+    if not runs_on and (end := _END_OF_ANSWER.search(text, 1)):
         text = text[: end.start()]
     return text.strip().removesuffix(".")
 
