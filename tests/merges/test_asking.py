@@ -77,6 +77,7 @@ async def test_an_answer_that_is_no_choice_is_asked_for_again():
         ["total: 1,200\nVendor.name: y"],
         ["total: 1200", '{"total": 1200, "vendor": {"name": "Y"}}'],
         [{"total": 1200, "vendor.name": "Y"}],
+        ["total: I make it 1200\nvendor.name: Y", "total: 1200\nvendor.name: Y"],
     ],
 )
 async def test_a_person_sees_and_settles_only_the_disputed_fields(answers):

@@ -62,7 +62,7 @@ class Dispute:
         return f"Reply with {wanted}, or with the name of a branch that is right."
 
     def _read(self, reply: object) -> dict[Path, Any] | None:
-        """Return the values in a person's reply, or None if it lacks one."""
+        """Return the values in a person's reply, or None if one is missing or does not fit."""
         text = reply.strip() if isinstance(reply, str) else ballot_json(reply)
         if self.choices:
             choice = choice_in(text, self.choices)
@@ -79,7 +79,8 @@ class Dispute:
             given = dict.fromkeys(given, text)
         if not text or ABSENT in given.values():
             return None
-        return {path: _typed(given[path], [*self.ballots[path].values()]) for path in given}
+        values = {path: _typed(given[path], [*self.ballots[path].values()]) for path in given}
+        return values if all(_fits(values[path], self.ballots[path]) for path in values) else None
 
 
 def _value_for(path: Path, reply: str) -> Any:
@@ -103,6 +104,12 @@ def _typed(value: Any, ballots: Sequence[Ballot]) -> Any:
         if value.startswith('"') or not is_text:
             parsed = json.loads(value if value.startswith(('"', "[", "{")) else comparable(value))
     return next((each.value for each in ballots if each.identity == comparable(parsed)), parsed)
+
+
+def _fits(value: object, candidates: Candidates) -> bool:
+    """Return False for a text where the branches gave only other types, such as numbers."""
+    cast = [each.value for each in candidates.values() if each.value not in (None, ABSENT)]
+    return not (cast and isinstance(value, str)) or any(isinstance(each, str) for each in cast)
 
 
 def _shown(value: object) -> str:
