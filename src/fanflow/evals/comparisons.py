@@ -13,7 +13,8 @@ from fanflow.rows import parsed_cell
 
 Comparison = Callable[[object, object], bool]
 
-_NUMBER_IN_TEXT = re.compile(r"(?:(?<!\w)-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
+_NUMBER_IN_TEXT = re.compile(r"(?:[a-z]|(?<!\w)(?<!\.)[-.])?\d+(?:,\d{3}(?!\d))*(?:\.\d+)*")
+_INNER_MARK = re.compile(r"\d[.,]\d")
 
 
 def grade(compare: Comparison, answer: object, expected: object) -> float:
@@ -68,13 +69,10 @@ def contains(answer: object, expected: object) -> bool:
     if re.fullmatch("[A-Z]", wanted):  # "A" and "I" are words too, if a word follows.
         is_word = r"(?!['’]| [a-z])" if wanted in "AI" else ""
         return bool(re.search(rf"(?<![A-Za-z\d]){wanted}(?![A-Za-z\d]){is_word}", text))
-    text, wanted = f" {plain_text(text)} ", plain_text(wanted)
+    text, wanted = f"  {plain_text(text)}  ", plain_text(wanted)
     return any(
-        not (
-            _continues(text[found.start() - 1], wanted[:1])
-            or _continues(wanted[-1:], text[found.end()])
-        )
-        for found in re.finditer(re.escape(wanted), text[:-1])
+        not (_splits(text, found.start()) or _splits(text, found.end()))
+        for found in re.finditer(re.escape(wanted), text)
     )
 
 
@@ -115,9 +113,12 @@ def _field(record: object, path: Path) -> object:
     return record
 
 
-def _continues(before: str, after: str) -> bool:
-    """Return whether two characters are in one word. Scripts with no case may have no spaces."""
-    return all(each.isdigit() or each.lower() != each.upper() for each in (before, after))
+def _splits(text: str, at: int) -> bool:
+    """Return whether a place is inside a word or a number. Scripts with no case may lack spaces."""
+    is_in_word = all(
+        each.isdigit() or each.lower() != each.upper() for each in text[at - 1 : at + 1]
+    )
+    return is_in_word or bool(_INNER_MARK.search(text, at - 2, at + 2))
 
 
 COMPARISONS: Mapping[str, Comparison] = {"match": match, "exact": exact, "contains": contains}
