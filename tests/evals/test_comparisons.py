@@ -52,6 +52,14 @@ def test_how_an_answer_scores(name, answer, expected, score):
     assert grade(COMPARISONS[name], answer, expected) == score
 
 
+@pytest.mark.parametrize("vote", [None, Vote()])
+async def test_a_reply_scores_the_same_with_the_vote_that_is_recommended(tmp_path, vote):
+    with fake_agents(default="Answer: Yes. It is in Lima."):
+        graph = flow_of("abc", vote=vote)
+        found = await evaluate(graph, {"q": "Lima"}, tmp_path, scorer=Scorer("contains"))
+    assert found["flow"]["score"] == found["recommended"]["score"] == 1
+
+
 def reads_wrongly(field):
     async def node(state):
         return tagged(field, {"output_data": {"a": 1, "b": 2, "c": 3, field: 999}})

@@ -217,7 +217,7 @@ class CaseEvaluator:
         recorder = current_costs.get().recorder
         answer = as_text(answer_of(output, vote))
         fields = self._scorer.fields(output, case, vote)
-        if self._scorer.name == "match" and not (vote or fields):
+        if self._scorer.name == "match" and not (fields or (vote and (vote.key or vote.choices))):
             answer = final_answer(answer)
         with self._new_costs(may_send=recorder.may_send) as judging:
             try:

@@ -11,7 +11,7 @@ from fanflow.graph.parameters import is_plain_function
 from fanflow.graph.results import BranchResult
 from fanflow.merges.count import VoteCount
 from fanflow.merges.equality import comparable
-from fanflow.merges.final_answer import final_answer, marked_answer
+from fanflow.merges.final_answer import final_answer
 
 Observer = Callable[["Vote", VoteCount], None]
 
@@ -112,7 +112,7 @@ def observe_votes(observer: Observer) -> Iterator[None]:
 
 
 def original_answer(vote: Vote, output: Mapping[str, Any]) -> object:
-    """Return the answer in a vote's output as the winner wrote it, before it became a ballot.
+    """Return the answer in a vote's output as the winner wrote it, reasoning and all.
 
     A later node may have changed or dropped the rest of the vote's data. If it dropped the answer
     too, return None.
@@ -122,8 +122,7 @@ def original_answer(vote: Vote, output: Mapping[str, Any]) -> object:
         return None
     if not isinstance(answer := data["answer"], str) or callable(vote.key) or vote.choices:
         return answer
-    text = str(output.get("output_text"))
-    candidates = [marked_answer(text) or text]
+    candidates = [str(output.get("output_text"))]
     if isinstance(vote.key, str):
         records = [each.get("output_data") for each in data.get("results", {}).values()]
         records.append(data.get("state"))  # A graph file's output has this in place of `results`.
