@@ -37,6 +37,12 @@ RECORD = {"total": 103, "vendor": {"name": "Acme", "vat": None}, "lines": [1, 2]
         ("contains", "That is beyond what I know", "I", 0),
         ("contains", "I pick (B), no doubt", "B", 1),
         ("contains", "I pick (B), no doubt", "No", 1),
+        ("contains", "It is 2.5 kg", "5 kg", 0),
+        ("contains", "It is 2. 5 kg, then", "5 kg", 1),
+        ("contains", "H2O", "2", 0),
+        ("contains", "About .5", "5", 0),
+        ("contains", "Use 1.2.3", "1.2", 0),
+        ("exact", "x = 1\nprint('Answer:', x)", "x = 2\nprint('Answer:', x)", 0),
         ("contains", "수도는 서울입니다", "서울", 1),
         ("contains", "It costs $1,200.", "Twice 600.\n#### 1200", 1),
         ("contains", "It is in Lima.", ["Cusco", "Lima"], 1),
@@ -44,6 +50,14 @@ RECORD = {"total": 103, "vendor": {"name": "Acme", "vat": None}, "lines": [1, 2]
 )
 def test_how_an_answer_scores(name, answer, expected, score):
     assert grade(COMPARISONS[name], answer, expected) == score
+
+
+@pytest.mark.parametrize("vote", [None, Vote()])
+async def test_a_reply_scores_the_same_with_the_vote_that_is_recommended(tmp_path, vote):
+    with fake_agents(default="Answer: Yes. It is in Lima."):
+        graph = flow_of("abc", vote=vote)
+        found = await evaluate(graph, {"q": "Lima"}, tmp_path, scorer=Scorer("contains"))
+    assert found["flow"]["score"] == found["recommended"]["score"] == 1
 
 
 def reads_wrongly(field):
