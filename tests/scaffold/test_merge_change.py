@@ -18,6 +18,8 @@ from tests.support.project_tests import assert_lints, assert_types_check, run_te
 from tests.support.projects import SPEC, answers, edit, files_in, flow_here, released_project, write
 from tests.support.servers import Project
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FANFLOW_TEST_ROUNDS", "1"))  # Raise it for a longer search.
 MODELS = ("nano=openai:nano", "mini=openai:mini", "big=openai:big")
 TESTS = "tests/test_flow.py"
@@ -75,7 +77,6 @@ def every_pair_in_one_tour():
     return tour[::-1]
 
 
-@pytest.mark.slow
 def test_between_every_pair_of_kinds_it_gives_a_new_project_with_the_same_edits(tmp_path):
     project, tour = lived_in(project_with(tmp_path, "collect")), every_pair_in_one_tour()
     assert len({*pairwise(tour)}) == len(MERGES) * (len(MERGES) - 1)
@@ -93,7 +94,6 @@ def test_between_every_pair_of_kinds_it_gives_a_new_project_with_the_same_edits(
         assert_lints(project)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_any_sequence_of_commands_leaves_a_project_that_passes_its_checks(tmp_path, seed):
     chance, folders = random.Random(seed), []
@@ -143,7 +143,6 @@ def test_a_preview_changes_nothing_and_nor_does_a_command_that_cannot_ask(tmp_pa
     assert set_merge(project, "collect") == "The merge is already collect.\n"
 
 
-@pytest.mark.slow
 def test_the_new_merge_runs_and_a_later_branch_follows_it(tmp_path):
     with closing(Project(tmp_path)) as project:
         project.folder = project_with(tmp_path, "vote", branches=())

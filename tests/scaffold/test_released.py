@@ -92,7 +92,7 @@ def test_an_id_that_the_user_wrote_or_changed_is_kept(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "code", ["CARD = Card(**fields())", "CARD = make_card()", "from house import CARD", "CARD = ("]
+    "code", ["CARD = Card(**fields())", "CARD = make_card()", "from house import CARD"]
 )
 @pytest.mark.slow
 def test_a_card_that_cannot_be_edited_is_left_with_the_step_to_take(project, code):

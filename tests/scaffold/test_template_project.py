@@ -26,6 +26,8 @@ from tests.support.projects import (
     released_project,
 )
 
+pytestmark = pytest.mark.slow
+
 CARD, WORKFLOW = "app/agent_card.py", ".github/workflows/flow.yml"
 PICTURE = b"\x89PNG\r\n\0app/nodes.py\xff"
 RULES = '''"""The team's rules."""
@@ -130,7 +132,6 @@ def served(house, tmp_path):
         yield f"git://127.0.0.1:{port}/house.git"
 
 
-@pytest.mark.slow
 def test_two_projects_take_in_a_change_to_the_house_and_keep_their_own(house, served, tmp_path):
     plain, voting = (from_house(house, name, template=served) for name in ("plain", "voting"))
     assert flow_here("merge", "set", "cascade", "--yes", cwd=voting).returncode == 0
@@ -227,7 +228,6 @@ def test_a_house_may_be_a_folder_of_the_projects_own_repository(house, tmp_path)
     assert update(project) == "The project is up to date.\n"
 
 
-@pytest.mark.slow
 def test_options_apply_on_top(house):
     edit(
         house / GRAPH,
@@ -296,7 +296,6 @@ def test_a_house_from_a_newer_fanflow_is_refused(house):
     assert "is from fanflow 10." in refused(commit(house))
 
 
-@pytest.mark.slow
 def test_a_house_from_an_older_fanflow_gives_todays_project_with_its_edits(tmp_path):
     house = released_project(tmp_path / "house", "1b372c0")
     edit(

@@ -37,18 +37,19 @@ def merge_imports(
     blocks: Sides[Sequence[Piece]],
     *,
     needed: Collection[str],
-    once_needed: Collection[str],
+    once_used: Sides[set[str]],
     own_modules: Collection[str],
 ) -> str:
     """Return the lines of the merged imports, sorted as ruff would if they have changed.
 
-    `needed` are the names that the merged code uses and does not define, and `once_needed` those
-    that any version used. An import that none used is there for its own sake, so it may stay.
+    `needed` are the names that the merged code uses and does not define, and `once_used` those
+    that each version used. An import that its version did not use is there for its own sake.
     """
     sides = blocks.map(imports_in)
     known = sides.yours | sides.theirs
     kept = {each for each in known if Sides(*(each in side for side in sides)).merged}
-    kept = {each for each in kept if each.binds in needed or each.binds not in once_needed}
+    used_by = {e: once_used.yours if e in sides.yours else once_used.theirs for e in kept}
+    kept = {each for each in kept if each.binds in needed or each.binds not in used_by[each]}
     for side in (sides.theirs, sides.yours):
         missing = {*needed} - {each.binds for each in kept}
         kept |= {each for each in side if each.binds in missing}

@@ -75,7 +75,7 @@ class PythonMerge:
         imports = merge_imports(
             modules.map(lambda each: each.imports),
             needed=needed,
-            once_needed={name for each in modules for name in each.used},
+            once_used=modules.map(lambda each: each.used),
             own_modules=self.own_modules,
         )
         importable = {each.binds for module in modules for each in imports_in(module.imports)}
