@@ -25,7 +25,7 @@ from fanflow import (
     merge_results,
     tagged,
 )
-from fanflow.calls.budget import Budget
+from fanflow.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import graph_model_of
 from fanflow.evals.analysis import Analysis

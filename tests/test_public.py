@@ -22,7 +22,7 @@ PARAMETERS = {
     "BranchResult": "source status text output error weight usage seconds position",
     "Card": "name description version skills * id",
     "FlowError": "message * code hint at",
-    "FlowGraph.ask": "self text * data files",
+    "FlowGraph.ask": "self text * data files max_cost",
     "GraphBuilder": "state * inputs",
     "GraphBuilder.build": "self checkpointer max_iterations",
     "GraphBuilder.conditional_edge": "self source router targets",

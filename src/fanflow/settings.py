@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     temporal_address: str | None = None
     max_body_bytes: PositiveInt = 10 * 1024 * 1024
     max_runs: PositiveInt = 256
+    max_cost: float | None = Field(default=None, ge=0)
     max_nesting: PositiveInt = 3
     retention_days: float | None = Field(default=None, gt=0)
     drain_seconds: float = Field(default=8, ge=0, le=24 * 60 * 60)

@@ -20,7 +20,7 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.calls.budget import Budget
+from fanflow.budget import Budget
 from fanflow.calls.send import intercept
 from fanflow.evals.replies import REPLIES, finish_fresh_run, open_replies
 from fanflow.evals.runner import CaseRunner

@@ -25,7 +25,7 @@ from fanflow import (
     load_graph,
     tagged,
 )
-from fanflow.calls.budget import Budget
+from fanflow.budget import Budget
 from fanflow.evals.scoring import Scorer
 from fanflow.testing import fake_agents
 from tests.support.agents import Booking, sdk_agent

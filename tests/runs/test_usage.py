@@ -14,6 +14,15 @@ from tests.support.paid import GRAPH, TOKENS, paid
 from tests.support.scripted import scripted_in_thread
 
 KEY = "key-of-the-model"
+UNPRICED = """
+from fanflow import Agent, call_llm
+from tests.support.graphs import wired
+
+MODEL = Agent("local")
+
+def build_graph(settings):
+    return wired("START a END", a=lambda state: call_llm(MODEL, "?")).build()
+"""
 
 
 @pytest.fixture
@@ -81,3 +90,33 @@ def test_a_flow_that_calls_it_counts_each_part_once(flow):
         return first.total, second.total
 
     assert asyncio.run(converse()) == (Usage(1, 2000, 200, 0.006), Usage(1, 1000, 100, 0.003))
+
+
+@pytest.mark.slow
+def test_a_budget_holds_across_a_pause_unless_the_answer_changes_it(flow):
+    for thread in ("kept", "raised"):
+        flow.flow("run", "pause", "--thread", thread, "--max-cost", "0.005")
+    kept = flow.flow("run", "yes", "--thread", "kept", FLOW_MAX_COST="1")
+    assert kept.status == 1
+    assert "Used: 2 calls" in kept.err
+    assert "b: the call was not made, as the budget of $0.0050 is spent" in kept.err
+    assert flow.flow("run", "yes", "--thread", "raised", "--max-cost", "1").status == 0
+
+
+@pytest.mark.slow
+def test_a_budget_holds_across_a_crash(flow, database):
+    server = flow.serve(FLOW_MAX_COST="0.005")
+    task = server.caller().start("wait for go")
+    until(lambda: database.query("SELECT calls FROM flow_usage") == [(2,)])
+    server.kill()
+    flow.write("go", "")
+    ended = flow.serve().caller().settled(task)
+    assert (state_of(ended), usage_of(ended)) == ("failed", paid(2))
+
+
+@pytest.mark.slow
+def test_a_server_with_a_budget_and_an_unpriced_model_does_not_start(flow):
+    flow.write("app/graph.py", UNPRICED)
+    server = flow.serve(FLOW_MAX_COST="1")
+    assert server.status == 1
+    assert "error NO_PRICE: the model local has no price" in server.err

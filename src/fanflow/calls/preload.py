@@ -65,13 +65,13 @@ def _run_steps(steps: list[_Step]) -> None:
 
 def _load_model(agent: Agent) -> None:
     from fanflow.calls.models.chat_models import chat_model_of
-    from fanflow.calls.models.prices import load_price
+    from fanflow.calls.models.prices import has_price
 
     if agent.options.get("validate_model_on_init"):  # Creating this model sends a request.
         import_module("langchain_ollama")
     else:
         chat_model_of(agent).connect()
-    load_price(agent)
+    has_price(agent)  # This loads the table of prices.
     if agent.tools:
         import_module("fanflow.calls.models.tool_loop")
     _load_ssl_and_modules(*MODEL_MODULES)

@@ -1,7 +1,7 @@
 """Sends every request to an agent, a model or a tool.
 
-This is where a request gets its interceptors, span, deadline, rate limit and retries, and where its
-usage is counted.
+This is where a request gets its interceptors, budgets, span, deadline, rate limit and retries, and
+where its usage is counted.
 """
 
 import math
@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 from opentelemetry import trace
 
 from fanflow.attempt import Attempt, current_attempt
-from fanflow.calls.function_tools import ToolRequest, ToolTransport
+from fanflow.budget import Budget, current_budgets, require_price
+from fanflow.calls.function_tools import ToolRequest, ToolTransport, usage_of_failed_request
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.rate_limits import concurrency_slot, throttle_of, wait_for_rate_limit
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
@@ -25,6 +27,7 @@ from fanflow.calls.retry import (
     with_retries,
 )
 from fanflow.errors import AgentTimeout, FlowError
+from fanflow.log import log
 from fanflow.usage import Meter, span_attributes
 
 Interceptor = Callable[[Request, Transport], Transport]
@@ -32,6 +35,8 @@ Interceptor = Callable[[Request, Transport], Transport]
 
 _run_interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
 _process_interceptors: list[Interceptor] = []
+# The budgets that admitted the request which the current code runs in, such as a tool call.
+_admitted_by: ContextVar[tuple[Budget, ...]] = ContextVar("admitted_by", default=())
 
 _tracer = trace.get_tracer("fanflow")
 
@@ -45,6 +50,39 @@ class TransportWrapper(Transport):
 
     async def prepare(self, request: Request) -> None:
         await self.inner.prepare(request)
+
+
+class BudgetedTransport(TransportWrapper):
+    """Sends a request only if the budget admits it, and then charges its usage."""
+
+    def __init__(self, inner: Transport, budget: Budget) -> None:
+        super().__init__(inner)
+        self._budget = budget
+
+    async def prepare(self, request: Request) -> None:
+        if self._budget.is_strict and not isinstance(request, ToolRequest):
+            require_price(request.callee)  # The check at the start misses a model made in a node.
+        await super().prepare(request)
+
+    async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
+        self._budget.admit(is_nested=self._budget in _admitted_by.get())
+        token = _admitted_by.set((*_admitted_by.get(), self._budget))
+        try:
+            reply = await self.inner.send(request, on_chunk)
+        except BaseException as failure:
+            self._budget.charge(usage_of_failed_request(request, failure))
+            raise
+        finally:
+            _admitted_by.reset(token)
+        self._budget.charge(reply.usage)
+        if self._budget.is_strict and reply.usage.calls and reply.usage.cost is None:
+            _warn_of_unknown_cost(request.name)
+        return reply
+
+
+@lru_cache(maxsize=256)  # Once for each callee.
+def _warn_of_unknown_cost(name: str) -> None:
+    log.warning("%s did not say what it used, so the budget cannot count that call", name)
 
 
 async def send(request: Request, transport: Transport) -> Reply:
@@ -88,7 +126,7 @@ def intercept(interceptor: Interceptor) -> Iterator[None]:
 def intercept_process(interceptor: Interceptor) -> Iterator[None]:
     """Apply an interceptor to every request of the process, including those of a served app.
 
-    A run's own interceptors wrap it, so that a budget counts the replies of a fake.
+    Budgets wrap it, and so count the replies of a fake. A run's own interceptors wrap those.
     """
     _process_interceptors.append(interceptor)
     try:
@@ -104,7 +142,11 @@ def request_deadline(request: Request) -> AbstractAsyncContextManager[float | No
 
 
 def _intercepted(request: Request, transport: Transport) -> Transport:
-    for interceptor in (*_process_interceptors, *_run_interceptors.get()):
+    for interceptor in _process_interceptors:
+        transport = interceptor(request, transport)
+    for budget in current_budgets.get():
+        transport = BudgetedTransport(transport, budget)
+    for interceptor in _run_interceptors.get():
         transport = interceptor(request, transport)
     return transport
 

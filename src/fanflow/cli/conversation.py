@@ -28,20 +28,24 @@ async def run_conversation(
     answer: AnswerText,
     *,
     streams: bool,
+    max_cost: float | None,
 ) -> tuple[Run, list[str]]:
     """Run the flow, and return the run with a line on how each of its fan-outs was decided.
 
     On a terminal, the flow's questions are put to the user. Otherwise the run is left paused.
+    `max_cost` replaces FLOW_MAX_COST, and the budget of a paused run.
     """
     if thread is not None and not is_id(thread):
         raise UsageError(f"--thread takes 1 to {MAX_ID_LENGTH} printable characters")
     thread = thread or secrets.token_hex(6)
+    budget = {} if max_cost is None else {"max_cost": max_cost}
+    settings = settings.model_copy(update=budget)
     async with open_flow(build_graph, settings, use_temporal=False) as service:
         graph = service.graph
         progress = Progress(graph, answer)
         service.add_listener(progress.note)
         await service.remove_expired()
-        run = await service.answer_or_start(LOCAL, message, thread, streams=streams)
+        run = await service.answer_or_start(LOCAL, message, thread, streams=streams, **budget)
         while True:
             with progress.showing():
                 run = await service.execute(run)

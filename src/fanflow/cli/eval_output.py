@@ -12,12 +12,12 @@ from rich.cells import cell_len, set_cell_size
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from fanflow.calls.budget import Budget
+from fanflow.budget import Budget
 from fanflow.calls.models.agent import Agent
 from fanflow.calls.preload import preload_callees
 from fanflow.calls.request import Request, Transport
 from fanflow.calls.sanitize import strip_control_characters
-from fanflow.calls.send import intercept_process
+from fanflow.calls.send import BudgetedTransport, intercept_process
 from fanflow.cli.console import err, out, show_json, show_problem, warn
 from fanflow.doctor.inventory import agents_in_use, mcp_servers_in_use
 from fanflow.engine.flow_graph import FlowGraph, graph_model_of
@@ -155,7 +155,7 @@ class Evaluation:
         A thread that a node starts itself has no context, and so none of the case's interceptors.
         """
         logged = self.tools(request, transport)
-        return logged if current_costs.get(None) else self.budget(request, logged)
+        return logged if current_costs.get(None) else BudgetedTransport(logged, self.budget)
 
     def _usage_summary(self) -> str:
         spent, runs = self.budget.spent, self.tools.runs

@@ -12,8 +12,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 
+from fanflow.budget import require_price, run_budget
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.input_output import ANSWER_KEYS, answer_in, graph_input_of, question_in
+from fanflow.engine.references import referenced_by
 from fanflow.engine.schema import StateSchema
 from fanflow.errors import FlowError, InputRequired
 from fanflow.graph.fan_outs import find_fan_outs
@@ -46,21 +48,31 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self._model = _model
         self._schema = _schema
         self._initial_values = _initial_values
+        self._has_prices = False
 
     async def ask(
-        self, text: str = "", *, data: Any = None, files: GivenFiles | None = None
+        self,
+        text: str = "",
+        *,
+        data: Any = None,
+        files: GivenFiles | None = None,
+        max_cost: float | None = None,
     ) -> dict[str, Any]:
         """Run the flow once, in a new conversation, and return its `output`.
 
-        Raise InputRequired if the flow pauses.
+        No call starts once `max_cost` dollars are spent. Raise InputRequired if the flow pauses.
         """
+        if max_cost is not None:
+            _check_max_cost(max_cost)
+            check_prices(self)
         is_stored = isinstance(self.checkpointer, BaseCheckpointSaver)
         thread = str(uuid.uuid4()) if is_stored else None
-        state = await self.ainvoke(
-            graph_input_of(self._schema.channels, text, data, as_files(files), inputs_of(self)),
-            {"configurable": {"thread_id": thread}} if thread else None,
-            output_keys=[*self.output_channels, *ANSWER_KEYS],
-        )
+        with run_budget(max_cost):
+            state = await self.ainvoke(
+                graph_input_of(self._schema.channels, text, data, as_files(files), inputs_of(self)),
+                {"configurable": {"thread_id": thread}} if thread else None,
+                output_keys=[*self.output_channels, *ANSWER_KEYS],
+            )
         for pause in (state or {}).get("__interrupt__", ()):
             question = question_in(pause)
             raise InputRequired(
@@ -177,6 +189,20 @@ def served_inputs(graph: FlowGraph) -> tuple[str, ...] | None:
             at=state.at,
         )
     return inputs_of(graph)
+
+
+def check_prices(graph: FlowGraph) -> None:
+    """Raise NO_PRICE if the graph's code names a model whose calls a budget could not count."""
+    if not graph._has_prices:
+        for each in referenced_by(graph._model):
+            require_price(each)
+        graph._has_prices = True
+
+
+def _check_max_cost(max_cost: object) -> None:
+    if not (isinstance(max_cost, int | float) and max_cost >= 0):
+        message, hint = f"max_cost cannot be {max_cost!r}", "give a number of dollars, such as 0.05"
+        raise FlowError(message, code="INVALID_ARGUMENT", hint=hint)
 
 
 def _step_failed(state: StateSnapshot) -> bool:

@@ -16,6 +16,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from fanflow.attempt import Attempt, current_attempt, skip_side_effects
+from fanflow.budget import BudgetExceeded
 from fanflow.engine.event_details import end_details, start_details
 from fanflow.engine.execution import EXECUTION, Execution
 from fanflow.engine.failures import NodeTimeout, exit_as_failure, is_failure, is_timeout
@@ -55,6 +56,7 @@ from fanflow.state.merging import runtime_output_text, text_of
 
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 8.0
+NEVER_RETRIED = (WiringError, BudgetExceeded)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +118,7 @@ class NodeRunner:
             try:
                 return await self._run_attempt(execution, attempt, copy_state(state), source)
             except Exception as error:
-                is_retryable = is_failure(error) and not isinstance(error, WiringError)
+                is_retryable = is_failure(error) and not isinstance(error, NEVER_RETRIED)
                 if attempt.accepted_sends or not is_retryable:
                     raise
             await asyncio.sleep(backoff * random.uniform(0.5, 1))

@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.errors import GraphInterrupt
 
 from fanflow.attempt import Attempt, current_attempt
-from fanflow.calls.budget import BudgetExceeded
+from fanflow.budget import BudgetExceeded
 from fanflow.calls.function_tools import ToolRequest, usage_of_failed_request
 from fanflow.calls.recording.transport import Recorder
 from fanflow.calls.request import OnChunk, Reply, Request, Transport

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fanflow.calls.budget import Budget
+from fanflow.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.calls.send import intercept
 from fanflow.engine.flow_graph import FlowGraph
@@ -54,7 +54,7 @@ class CaseRunner:
         # The recording wraps the budget, so that a replay is free.
         with (
             TemporaryDirectory() as artifacts,
-            intercept(self._budget),
+            self._budget.applied(),
             intercept(charge_current_case),
         ):
             evaluator = CaseEvaluator(

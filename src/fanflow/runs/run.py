@@ -118,6 +118,8 @@ class Run:
     """Why the run did not complete. A remote caller sees only the message."""
     usage: dict[str, Usage] = field(default_factory=dict)
     """Each node's usage, across pauses and crashes. It is stored in a table of its own."""
+    max_cost: float | None = None
+    """The dollars after which no call starts, counted over all of `usage`."""
     streams: bool = False
     trace: dict[str, str] = field(default_factory=dict)
     tries: int = 0

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from opentelemetry import context, propagate
 
+from fanflow.budget import run_budget
 from fanflow.call_chain import CALL_CHAIN, current_call_chain
 from fanflow.engine.failures import catch_system_exit
 from fanflow.engine.flow_graph import FlowGraph
@@ -40,12 +41,15 @@ class Runner:
     A change is saved only if the run is still as it was read, so two processes never both make it.
     """
 
-    def __init__(self, graph: FlowGraph, storage: Storage, *, wants_drafts: bool) -> None:
+    def __init__(
+        self, graph: FlowGraph, storage: Storage, *, wants_drafts: bool, max_cost: float | None
+    ) -> None:
         self.listeners: list[Callable[[Event], None]] = []
         self._storage = storage
         self._runs = storage.runs
         self._invoker = Invoker(graph, Checkpoints(storage.database, graph))
         self._wants_drafts = wants_drafts
+        self._max_cost = max_cost  # For a run that was stored without one.
         self._recovery_lock, self._last_try_lock = asyncio.Lock(), asyncio.Lock()
 
     async def execute(self, run: Run) -> Run:
@@ -174,7 +178,9 @@ class Runner:
                 hides_errors=not run.policy.shows_error_details,
                 count=count,
             )
-            return await self._invoker.invoke(run, watcher, has_checkpoint=has_checkpoint)
+            max_cost = self._max_cost if run.max_cost is None else run.max_cost
+            with run_budget(max_cost, spent=total(run.usage.values())):
+                return await self._invoker.invoke(run, watcher, has_checkpoint=has_checkpoint)
 
     async def _release(self, run: Run) -> None:
         """Give up a run at shutdown, which does not count as one of its tries."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanflow.calls.preload import preload_callees
-from fanflow.engine.flow_graph import FlowGraph, served_inputs
+from fanflow.engine.flow_graph import FlowGraph, check_prices, served_inputs
 from fanflow.engine.input_output import check_inputs
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Event, TimedEvent
@@ -75,6 +75,8 @@ async def open_flow(
         log.warning("%s", warning)
     identity = identity or identity_of(*flow_name_and_id(), settings)
     inputs = served_inputs(graph) if served else None
+    if settings.max_cost is not None:
+        check_prices(graph)
     if not use_temporal:
         settings = settings.model_copy(update={"temporal_address": None})
     if settings.temporal_address:
@@ -104,7 +106,7 @@ class Service:
     ) -> None:
         self.graph, self.identity, self.settings, self.inputs = graph, identity, settings, inputs
         self.dispatcher = Dispatcher(storage, settings)
-        self._runner = Runner(graph, storage, wants_drafts=wants_drafts)
+        self._runner = Runner(graph, storage, wants_drafts=wants_drafts, max_cost=settings.max_cost)
         self._storage, self._runs, self._holder = storage, storage.runs, storage.database.holder
 
     def add_listener(self, listener: Callable[[Event], None]) -> None:
@@ -116,12 +118,13 @@ class Service:
     ) -> Run:
         """Store a new run, or for a retry, return the run that the first request started.
 
-        `fields` are the run's `streams` and `trace`.
+        `fields` are the run's `streams`, `trace` and `max_cost`, by default FLOW_MAX_COST.
         """
         if self.inputs is not None:
             check_inputs(message.data, self.inputs)
         context_id = conversation or new_id()
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
+        fields = {"max_cost": self.settings.max_cost, **fields}
         run = self._join_call_chain(replace(run, flow=self._runs.flow, **fields))
         key = idempotency_key(run, conversation)
         add = partial(self._runs.add, idempotency_key=key)

@@ -7,7 +7,9 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 
+from fanflow.budget import require_price
 from fanflow.calls.models.agent import Agent, address_of, provider_model_name, provider_of
+from fanflow.errors import WiringError
 from fanflow.usage import UNKNOWN_CALL, Usage
 
 
@@ -25,10 +27,21 @@ def usage_of(agent: Agent, message: AIMessage | None) -> Usage:
     return Usage(1, taken, given, _listed_cost(agent, message, taken, given))
 
 
-def load_price(agent: Agent) -> None:
-    """Load the table of list prices, if the agent's replies will be looked up in it."""
+def has_price(agent: Agent) -> bool:
+    """Return whether the agent's replies can be priced. This may load the table of list prices."""
     tokens = UsageMetadata(input_tokens=1, output_tokens=1, total_tokens=2)
-    usage_of(agent, AIMessage("", usage_metadata=tokens))
+    return usage_of(agent, AIMessage("", usage_metadata=tokens)).cost is not None
+
+
+@require_price.register
+def _require_price(agent: Agent) -> None:
+    if not has_price(agent):
+        raise WiringError(
+            f"the model {provider_model_name(agent)} has no price, so a budget cannot count it",
+            code="NO_PRICE",
+            hint="give it `price=(IN, OUT)`, in dollars for a million tokens; "
+            "for a free model, or a served flow, which reports its own cost, give (0, 0)",
+        )
 
 
 def _listed_cost(agent: Agent, message: AIMessage, taken: int, given: int) -> float | None:

@@ -78,7 +78,7 @@ def eval(
     cases = source.read()[:limit]
 
     # These take seconds to import, which --help and a bad file of cases must not wait for.
-    from fanflow.calls.budget import Budget
+    from fanflow.budget import Budget
     from fanflow.cli.eval_output import Evaluation, write_report
     from fanflow.evals.scoring import Scorer
 

@@ -1,6 +1,7 @@
 """`flow run`, and the reading of its question and data."""
 
 import json
+import math
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -35,8 +36,19 @@ def run(
         str | None,
         typer.Option(metavar="ID", help="Continue this conversation, or answer its question."),
     ] = None,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="USD",
+            help="Start no call once this much is spent.",
+            show_default="FLOW_MAX_COST",
+        ),
+    ] = None,
 ) -> None:
     """Run the flow once, and print its answer."""
+    if not math.isfinite(max_cost or 0):
+        raise UsageError(f"--max-cost cannot be {max_cost}", hint="give a number, such as 0.05")
     # Paths are made absolute before the project's root becomes the current folder.
     paths = [each.absolute() for each in file or ()]
     folder = folder and writable(folder.absolute(), "--out")
@@ -63,7 +75,9 @@ def run(
     with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
         build_graph = project_value("graph", "build_graph")
         ended, decisions = loop.run(
-            run_conversation(build_graph, settings, message, thread, answer, streams=streams)
+            run_conversation(
+                build_graph, settings, message, thread, answer, streams=streams, max_cost=max_cost
+            )
         )
         with redirect_stdout(stdout):
             show_result(ended, decisions, settings, answer, as_json=as_json, folder=folder)
