@@ -13,6 +13,7 @@ from fanflow.calls.request import Request
 from fanflow.calls.send import send
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
+from fanflow.state.chat import current_chat
 from fanflow.state.merging import tagged
 from fanflow.state.reading import build_agent_context
 from fanflow.urls import display_address
@@ -95,6 +96,8 @@ async def _call(
     **fields: Any,
 ) -> dict[str, Any]:
     _check_arguments(agent, text)
+    if (chat := current_chat.get()) and not fields.get("task_id"):  # A task has had it already.
+        text = chat.text_for_agent(text)
     request = Request(
         callee=agent if isinstance(agent, Remote) else agent.strip(),
         messages=[HumanMessage(text)],

@@ -19,6 +19,7 @@ from fanflow.calls.request import Reply, Request
 from fanflow.calls.sanitize import quote_reason
 from fanflow.errors import AgentError
 from fanflow.state.attachments import Attachments, GivenFiles, as_files
+from fanflow.state.chat import Chat, current_chat
 from fanflow.state.json_values import as_json
 
 TIMEOUT = 600.0
@@ -66,9 +67,13 @@ def messages_for(
     data: Any = None,
     files: GivenFiles | None = None,
 ) -> list[BaseMessage]:
-    """Return the messages for a model: its instructions, the latest turns and the prompt."""
-    output = output_type_of(agent)
-    instructions = filter(None, (agent.instructions, output.instruction if output else None))
+    """Return the messages for a model: its instructions, the latest turns and the prompt.
+
+    A chat's system text follows the agent's own. Its answer format yields to the agent's `output`.
+    """
+    output, chat = output_type_of(agent), current_chat.get() or Chat()
+    answer_format = output.instruction if output else chat.answer_format
+    instructions = filter(None, (agent.instructions, chat.system, answer_format))
     question = HumanMessage(content_of(agent, prompt, data, as_files(files)))
     # Gemma's and Mistral's chat templates reject two consecutive messages with the same role.
     return merge_message_runs(

@@ -17,6 +17,7 @@ from fanflow.errors import AgentError, AgentTimeout
 from fanflow.usage import NO_USAGE, UNKNOWN_CALL, Usage
 
 BACKOFF_SECONDS = (0.1, 0.2, 0.4)
+RETRY_COUNT = "x-stainless-retry-count"  # The header with which the openai package marks a retry.
 
 # Matches the body of a 429 that waiting will not cure. The word "quota" is not enough, because
 # Gemini uses it for its per-minute limits too.

@@ -9,6 +9,7 @@ from langgraph.types import Interrupt
 from fanflow.errors import FlowError, did_you_mean
 from fanflow.log import log
 from fanflow.state.channels import LATEST_ANSWER, RESULTS
+from fanflow.state.chat import Chat
 from fanflow.state.json_values import as_json
 from fanflow.state.reading import latest_answer
 
@@ -27,17 +28,19 @@ def graph_input_of(
     data: Any,
     files: Sequence[Mapping[str, str]],
     inputs: Collection[str] | None,
+    *,
+    chat: Chat | None = None,
 ) -> dict[str, Any]:
     """Return a request as the input of a graph whose state has these `keys`.
 
-    The text goes in `messages`, and the data and files in `metadata`. If the graph declares
-    `inputs` or has no `messages`, the data also sets the state's keys. It is not limited to
-    `inputs` here: a server does that first, with `check_inputs`.
+    The `chat` and the text go in `messages`, and the data and files in `metadata`. If the graph
+    declares `inputs` or has no `messages`, the data also sets the state's keys. It is not limited
+    to `inputs` here: a server does that first, with `check_inputs`.
     """
     metadata = {"data": {} if data is None else data, "files": files}
     request: dict[str, Any] = {"metadata": metadata} if "metadata" in keys else {}
     if "messages" in keys:
-        request["messages"] = [HumanMessage(text)]
+        request["messages"] = [*(chat.messages() if chat else ()), HumanMessage(text)]
         if inputs is None:
             return request
     given = data if isinstance(data, Mapping) else {}

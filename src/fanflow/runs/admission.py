@@ -8,6 +8,7 @@ import math
 import time
 from dataclasses import replace
 from hashlib import sha256
+from typing import NamedTuple
 
 from fanflow.call_chain import CALL_CHAIN, extend_chain, refuse_cycle
 from fanflow.errors import FlowError
@@ -21,6 +22,14 @@ class Busy(FlowError):
     """The server cannot take another run now. The same request may work later."""
 
     code = "BUSY"
+
+
+class RetryKey(NamedTuple):
+    """What a request shares with its retries, in a protocol that gives a message no id."""
+
+    text: str
+    may_be_retry: bool
+    """If not, the request starts a run in any case, and later retries with its key get that run."""
 
 
 class RunLimit:
@@ -59,15 +68,17 @@ def join_call_chain(run: Run, flow_id: str, max_nesting: int) -> Run:
     return replace(run, trace={**run.trace, CALL_CHAIN: chain})
 
 
-def idempotency_key(run: Run, conversation: str | None) -> str:
+def idempotency_key(run: Run, conversation: str | None, given: RetryKey | None) -> str:
     """Return the key that a request shares with its retries.
 
     `conversation` is the id that the caller sent, if any, and not one that was made up for it.
     """
-    if not run.policy.deduplicates_retries:
+    if not (given or run.policy.deduplicates_retries):
         return run.id
-    message = vars(run.messages[0]) | {"version": None}  # Stored keys were hashed with this field.
-    request = [run.flow, run.caller, conversation or "", message]
+    # Stored keys were hashed with these fields.
+    message = vars(run.messages[0]) | {"version": None}
+    del message["chat"]
+    request = [run.flow, run.caller, conversation or "", given.text if given else message]
     return sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
 
 

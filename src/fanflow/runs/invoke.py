@@ -77,10 +77,8 @@ class Invoker:
         """Return the graph's input: a new request, an answer's attachments, or None to resume."""
         keys, message = schema_of(self._graph).channels, run.messages[-1]
         if not run.resume_count:
-            request = (message.text, message.data, message.files)
-            return (
-                None if has_checkpoint else graph_input_of(keys, *request, inputs_of(self._graph))
-            )
+            request = (message.text, message.data, message.files, inputs_of(self._graph))
+            return None if has_checkpoint else graph_input_of(keys, *request, chat=message.chat)
         attached = {"data": message.data, "files": message.files or None, **message.about}
         metadata = {key: value for key, value in attached.items() if value is not None}
         if metadata and "metadata" in keys and await self._is_at_last_question(run):

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from fanflow.call_chain import CALL_CHAIN
 from fanflow.errors import Problem
+from fanflow.state.chat import Chat
 from fanflow.usage import Usage
 
 LOCAL = "local"  # The caller's name under `flow run`, `flow dev` and `flow mcp`.
@@ -94,6 +95,8 @@ class Message:
     """The id of an earlier wording of this question, whose answer went unused."""
     in_reply_to: str | None = None
     """The id of the only question that this answer is meant for, if its sender named one."""
+    chat: Chat | None = None
+    """The system text and earlier turns of a chat request, if it has any."""
 
 
 @dataclass(frozen=True, kw_only=True)

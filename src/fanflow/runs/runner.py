@@ -21,6 +21,7 @@ from fanflow.runs.invoke import Invoker
 from fanflow.runs.run import ACTIVE, Run
 from fanflow.runs.store.checkpoints import Checkpoints
 from fanflow.runs.store.storage import Storage
+from fanflow.state.chat import current_chat
 from fanflow.usage import total
 
 MAX_TRIES = 3
@@ -155,9 +156,10 @@ class Runner:
     async def _invoke(
         self, run: Run, has_checkpoint: bool, run_log: "_RunLog", handed_over: asyncio.Event
     ) -> Run:
-        # These three calls affect only this task, and the tasks that it starts.
+        # These four calls affect only this task, and the tasks that it starts.
         context.attach(propagate.extract(run.trace))
         current_call_chain.set(run.trace.get(CALL_CHAIN, ""))
+        current_chat.set(run.messages[0].chat)
         catch_system_exit()
         async with (
             self._storage.events.recording(run) as record,

@@ -17,6 +17,7 @@ from fanflow.log import log, show_logs
 from fanflow.project import flow_name_and_id
 from fanflow.runs.admission import (
     Busy,
+    RetryKey,
     idempotency_key,
     is_in_retry_window,
     is_retried_answer,
@@ -114,10 +115,17 @@ class Service:
         self._runner.listeners.append(listener)
 
     async def start(
-        self, caller: str, message: Message, conversation: str | None = None, **fields: Any
+        self,
+        caller: str,
+        message: Message,
+        conversation: str | None = None,
+        *,
+        key: RetryKey | None = None,
+        **fields: Any,
     ) -> Run:
         """Store a new run, or for a retry, return the run that the first request started.
 
+        A retry is known by its `key`, or else by its message.
         `fields` are the run's `streams`, `trace` and `max_cost`, by default FLOW_MAX_COST.
         """
         if self.inputs is not None:
@@ -126,14 +134,15 @@ class Service:
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
         fields = {"max_cost": self.settings.max_cost, **fields}
         run = self._join_call_chain(replace(run, flow=self._runs.flow, **fields))
-        key = idempotency_key(run, conversation)
-        add = partial(self._runs.add, idempotency_key=key)
+        digest, is_new = idempotency_key(run, conversation, key), bool(key and not key.may_be_retry)
+        add = partial(self._runs.add, idempotency_key=digest, takes_key=is_new)
         try:
-            stored = await self.dispatcher.admit(add, run) or await self._runs.get_by_key(key)
+            stored = await self.dispatcher.admit(add, run) or await self._runs.get_by_key(digest)
         except Busy:
-            if not ((stored := await self._runs.get_by_key(key)) and is_in_retry_window(stored)):
+            stored = None if is_new else await self._runs.get_by_key(digest)
+            if not (stored and is_in_retry_window(stored)):
                 raise
-        return stored or await self.start(caller, message, conversation, **fields)
+        return stored or await self.start(caller, message, conversation, key=key, **fields)
 
     async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
         """Give a paused run its answer, or raise NotWaiting. `fields` are as for `start`."""

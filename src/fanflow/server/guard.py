@@ -29,6 +29,8 @@ MAX_VALUES = 50_000  # The A2A SDK converts each JSON value in Python, blocking 
 TEST_CLIENTS = (("127.0.0.1", 123), ("testclient", 50000))
 PROXY_HEADERS = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
 
+RETRY_SOON = {"Retry-After": "1"}
+
 LOCAL_ONLY = "a flow with no keys serves only this machine"
 HOW_TO_OPEN = "set FLOW_API_KEYS, or FLOW_ALLOW_ANONYMOUS=1 behind a gateway that checks callers"
 FOREIGN_PAGE = "a page of another site may not call this flow; if it is yours, set FLOW_PUBLIC_URL"
@@ -43,6 +45,9 @@ class Refusal(Exception):
     status: int
     reason: str
     headers: Mapping[str, str] | None = None
+    code: str | None = None
+    param: str | None = None
+    """The request's field that is to blame. Only OpenAI's form has this and `code`."""
 
     def response(self) -> Response:
         """Return the refusal as a JSON error response."""
@@ -60,10 +65,17 @@ class Guard:
     settings: Settings
     anonymous: str
 
-    def protect(self, endpoint: GuardedEndpoint, *, always_check_origin: bool = False) -> Endpoint:
+    def protect(
+        self,
+        endpoint: GuardedEndpoint,
+        *,
+        always_check_origin: bool = False,
+        refuse: Callable[[Refusal], Response] = Refusal.response,
+    ) -> Endpoint:
         """Return an endpoint that checks each request before it calls `endpoint`.
 
         With keys, the origin is by default not checked, as another site's page has no key.
+        `refuse` writes a refusal in the protocol's form.
         """
 
         async def guarded(request: Request) -> Response:
@@ -73,7 +85,7 @@ class Guard:
                     self._check_origin(request.headers)
                 return await endpoint(request, caller, await self._body(request))
             except Refusal as refusal:
-                return refusal.response()
+                return refuse(refusal)
 
         return guarded
 

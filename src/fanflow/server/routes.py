@@ -1,4 +1,4 @@
-"""The HTTP routes. The card and `/healthz` are open, and A2A and MCP are behind the guard."""
+"""The HTTP routes. The card and `/healthz` are open, and every protocol is behind the guard."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -25,9 +25,9 @@ from fanflow.runs.service import Service
 from fanflow.server.a2a.agent_card import CARD_PATHS, address_of, card_at
 from fanflow.server.a2a.bodies import with_integers_tagged
 from fanflow.server.a2a.handler import CALL_STATE, CallState, Handler
-from fanflow.server.guard import Endpoint, Guard, GuardedEndpoint, Refusal
+from fanflow.server.guard import RETRY_SOON, Endpoint, Guard, GuardedEndpoint, Refusal
+from fanflow.server.openai.routes import openai_routes
 
-RETRY_SOON = {"Retry-After": "1"}
 CARD_CACHE_SECONDS = 300
 
 
@@ -50,6 +50,7 @@ def create_routes(service: Service, card: AgentCard, *, anonymous: str) -> list[
         *(Route(path, show_card) for path in CARD_PATHS),
         Route("/healthz", health),
         Route("/mcp", mcp, methods=["GET", "POST", "DELETE"]),
+        *openai_routes(service, card.name, guard),
         *(
             Route(each.path, guard.protect(_through_sdk(each.endpoint)), methods=each.methods)
             for each in _sdk_routes(service)

@@ -6,14 +6,17 @@ from typing import Any, Self
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from fanflow.state.chat import current_chat
 from fanflow.state.reading import conversation_history
 
 MAX_TURNS = 10
 
 
 def recent_turns(state: Mapping[str, Any]) -> Sequence[BaseMessage]:
-    """Return the messages of the conversation's latest turns."""
+    """Return the messages of the conversation's latest turns, or of all a chat's turns."""
     history = conversation_history(state)
+    if chat := current_chat.get():
+        return history or chat.history()
     starts = _turn_starts(history)
     return history[starts[-MAX_TURNS:][0] :] if starts else []
 

@@ -15,6 +15,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
+from fanflow.calls.models.prices import FLOW_CALLS
 from fanflow.calls.models.streams import condensed
 
 _TEXT_FIELDS = ("text", "summary")
@@ -85,6 +86,8 @@ class OpenAIStyleChat(ChatOpenAI):
             generation.message.response_metadata["usage"] = {
                 "service_tier": chunk.get("service_tier")
             }
+            if FLOW_CALLS in chunk["usage"]:  # LangChain keeps this only for a whole reply.
+                generation.message.response_metadata["token_usage"] = chunk["usage"]
         return generation
 
     def _get_request_payload(self, input_: LanguageModelInput, **options: Any) -> dict[str, Any]:

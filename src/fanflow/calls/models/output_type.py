@@ -147,18 +147,31 @@ def _from_type(given: object) -> tuple[dict[str, Any], _Validator]:
 
 
 def _from_schema(given: Mapping[str, Any]) -> tuple[dict[str, Any], _Validator]:
+    schema = dict(given)
+    validate = schema_validator(dict(given), _bad_output_type)
+    if not schema.keys() & {"type", "properties", "enum", "anyOf", "oneOf", "allOf", "$ref"}:
+        raise _bad_output_type("the JSON Schema has no `type`, so any answer would match it")
+    return ({"type": "object"} if "properties" in schema else {}) | schema, validate
+
+
+def schema_validator(schema: dict[str, Any], bad_schema: Callable[[str], Exception]) -> _Validator:
+    """Return a function that returns a value if it fits a JSON Schema, or raises SchemaMismatch.
+
+    `bad_schema` makes the error for a fault in the schema itself, given the reason.
+    """
     from jsonschema import SchemaError, validators  # Takes 0.1 s to import.
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    schema = dict(given)
+    if not isinstance(schema.get("$schema", ""), str):
+        raise bad_schema("its `$schema` is not a URL")
     kind = validators.validator_for(schema)
     try:
         kind.check_schema(schema)
     except SchemaError as error:
-        raise _bad_output_type(f"at {error.json_path}, {error.message}") from None
-    if not schema.keys() & {"type", "properties", "enum", "anyOf", "oneOf", "allOf", "$ref"}:
-        raise _bad_output_type("the JSON Schema has no `type`, so any answer would match it")
+        raise bad_schema(f"at {error.json_path}, {error.message}") from None
+    except RecursionError:
+        raise bad_schema("it is nested too deeply") from None
     # Without a registry, the validator would fetch a remote `$ref`.
     validator = kind(schema, registry=Registry())
 
@@ -166,12 +179,14 @@ def _from_schema(given: Mapping[str, Any]) -> tuple[dict[str, Any], _Validator]:
         try:
             errors = [(each.path, each.message) for each in validator.iter_errors(value)]
         except Unresolvable as error:
-            raise _bad_output_type(f"its `$ref` to {error.ref} is not in the schema") from None
+            raise bad_schema(f"its `$ref` to {error.ref} is not in the schema") from None
+        except RecursionError:
+            raise bad_schema("a `$ref` leads back to itself") from None
         if errors:
             raise _mismatch(errors)
         return value
 
-    return ({"type": "object"} if "properties" in schema else {}) | schema, validate
+    return validate
 
 
 def _for_pydantic(kind: Any) -> Any:

@@ -1,5 +1,6 @@
 """Works out the token usage and cost of a model's reply."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,17 @@ from fanflow.calls.models.agent import Agent, address_of, provider_model_name, p
 from fanflow.errors import WiringError
 from fanflow.usage import UNKNOWN_CALL, Usage
 
+FLOW_CALLS = "flow_calls"
+"""The key of a served flow's count of calls in a reply's `usage`, which marks it as a flow's."""
+
 
 def usage_of(agent: Agent, message: AIMessage | None) -> Usage:
-    """Return the usage of one reply, priced by the agent's `price` or else by the list price."""
+    """Return the usage of one reply, priced by the agent's `price` or else by the list price.
+
+    A served flow reports its own cost, which comes before both.
+    """
+    if message and (used := _usage_of_flow(message.response_metadata.get("token_usage") or {})):
+        return used
     tokens = message.usage_metadata if message else None
     # Some servers do not count tokens, and send zeros.
     if not (message and tokens and (tokens["input_tokens"] or tokens["output_tokens"])):
@@ -42,6 +51,18 @@ def _require_price(agent: Agent) -> None:
             hint="give it `price=(IN, OUT)`, in dollars for a million tokens; "
             "for a free model, or a served flow, which reports its own cost, give (0, 0)",
         )
+
+
+def _usage_of_flow(reported: Mapping[str, Any]) -> Usage | None:
+    """Return a flow's usage as that of one call. Another server's `cost` may be in any unit."""
+    match reported:
+        case {
+            "cost": int() | float() as cost,
+            "prompt_tokens": int(taken),
+            "completion_tokens": int(given),
+        } if FLOW_CALLS in reported and 0 <= cost < math.inf:
+            return Usage(1, taken, given, cost, unpriced_calls=int("unpriced_calls" in reported))
+    return None
 
 
 def _listed_cost(agent: Agent, message: AIMessage, taken: int, given: int) -> float | None:

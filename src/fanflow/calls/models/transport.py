@@ -5,10 +5,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 
+from fanflow.call_chain import chain_headers
 from fanflow.calls.models import finish_reasons
 from fanflow.calls.models.agent import Agent, provider_of
 from fanflow.calls.models.chat_models import chat_model_of
@@ -18,7 +19,7 @@ from fanflow.calls.models.streams import message_of
 from fanflow.calls.models.thinking import ThinkingFilter
 from fanflow.calls.proxy_and_tls import causes_of
 from fanflow.calls.request import OnChunk, Reply, Request, Transport
-from fanflow.calls.retry import HttpFailure
+from fanflow.calls.retry import RETRY_COUNT, HttpFailure
 from fanflow.calls.size_limit import ReplyTooLarge, SizeLimitedStream
 from fanflow.errors import AgentError, FlowError
 from fanflow.log import hiding_logged_urls
@@ -27,11 +28,20 @@ from fanflow.threads import in_thread
 # Where LangChain's classes keep their httpx client: OpenAI's, and Anthropic's or Ollama's.
 _HTTP_CLIENTS = ("root_async_client._client", "_async_client._client")
 
-_current_model: ContextVar[str | None] = ContextVar("current_model", default=None)
+
+class _Exchange(NamedTuple):
+    model_name: str
+    headers: dict[str, str]
+
+
+# A hooked client may be the user's, and serve other requests too. For those, this is None.
+_current_exchange: ContextVar[_Exchange | None] = ContextVar("current_exchange", default=None)
 
 
 class ModelTransport(Transport):
     """Sends one request to a model. `prepare` must be called first."""
+
+    _retries = 0
 
     async def prepare(self, request: Request) -> None:
         assert isinstance(request.callee, Agent)
@@ -45,6 +55,7 @@ class ModelTransport(Transport):
         try:
             return finish_reasons.reply_of(await self._ask(agent, request, on_chunk), request)
         except HttpFailure as failure:
+            self._retries += 1
             if "max_retries" in agent.options:
                 failure.is_retryable = False  # Retrying is left to the provider's package.
             # What a model has begun to write is paid for.
@@ -54,8 +65,11 @@ class ModelTransport(Transport):
     async def _ask(self, agent: Agent, request: Request, on_chunk: OnChunk | None) -> AIMessage:
         if is_ollama := provider_of(agent) == "ollama":
             request = replace(request, messages=with_images_as_bytes(request.messages))
+        exchange = _Exchange(
+            request.name, self._headers() if provider_of(agent) == "openai" else {}
+        )
         try:
-            with hiding_logged_urls(), _limiting_replies(self._chat, request.name):
+            with hiding_logged_urls(), _hooked(self._chat, exchange):
                 message: AIMessage = await self._invoke(agent, request, on_chunk)
         except FlowError:
             raise
@@ -66,6 +80,10 @@ class ModelTransport(Transport):
         if is_ollama and not message.response_metadata.get("done"):
             raise finish_reasons.unfinished_error(request, finish_reasons.DROPPED)
         return message
+
+    def _headers(self) -> dict[str, str]:
+        """Return the headers by which a flow served as a model knows a cycle and a retry."""
+        return chain_headers() | ({RETRY_COUNT: str(self._retries)} if self._retries else {})
 
     async def _invoke(self, agent: Agent, request: Request, on_chunk: OnChunk | None) -> Any:
         chat: Any = self._chat
@@ -97,24 +115,29 @@ class ModelTransport(Transport):
 
 
 @contextmanager
-def _limiting_replies(chat: object, name: str) -> Iterator[None]:
-    """Limit the size of the replies that a chat model gets inside the block."""
+def _hooked(chat: object, exchange: _Exchange) -> Iterator[None]:
+    """Add headers to a chat model's requests inside the block, and limit its replies' size."""
     for path in _HTTP_CLIENTS:
         with suppress(AttributeError):
-            hooks = attrgetter(path)(chat).event_hooks["response"]
-            if _limit_reply not in hooks:
-                hooks.insert(0, _limit_reply)
-    token = _current_model.set(name)
+            hooks = attrgetter(path)(chat).event_hooks
+            if _limit_reply not in hooks["response"]:
+                hooks["request"].insert(0, _add_headers)
+                hooks["response"].insert(0, _limit_reply)
+    token = _current_exchange.set(exchange)
     try:
         yield
     finally:
-        _current_model.reset(token)
+        _current_exchange.reset(token)
+
+
+async def _add_headers(request: Any) -> None:
+    if exchange := _current_exchange.get():
+        request.headers.update(exchange.headers)
 
 
 async def _limit_reply(response: Any) -> None:
-    # The client may be the user's, and serve other requests too.
-    if (name := _current_model.get()) and not response.is_closed:
-        response.stream = SizeLimitedStream(response, name)
+    if (exchange := _current_exchange.get()) and not response.is_closed:
+        response.stream = SizeLimitedStream(response, exchange.model_name)
 
 
 def _allows_forced_tool(claude: Any) -> bool:

@@ -56,6 +56,11 @@ async def typed_value(
     return _the_answer(_values_in(reply), reply.text, validate_again or validate, not_json)
 
 
+def value_in_text(text: str, validate: Callable[[object], T]) -> T:
+    """Return the validated JSON value in a text, or raise SchemaMismatch."""
+    return _the_answer(_values_in(Reply(text)), text, validate, "it is not JSON")
+
+
 def _the_answer(
     values: Sequence[object], text: str, validate: Callable[[object], T], not_json: str
 ) -> T:

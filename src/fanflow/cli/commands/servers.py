@@ -26,7 +26,7 @@ Port = Annotated[
 
 
 def serve(host: Host = None, port: Port = None) -> None:
-    """Serve the flow as an A2A agent."""
+    """Serve the flow as an A2A agent, and as an OpenAI model."""
     settings = enter_project()
 
     from fanflow.server.a2a.agent_card import project_card

@@ -61,13 +61,14 @@ class RunTable:
         self._database, self._query = database, database.query
         self._changes = changes
 
-    async def add(self, run: Run, idempotency_key: str) -> Run | None:
+    async def add(self, run: Run, idempotency_key: str, *, takes_key: bool = False) -> Run | None:
         """Store a new run, or return None if a run in its retry window already has this key.
 
-        Two requests that claim the key at once get the same run id, so only one is inserted.
+        Two requests that claim the key at once get the same run id, so only one is inserted. With
+        `takes_key`, the run is stored in any case, and the key becomes its own.
         """
         claim = f"""INSERT INTO flow_receipts VALUES (?, ?) ON CONFLICT (receipt) DO UPDATE
-                    SET run = CASE WHEN EXISTS (
+                    SET run = CASE WHEN {takes_key} OR EXISTS (
                         SELECT 1 FROM flow_runs
                         WHERE id = flow_receipts.run AND state NOT IN {ACTIVE} AND updated < ?
                     ) THEN excluded.run ELSE flow_receipts.run END RETURNING run"""

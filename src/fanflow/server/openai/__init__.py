@@ -1,0 +1,1 @@
+"""The flow as a model in OpenAI's Chat Completions API."""
