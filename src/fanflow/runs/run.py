@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from fanflow.call_chain import CALL_CHAIN
 from fanflow.errors import Problem
+from fanflow.state.chat import Chat
 from fanflow.usage import Usage
 
 LOCAL = "local"  # The caller's name under `flow run`, `flow dev` and `flow mcp`.
@@ -94,6 +95,8 @@ class Message:
     """The id of an earlier wording of this question, whose answer went unused."""
     in_reply_to: str | None = None
     """The id of the only question that this answer is meant for, if its sender named one."""
+    chat: Chat | None = None
+    """The system text and earlier turns of a chat request, if it has any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +121,8 @@ class Run:
     """Why the run did not complete. A remote caller sees only the message."""
     usage: dict[str, Usage] = field(default_factory=dict)
     """Each node's usage, across pauses and crashes. It is stored in a table of its own."""
+    max_cost: float | None = None
+    """The dollars after which no call starts, counted over all of `usage`."""
     streams: bool = False
     trace: dict[str, str] = field(default_factory=dict)
     tries: int = 0

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanflow.calls.preload import preload_callees
-from fanflow.engine.flow_graph import FlowGraph, served_inputs
+from fanflow.engine.flow_graph import FlowGraph, check_prices, served_inputs
 from fanflow.engine.input_output import check_inputs
 from fanflow.errors import FlowError, Problem, StorageError
 from fanflow.events import Event, TimedEvent
@@ -17,6 +17,7 @@ from fanflow.log import log, show_logs
 from fanflow.project import flow_name_and_id
 from fanflow.runs.admission import (
     Busy,
+    RetryKey,
     idempotency_key,
     is_in_retry_window,
     is_retried_answer,
@@ -75,6 +76,8 @@ async def open_flow(
         log.warning("%s", warning)
     identity = identity or identity_of(*flow_name_and_id(), settings)
     inputs = served_inputs(graph) if served else None
+    if settings.max_cost is not None:
+        check_prices(graph)
     if not use_temporal:
         settings = settings.model_copy(update={"temporal_address": None})
     if settings.temporal_address:
@@ -104,7 +107,7 @@ class Service:
     ) -> None:
         self.graph, self.identity, self.settings, self.inputs = graph, identity, settings, inputs
         self.dispatcher = Dispatcher(storage, settings)
-        self._runner = Runner(graph, storage, wants_drafts=wants_drafts)
+        self._runner = Runner(graph, storage, wants_drafts=wants_drafts, max_cost=settings.max_cost)
         self._storage, self._runs, self._holder = storage, storage.runs, storage.database.holder
 
     def add_listener(self, listener: Callable[[Event], None]) -> None:
@@ -112,25 +115,34 @@ class Service:
         self._runner.listeners.append(listener)
 
     async def start(
-        self, caller: str, message: Message, conversation: str | None = None, **fields: Any
+        self,
+        caller: str,
+        message: Message,
+        conversation: str | None = None,
+        *,
+        key: RetryKey | None = None,
+        **fields: Any,
     ) -> Run:
         """Store a new run, or for a retry, return the run that the first request started.
 
-        `fields` are the run's `streams` and `trace`.
+        A retry is known by its `key`, or else by its message.
+        `fields` are the run's `streams`, `trace` and `max_cost`, by default FLOW_MAX_COST.
         """
         if self.inputs is not None:
             check_inputs(message.data, self.inputs)
         context_id = conversation or new_id()
         run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
+        fields = {"max_cost": self.settings.max_cost, **fields}
         run = self._join_call_chain(replace(run, flow=self._runs.flow, **fields))
-        key = idempotency_key(run, conversation)
-        add = partial(self._runs.add, idempotency_key=key)
+        digest, is_new = idempotency_key(run, conversation, key), bool(key and not key.may_be_retry)
+        add = partial(self._runs.add, idempotency_key=digest, takes_key=is_new)
         try:
-            stored = await self.dispatcher.admit(add, run) or await self._runs.get_by_key(key)
+            stored = await self.dispatcher.admit(add, run) or await self._runs.get_by_key(digest)
         except Busy:
-            if not ((stored := await self._runs.get_by_key(key)) and is_in_retry_window(stored)):
+            stored = None if is_new else await self._runs.get_by_key(digest)
+            if not (stored and is_in_retry_window(stored)):
                 raise
-        return stored or await self.start(caller, message, conversation, **fields)
+        return stored or await self.start(caller, message, conversation, key=key, **fields)
 
     async def answer(self, caller: str, run_id: str, message: Message, **fields: Any) -> Run:
         """Give a paused run its answer, or raise NotWaiting. `fields` are as for `start`."""
