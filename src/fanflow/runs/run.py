@@ -134,6 +134,11 @@ class Run:
         return policy_of(self.caller)
 
     @property
+    def is_recoverable(self) -> bool:
+        """Whether another process continues the run if its own stops, as a worker always does."""
+        return self.policy.recovers_runs or self.holder.startswith(TEMPORAL)
+
+    @property
     def thread(self) -> str:
         """LangGraph's id for the run's conversation."""
         return thread_of(self.caller + self.flow, self.context_id)

@@ -85,7 +85,7 @@ class Runner:
         while ahead := await self._runs.ahead_of(run):
             if ahead.state == "paused":
                 await self._runs.save(ahead.cancelled(SUPERSEDED))
-            elif not (ahead.policy.recovers_runs or await self._storage.is_alive(ahead.holder)):
+            elif not (ahead.is_recoverable or await self._storage.is_alive(ahead.holder)):
                 await self._runs.save(ahead.cancelled(ABANDONED))
             else:
                 return ahead
@@ -134,7 +134,7 @@ class Runner:
         except asyncio.CancelledError:
             # A loop that is stopped by force cancels every task at once. That counts as a try.
             is_crash = changed.cancelling()
-            if run.policy.recovers_runs:
+            if run.is_recoverable:
                 handed_over.set()
             await cancel_and_wait(invocation, changed)
             run_log.log_stop()
@@ -178,7 +178,7 @@ class Runner:
 
     async def _release(self, run: Run) -> None:
         """Give up a run at shutdown, which does not count as one of its tries."""
-        if not run.policy.recovers_runs:
+        if not run.is_recoverable:
             run = run.cancelled(ABANDONED)
         with suppress(StorageError):
             await self._runs.save(replace(run, tries=run.tries - 1))

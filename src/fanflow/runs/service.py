@@ -160,6 +160,12 @@ class Service:
         """Execute a stored run in this task, until it ends or pauses."""
         return await self._runner.execute(run)
 
+    async def take_over(self, run: Run) -> Run | None:
+        """Claim an active run whose process has stopped. Return None if it is another's to run."""
+        if run.holder.startswith(TEMPORAL) or await self._storage.is_alive(run.holder):
+            return None
+        return await self._runs.save(replace(run, holder=self._holder))
+
     async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | TimedEvent]:
         """Yield the run at each change of its state, and its events since its last pause.
 
