@@ -7,10 +7,11 @@ empty rows. Column names are compared without case or outer space.
 import ast
 import csv
 import json
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, TextIO
 
@@ -30,6 +31,8 @@ class Row:
     """The values by `column_key`. Text has no outer space."""
     delimiter: str | None = None
     """The file's delimiter, or None for JSON Lines."""
+    written: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The names and values as the file has them. A repeated name is numbered, as in `note (2)`."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class RowFile:
                 raise self.error(f"this line is not JSON{column}", hint, line) from None
             if not isinstance(fields, dict):
                 raise self.error("this line is not a JSON object", hint, line)
-            yield Row(line, {column_key(name): _stripped(each) for name, each in fields.items()})
+            values = {column_key(name): _stripped(each) for name, each in fields.items()}
+            yield Row(line, values, written=fields)
 
     def _csv_rows(self, file: TextIO) -> Iterator[Row]:
         top = list(islice(file, MAX_TITLE_LINES))
@@ -99,13 +103,18 @@ class RowFile:
         line, names = next(records, (1, []))
         if header := [column_key(each) for each in names]:
             self._check_header(header, line)
-        for line, cells in records:
+        names = _numbered(names)
+        for line, record in records:
+            cells = [each.strip() for each in record]
             if any(cells[len(header) :]):
                 problem = f"this row has {len(cells)} cells, and the header has {len(header)}"
                 hint = f'put "quotes" around a text that holds {delimiter!r}'
                 raise self.error(problem, hint, line)
             values = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            yield Row(line, values, delimiter)
+            # Spreadsheets save empty columns with no name, which are no part of the table.
+            columns = zip_longest(header, names, record[: len(header)], fillvalue="")
+            written = {name: cell for key, name, cell in columns if key or cell}
+            yield Row(line, values, delimiter, written)
 
     def _find_header(self, lines: Sequence[str]) -> tuple[int, str]:
         """Return the index and delimiter of the first line that names the input column.
@@ -138,8 +147,8 @@ class RowFile:
         line = skipped_lines + 1
         try:
             for record in reader:
-                if any(cells := [each.strip() for each in record]):
-                    yield line, cells
+                if any(map(str.strip, record)):
+                    yield line, record
                 line = skipped_lines + reader.line_num + 1
         except csv.Error as error:
             hint = 'close each "quoted" text where its cell ends, and double any " inside it'
@@ -163,6 +172,18 @@ def parsed_cell(value: object) -> Any:
 def quote_columns(names: Sequence[str]) -> str:
     """Return the first few column names, quoted and shortened for a message."""
     return ", ".join(json.dumps(each[:30], ensure_ascii=False) for each in names[:12])
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    distinct: dict[str, None] = {}
+    copies = Counter[str]()
+    for name in names:
+        unique = name
+        while unique in distinct:
+            copies[name] += 1
+            unique = f"{name} ({copies[name] + 1})"
+        distinct[unique] = None
+    return list(distinct)
 
 
 def _stripped(value: object) -> object:

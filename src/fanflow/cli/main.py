@@ -19,6 +19,7 @@ COMMANDS = (
     "templates",
     "run",
     "eval",
+    "batch",
     "serve",
     "mcp",
     "dev",
