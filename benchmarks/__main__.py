@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, create, evals, graphs, hedging, items, limits, serving, storage
+from benchmarks import batch, calls, create, evals, graphs, hedging, items, limits, serving, storage
 
 BENCHMARKS = {
     "create": create.measure,
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "evals": evals.measure,
     "serving": serving.measure_cpu,
     "load": serving.measure_load,
+    "batch": batch.measure_cpu,
+    "batch-memory": batch.measure_memory,
     "storage": storage.measure,
 }
 

@@ -135,7 +135,9 @@ def _by_hand(url: str) -> Starlette:
     return _sdk_agent(url, answer, lifespan=lifespan)
 
 
-def _flow(url: str) -> ASGIApp:
+def shouting_graph(settings: fanflow.Settings) -> fanflow.FlowGraph:
+    """Return a flow of two branches that answer at once."""
+
     def shouts(source: str) -> object:
         async def node(state: fanflow.FlowState) -> fanflow.Update:
             return fanflow.tagged(source, fanflow.extract_query(state).upper())
@@ -148,8 +150,11 @@ def _flow(url: str) -> ASGIApp:
     builder = fanflow.GraphBuilder().node("merge", merge, node_kind="merge")
     for name in "ab":
         builder.node(name, shouts(name)).edge(fanflow.START, name).edge(name, "merge")
-    builder.edge("merge", fanflow.END)
-    return fanflow.create_app(lambda settings: builder.build(), fanflow.Card("flow", "Shouts."))
+    return builder.edge("merge", fanflow.END).build()
+
+
+def _flow(url: str) -> ASGIApp:
+    return fanflow.create_app(shouting_graph, fanflow.Card("flow", "Shouts."))
 
 
 def _limited_model(url: str) -> Starlette:

@@ -37,12 +37,14 @@ class Load:
 def measure_cpu() -> Iterator[Figure]:
     for clients in (50, 200):
         with running("flow") as flow, running("by hand") as peer:
-            ours, theirs = medians(5, *(partial(_cpu_ms, *each, clients) for each in (flow, peer)))
+            ours, theirs = medians(
+                5, *(partial(served_cpu_ms, *each, clients) for each in (flow, peer))
+            )
         work = f"Served flow, {clients} clients, CPU per request"
         yield Figure(work, "ms", ours, theirs, "by hand", 0.7)
 
 
-def _cpu_ms(url: str, pid: int, clients: int, requests: int = 600) -> float:
+def served_cpu_ms(url: str, pid: int, clients: int, requests: int = 600) -> float:
     server = psutil.Process(pid)
     before = sum(server.cpu_times()[:2])
     asyncio.run(_send_all(url, requests, MERGED, clients))

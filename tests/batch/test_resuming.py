@@ -69,6 +69,7 @@ def test_ctrl_c_waits_for_the_rows_under_way_and_writes_the_results(project, pre
 
 def test_max_cost_is_passed_by_less_than_a_row_and_the_same_command_goes_on(project):
     write_inputs(project, *(f"bug {number}" for number in range(7)))
+    assert "NO_PRICE" in project.flow(*COMMAND, "--max-cost", "0.02", UNPRICED="1").err
     stopped = project.flow(*COMMAND, "--max-cost", "0.02")
     assert (stopped.status, stopped.out) == (1, "out.csv: 4 ok, 3 not run\n")
     assert "OVER_BUDGET: --max-cost of $0.020 is spent, with 3 rows to go" in stopped.err

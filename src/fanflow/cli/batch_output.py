@@ -15,6 +15,7 @@ from fanflow.batch.runner import BatchRunner
 from fanflow.batch.store import BatchStore, open_store
 from fanflow.cli.batch_progress import BatchProgress
 from fanflow.cli.console import err, out, warn
+from fanflow.engine.flow_graph import check_prices
 from fanflow.errors import FlowError
 from fanflow.project import project_value
 from fanflow.runs.service import open_flow
@@ -59,9 +60,11 @@ class Batch:
         store = results.store
         async with open_flow(project_value("graph", "build_graph"), settings) as service:
             _tune_garbage_collector()
+            if has_budget := self.max_cost is not None:
+                check_prices(service.graph)
             check_flow(store, self.if_changed, (self.source.path.resolve(), self.out))
             self._announce(store, settings)
-            counts, has_budget = store.counts(), self.max_cost is not None
+            counts = store.counts()
             progress = BatchProgress(
                 self.source.name, counts.total(), counts["ok"], has_budget=has_budget
             )
