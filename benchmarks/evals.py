@@ -28,6 +28,7 @@ from fanflow import (
 from fanflow.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import graph_model_of
+from fanflow.evals.advice import Goal
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
 from fanflow.evals.evaluator import CaseResult, Outcome
@@ -49,7 +50,7 @@ def measure() -> Iterator[Figure]:
     ):
         yield Figure(work, "s", _replay_seconds(graph), REPLAYED / 100, "100 a second", 1)
     results, model = _random_results(), graph_model_of(_vote_of(BRANCHES))
-    (seconds,) = medians(3, _timed(lambda: Analysis(model, results, MATCH, 0.01).findings()))
+    (seconds,) = medians(3, _timed(lambda: Analysis(model, results, MATCH, Goal()).findings()))
     work = "`flow eval`, analysis of 12 branches by 10,000 cases"
     yield Figure(work, "s", seconds, 10, "the limit", 1)
 

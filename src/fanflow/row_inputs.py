@@ -22,7 +22,7 @@ class RowInput:
     """The request that one row makes."""
 
     text: str
-    data: dict[str, Any] | None = None
+    data: Any = None
     files: tuple[GivenFile, ...] = ()
     last_reply: str | None = None
     """The assistant's message, if the input is a chat that ends with one."""

@@ -27,14 +27,16 @@ def by_the_vote(row, way, weights):
         for name in row
         if name in way.members
     ]
-    vote = Vote(arbiter=way.arbiter)
-    unasked = [replace(e, status="pending") if e.source == way.arbiter else e for e in results]
-    is_spared = bool(way.arbiter) and vote.decided(unasked)
+    vote = Vote(arbiter=way.arbiter, agree=way.agree)
+    for waiting in ({way.standby, way.arbiter}, {way.arbiter}, set()):
+        so_far = [replace(e, status="pending") if e.source in waiting else e for e in results]
+        if vote.decided(so_far):
+            break
     try:
-        answer = vote.merge(unasked if is_spared else results)["output"]["output_text"]
+        answer = vote.merge(so_far)["output"]["output_text"]
     except FlowError:
         answer = None
-    return answer == "0", len(results) - is_spared
+    return answer == "0", len(results) - len(waiting - {None})
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 3), (1, 4), (2, 5), (3, 22)])
@@ -45,9 +47,13 @@ def test_any_arrangement_does_what_the_vote_does_case_by_case(seed, size):
     matrix = ScoreMatrix(measured_of(rows), weights)
 
     for members in (*list(combinations(names, 2))[:3], tuple(names[1:]), tuple(names)):
-        for arbiter in (None, *members[:3]):
-            way = Arrangement(tuple(each for each in members if each != arbiter), arbiter)
-            scores, usage = matrix.simulate(way)
+        ways = [Arrangement(members)]
+        for arbiter in members[:3]:
+            others = tuple(each for each in members if each != arbiter)
+            standbys = (None, *others) if len(others) == 3 else (None,)
+            ways += [Arrangement(others, arbiter, standby) for standby in standbys]
+        for way in ways:
+            scores, usage, _ = matrix.simulate(way)
             rights, asked = zip(*(by_the_vote(row, way, weights) for row in rows), strict=True)
             assert (scores.tolist(), usage.calls) == (list(rights), sum(asked))
 
@@ -72,11 +78,21 @@ def test_a_wider_tolerance_buys_a_cheaper_option():
     assert found.advice.option.usage.cost == 0.6
 
 
-def test_options_are_compared_by_calls_when_a_price_is_missing():
-    found = findings_of(by_chance(CHEAP_AND_DEAR, 600, seed=1), PRICES | {"c": None})
+def test_there_is_no_advice_until_every_cost_is_known():
+    found = findings_of(by_chance(CHEAP_AND_DEAR, 600, seed=1), {"dear": 0.05}).as_json()
 
-    assert [each.price for each in found.options] == [each.usage.calls for each in found.options]
-    assert found.notes == ["Options are compared by their calls, as no price is known for c."]
+    assert found["recommended"] is None
+    assert "the cost of a, b and c is not known" in found["notes"][0]
+    assert "price=(IN, OUT)" in found["notes"][0]
+
+
+def test_two_of_three_wins_where_a_third_cheap_branch_spares_the_dear_one():
+    skills = dict.fromkeys("abc", 0.85) | {"dear": 0.97}
+    rows = by_chance(skills, 600, seed=1, wrong_answers=1000)
+
+    best = findings_of(rows, PRICES | {"b": 0.002}).advice.option
+
+    assert best.arrangement == Arrangement(("a", "b", "c"), "dear", standby="b")
 
 
 def test_a_cheaper_option_that_is_passed_over_is_called_lucky():
@@ -89,7 +105,9 @@ def test_a_cheaper_option_that_is_passed_over_is_called_lucky():
 
 
 def test_a_vote_that_drowns_its_best_branch_hurts():
-    found = findings_of(by_chance({"a": 0.5, "b": 0.5, "c": 0.9}, 300, seed=2, wrong_answers=1))
+    found = findings_of(
+        by_chance({"a": 0.5, "b": 0.5, "c": 0.9}, 300, seed=2, wrong_answers=1), PRICES
+    )
 
     assert codes(found) == ["MERGE_HURTS"]
     assert found.advice.option.arrangement == Arrangement(("c",))
@@ -98,21 +116,21 @@ def test_a_vote_that_drowns_its_best_branch_hurts():
 
 def test_a_vote_that_helps_is_kept_and_thirty_cases_cannot_tell():
     rows = by_chance(dict.fromkeys("abc", 0.7), 1000, seed=3, wrong_answers=50)
-    many, few = findings_of(rows), findings_of(rows[:30])
+    many, few = findings_of(rows, PRICES), findings_of(rows[:30], PRICES)
 
     assert (codes(many), many.advice.option.size) == ([], 3)
     assert "by more than chance" in many.advice.why
-    assert (codes(few), few.advice.option.size) == (["TOO_FEW_CASES"], 1)
-    assert "cannot tell" in few.advice.why
+    assert codes(few) == ["TOO_FEW_CASES"]
+    assert few.advice.option.score >= few.flow.score - 0.01
 
 
-def test_the_flow_as_it_stands_needs_no_steps():
+def test_the_flow_as_it_stands_may_be_the_best():
     rows = [{name: int(name in wrong) for name in "abcde"} for wrong in combinations("abcde", 2)]
     prices = dict.fromkeys("abcde", 0)
 
     advice = findings_of(rows * 30, prices).advice
 
-    assert (advice.option.score, advice.option.is_current, advice.steps) == (1, True, [])
+    assert (advice.option.score, advice.option.is_current) == (1, True)
 
 
 def test_enough_cases_can_tell_that_two_are_alike():
@@ -123,7 +141,7 @@ def test_enough_cases_can_tell_that_two_are_alike():
 def test_no_right_answer_gives_no_advice():
     found = findings_of([dict.fromkeys("abc", 1)] * 20)
     assert (found.advice, [each.code for each in found.warnings]) == (None, ["MOSTLY_WRONG"])
-    assert "No answer is right" in found.notes[0]
+    assert "no answer is right" in found.no_advice
 
 
 @pytest.mark.slow
@@ -133,7 +151,7 @@ def test_among_equally_good_branches_a_winner_is_seldom_claimed():
     for seed in range(200):
         chance = random.Random(seed)
         rows = [{name: chance.randint(0, 1) for name in "abcde"} for _ in range(100)]
-        found = findings_of(rows)
+        found = findings_of(rows, dict.fromkeys("abcde", 1))
         claims += "MERGE_HURTS" in codes(found) or "beats" in found.advice.why
     assert claims < 10
 

@@ -20,6 +20,7 @@ from fanflow import (
 from fanflow.budget import Budget
 from fanflow.calls.recording.file import Recording
 from fanflow.engine.flow_graph import graph_model_of
+from fanflow.evals.advice import Goal
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
@@ -77,7 +78,11 @@ async def measure(graph, rows, folder, *, scorer=MATCH, budget=None, concurrency
 
 async def evaluate(graph, rows, folder, *, scorer=MATCH, **options):
     measured = await measure(graph, rows, folder, scorer=scorer, **options)
-    return Analysis(graph_model_of(graph), measured, scorer, 0.01).findings().as_json()
+    return (
+        Analysis(graph_model_of(graph), measured, scorer, Goal(reference=scorer.reference))
+        .findings()
+        .as_json()
+    )
 
 
 def retime(folder, **seconds):
@@ -111,7 +116,7 @@ def measured_of(answers, prices=None):
     matrix = ScoreMatrix(
         [CaseResult(None, Outcome(), row) for row in rows], dict.fromkeys(rows[0], 1)
     )
-    scores, _ = matrix.simulate(Arrangement(tuple(rows[0])))
+    scores = matrix.simulate(Arrangement(tuple(rows[0]))).scores
     return [
         CaseResult(CASE, Outcome(sum((e.usage for e in row.values()), Usage()), score=score), row)
         for score, row in zip(scores.tolist(), rows, strict=True)
@@ -120,4 +125,6 @@ def measured_of(answers, prices=None):
 
 def findings_of(answers, prices=None, tolerance=0.01):
     model = graph_model_of(flow_of(answers[0], vote=Vote()))
-    return Analysis(model, measured_of(answers, prices), MATCH, tolerance).findings()
+    return Analysis(
+        model, measured_of(answers, prices), MATCH, Goal(tolerance=tolerance)
+    ).findings()

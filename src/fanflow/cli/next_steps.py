@@ -20,7 +20,10 @@ def show_next_steps(folder: Path, answers: Answers) -> None:
     if folder.resolve() != Path.cwd():
         _show_command(["cd", _as_argument(folder)])
     out.print(f"  uv run flow run {shell_text(answers.example)}", style="cyan")
-    if answers.merge_kind.votes:
+    if answers.has_mood_demos:
+        reference = [] if answers.arbiter_name else ["--reference", answers.branches[-1].name]
+        _show_command(["uv", "run", "flow", "eval", "inputs.csv", *reference])
+    elif answers.merge_kind.votes:
         _show_command(["uv", "run", "flow", "eval", "cases.csv"])
     _show_command(["uv", "run", "pytest"])
     _show_command(["uv", "run", "flow", "serve"])
@@ -58,6 +61,8 @@ def _notes(answers: Answers) -> Iterator[str]:
         yield from kind.notes_on_project(branches, answers.package)
     if answers.merge_kind.votes and len(answers.branches) == 2 and not answers.arbiter_name:
         yield "With two branches, the first wins unless it fails. Add a third: `flow branch add`."
+    if answers.has_mood_demos:
+        yield "The mood demos report pretend costs, so that `flow eval` has a saving to show."
     if answers.instructions and not any(each.provider for each in answers.branches):
         yield "Only models get the instructions, and no branch is one yet: see `flow branch add`."
     if is_local(answers.runtime_spec):

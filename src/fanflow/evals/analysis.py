@@ -9,49 +9,53 @@ from operator import attrgetter
 import numpy as np
 
 from fanflow.errors import Problem
+from fanflow.evals.advice import Adviser, Goal
 from fanflow.evals.comparisons import as_text
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
-from fanflow.evals.findings import Advice, BranchStats, Findings
+from fanflow.evals.findings import BranchStats, Findings
 from fanflow.evals.flow_under_test import FlowUnderTest
-from fanflow.evals.recommendation import (
-    Option,
-    all_options,
-    choose,
-    explain_choice,
-    join_names,
-    percent,
-    points,
-    worth_listing,
-)
-from fanflow.evals.recommended_edits import steps_to
-from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
+from fanflow.evals.options import worth_listing
+from fanflow.evals.phrases import join_names, percent, points
+from fanflow.evals.score_matrix import ScoreMatrix
 from fanflow.evals.scoring import Scorer
-from fanflow.evals.statistics import Scores, are_equivalent, beats, cases_needed, interval_of
+from fanflow.evals.statistics import are_equivalent, beats, cases_needed, interval_of
 from fanflow.graph.model import END, GraphModel
-from fanflow.usage import Usage, total
+from fanflow.usage import total
 
 MIN_GAP = 0.01  # A smaller gap in score is not worth detecting, whatever the tolerance.
 MOSTLY_WRONG = 0.8
 MAX_QUOTE_LENGTH = 100
-MAX_FAILED_SHARE = 0.25  # If a branch fails more often, its score shows only an outage.
 
 
 class Analysis:
-    """The analysis of one evaluation. `tolerance` is the score that may be traded for less cost."""
+    """The analysis of one evaluation. `unfinished` is the number of cases that were not run."""
 
     def __init__(
-        self, model: GraphModel, results: Sequence[CaseResult], scorer: Scorer, tolerance: float
+        self,
+        model: GraphModel,
+        results: Sequence[CaseResult],
+        scorer: Scorer,
+        goal: Goal,
+        *,
+        unfinished: int = 0,
     ) -> None:
         vote = next((each.vote for each in results if each.vote), None)
-        self._flow, self._results = FlowUnderTest(model, vote), results
-        self._scorer, self._tolerance = scorer, tolerance
-        self._is_scored = results[0].flow.score is not None
-        self._scores = np.array([each.flow.score or 0.0 for each in results])
+        self._flow, self._scorer, self._goal = FlowUnderTest(model, vote), scorer, goal
+        scored = [each for each in results if each.flow.score is not None]
+        self._is_scored, self._results, self._unfinished = (
+            bool(scored),
+            scored or results,
+            unfinished,
+        )
+        self._left_out = [each for each in results if scored and each.flow.score is None]
         compared = self._flow.fan.branches if self._flow.fan else ()
-        self._matrix = ScoreMatrix(results, {n: model.by_name[n].weight for n in compared})
+        weights = {name: model.by_name[name].weight for name in compared}
+        self._matrix = ScoreMatrix(self._results, weights, all_or_nothing=bool(goal.reference))
+        self._adviser = Adviser(self._flow, self._results, self._left_out, self._matrix, goal)
+        self._current = self._adviser.current
 
     def findings(self) -> Findings:
-        """Return the findings, with options and advice if the flow allows them."""
+        """Return the findings, with options and advice if the flow and the cases allow them."""
         flow = _stats_of([each.flow for each in self._results], is_compared=True)
         names = {name: None for each in self._results for name in each.branches}
         names = {**names, **dict.fromkeys(self._matrix.names)}
@@ -60,11 +64,27 @@ class Analysis:
             len(self._results),
             replace(flow, agreement=self._unanimity()),
             {name: self._branch(name) for name in in_order},
-            is_priced=not self._unpriced,
+            reference=self._goal.reference,
+            unfinished=self._unfinished,
+            is_priced=not self._adviser.unpriced,
             warnings=[*self._scoring_warnings(), *self._warnings()],
             notes=list(self._notes()),
         )
-        return self._with_options(findings) if self._has_options else findings
+        if self._why_no_options:
+            return replace(findings, why_no_advice=self._why_no_options)
+        advice = self._adviser.advise()
+        if self._unfinished:
+            advice = f"{self._unfinished:,} of the cases were not run"
+        options = self._adviser.options
+        listed = {*worth_listing(options), *(() if isinstance(advice, str) else [advice.option])}
+        intervals = {
+            o: flow.interval if o.is_current else interval_of(o.scores)
+            for o in options
+            if o in listed
+        }
+        if isinstance(advice, str):
+            return replace(findings, options=intervals, why_no_advice=advice)
+        return replace(findings, options=intervals, advice=advice)
 
     def _branch(self, name: str) -> BranchStats:
         unreached = Outcome(score=0 if self._is_scored else None)
@@ -87,94 +107,43 @@ class Analysis:
         """Return the flow's score less its score without a branch, or None if that is unknown."""
         if not self._is_scored:
             return None
-        if self._current:
-            rest = self._current.without(name)
-            without = self._matrix.simulate(rest)[0] if rest.members else 0
-            return round(float((self._current_scores - without).mean()), 12)
+        if arrangement := self._current.arrangement:
+            rest, simulate = arrangement.without(name), self._matrix.simulate
+            without = simulate(rest).scores if rest.members else 0
+            return round(float((simulate(arrangement).scores - without).mean()), 12)
         # A case that failed before its branches would have done so without this one too.
         scores = [e.score_without.get(name) if name in e.branches else 0 for e in self._results]
         if None in scores:
             return None
-        return round(float((self._scores - np.array(scores)).mean()), 12)
-
-    @cached_property
-    def _current(self) -> Arrangement | None:
-        """The flow's own arrangement, if it is a plain vote or cascade."""
-        if not (self._flow.is_plain_vote and self._flow.vote):
-            return None
-        if not ((arbiter := self._flow.vote.arbiter) or self._matrix.can_vote):
-            return None
-        return Arrangement(tuple(name for name in self._matrix.names if name != arbiter), arbiter)
-
-    @cached_property
-    def _current_scores(self) -> Scores:
-        return self._matrix.simulate(self._current)[0] if self._current else self._scores
-
-    @cached_property
-    def _unpriced(self) -> list[str]:
-        usage = self._matrix.usage
-        return [name for name in usage if usage[name].calls and usage[name].cost is None]
+        return round(float((self._current.scores - np.array(scores)).mean()), 12)
 
     @cached_property
     def _why_no_options(self) -> str | None:
-        flow = self._flow
-        if not flow.fan:
+        flow, reference = self._flow, self._goal.reference
+        if not self._is_scored and reference:
+            return f"the reference, {reference}, answered none of the inputs"
+        if not self._is_scored:
             return (
-                f"{flow.why_not_comparable}, so there are no options, and no score for each part."
+                "the cases have no expected answers. Name a branch that you trust with --reference"
             )
+        if not flow.fan:
+            return f"{flow.why_not_comparable}, so there is no score for each part"
         if flow.fan.join == END:
-            return "The branches meet at no merge, so there are no options."
+            return "the branches meet at no merge"
         if len(flow.fan.branches) == 1:
-            return "The flow has one branch, so there are no options."
+            return "the flow has one branch"
         if not flow.vote and any(each.calls_after_merge for each in self._results):
-            return "The answer is written after the merge, so there are no options."
-        return None
-
-    @cached_property
-    def _is_never_right(self) -> bool:
-        return not any(each.any() for each in (self._scores, *self._matrix.scores.values()))
-
-    @property
-    def _has_options(self) -> bool:
-        return self._is_scored and not (self._why_no_options or self._is_never_right)
-
-    def _with_options(self, findings: Findings) -> Findings:
-        def price(usage: Usage) -> float:
-            return usage.calls if self._unpriced else usage.cost or 0
-
-        matrix, flow = self._matrix, findings.flow
-        options = all_options(matrix, price, {self._current: flow.usage} if self._current else {})
-        chosen = choose(options, matrix, self._tolerance)
-        reason = explain_choice(
-            chosen, options, matrix, self._tolerance, is_priced=findings.is_priced
-        )
-        steps = []
-        if objection := self._reason_not_to_apply(chosen, findings, price(flow.usage)):
-            reason += f" But {objection}."
-        elif not chosen.is_current:
-            steps = list(steps_to(chosen.arrangement, self._flow, self._scorer))
-            if not self._current and beats(self._scores, matrix.simulate(chosen.arrangement)[0]):
-                reason += f" But the flow as it is scores {percent(self._scores.mean())}."
-        intervals = {
-            o: interval_of(matrix.simulate(o.arrangement)[0]) for o in worth_listing(options)
-        }
-        return replace(findings, options=intervals, advice=Advice(chosen, reason, steps))
-
-    def _reason_not_to_apply(
-        self, option: Option, findings: Findings, flow_price: float
-    ) -> str | None:
-        """Return a reason not to apply the option yet, or None."""
-        name = max(self._matrix.names, key=lambda name: findings.branches[name].failed)
-        if (failed := findings.branches[name].failed) > MAX_FAILED_SHARE * findings.cases:
-            return f"{name} failed on {failed:,} of the cases: fix or remove it, and run again"
-        if not self._current and self._scores.mean() >= option.score and flow_price <= option.price:
-            return "the flow as it is does as well, and costs no more"
+            return "the answer is written after the merge"
+        if not any(each.any() for each in (self._current.scores, *self._matrix.scores.values())):
+            return "no answer is right. See them with --report"
         return None
 
     def _scoring_warnings(self) -> Iterator[Problem]:
         """Yield a warning if so few answers are right that the score may be the wrong one."""
-        answered = [each for each in self._results if each.flow.error is None]
+        answered = [each for each in self._results if each.flow.has_answer]
         wrong = [each for each in answered if each.flow.score == 0]
+        if self._goal.reference and self._lists_answers:
+            return
         if not wrong or len(wrong) < MOSTLY_WRONG * len(answered):
             return
         answer, case = wrong[0].flow.answer, wrong[0].case
@@ -187,11 +156,12 @@ class Analysis:
         yield Problem("MOSTLY_WRONG", message, hint, severity="warning")
 
     def _warnings(self) -> Iterator[Problem]:
-        scores, flow = self._matrix.scores, self._scores
-        if not self._has_options or self._lists_answers:
+        scores, flow = self._matrix.scores, self._current.scores
+        has_asked = any(each.flow.question is not None for each in self._results)
+        if self._why_no_options or self._lists_answers or self._goal.reference or has_asked:
             return
         name, best = max(scores.items(), key=lambda item: item[1].mean())
-        gap = max(self._tolerance, MIN_GAP)
+        gap = max(self._goal.tolerance, MIN_GAP)
         both = f"{percent(best.mean())} against the flow's {percent(flow.mean())}"
         if beats(best, flow, among=len(scores)):
             yield _warning("MERGE_HURTS", f"{name} alone does better, by more than chance: {both}")
@@ -208,26 +178,22 @@ class Analysis:
         marked = {node.name for node in self._flow.model.nodes if node.side_effects}
         if skipped := marked.union(*map(attrgetter("skipped_nodes"), self._results)):
             yield f"Not run, as marked with side_effects: {join_names(sorted(skipped))}."
-        if not self._is_scored:
-            yield "The cases have no expected answers, so there are no scores and no options."
-        elif self._why_no_options:
-            yield self._why_no_options
-        elif self._is_never_right:
-            yield "No answer is right, so there are no options. See them with --report."
-        elif self._unpriced:
-            names = join_names(self._unpriced)
-            yield f"Options are compared by their calls, as no price is known for {names}."
+        if self._left_out:
+            count = f"{len(self._left_out):,} input{'s' * (len(self._left_out) > 1)}"
+            yield f"Left out: {count} on which {self._goal.reference} failed."
         if self._is_scored and any(self._worth(name) is None for name in self._matrix.names):
             yield "Worth is left out, as finding it would repeat calls, or nodes besides the merge."
-        if self._has_options and not self._matrix.can_vote:
+        if self._why_no_options:
+            return
+        if not self._matrix.can_vote:
             yield "Votes are left out, as a merged record can be scored only by its fields."
-        if not np.allclose(self._current_scores, self._scores):
-            yield "A node after the vote changes its score. Options and worth are those before it."
+        if self._adviser.is_changed_after_merge:
+            yield "A node after the merge changes its score. Options and worth are those before it."
 
     @cached_property
     def _lists_answers(self) -> bool:
         """Whether the flow scores 0 only because its answer lists those of all its branches."""
-        if self._scorer.name not in ("match", "exact") or self._scores.any():
+        if self._scorer.name not in ("match", "exact") or self._current.score:
             return False
         headings = tuple(f"[{name}" for fan in self._flow.fans for name in fan.branches)
         return any(each.flow.answer.startswith(headings) for each in self._results)
@@ -241,12 +207,14 @@ def _stats_of(outcomes: Sequence[Outcome], *, is_compared: bool) -> BranchStats:
         return stats
     p50, p95 = np.percentile([each.seconds for each in outcomes], [50, 95]).round(4).tolist()
     stats = replace(stats, p50_seconds=p50, p95_seconds=p95)
-    if outcomes[0].score is None:
+    answered = [each for each in outcomes if each.question is None]
+    stats = replace(stats, asked=len(outcomes) - len(answered))
+    if not answered or answered[0].score is None:
         return stats
-    scores = np.array([each.score for each in outcomes], float)
+    scores = np.array([each.score for each in answered], float)
     wrong = int((scores < 1).sum()) - stats.failed
     stats = replace(stats, score=float(scores.mean()), interval=interval_of(scores), wrong=wrong)
-    return replace(stats, fields=_field_scores(outcomes))
+    return replace(stats, fields=_field_scores(answered))
 
 
 def _field_scores(outcomes: Sequence[Outcome]) -> dict[str, float] | None:

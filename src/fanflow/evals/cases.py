@@ -1,14 +1,19 @@
 """Reads and checks the cases of `flow eval`, so that a bad one is found before any call is made."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanflow.evals import locales
 from fanflow.row_inputs import InputFile, RowInput
 from fanflow.rows import Row, column_key, quote_columns
+
+if TYPE_CHECKING:
+    from fanflow.state.chat import Chat
 
 MAX_CASES = 100_000
 
@@ -24,6 +29,8 @@ class Case:
     row: Mapping[str, Any]
     plain: str | None = None
     """An expected date or number in its plain spelling, which is right too."""
+    chat: Chat | None = None
+    """The system text and earlier turns of a stored run."""
 
     @property
     def input(self) -> str | dict[str, Any]:
@@ -67,10 +74,10 @@ class CaseFile(InputFile):
             self._with_plain_numbers(cases) if rows[0].delimiter == ";" else cases
         )
 
-    def check_expected(self, cases: Sequence[Case], *, is_needed: bool) -> None:
-        """Check that every case has an expected answer, or, unless `is_needed`, that none has."""
+    def check_expected(self, cases: Sequence[Case]) -> None:
+        """Check that every case has an expected answer, or that none has."""
         lacking = [case for case in cases if case.expected is None]
-        if lacking and (is_needed or len(lacking) < len(cases)):
+        if 0 < len(lacking) < len(cases):
             more = f", nor have {len(lacking) - 1:,} more" if lacking[1:] else ""
             problem = f'this case has no "{self._expected_key}"{more}'
             hint = "fill it in or delete the case, or name the column with --expected-column"
@@ -127,6 +134,15 @@ class CaseFile(InputFile):
             )
             for case in cases
         ]
+
+
+def distinct(cases: Sequence[Case]) -> list[Case]:
+    """Return the first case with each request. A repeat would add confidence, and no evidence."""
+    first: dict[str, Case] = {}
+    for case in cases:
+        request = case.request
+        first.setdefault(repr((request.text.split(), request.data, request.files, case.chat)), case)
+    return list(first.values())
 
 
 def _with_plain_spellings(cases: list[Case]) -> list[Case]:

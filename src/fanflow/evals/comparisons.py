@@ -17,15 +17,17 @@ _NUMBER_IN_TEXT = re.compile(r"(?:[a-z]|(?<!\w)(?<!\.)[-.])?\d+(?:,\d{3}(?!\d))*
 _INNER_MARK = re.compile(r"\d[.,]\d")
 
 
-def grade(compare: Comparison, answer: object, expected: object) -> float:
+def grade(
+    compare: Comparison, answer: object, expected: object, *, lists_answers: bool = True
+) -> float:
     """Return an answer's score: for an expected object, the share of its fields that are right.
 
-    An expected list holds the right answers, unless the answer is a list too.
+    With `lists_answers`, an expected list holds the right answers, unless the answer is a list too.
     """
     if fields := field_grades(compare, answer, expected):
         return sum(fields.values()) / len(fields)
     options = expected if compare is exact else parsed_cell(expected)
-    if isinstance(options, list) and not isinstance(_value_in(answer), list):
+    if lists_answers and isinstance(options, list) and not isinstance(_value_in(answer), list):
         # In a text cell, a list of numbers is more likely one answer, such as a program's output.
         is_several = options is expected or all(isinstance(each, str) for each in options)
         if is_several and any(compare(answer, each) for each in options):

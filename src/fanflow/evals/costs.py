@@ -1,8 +1,9 @@
 """Attributes the usage and time of one case's calls to the branches that made them."""
 
 import time
+from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -67,8 +68,12 @@ class CaseCosts:
     Time advances only by the recorded duration of calls, so a replay gives the same times.
     """
 
-    def __init__(self, recorder: Recorder, compared_fan: FanOut | None) -> None:
-        self.recorder, self._compared_fan = recorder, compared_fan
+    def __init__(
+        self, recorder: Recorder, compared_fan: FanOut | None, prices: Mapping[str, float]
+    ) -> None:
+        self.recorder, self._compared_fan, self.prices = recorder, compared_fan, prices
+        self.needed: set[str] = set()
+        """The branches of `compared_fan` that its real join would have started."""
         self.flow = BranchCost()
         self.compared: FanOutResult | None = None
         """The result of `compared_fan`, once it has ended."""
@@ -113,6 +118,7 @@ class CaseCosts:
             return
         if result.fan == self._compared_fan:
             self.compared, self.charges_at_join = result, len(cost.charges)
+            self.needed = {each["source"] for each in join.started}
         else:
             self.other_fan_outs.append(result)
 
@@ -139,6 +145,9 @@ class _ChargingTransport(TransportWrapper):
 
         def charge(usage: Usage, seconds: float, error: str | None) -> None:
             self._costs.errors[node] = error
+            price = self._costs.prices.get(next(iter(current_path()), node))
+            if usage.calls and usage.cost is None and price is not None:
+                usage = replace(usage, cost=price * usage.calls)
             cost.charges.append((node, usage))
             cost.seconds = max(cost.seconds, simulated_start + seconds)  # Calls may overlap.
 

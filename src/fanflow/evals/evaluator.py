@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,10 +30,11 @@ from fanflow.merges.vote_result import VoteResult
 from fanflow.project import location_of
 from fanflow.state.attachments import as_files
 from fanflow.state.channels import results_of
+from fanflow.state.chat import current_chat
+from fanflow.state.merging import display_text
 from fanflow.usage import NO_USAGE, Usage, total
 
 ABSTAINS = -1
-MAX_ANSWER_LENGTH = 400
 
 _NO_ANSWER = (JoinFailed.code, "NO_VOTES", "NO_AGREEMENT")
 
@@ -46,7 +47,13 @@ class Outcome:
     seconds: float = 0
     score: float | None = None
     answer: str = ""
+    """The part of `reply` that is compared."""
+    reply: str = ""
     error: str | None = None
+    question: str | None = None
+    """What the flow asked a person, if it paused."""
+    is_needed: bool = True
+    """Whether the flow as it is built would have started this branch."""
     ballot: int = ABSTAINS
     """A number that is the same for the branches that agree."""
     fields: Mapping[FieldPath, bool] = field(default_factory=dict)
@@ -55,6 +62,10 @@ class Outcome:
     """A `ballot` for each of `fields`, if the branches are voted on field by field."""
     why: str = ""
     """The sentence that says why the answer won, if it is a vote's."""
+
+    @property
+    def has_answer(self) -> bool:
+        return self.error is None and self.question is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +80,7 @@ class CaseResult:
     """The usage of the nodes that every arrangement of the compared branches would keep."""
     calls_after_merge: bool = False
     """Whether a node after the merge made a call."""
+    is_changed_after_merge: bool = False
     score_without: Mapping[str, float | None] = field(default_factory=dict)
     """The flow's score without each branch, where running only the merge again can show it."""
     skipped_nodes: frozenset[str] = frozenset()
@@ -101,7 +113,7 @@ class CaseEvaluator:
     """Runs and scores cases. The caller must intercept requests with `charge_current_case`.
 
     `artifacts` is a folder for the files that the flow writes. Unless `may_send`, a request with no
-    recorded reply fails.
+    recorded reply fails. `prices` has the dollars for a call of each branch that reports none.
     """
 
     def __init__(
@@ -112,7 +124,9 @@ class CaseEvaluator:
         artifacts: Path,
         *,
         may_send: bool,
+        prices: Mapping[str, float],
     ) -> None:
+        self._prices = prices
         self.flow = flow = FlowUnderTest(graph_model_of(graph))
         self._graph, self._schema = EvalCompiler.recompile(graph), schema_of(graph)
         self._scorer, self._recording = scorer, recording
@@ -140,6 +154,8 @@ class CaseEvaluator:
         costs, flow_vote = run.costs, self.flow.vote
         branch_vote = run.branch_vote or flow_vote
         run = replace(run, branch_vote=branch_vote, output_vote=run.output_vote or branch_vote)
+        if self._scorer.reference:
+            run = replace(run, case=self._with_reference(run, self._scorer.reference))
         with self._new_costs(may_send=self._may_send) as scoring:
             result = await self._score_flow(run)
             if costs.compared:
@@ -156,7 +172,7 @@ class CaseEvaluator:
     def _new_costs(self, *, may_send: bool) -> Iterator[CaseCosts]:
         """Charge the block's calls to a new CaseCosts, and skip the nodes with side effects."""
         recorder = Recorder(self._recording, may_send, hint="run it without --offline")
-        costs = CaseCosts(recorder, self.flow.fan)
+        costs = CaseCosts(recorder, self.flow.fan, self._prices)
         tokens = (
             current_costs.set(costs),
             skip_side_effects.set(costs.skipped_nodes.add),
@@ -173,14 +189,28 @@ class CaseEvaluator:
     async def _invoke(self, case: Case) -> Output:
         text, data, files = case.request.text, case.request.data, as_files(case.request.files)
         thread = f"eval-{uuid.uuid4()}"  # Never stored, but agents' context ids derive from it.
-        state = await self._graph.ainvoke(
-            graph_input_of(self._schema.channels, text, data, files, inputs_of(self._graph)),
-            {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
-            output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
-        )
+        keys, inputs = self._schema.channels, inputs_of(self._graph)
+        token = current_chat.set(case.chat)
+        try:
+            state = await self._graph.ainvoke(
+                graph_input_of(keys, text, data, files, inputs, chat=case.chat),
+                {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
+                output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
+            )
+        finally:
+            current_chat.reset(token)
         for pause in (state or {}).get("__interrupt__", ()):
             raise FlowError(PAUSED + question_in(pause))
         return answer_in(state or {})
+
+    def _with_reference(self, run: CaseRun, reference: str) -> Case:
+        """Return the case with the reference's answer as the expected one, if it gave any."""
+        compared = results_of(run.costs.compared.branches) if run.costs.compared else []
+        expected = None
+        for each in (each for each in compared if each.source == reference):
+            with suppress(FlowError):
+                expected = answer_of(_output_of(each, run.branch_vote), run.branch_vote)
+        return replace(run.case, expected=None if expected == "" else expected, plain=None)
 
     def _identify_votes(
         self, counts: list[tuple[Vote, VoteCount]], output: Output
@@ -206,6 +236,8 @@ class CaseEvaluator:
                 outcome = replace(outcome, why=vote_result.explain())
         else:
             outcome = self._failure(run.error, run.case)
+            if run.error.startswith(PAUSED):
+                outcome = replace(outcome, error=None, question=run.error.removeprefix(PAUSED))
         outcome = replace(outcome, usage=run.costs.flow.usage, seconds=run.costs.flow.seconds)
         return CaseResult(run.case, outcome, self._uncompared(run.costs), shared=outcome.usage)
 
@@ -217,12 +249,15 @@ class CaseEvaluator:
         recorder = current_costs.get().recorder
         answer = as_text(answer_of(output, vote))
         fields = self._scorer.fields(output, case, vote)
-        if self._scorer.name == "match" and not (fields or (vote and (vote.key or vote.choices))):
+        is_read_already = fields or (vote and (vote.key or vote.choices))
+        if self._scorer.name in ("match", "exact") and not is_read_already:
             answer = final_answer(answer)
         with self._new_costs(may_send=recorder.may_send) as judging:
             try:
                 score = await self._scorer.score(output, case, vote)
-                return Outcome(score=score, answer=answer[:MAX_ANSWER_LENGTH], fields=fields)
+                return Outcome(
+                    score=score, answer=answer, reply=display_text(output), fields=fields
+                )
             except AgentError as error:
                 return self._failure(f"it could not be scored: {error}", case)
             finally:
@@ -249,7 +284,7 @@ class CaseEvaluator:
         self, result: CaseResult, run: CaseRun, fan_out: FanOutResult
     ) -> CaseResult:
         fan, compared, charges = fan_out.fan, results_of(fan_out.branches), run.costs.flow.charges
-        count = VoteCount(run.branch_vote or self._scorer.vote, compared)
+        count = VoteCount(run.branch_vote or Vote(), compared)
         outcomes = [await self._score_branch(each, run) for each in compared]
         paths = max((each.fields for each in outcomes), key=len) if count.is_by_field else ()
         ballots = {name: n for n, names in enumerate(count.votes().values()) for name in names}
@@ -260,47 +295,38 @@ class CaseEvaluator:
                 outcome,
                 usage=each.usage,
                 seconds=each.seconds,
+                reply=display_text(each.output),
+                is_needed=each.source in run.costs.needed,
                 ballot=ballots.get(each.source, ABSTAINS),
                 field_ballots=tuple(numbers.get(each.source, ABSTAINS) for numbers in by_field),
             )
         later_callers = {name for name, _ in charges[run.costs.charges_at_join :]}
         replaceable = {*fan.branches} if run.branch_vote else {*fan.branches, fan.join}
-        score_without = (
-            {} if later_callers else await self._scores_without(run, fan_out, result.flow.score)
-        )
+        score_without: dict[str, float | None] = {}
+        is_changed = False
+        # A plain vote needs none of this, as the analysis works its scores out from the ballots.
+        is_unknown = not self.flow.is_plain_vote and result.flow.has_answer
+        if self._remerge and is_unknown and result.flow.score is not None:
+            remerged = partial(self._score_remerged, self._remerge, run, fan_out)
+            is_changed = await remerged(None) not in (result.flow.score, None)
+            if not (is_changed or later_callers):
+                score_without = {name: await remerged(name) for name in fan.branches}
         return replace(
             result,
             branches=branches,
             shared=total(usage for name, usage in charges if name not in replaceable),
             calls_after_merge=bool(later_callers - {fan.join}),
+            is_changed_after_merge=is_changed,
             score_without=score_without,
             is_by_field=count.is_by_field,
         )
 
     async def _score_branch(self, result: BranchResult, run: CaseRun) -> Outcome:
-        """Score one branch. Under a Vote, its output is that of a vote in which it is alone."""
-        output, vote = result.output, run.branch_vote
-        if result.status != "ok":
-            return self._failure(result.error or result.status, run.case)
         try:
-            output = VoteCount(vote, [result]).output() if vote else output
+            output = _output_of(result, run.branch_vote)
         except FlowError as error:
             return self._failure(str(error), run.case)
-        return await self._score_output(output, run.case, vote)
-
-    async def _scores_without(
-        self, run: CaseRun, fan_out: FanOutResult, flow_score: float | None
-    ) -> dict[str, float | None]:
-        """Return the merge's score without each branch, unless a later node changed the score.
-
-        A plain vote needs none of this, as the analysis works its scores out from the ballots.
-        """
-        if not self._remerge or self.flow.is_plain_vote or flow_score is None:
-            return {}
-        score_without = partial(self._score_remerged, self._remerge, run, fan_out)
-        if await score_without(None) != flow_score:
-            return {}
-        return {name: await score_without(name) for name in fan_out.fan.branches}
+        return await self._score_output(output, run.case, run.branch_vote)
 
     async def _score_remerged(
         self, remerge: Remerge, run: CaseRun, fan_out: FanOutResult, left_out: str | None
@@ -314,6 +340,13 @@ class CaseEvaluator:
                 has_no_answer = getattr(error, "code", None) in _NO_ANSWER
                 score = 0 if has_no_answer else None
         return None if costs.recorder.missed else score
+
+
+def _output_of(branch: BranchResult, vote: Vote | None) -> Output:
+    """Return a branch's output, which under a Vote is that of a vote in which it is alone."""
+    if branch.status != "ok":
+        raise FlowError(branch.error or branch.status)
+    return VoteCount(vote, [branch]).output() if vote else branch.output
 
 
 @contextmanager

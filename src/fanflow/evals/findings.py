@@ -5,10 +5,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fanflow.errors import Problem
-from fanflow.evals.recommendation import Option, join_names, percent
+from fanflow.evals.options import Option
+from fanflow.evals.phrases import percent
+from fanflow.evals.recommendation import Advice
+from fanflow.evals.score_matrix import Arrangement
 from fanflow.usage import Usage, as_fields, dollars
 
-COLUMNS = ("Score", "95% range", "Worth", "Agrees", "Failed", "Calls", "Cost", "p50", "p95")
+COLUMNS = (
+    "Score",
+    "95% range",
+    "Worth",
+    "Agrees",
+    "Failed",
+    "Arbiter",
+    "Calls",
+    "Cost",
+    "p50",
+    "p95",
+)
 
 MAX_FIELDS = 5
 
@@ -26,6 +40,8 @@ class BranchStats:
     interval: Interval | None = None
     wrong: int | None = None
     """The number of cases that were answered, but scored less than 1."""
+    asked: int = 0
+    """The number of cases on which the flow paused for a person. They have no score."""
     p50_seconds: float | None = None
     p95_seconds: float | None = None
     worth: float | None = None
@@ -37,61 +53,67 @@ class BranchStats:
 
 
 @dataclass(frozen=True)
-class Advice:
-    """The recommended option, the reason for it, and the steps that apply it."""
-
-    option: Option
-    why: str
-    steps: Sequence[str]
-
-    @property
-    def headline(self) -> str:
-        """The sentence that names the option and its score."""
-        arrangement, names = self.option.arrangement, join_names(self.option.arrangement.branches)
-        described = {
-            "single": f"{names} alone",
-            "vote": f"a vote of {names}",
-            "cascade": f"a cascade of {names}, then {arrangement.arbiter}",
-        }[arrangement.kind]
-        now = ", as the flow is now" * self.option.is_current
-        return f"Recommended: {described}{now}, for {percent(self.option.score)}."
-
-
-@dataclass(frozen=True)
 class Findings:
     """Everything that `flow eval` reports."""
 
     cases: int
     flow: BranchStats
     branches: dict[str, BranchStats]
-    options: dict[Option, Interval] = field(default_factory=dict)
+    options: dict[Option, Interval | None] = field(default_factory=dict)
     advice: Advice | None = None
+    why_no_advice: str | None = None
+    reference: str | None = None
+    """The branch with which a score is the agreement, if the cases have no expected answers."""
+    unfinished: int = 0
+    """The number of cases that were not run, as the budget was spent."""
     is_priced: bool = True
-    """Whether every branch has a price. If not, options are compared by their number of calls."""
     warnings: Sequence[Problem] = ()
     notes: Sequence[str] = ()
     """Sentences that say what could not be measured, and why."""
 
-    def as_json(self) -> dict[str, Any]:
+    @property
+    def compared(self) -> list[str]:
+        """The branches that each answered the whole of every case."""
+        return [name for name, each in self.branches.items() if each.p50_seconds is not None]
+
+    @property
+    def no_advice(self) -> str | None:
+        """The sentence that says why nothing is recommended."""
+        return self.why_no_advice and f"No recommendation, as {self.why_no_advice}."
+
+    def as_json(self, apply_command: str = "flow eval --apply") -> dict[str, Any]:
         """Return the findings as `--json` prints them."""
-        advice, flow = self.advice, _stats_fields(self.flow)
+        flow = _stats_fields(self.flow)
         del flow["worth"]
+        branches = {name: _stats_fields(each) for name, each in self.branches.items()}
+        for each in branches.values():
+            del each["asked"]
         return {
             "cases": self.cases,
+            **({"reference": self.reference} if self.reference else {}),
             "flow": flow,
-            "branches": {name: _stats_fields(each) for name, each in self.branches.items()},
-            "options": [self._option_fields(each) for each in self.options],
-            "recommended": advice
-            and {**self._option_fields(advice.option), "why": advice.why, "apply": advice.steps},
+            "branches": branches,
+            "options": [self._option_fields(each) for each in self.options if each.arrangement],
+            "recommended": self.advice and self._advice_fields(self.advice, apply_command),
             "warnings": [{"code": each.code, "message": each.message} for each in self.warnings],
-            "notes": self.notes,
+            "notes": [*filter(None, [self.no_advice]), *self.notes],
+        }
+
+    def _advice_fields(self, advice: Advice, apply_command: str) -> dict[str, Any]:
+        return {
+            **self._option_fields(advice.option),
+            **({"difference_at_most": advice.difference_at_most} if self.reference else {}),
+            "why": advice.why,
+            "apply": [] if advice.option.is_current else [apply_command],
         }
 
     def _option_fields(self, option: Option) -> dict[str, Any]:
+        arrangement = option.arrangement or Arrangement(tuple(self.compared))
         return {
-            "kind": option.arrangement.kind,
-            "branches": option.arrangement.branches,
-            "arbiter": option.arrangement.arbiter,
+            "kind": option.kind,
+            "branches": arrangement.branches,
+            "arbiter": arrangement.arbiter,
+            "agree": arrangement.agree,
             "score": option.score,
             "interval": self.options[option],
             **as_fields(option.usage),
@@ -112,8 +134,10 @@ class TableRow:
 
 def branch_rows(findings: Findings) -> list[TableRow]:
     """Return a row for each branch."""
-    chosen = findings.advice.option.arrangement.members if findings.advice else ()
-    return [_row(name, each, chosen == (name,)) for name, each in findings.branches.items()]
+    chosen = findings.advice and findings.advice.option.arrangement
+    return [
+        _row(name, each, chosen == Arrangement((name,))) for name, each in findings.branches.items()
+    ]
 
 
 def flow_row(findings: Findings) -> TableRow:
@@ -126,11 +150,17 @@ def flow_row(findings: Findings) -> TableRow:
 def option_rows(findings: Findings) -> list[TableRow]:
     """Return a row for each vote and cascade. Single branches and the flow have their own."""
     chosen = findings.advice and findings.advice.option
-    return [
-        TableRow(_name_of(o), _cells(o.usage, o.score, span), o.usage, o.score, span, o is chosen)
-        for o, span in findings.options.items()
-        if o.size > 1 and not o.is_current
-    ]
+    rows = []
+    for option, interval in findings.options.items():
+        if option.size > 1 and not option.is_current:
+            cells = _cells(option.usage, option.score, interval)
+            if option.arbiter_share is not None:
+                cells["Arbiter"] = f"{option.arbiter_share:.0%}"
+            name = option.description.removeprefix("a ")
+            rows.append(
+                TableRow(name, cells, option.usage, option.score, interval, option is chosen)
+            )
+    return rows
 
 
 def columns_of(rows: list[TableRow]) -> list[str]:
@@ -139,12 +169,21 @@ def columns_of(rows: list[TableRow]) -> list[str]:
 
 
 def summary_of(findings: Findings) -> str:
-    """Return the line that counts the right, wrong and failed cases."""
-    flow, cases = findings.flow, f"{findings.cases:,} case{'s' * (findings.cases != 1)}"
-    if flow.wrong is None:
-        return f"{cases}: {findings.cases - flow.failed:,} answered, {flow.failed:,} failed."
-    right = findings.cases - flow.wrong - flow.failed
-    return f"{cases}: {right:,} right, {flow.wrong:,} wrong, {flow.failed:,} failed."
+    """Return the line that counts the right, wrong, failed and asked cases."""
+    flow, reference = findings.flow, findings.reference
+    answered = findings.cases - flow.failed - flow.asked
+    counts = [f"{answered:,} answered"]
+    if flow.wrong is not None:
+        right, wrong = (f"as {reference}", "otherwise") if reference else ("right", "wrong")
+        verb = " answered" if reference else ""
+        counts = [f"{answered - flow.wrong:,}{verb} {right}", f"{flow.wrong:,} {wrong}"]
+    counts.append(f"{flow.failed:,} failed")
+    if flow.asked:
+        counts.append(f"{flow.asked:,} put to a person and left out of its score")
+    cases = f"{findings.cases:,} {'input' if reference else 'case'}{'s' * (findings.cases != 1)}"
+    if findings.unfinished:
+        cases = f"Stopped early, with {findings.unfinished:,} still to run. {cases}"
+    return f"{cases}: {', '.join(counts)}."
 
 
 def weakest_fields(findings: Findings) -> str | None:
@@ -180,9 +219,3 @@ def _cells(usage: Usage, score: float | None, interval: Interval | None) -> dict
     if score is not None and interval:
         cells |= {"Score": percent(score), "95% range": "{:.0%}-{:.0%}".format(*interval)}
     return cells
-
-
-def _name_of(option: Option) -> str:
-    arrangement = option.arrangement
-    arbiter = f" > {arrangement.arbiter}" if arrangement.arbiter else ""
-    return f"{arrangement.kind}: {' + '.join(arrangement.branches)}{arbiter}"

@@ -6,6 +6,11 @@ from functools import cached_property
 
 from langgraph.pregel import Pregel
 
+from fanflow.calls.call_agent import call_agent
+from fanflow.calls.call_llm import call_llm
+from fanflow.calls.call_tool import call_tool
+from fanflow.engine.flow_graph import FlowGraph, graph_model_of
+from fanflow.engine.references import referenced_by
 from fanflow.graph.fan_outs import FanOut, find_fan_outs
 from fanflow.graph.model import Chain, Edge, GraphModel, Node, Route, vote_of
 from fanflow.graph.paths import reach
@@ -33,15 +38,15 @@ class FlowUnderTest:
     def why_not_comparable(self) -> str | None:
         """The reason, if the last fan-out's branches do not each answer the whole case."""
         if not self.fans:
-            return "The flow has no branches side by side"
+            return "the flow has no branches side by side"
         fan = self.fans[-1]
         links = self.model.links_from[fan.fork]
         if any(isinstance(link, Edge) and link.items for link in links):
-            return "Each branch answers one item, not the whole case"
+            return "each branch answers one item, not the whole case"
         if self.route and len(fan.members) > len(fan.branches):
-            return "A router picks among branches of several steps, so not all answer every case"
+            return "a router picks among branches of several steps, so not all answer every case"
         if fan.fork in reach([fan.join], self.model.successors):
-            return "The branches are in a loop"
+            return "the branches are in a loop"
         return None
 
     @cached_property
@@ -70,15 +75,24 @@ class FlowUnderTest:
 
     @cached_property
     def is_plain_vote(self) -> bool:
-        """Whether the Join always gives the answer of the full vote or cascade of the branches."""
-        if not (self.fan and self.vote) or self.route or self.vote.agree or self.vote.otherwise:
+        """Whether the flow always answers and calls as one of the options does."""
+        if not (self.fan and self.vote) or self.route or self.vote.otherwise:
             return False
         policy, standbys, arbiter = self.fan.policy, self.fan.standbys, self.vote.arbiter
         if policy.first or policy.timeout or policy.hedge or policy.require not in (0, 1):
             return False
         if not policy.until:
-            return not (standbys or arbiter)
-        return policy.until == self.vote.decided and (not arbiter or standbys == (arbiter,))
+            return not (standbys or arbiter or self.vote.agree)
+        if self.vote.agree:
+            is_plain = (self.vote.agree, len(self.fan.branches), standbys[1:]) == (2, 4, (arbiter,))
+        else:
+            is_plain = standbys == (arbiter,) if arbiter else not standbys
+        return is_plain and policy.until == self.vote.decided
+
+    @cached_property
+    def calls_per_case(self) -> int:
+        """How many of the nodes that an evaluation runs call an agent, a model or a tool."""
+        return sum(map(_calls_of, self.model.nodes))
 
     @cached_property
     def may_merge_again(self) -> bool:
@@ -94,3 +108,13 @@ class FlowUnderTest:
         """Return whether there are sources, and all are branches or items of the last fan-out."""
         names = {source.partition("[")[0] for source in sources}
         return bool(self.fans and names) and names <= self.fans[-1].branches.keys()
+
+
+def _calls_of(node: Node) -> int:
+    if node.side_effects:
+        return 0
+    if isinstance(node.action, FlowGraph):
+        return sum(map(_calls_of, graph_model_of(node.action).nodes))
+    referenced = referenced_by(GraphModel((node,), ()))
+    calls = any(each is call for each in referenced for call in (call_agent, call_llm, call_tool))
+    return int(calls or node.kind in ("registry_node", "llm"))

@@ -1,175 +1,143 @@
-"""Lists the options for using the same branches, picks one to recommend, and says why.
+"""Picks the option to recommend, and says why: by score, or by agreement with a reference."""
 
-An option is one branch alone, a vote of several, or a cascade, which asks its last branch only if
-the others differ.
-"""
-
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations, count
+from itertools import count
 
 import numpy as np
 
-from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
-from fanflow.evals.statistics import Scores, beats
-from fanflow.usage import Usage
+from fanflow.evals.options import Option, worth_listing
+from fanflow.evals.phrases import join_names, percent, points, share_of
+from fanflow.evals.statistics import (
+    CONFIDENCE,
+    Scores,
+    beats,
+    cases_to_bound,
+    standard_error,
+    upper_bound,
+)
 
 FOLDS = 10
-MAX_OF_A_KIND = 3000  # The limit on the votes to try, and separately on the cascades.
-BEST_TO_COMBINE, CHEAPEST_TO_COMBINE = 8, 4
 SIMILAR_PRICE_RATIO = 1.1
 MAX_NAMES = 3
 
-Price = Callable[[Usage], float]
 
+@dataclass(frozen=True)
+class Advice:
+    """The recommended option, and the reason for it."""
 
-@dataclass(frozen=True, eq=False)
-class Option:
-    """An arrangement of the branches, with its mean score and its total usage."""
-
-    arrangement: Arrangement
-    score: float
-    usage: Usage
-    price: float
-    """The cost, or the number of calls if some branch has no price."""
-    fold_sums: Scores
-    """The sum of the scores in each cross-validation fold."""
-    is_current: bool
-    """Whether the flow is already arranged this way."""
+    option: Option
+    why: str
+    difference_at_most: float | None = None
+    """With a reference, the upper bound on the share of inputs on which it answers otherwise."""
 
     @property
-    def size(self) -> int:
-        return len(self.arrangement.members)
+    def headline(self) -> str:
+        """The sentence that names the option."""
+        option = self.option
+        now = ", as the flow is now" * bool(option.is_current and option.arrangement)
+        score = f", for {percent(option.score)}" * (self.difference_at_most is None)
+        return f"Recommended: {option.description}{now}{score}."
 
 
-def all_options(
-    matrix: ScoreMatrix, price: Price, current: dict[Arrangement, Usage]
-) -> list[Option]:
-    """Return the options, cheapest first.
+def by_score(options: Sequence[Option], tolerance: float) -> Advice:
+    """Recommend the cheapest option within `tolerance` of the best. `options` are cheapest first.
 
-    If the flow is a plain vote or cascade, `current` maps its arrangement to its measured usage.
+    The best of hundreds of combinations is partly the luckiest. So one counts as the best only if,
+    cross-validated, it beats the simpler options by more than chance. And each is taken to score
+    one standard error less than it did.
     """
-    options = []
-    for arrangement in dict.fromkeys([*_arrangements(matrix, price), *current]):
-        scores, usage = matrix.simulate(arrangement)
-        usage = current.get(arrangement, usage)
-        sums = np.array([scores[fold::FOLDS].sum() for fold in range(FOLDS)])
-        score, is_current = float(scores.mean()), arrangement in current
-        options.append(Option(arrangement, score, usage, price(usage), sums, is_current))
-    return sorted(
-        options, key=lambda each: (each.price, -each.score, each.size, not each.is_current)
-    )
-
-
-def worth_listing(options: Sequence[Option]) -> list[Option]:
-    """Return each single branch, and each other option that beats all that cost no more."""
-    to_beat = accumulate((each.score for each in options), max, initial=-math.inf)
-    return [o for o, best in zip(options, to_beat, strict=False) if o.size == 1 or o.score > best]
-
-
-def choose(options: Sequence[Option], matrix: ScoreMatrix, tolerance: float) -> Option:
-    """Return the cheapest option within `tolerance` of the best. `options` are cheapest first.
-
-    The best of hundreds of combinations is partly the luckiest. So it is cross-validated, and what
-    it loses that way is taken off the score of every combination. A combination raises the score to
-    reach only if it beats the simpler options by more than chance.
-    """
-    single, combined = _best_of(options, size=1), [each for each in options if each.size > 1]
-    target, bias = single.score - tolerance, 0.0
+    combined = [each for each in options if not _is_unpicked(each)]
+    leader = _best_of(options, size=1)
+    target = leader.score - tolerance
     if combined:
-        held_out = _held_out_scores(combined, matrix)
-        bias = max(each.score for each in combined) - float(held_out.mean())
+        held_out = _held_out_scores(combined)
         leaders = (_best_of(options, size) for size in count(1))
-        simplest = next(
-            o for o in leaders if not beats(held_out, matrix.simulate(o.arrangement)[0])
+        leader = next(each for each in leaders if not beats(held_out, each.scores))
+        if leader.size > 1:
+            target = max(target, min(float(held_out.mean()) - tolerance, leader.score))
+    floor = next(each for each in options if each.is_current).score - tolerance
+
+    def is_enough(option: Option) -> bool:
+        doubt = 0 if _is_unpicked(option) else standard_error(option.scores - leader.scores)
+        return min(option.score - doubt - target, option.score - floor) >= -1e-9
+
+    listed = {*worth_listing(options), leader}
+    chosen = _simplest_of_the_cheapest([o for o in options if o in listed and is_enough(o)])
+    return Advice(chosen, _why_by_score(chosen, options, tolerance))
+
+
+def by_agreement(options: Sequence[Option], reference: Option, max_difference: float) -> Advice:
+    """Recommend the cheapest option that is shown to answer like the reference, or else that."""
+    name, tried = _name_of(reference), len(options) - 1
+    cheaper = [each for each in options if each.cost < reference.cost]
+    bounds = {each: upper_bound(_differences(each), len(each.scores), tried) for each in cheaper}
+    if shown := [each for each in cheaper if bounds[each] <= max_difference]:
+        chosen = next((o for o in shown if o.is_current and o.cost <= shown[0].cost), shown[0])
+        why = (
+            f"On at most {_exact(max_difference)} of inputs like these it will answer otherwise "
+            f"than {name}, with {CONFIDENCE:.0%} confidence, at "
+            f"{share_of(chosen.cost / reference.cost)} the cost. "
+            f"That is agreement, not truth: where {name} is wrong, so is it."
         )
-        if simplest.size > 1:
-            target = max(target, min(float(held_out.mean()) - tolerance, simplest.score - bias))
-    listed = worth_listing(options)
-    enough = [each for each in listed if each.score - bias * (each.size > 1) >= target - 1e-9]
-    cheap = [each for each in enough if each.price <= enough[0].price * SIMILAR_PRICE_RATIO]
+        return Advice(chosen, why, bounds[chosen])
+    if not cheaper:
+        return Advice(reference, "No other option costs less.", 0)
+    closest, limit = min(cheaper, key=_differences), _exact(max_difference)
+    why = f"Nothing cheaper can be shown to differ from it on at most {limit} of inputs. "
+    why += f"The closest, {closest.description}, differs on {percent(1 - closest.score)} here, so "
+    if needed := cases_to_bound(1 - closest.score, max_difference, tried):
+        return Advice(reference, f"{why}about {needed:,} inputs might show it.", 0)
+    return Advice(reference, f"{why}more inputs are unlikely to change that.", 0)
+
+
+def _differences(option: Option) -> int:
+    return int((option.scores < 1).sum())
+
+
+def _exact(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def _is_unpicked(option: Option) -> bool:
+    """Return whether an option was there before the cases were seen, and so owes them no luck."""
+    return option.size == 1 or option.is_current
+
+
+def _simplest_of_the_cheapest(options: Sequence[Option]) -> Option:
+    cheap = [each for each in options if each.cost <= options[0].cost * SIMILAR_PRICE_RATIO]
     return min(cheap, key=lambda each: (each.size, not each.is_current))
 
 
-def explain_choice(
-    chosen: Option,
-    options: Sequence[Option],
-    matrix: ScoreMatrix,
-    tolerance: float,
-    *,
-    is_priced: bool,
-) -> str:
+def _why_by_score(chosen: Option, options: Sequence[Option], tolerance: float) -> str:
     """Return the reason for a recommendation, in a sentence that claims only what cases show."""
-    best = _best_of(options, size=1)
-    (name,), scores = best.arrangement.branches, matrix.simulate(chosen.arrangement)[0]
+    best, singles = _best_of(options, size=1), [each for each in options if each.size == 1]
     if chosen is best:
-        rivals = [each for each in matrix.names if each != name]
-        pairs = len(matrix.names) * len(rivals)
-        tied = [each for each in rivals if not beats(scores, matrix.scores[each], among=pairs)]
+        rivals, pairs = (
+            [each for each in singles if each is not best],
+            len(singles) ** 2 - len(singles),
+        )
+        tied = [
+            _name_of(each) for each in rivals if not beats(best.scores, each.scores, among=pairs)
+        ]
         why_alone = "no vote or cascade is sure to be worth its cost"
-        if any(each.score >= best.score and each.price < best.price for each in options):
+        if any(each.score >= best.score and each.cost < best.cost for each in options):
             why_alone = "the cheaper options that do as well here may only have been lucky"
         if not tied:
             return f"It beats every other branch by more than chance, and {why_alone}."
         shown = tied if len(tied) <= MAX_NAMES else [f"{len(tied)} other branches"]
         return f"These cases cannot tell it from {join_names(shown)}, and {why_alone}."
-    baseline = f"the best branch, {name} ({percent(best.score)})"
-    spending = "cost" if is_priced else "calls"
-    share = f", at {_format_ratio(chosen.price / best.price)} its {spending}" if best.price else ""
-    if beats(scores, matrix.scores[name], among=len(options) - len(matrix.names)):
+    baseline = f"the best branch, {_name_of(best)} ({percent(best.score)})"
+    share = f", at {share_of(chosen.cost / best.cost)} its cost" if best.cost else ""
+    if beats(chosen.scores, best.scores, among=1 if chosen.is_current else len(options)):
         return f"It beats {baseline}, by more than chance{share}."
     if chosen.score >= best.score:
-        return f"It does as well here as {baseline}{share}."
+        return f"It does at least as well here as {baseline}{share}."
     return f"It is within {points(tolerance)} of {baseline}{share}."
 
 
-def percent(share: float) -> str:
-    """Format a share from 0 to 1 as a percentage."""
-    return f"{share:.1%}"
-
-
-def points(share: float) -> str:
-    """Format a difference of two shares in percentage points."""
-    shown = f"{share * 100:.1f}".removesuffix(".0")
-    return f"{shown} point{'s' * (shown != '1')}"
-
-
-def join_names(names: Sequence[str]) -> str:
-    """Join names as in "a, b and c"."""
-    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else "".join(names)
-
-
-def _arrangements(matrix: ScoreMatrix, price: Price) -> Iterator[Arrangement]:
-    """Yield the arrangements to try.
-
-    With up to 9 branches, that is all of them. With more, it is the small ones, and the votes of
-    the best branches.
-    """
-    yield from (Arrangement((name,)) for name in matrix.names)
-    best = sorted(matrix.names, key=lambda name: -matrix.scores[name].mean())
-    cheapest = sorted(best[BEST_TO_COMBINE:], key=lambda name: price(matrix.usage[name]))
-    pool = _as_declared(matrix, best[:BEST_TO_COMBINE] + cheapest[:CHEAPEST_TO_COMBINE])
-    largest_vote = len(pool) if matrix.can_vote else 0
-    for size in _sizes(3, largest_vote, lambda size: math.comb(len(pool), size)):
-        yield from map(Arrangement, combinations(pool, size))
-    for size in range(3, largest_vote + 1, 2):
-        yield Arrangement(_as_declared(matrix, best[:size]))
-    for size in _sizes(2, len(pool), lambda size: size * math.comb(len(pool), size)):
-        for members in combinations(pool, size):
-            for arbiter in members:
-                yield Arrangement(tuple(each for each in members if each != arbiter), arbiter)
-
-
-def _sizes(smallest: int, largest: int, count: Callable[[int], int]) -> list[int]:
-    """Return the sizes to try, while the `count` of their arrangements stays within the limit."""
-    sizes = range(smallest, largest + 1)
-    so_far = accumulate(map(count, sizes))
-    return [size for size, total in zip(sizes, so_far, strict=True) if total <= MAX_OF_A_KIND]
-
-
-def _as_declared(matrix: ScoreMatrix, names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name for name in matrix.names if name in names)
+def _name_of(single: Option) -> str:
+    return single.description.removesuffix(" alone")
 
 
 def _best_of(options: Sequence[Option], size: int) -> Option:
@@ -177,15 +145,11 @@ def _best_of(options: Sequence[Option], size: int) -> Option:
     return max((each for each in options if each.size <= size), key=lambda each: each.score)
 
 
-def _held_out_scores(options: Sequence[Option], matrix: ScoreMatrix) -> Scores:
+def _held_out_scores(options: Sequence[Option]) -> Scores:
     """Return each case's score under the option that does best on the other folds."""
-    sums = np.array([each.fold_sums for each in options])
-    picks = (sums.sum(axis=1, keepdims=True) - sums).argmax(axis=0)
-    scores = np.zeros(len(matrix.scores[matrix.names[0]]))
-    for fold, pick in enumerate(picks):
-        scores[fold::FOLDS] = matrix.simulate(options[pick].arrangement)[0][fold::FOLDS]
-    return scores
-
-
-def _format_ratio(ratio: float) -> str:
-    return f"{ratio:.0%} of" if ratio < 1.5 else f"{ratio:.1f} times"
+    scores = np.stack([each.scores for each in options])
+    totals, held_out = scores.sum(axis=1), np.zeros(scores.shape[1])
+    for fold in range(FOLDS):
+        in_fold = scores[:, fold::FOLDS]
+        held_out[fold::FOLDS] = in_fold[(totals - in_fold.sum(axis=1)).argmax()]
+    return held_out

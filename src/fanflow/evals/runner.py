@@ -36,11 +36,12 @@ class CaseRunner:
         budget: Budget,
         *,
         offline: bool = False,
+        prices: Mapping[str, float] | None = None,
         on_case: Callable[[], None] = lambda: None,
         on_stop: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._recording, self._budget, self._may_send = recording, budget, not offline
-        self._on_case, self._on_stop = on_case, on_stop
+        self._prices, self._on_case, self._on_stop = prices or {}, on_case, on_stop
         self._results: dict[int, CaseResult] = {}
         self._early_runs: dict[int, CaseRun] = {}
         self._workers: list[asyncio.Task[None]] = []
@@ -58,7 +59,12 @@ class CaseRunner:
             intercept(charge_current_case),
         ):
             evaluator = CaseEvaluator(
-                graph, scorer, self._recording, Path(artifacts), may_send=self._may_send
+                graph,
+                scorer,
+                self._recording,
+                Path(artifacts),
+                may_send=self._may_send,
+                prices=self._prices,
             )
             for_each = partial(self._for_each, evaluator, concurrency)
             try:

@@ -4,19 +4,21 @@ The cases fall into a few patterns of which branches agree. So the real `Vote` i
 each pattern, and not once for each case of each arrangement.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
+from fanflow.evals.phrases import join_names
 from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
 from fanflow.merges.count import VoteCount
 from fanflow.merges.vote import Vote
-from fanflow.usage import Usage, total
+from fanflow.usage import NO_USAGE, Usage, total
 
 _MAX_INT64_BRANCHES = 19  # With more branches, a pattern's number does not fit in 64 bits.
 
@@ -30,14 +32,29 @@ class Arrangement:
 
     branches: tuple[str, ...]
     arbiter: str | None = None
+    standby: str | None = None
+    """Where any two of three settle a cascade, the one that is asked only if the others differ."""
 
     @property
     def kind(self) -> str:
         return "cascade" if self.arbiter else "vote" if self.branches[1:] else "single"
 
     @property
+    def agree(self) -> int | None:
+        return 2 if self.standby else None
+
+    @property
     def members(self) -> tuple[str, ...]:
         return (*self.branches, self.arbiter) if self.arbiter else self.branches
+
+    @property
+    def description(self) -> str:
+        names = join_names(self.branches)
+        if self.standby:
+            return f"two of {names}, else {self.arbiter}"
+        if self.arbiter:
+            return f"a cascade of {names}, then {self.arbiter}"
+        return f"a vote of {names}" if self.branches[1:] else f"{names} alone"
 
     def without(self, name: str) -> "Arrangement":
         """Return this arrangement with one of its members left out."""
@@ -47,14 +64,29 @@ class Arrangement:
         return Arrangement(rest, None if name == self.arbiter else self.arbiter)
 
 
+class Simulation(NamedTuple):
+    """How an arrangement would have done."""
+
+    scores: Scores
+    usage: Usage
+    arbiter_share: float | None = None
+
+
 class ScoreMatrix:
     """Each compared branch's score, ballot and usage on every case, as arrays.
 
-    `weights` has the branches in the order declared.
+    `weights` has the branches in the order declared. With `all_or_nothing`, a record that has any
+    wrong field scores 0.
     """
 
-    def __init__(self, results: Sequence[CaseResult], weights: dict[str, float]) -> None:
-        self.names, self.weights = list(weights), weights
+    def __init__(
+        self,
+        results: Sequence[CaseResult],
+        weights: dict[str, float],
+        *,
+        all_or_nothing: bool = False,
+    ) -> None:
+        self.names, self.weights, self._all_or_nothing = list(weights), weights, all_or_nothing
         self._shared = total(each.shared for each in results)
         outcomes = {
             name: [each.branches.get(name, Outcome()) for each in results] for name in weights
@@ -69,30 +101,47 @@ class ScoreMatrix:
         """Whether a vote's score is known. A merged record's is, if it is scored by field."""
         self._fields = _FieldRows(outcomes) if records and self.can_vote else None
 
-    def simulate(self, arrangement: Arrangement) -> tuple[Scores, Usage]:
+    def cost_of(self, name: str) -> float:
+        """Return what a branch costs if it answers every case."""
+        return self.usage[name].cost or 0
+
+    def as_declared(self, names: Collection[str]) -> tuple[str, ...]:
+        return tuple(name for name in self.names if name in names)
+
+    def simulate(self, arrangement: Arrangement) -> Simulation:
         """Return an arrangement's score on each case, and its total usage."""
-        members = [name for name in self.names if name in arrangement.members]
-        usage = total([self._shared, *(self.usage[name] for name in arrangement.branches)])
+        standby, arbiter = arrangement.standby, arrangement.arbiter
+        usage = total(
+            [self._shared, *(self.usage[n] for n in arrangement.branches if n != standby)]
+        )
         if arrangement.kind == "single":
-            return self.scores[members[0]], usage
-        rows = self._fields if self._fields and arrangement.kind == "vote" else self
-        winners, is_asked = self._decisions(rows.ballots, members, arrangement.arbiter)
+            return Simulation(self.scores[arrangement.branches[0]], usage)
+        members = self.as_declared(arrangement.members)
+        # In a plain cascade, a record is all the others' or else the arbiter's, so it is not split.
+        rows = self._fields if self._fields and (standby or not arbiter) else self
+        winners, *asked = self._decisions(rows.ballots, members, standby, arbiter)
         # The last row, of zeros, is for the cases in which no branch casts a ballot.
-        scores = np.stack([*(rows.scores[name] for name in members), np.zeros(len(winners))])
-        won = scores[winners, np.arange(len(winners))]
-        if arrangement.arbiter:
-            usage += _as_usage(is_asked @ self._usage_rows[arrangement.arbiter])
-        return rows.by_case(won) if isinstance(rows, _FieldRows) else won, usage
+        stacked = np.stack([*(rows.scores[name] for name in members), np.zeros(len(winners))])
+        scores = stacked[winners, np.arange(len(winners))]
+        if isinstance(rows, _FieldRows):
+            scores, asked = rows.by_case(scores), [rows.by_case(each) > 0 for each in asked]
+            scores = np.floor(scores) if self._all_or_nothing else scores
+        for name, is_asked in zip((standby, arbiter), asked, strict=True):
+            usage += _as_usage(is_asked @ self._usage_rows[name]) if name else NO_USAGE
+        return Simulation(scores, usage, float(asked[1].mean()) if arbiter else None)
 
     def _decisions(
-        self, ballots: Mapping[str, NDArray[np.int16]], members: list[str], arbiter: str | None
-    ) -> NDArray[np.int64]:
-        """Return each case's winner, as an index of `members`, and whether it asks the arbiter."""
+        self,
+        ballots: Mapping[str, NDArray[np.int16]],
+        members: Sequence[str],
+        *standbys: str | None,
+    ) -> NDArray[Any]:
+        """Return each case's winner, as an index of `members`, and whether it asks each standby."""
         numbers = _patterns_of([ballots[name] for name in members])
         patterns, pattern_of = np.unique(numbers, return_inverse=True)
         weights = tuple(self.weights[name] for name in members)
-        arbiter_index = members.index(arbiter) if arbiter else None
-        decisions = [self._decide(each, weights, arbiter_index) for each in patterns.tolist()]
+        indexes = [members.index(name) if name else None for name in standbys]
+        decisions = [self._decide(each, weights, *indexes) for each in patterns.tolist()]
         return np.array(decisions).T.take(pattern_of, axis=1)
 
 
@@ -138,21 +187,28 @@ def _patterns_of(ballots: Sequence[NDArray[np.int16]]) -> NDArray[np.int64]:
     return numbers
 
 
-def _decide(pattern: int, weights: tuple[float, ...], arbiter: int | None) -> tuple[int, bool]:
-    """Return a pattern's winner, or one past the last if none, and whether it asks the arbiter."""
+def _decide(
+    pattern: int, weights: tuple[float, ...], standby: int | None, arbiter: int | None
+) -> tuple[int, bool, bool]:
+    """Return a pattern's winner, or one past the last if none, and who of the two is asked."""
     results: list[BranchResult] = []
     for index, weight in enumerate(weights):
         pattern, digit = divmod(pattern, index + 2)
         text = results[digit - 2].text if digit > 1 else str(index) * digit
         results.append(_voter(index, text, weight))
-    vote, is_asked = Vote(), False
-    if arbiter is not None:
-        vote = Vote(arbiter=str(arbiter))
-        unasked = [replace(e, status="pending") if e.position == arbiter else e for e in results]
-        is_asked = not vote.decided(unasked)
-        results = results if is_asked else unasked
+    vote = Vote(
+        arbiter=None if arbiter is None else str(arbiter), agree=None if standby is None else 2
+    )
+    waiting = [each for each in (standby, arbiter) if each is not None]
+
+    def so_far() -> list[BranchResult]:
+        return [replace(e, status="pending") if e.position in waiting else e for e in results]
+
+    while waiting and not vote.decided(so_far()):
+        waiting.pop(0)
     is_won = any(each.text for each in results)
-    return VoteCount(vote, results).winner().position if is_won else len(results), is_asked
+    winner = VoteCount(vote, so_far()).winner().position if is_won else len(results)
+    return winner, standby not in waiting, arbiter not in waiting
 
 
 @cache

@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -34,6 +35,8 @@ class Scorer:
     name: str
     function: Callable[[Output, dict[str, Any]], Any] | None = None
     judge: Judge | None = None
+    reference: str | None = None
+    """The branch whose answer is the expected one. Any other then scores 1 or 0."""
 
     @classmethod
     def named(cls, name: str) -> "Scorer":
@@ -52,25 +55,33 @@ class Scorer:
         return cls(name, _function_named(name))
 
     @property
-    def vote(self) -> Vote:
-        """The Vote to assume for a flow that has none: answers agree if they would score alike."""
-        return Vote(lambda result: result.text.strip()) if self.name == "exact" else Vote()
+    def needs_expected(self) -> bool:
+        """Whether it compares with an expected answer. A function does if its code names one."""
+        with suppress(OSError, TypeError):
+            return not self.function or "expected" in inspect.getsource(self.function)
+        return False
 
     def can_score(self, case: Case) -> bool:
         """Return whether there is a function or an expected answer to score the case by."""
-        return bool(self.function) or case.expected is not None
+        return case.expected is not None or bool(self.function and not self.reference)
 
     async def score(self, output: Output, case: Case, vote: Vote | None) -> float | None:
         """Return an output's score, or None if the case cannot be scored.
 
         Raise AgentError if a model that scores it gives no answer.
         """
+        if not self.can_score(case):
+            return None
+        if not self.reference:
+            return await self._grade(output, case, vote)
+        is_same = answer_of(output, vote) == case.expected
+        return float(is_same or await self._grade(output, case, vote) == 1)
+
+    async def _grade(self, output: Output, case: Case, vote: Vote | None) -> float:
         if self.function:
             return await self._call_function(self.function, output, case)
-        if case.expected is None:
-            return None
         answer, compare = answer_of(output, vote), COMPARISONS.get(self.name, match)
-        score = grade(compare, answer, case.expected)
+        score = grade(compare, answer, case.expected, lists_answers=not self.reference)
         if case.plain and compare(answer, case.plain):
             score = 1
         return float(await self.judge.is_right(answer, case)) if self.judge and score < 1 else score

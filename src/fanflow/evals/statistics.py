@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 
 Scores = NDArray[np.float64]
 
 ALPHA = 0.05
+CONFIDENCE = 1 - ALPHA
 POWER = 0.8
 _Z = stats.norm.isf(ALPHA / 2)
 
@@ -57,6 +58,26 @@ def cases_needed(one: Scores, other: Scores, min_gap: float) -> int:
     gap = max(abs(gains.mean()), min_gap)
     needed = (_Z + stats.norm.ppf(POWER)) ** 2 * _variance_of(gains) / gap**2
     return int(float(f"{max(needed, 2 * len(gains)):.2g}"))
+
+
+def standard_error(scores: Scores) -> float:
+    """Return the standard error of the mean."""
+    return float(scores.std()) / math.sqrt(len(scores))
+
+
+def upper_bound(hits: float, cases: int, among: int) -> float:
+    """Return the most that a share can be, with 95% confidence, if `hits` of the cases have it.
+
+    This is Clopper and Pearson's exact bound. `among` is the number of shares that are bounded,
+    for a Bonferroni correction, so that all their bounds hold together.
+    """
+    return float(special.betainccinv(hits + 1, cases - hits, ALPHA / among)) if hits < cases else 1
+
+
+def cases_to_bound(share: float, limit: float, among: int) -> int | None:
+    """Return about how many cases would bound a share by `limit`, if it stayed as it is."""
+    sizes = (size * 10**power for power in range(4) for size in range(10, 100))  # Up to 99,000.
+    return next((size for size in sizes if upper_bound(share * size, size, among) <= limit), None)
 
 
 def _variance_of(gains: Scores) -> float:

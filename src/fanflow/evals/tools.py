@@ -19,12 +19,14 @@ class ToolLog:
 
     Before the first request, `announce` is called with the names in `expected`. It is called with
     the name of any other tool before the first request that offers or calls that tool.
+    `on_first_request` is called once, before anything is paid for.
     """
 
     def __init__(self, announce: Callable[[list[str]], None]) -> None:
         self.expected: list[str] = []
         self.requests = 0
         self.runs: Counter[str] = Counter()
+        self.on_first_request: Callable[[], None] | None = None
         self._announce = announce
         self._announced: set[str] = set()
 
@@ -37,6 +39,9 @@ class ToolLog:
         if new := [name for name in dict.fromkeys(names) if name not in self._announced]:
             self._announced.update(new)
             self._announce(new)
+        if callback := self.on_first_request:
+            self.on_first_request = None
+            callback()
 
 
 def tool_names(tools: Iterable[object]) -> Iterator[str]:

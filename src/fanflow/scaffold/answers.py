@@ -86,6 +86,10 @@ class Answers:
         return bool(self.choices) and {*map(comparable, self.choices)} != {*MOODS}
 
     @property
+    def has_mood_demos(self) -> bool:
+        return self.merge_kind.votes and any(each.agent in MOOD_DEMOS for each in self.branches)
+
+    @property
     def has_own_task(self) -> bool:
         """Whether the flow has a job of the user's, of which we have no real example."""
         return self.has_own_choices or bool(self.instructions and not self.choices)
@@ -129,7 +133,7 @@ class Answers:
         branch = self.with_default_model(name) if callee is None else parse_branch(name, callee)
         if self.instructions is not None:
             return replace(branch, shares_instructions=bool(branch.provider))
-        if self.merge_kind.votes:  # In a project from version 0.1, each voter has its own copy.
+        if self.answer_format:  # In a project from version 0.1, each voter has its own copy.
             siblings = (each.instructions for each in self.branches if each.instructions)
             return branch.with_instructions(next(siblings, VOTE_INSTRUCTIONS))
         return branch

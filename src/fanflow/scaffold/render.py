@@ -78,6 +78,7 @@ def _context(answers: Answers) -> dict[str, Any]:
         "merge": answers.merge_kind,
         "example": answers.example,
         "card_example": None if answers.has_own_task else answers.example,
+        "has_mood_demos": answers.has_mood_demos,
         "arbiter": answers.arbiter_name,
         "answer_format": answers.answer_format,
         "placeholder_cases": _placeholder_cases(answers),

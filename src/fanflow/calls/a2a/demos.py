@@ -40,6 +40,8 @@ _STOP_WORDS = re.compile(
     r"|up|us|was|we|were|what|when|where|which|while|who|why|will|with|would|you|your"
 )
 _NEGATIONS = ("not", "no", "never", "hardly")
+# The mood agents report these dollars for a call, so that `flow eval` has a saving to show.
+_PRETEND_COSTS = {"demo:mood-a": 0.0001, "demo:mood-b": 0.0001, "demo:mood-c": 0.002}
 
 
 def is_demo(reference: str) -> bool:
@@ -66,6 +68,9 @@ def _serve(name: str, request: httpx.Request) -> httpx.Response:
     asked = ParseDict(call["params"], SendMessageRequest()).message
     parts = parts_of(DEMOS[name](result_of_message(asked.parts)["output_text"]))
     answer = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_AGENT, parts=parts)
+    if name in _PRETEND_COSTS:
+        usage = {"calls": 1, "input_tokens": 0, "output_tokens": 0, "cost": _PRETEND_COSTS[name]}
+        answer.metadata.update({"usage": usage})
     result = MessageToDict(StreamResponse(message=answer))
     return httpx.Response(200, json={"jsonrpc": "2.0", "id": call["id"], "result": result})
 

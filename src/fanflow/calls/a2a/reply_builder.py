@@ -127,6 +127,7 @@ class ReplyBuilder:
                 self._set_ids("", event.message.context_id)
                 if event.message.role != Role.ROLE_USER:  # Some agents echo the request.
                     self.messages.append(event.message)
+                    self.metadata = self.metadata or event.message.metadata
                     self._last_in_history = None
 
     def mark_completed(self) -> None:

@@ -56,15 +56,23 @@ async def register_flow(database: Database, flow: Identity) -> Tenant:
     site, tenant = await database.call(database.physical_id), None
     while not tenant:
         rows = await _read(database, site)
-        if (
-            row := _row_by_stored_as(flow.stored_as, rows)
-            if flow.stored_as
-            else _row_by_card(flow, rows)
-        ):
+        if row := _row_of(flow, rows):
             tenant = await _update(database, flow, row)
         else:
             tenant = await _add(database, flow, site, rows)
     return tenant
+
+
+async def find_flow(database: Database, flow: Identity) -> Tenant | None:
+    """Return the tenant whose tasks `register_flow` would give the flow, and change nothing."""
+    rows = await _read(database, await database.call(database.physical_id))
+    if row := _row_of(flow, rows):
+        return row.tenant
+    return Tenant("") if _may_inherit(flow) and await _has_unclaimed_tasks(database, rows) else None
+
+
+def _row_of(flow: Identity, rows: list[_Row]) -> _Row | None:
+    return _row_by_stored_as(flow.stored_as, rows) if flow.stored_as else _row_by_card(flow, rows)
 
 
 def _row_by_stored_as(stored_as: str, rows: list[_Row]) -> _Row | None:

@@ -156,6 +156,14 @@ class RunTable:
                   WHERE state IN {ACTIVE} AND {condition} ORDER BY created DESC"""
         return [ActiveRun(*row) for row in await self._query(sql, pattern)]
 
+    async def first_turns(self, limit: int) -> list[str]:
+        """Return the ids of the latest runs, of any caller, that began a conversation."""
+        condition, pattern = self._in_this_flow
+        sql = f"""SELECT id FROM flow_runs AS run WHERE {condition} AND NOT EXISTS (
+                      SELECT 1 FROM flow_runs WHERE thread = run.thread AND created < run.created
+                  ) ORDER BY created DESC, id LIMIT {limit}"""
+        return [run_id for (run_id,) in await self._query(sql, pattern)]
+
     async def finished_before(self, moment: int, limit: int) -> list[Row]:
         """Return the id and thread of each run that finished before `moment`."""
         condition, pattern = self._in_this_flow

@@ -12,7 +12,7 @@ from fanflow.runs.identity import Identity
 from fanflow.runs.run import new_id, now
 from fanflow.runs.store.database import Database, Tables
 from fanflow.runs.store.event_table import EVENT_TABLE, EventTable
-from fanflow.runs.store.flow_table import FLOW_TABLE, Tenant, register_flow
+from fanflow.runs.store.flow_table import FLOW_TABLE, Tenant, find_flow, register_flow
 from fanflow.runs.store.notifier import POLL_SECONDS, ChangeNotifier
 from fanflow.runs.store.run_table import IDEMPOTENCY_TABLE, RUN_TABLE, RunTable
 from fanflow.runs.store.usage_table import USAGE_TABLE, UsageTable
@@ -58,6 +58,17 @@ async def open_storage(settings: Settings, flow: Identity) -> AsyncIterator[Stor
         storage = Storage(database, database_id, await register_flow(database, flow))
         async with periodic_job(storage.changes.poll, POLL_SECONDS):
             yield storage
+
+
+@asynccontextmanager
+async def reading_runs(settings: Settings, flow: Identity) -> AsyncIterator[RunTable | None]:
+    """Yield the flow's runs, or None if it has none. This creates no database and adds no flow."""
+    async with aclosing(_database(settings)) as database:
+        tenant = None
+        if await _check_format(database):
+            await database.call(partial(database.create, _tables(database)))  # If it is older.
+            tenant = await find_flow(database, flow)
+        yield RunTable(database, ChangeNotifier(database), tenant.id) if tenant else None
 
 
 async def check_database(settings: Settings) -> str:

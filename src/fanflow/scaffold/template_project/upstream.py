@@ -7,7 +7,7 @@ from typing import Self
 
 from fanflow.errors import UsageError
 from fanflow.scaffold.answers import Answers
-from fanflow.scaffold.catalog import choose_template, names_a_project
+from fanflow.scaffold.catalog import TEMPLATES, choose_template, names_a_project
 from fanflow.scaffold.record import Record, Source
 from fanflow.scaffold.render import encoded
 from fanflow.scaffold.template_project.edits import TemplateProject
@@ -91,7 +91,8 @@ class Upstream:
 
 
 def _check_kind(given: str, own: str) -> None:
-    if given != own:
+    # `flow eval --apply` moves a project between the templates that take a merge.
+    if given != own and not (TEMPLATES[given].takes_merge and TEMPLATES[own].takes_merge):
         hint = "an update cannot change that: create a new project with `flow new`"
         raise UsageError(f"the project is from {own}, and that template is {given}", hint=hint)
 
