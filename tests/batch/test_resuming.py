@@ -29,8 +29,9 @@ def test_a_killed_batch_goes_on_from_the_call_that_was_under_way(on_each_databas
     write_inputs(project, "refund 1", "bug hold", "bug 3")
     first = project.start(*COMMAND, "--concurrency", "1")
     project.models.reached("bug hold")
-    saved = f"SELECT 1 FROM {stored.checkpoint_tables[1]} WHERE channel != '__no_writes__'"
-    until(lambda: len(stored.query("SELECT 1 FROM flow_usage")) == 2 and stored.query(saved))
+    until(
+        lambda: len(stored.query("SELECT 1 FROM flow_usage")) == 2
+    )  # The other branch has answered.
 
     second = project.flow(*COMMAND)
     assert (second.status, "BATCH_RUNNING" in second.err) == (1, True)
@@ -110,6 +111,14 @@ def test_a_rows_cost_includes_its_failed_runs(project):
     assert results_of(project, "status", "cost") == [("failed", "0.006"), ("ok", "0.006")]
     project.flow(*COMMAND)
     assert results_of(project, "status", "cost") == [("failed", "0.012"), ("ok", "0.006")]
+
+
+def test_a_tie_is_warned_of(project):
+    waits = "VOTE, join=Join(until=lambda results: False))"  # Or the first ballot would settle it.
+    project.write("app/graph.py", GRAPH.replace('"ask"', "None").replace("VOTE)", waits))
+    write_inputs(project, "refund split", "refund split 2", "bug 3")
+    done = project.flow(*COMMAND)
+    assert (done.status, "warning: 2 votes were tied" in done.err) == (0, True)
 
 
 def test_a_changed_flow_runs_nothing_until_it_is_told_what_to_do(project):

@@ -42,11 +42,11 @@ class ResultsFile:
 
     def check(self) -> None:
         """Raise a FlowError if there is a file at the path, and it is not as the batch wrote it."""
-        if not self.path.exists():
-            return
-        with suppress(OSError):
-            if self.store.fact(f"wrote {hash_of_file(self.path)}"):
+        try:
+            if not self.path.exists() or self.store.fact(f"wrote {hash_of_file(self.path)}"):
                 return
+        except OSError as error:
+            raise self._unwritable(error) from None
         raise FlowError(
             f"{self.name} was not written by this batch, or has been changed since",
             code="FILE_EXISTS",
@@ -67,14 +67,15 @@ class ResultsFile:
                 shutil.copymode(self.path, partial)
             partial.replace(self.path)
         except OSError as error:
-            raise FlowError(
-                f"cannot write {self.name}: {error.strerror}",
-                code="WRITE_FAILED",
-                hint="close it if it is open, and run the same command: the answers are kept",
-            ) from None
+            raise self._unwritable(error) from None
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+    def _unwritable(self, error: OSError) -> FlowError:
+        hint = "close it if it is open, and run the same command: the answers so far are kept"
+        problem = f"cannot write {self.name}: {error.strerror}"
+        return FlowError(problem, code="WRITE_FAILED", hint=hint)
 
     @cached_property
     def _columns(self) -> Sequence[str]:

@@ -123,8 +123,10 @@ def open_store(results: Path) -> Iterator[BatchStore]:
 
     The file's suffix does not count, so the same answers can be had in another format.
     """
-    name = Path(os.path.relpath(results.with_suffix(""))).as_posix()
-    path = FOLDER / f"{sha256(os.fsencode(name)).hexdigest()[:16]}.db"
+    if results.is_relative_to(Path.cwd()):  # The project's folder may be moved.
+        results = results.relative_to(Path.cwd())
+    name = os.fsencode(results.with_suffix("").as_posix())
+    path = FOLDER / f"{sha256(name).hexdigest()[:16]}.db"
     try:
         FOLDER.mkdir(parents=True, exist_ok=True)
     except OSError as error:

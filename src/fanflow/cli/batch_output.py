@@ -42,7 +42,7 @@ class Batch:
         with open_store(self.out) as store:
             results = ResultsFile(self.out, self.out_name, layout, store)
             results.check()
-            store.load_rows(self.source.hashed_rows())
+            self._load_rows(store)
             for old, new in results.renamed.items():
                 warn(f'the input\'s column "{old}" is "{new}" in {self.out_name}')
             try:
@@ -63,8 +63,8 @@ class Batch:
             if has_budget := self.max_cost is not None:
                 check_prices(service.graph)
             check_flow(store, self.if_changed, (self.source.path.resolve(), self.out))
-            self._announce(store, settings)
             counts = store.counts()
+            _announce(counts.total(), counts["ok"], settings)
             progress = BatchProgress(
                 self.source.name, counts.total(), counts["ok"], has_budget=has_budget
             )
@@ -84,15 +84,11 @@ class Batch:
             await service.remove_expired()  # Not earlier, or it could take a person's answer.
         return progress.remaining
 
-    def _announce(self, store: BatchStore, settings: Settings) -> None:
-        counts, version = store.counts(), hash_of_file(self.source.path)
-        if store.fact("input") not in (None, version):
+    def _load_rows(self, store: BatchStore) -> None:
+        store.load_rows(self.source.hashed_rows())
+        if store.fact("input") not in (None, version := hash_of_file(self.source.path)):
             err.print(f"{self.source.name} has changed; its unchanged rows keep their answers.")
         store.remember("input", version)
-        kept = f", and {counts['ok']:,} already finished" if counts["ok"] else ""
-        err.print(f"{_rows(counts.total() - counts['ok'])} to run{kept}.")
-        if settings.temporal_address:
-            err.print("They go to Temporal, and wait there for a `flow worker`.")
 
     def _check_ending(self, store: BatchStore, remaining: int, settings: Settings) -> None:
         counts = store.counts()
@@ -123,6 +119,13 @@ def _tune_garbage_collector() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 1, 1)
+
+
+def _announce(total: int, kept: int, settings: Settings) -> None:
+    finished = f", and {kept:,} already finished" if kept else ""
+    err.print(f"{_rows(total - kept)} to run{finished}.")
+    if settings.temporal_address:
+        err.print("They go to Temporal, and wait there for a `flow worker`.")
 
 
 def _statuses(store: BatchStore) -> str:

@@ -63,8 +63,9 @@ class BatchProgress:
         at = f"{self._name}:{entry.row.line}"
         vote = VoteResult.read((result.output or {}).get("output_data"))
         if problem:
-            message = f"the row at {at} failed: {problem.message}"
-            self._warn_once(f"rows failed with {problem.code}", replace(problem, message=message))
+            if problem.at != at:
+                problem = replace(problem, message=f"the row at {at} failed: {problem.message}")
+            self._warn_once(f"rows failed with {problem.code}", problem)
         elif vote and vote.warnings:
             hint = 'add an arbiter, or have a person decide with otherwise="ask"'
             self._warn_once("votes were tied", Problem("TIE", vote.warnings[0], hint, at))
