@@ -22,15 +22,22 @@ Status = Literal["running", "paused", "ok", "failed", "timeout", "cancelled"]
 class Details(TypedDict, total=False):
     """What the `flow dev` page shows of a node, in JSON types.
 
-    `kind`, `branch` and `item` come when the node starts, and the others when it ends.
+    The keys before `data` come when the node starts, and the others when it ends.
     """
 
     kind: str
     branch: str
+    weight: float
+    arbiter: str
+    """The branch that is the arbiter of this node's fan-out."""
     item: Any
     data: Any
     """The data of the node's answer. If it gave no answer, what it wrote to the state."""
+    vote: dict[str, Any]
+    """The vote in the data, if that is too large to keep whole."""
     files: list[dict[str, str]]
+    data_files: list[dict[str, str]]
+    """The files whose content was taken out of the data."""
     usage: dict[str, Any]
     """The node's usage. For a node in a branch, the usage of the whole branch so far."""
 
@@ -49,7 +56,11 @@ class NodeEvent:
 
 @dataclass(frozen=True)
 class BranchEvent:
-    """A branch started, ended or was skipped. `hint` and `at` are not for remote callers."""
+    """A branch started, ended or was skipped.
+
+    `hint` says how to fix a failure, or why a standby was skipped. It and `at` are not for remote
+    callers.
+    """
 
     source: str
     status: Literal["running", "ok", "failed", "timeout", "cancelled", "skipped"]

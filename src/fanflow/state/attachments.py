@@ -88,6 +88,25 @@ def files_of(output: Mapping[str, Any]) -> list[File]:
     return [dict(each) for each in files if _is_file(each)] if isinstance(files, list) else []
 
 
+def split_files(data: Any) -> tuple[Any, list[File]]:
+    """Return JSON data with a size in place of each file's content, and those files."""
+    files: list[File] = []
+
+    def without_content(value: Any, key: str = "") -> Any:
+        if isinstance(value, list):
+            return [without_content(each, key) for each in value]
+        if not isinstance(value, dict):
+            return value
+        is_declared = key == "files" or value.keys() & {"filename", "media_type"}
+        if is_declared and "base64" in value and _is_file(value):
+            files.append(value)
+            rest = {name: each for name, each in value.items() if name != "base64"}
+            return rest | {"bytes": file_size_of(value)}
+        return {name: without_content(each, name) for name, each in value.items()}
+
+    return without_content(data), files
+
+
 def _is_file(given: object) -> bool:
     if not (isinstance(given, Mapping) and given.keys() & {"base64", "url"}):
         return False

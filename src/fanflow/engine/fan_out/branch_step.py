@@ -22,7 +22,7 @@ from fanflow.engine.schema import answers_in
 from fanflow.errors import WiringError
 from fanflow.events import BranchEvent, NodeEvent
 from fanflow.graph.fan_outs import FanOut
-from fanflow.graph.model import Link, Route
+from fanflow.graph.model import Link, Route, arbiter_of
 from fanflow.langgraph_private import has_answers, pending_writes, read_state
 from fanflow.project import location_of
 from fanflow.state.channels import (
@@ -88,7 +88,7 @@ class BranchStep:
             branch, cause = _as_failed(execution, branch, error), error
         branch = meter.added_to(branch)
         if execution.listener:
-            self._emit_end(execution, branch, writes, cause)
+            self._emit_end(execution, race, branch, writes, cause)
         race.record(index, branch, cause)
         step = values[PROGRESS]["step"]
         # If the step may take several supersteps, the gate applies its writes after the last one,
@@ -164,13 +164,14 @@ class BranchStep:
         if index not in race.announced:
             race.announced.add(index)
             execution.emit(BranchEvent(branch["source"], "running"))
-        node = self.runner.node
-        details = start_details(node, branch) if execution.wants_details else None
+        node, arbiter = self.runner.node, arbiter_of(self.fan.policy)
+        details = start_details(node, branch, arbiter) if execution.wants_details else None
         execution.emit(NodeEvent(node.name, self._name(branch), "running", details=details))
 
     def _emit_end(
         self,
         execution: Execution,
+        race: Race,
         branch: BranchRecord,
         writes: list[Write],
         cause: BaseException | None,
@@ -185,6 +186,7 @@ class BranchStep:
             execution.emit(NodeEvent(node, name, node_status, text, error, details))
         if status != "running":
             hint, at = getattr(cause, "hint", None), location_of(cause) if cause else None
+            hint = race.skip_reason if status == "skipped" else hint
             execution.emit(BranchEvent(branch["source"], status, text, error, hint, at))
 
     def _emit_stop(self, execution: Execution, branch: BranchRecord, error: BaseException) -> None:

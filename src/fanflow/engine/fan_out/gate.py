@@ -132,7 +132,9 @@ class Gate:
         for index, branch in enumerate(progress["branches"]):
             if branch["status"] == "running":
                 ended = race.cut_off_record(index)
-                execution.emit(BranchEvent(ended["source"], ended["status"], error=ended["error"]))
+                status, error = ended["status"], ended["error"]
+                hint = race.skip_reason if status == "skipped" else None
+                execution.emit(BranchEvent(ended["source"], status, error=error, hint=hint))
                 race.record(index, ended)
         return {**progress, "branches": race.branches, "waiting": []}
 

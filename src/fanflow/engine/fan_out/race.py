@@ -191,6 +191,13 @@ class Race:
             self.fan, self.branches[index], "skipped" if index in self._standby_queue else status
         )
 
+    @property
+    def skip_reason(self) -> str:
+        """Why the join, which has closed, did not start its remaining standbys."""
+        if self._decide() != _SATISFIED:
+            return "the join's time had run out"
+        return "the others had decided" if self.fan.policy.until else "enough others had answered"
+
     def mark_idle(self, index: int) -> None:
         """Note that a branch is doing no work, so that other tasks do not wait for it."""
         self._active.discard(index)
