@@ -166,10 +166,13 @@ def location_of(error: BaseException) -> str | None:
     frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))
-    for filename, line in reversed(frames):
-        if _is_user_code(Path(filename)):
-            return format_location(filename, line)
-    return location_of(error.__cause__) if error.__cause__ else None
+    return location_in(frames) or (location_of(error.__cause__) if error.__cause__ else None)
+
+
+def location_in(frames: list[tuple[str, int | None]]) -> str | None:
+    """Return the `file:line` of the last of these frames that is in the user's own code."""
+    own = (each for each in reversed(frames) if _is_user_code(Path(each[0])))
+    return next((format_location(*each) for each in own), None)
 
 
 def format_location(filename: str, line: int | None) -> str:

@@ -107,6 +107,11 @@ class Service:
         self._runner = Runner(graph, storage, wants_drafts=wants_drafts)
         self._storage, self._runs, self._holder = storage, storage.runs, storage.database.holder
 
+    @property
+    def holder(self) -> str:
+        """The `holder` of the runs that this process executes."""
+        return self._holder
+
     def add_listener(self, listener: Callable[[Event], None]) -> None:
         """Call `listener` with each event of the runs that this process executes."""
         self._runner.listeners.append(listener)
