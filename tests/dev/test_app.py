@@ -1,3 +1,5 @@
+import runpy
+
 import pytest
 
 from fanflow import END, START, GraphBuilder
@@ -8,6 +10,7 @@ from fanflow.errors import Problem
 from tests.support.callers import answer_of, message, rpc
 from tests.support.dev import served_locally
 from tests.support.flows import Stage, answer_to, until
+from tests.support.graphs import wired
 from tests.support.servers import served
 
 
@@ -157,3 +160,17 @@ def test_a_problem_comes_with_its_code_but_never_with_env(tmp_path, monkeypatch,
         (tmp_path / name).write_bytes("a\r\nb\f\r\nc\r\nd\r\n".encode("utf-8-sig"))
 
     assert describe_problem(Problem("CODE", "wrong", at=at))["excerpt"] == excerpt
+
+
+def test_a_failed_run_marks_no_line_of_a_file_that_was_edited_since(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (file := tmp_path / "nodes.py").write_text("def fail(state): raise ValueError\n")
+    builder = wired("START fail END", fail=runpy.run_path(str(file))["fail"])
+    with served_locally(lambda settings: builder.build()) as caller:
+        path = f"/dev/runs/{caller.send('hi')['id']}"
+        before = caller.http.get(path).json()["run"]["problem"]
+        file.write_text("import unrelated\n")
+        after = caller.http.get(path).json()["run"]["problem"]
+
+    assert before["excerpt"] == [[1, "def fail(state): raise ValueError"]]
+    assert (after["at"], after["excerpt"], after["isEdited"]) == ("nodes.py:1", [], True)

@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -82,6 +83,10 @@ def load_with_first_branch(project, dev):
 
 def names_in(flow):
     return [node["name"] for node in flow.get("graph", {}).get("nodes", [])]
+
+
+def latest_statuses(dev):
+    return [run["status"] for run in dev.caller.http.get("/dev/runs?count=1").json()["runs"]]
 
 
 def problem_once(dev, words):
@@ -207,12 +212,24 @@ def test_a_run_that_kills_its_process_ends_and_the_next_one_works(project, dev):
     load_with_first_branch(project, dev)
     assert dev.caller.post("SendMessage", {"message": message("die:a")}).status_code == 503
 
-    def statuses():
-        return [run["status"] for run in dev.caller.http.get("/dev/runs?count=1").json()["runs"]]
-
     until(lambda: "status -9" in dev.output)
-    until(lambda: statuses() == ["cancelled"])
+    until(lambda: latest_statuses(dev) == ["cancelled"])
     assert answer_of(dev.caller.send("hello")).endswith("b: hello")
+
+
+def test_a_blocked_process_is_stopped_on_request_and_replaced(project, dev):
+    load_with_first_branch(project, dev)
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(dev.caller.post, "SendMessage", {"message": message("block:a")})
+        dev.flow_once(lambda flow: flow["state"] == "blocked")
+        assert latest_statuses(dev) == ["running"]
+
+        dev.caller.http.post("/dev/stop-blocked")
+
+        assert sent.result().status_code == 503
+    until(lambda: latest_statuses(dev) == ["cancelled"])
+    assert answer_of(dev.caller.send("hello")).endswith("b: hello")
+    assert dev.flow()["blocked"] == []
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,14 @@ class _NeverEdited:
     """A supervisor, and its only child."""
 
     in_use = staticmethod(nullcontext)
+    is_blocked = False
 
     def __init__(self, outcome):
         self.outcome = outcome
 
     def describe(self):
-        return {**self.outcome.description, "state": "ready", "version": "1", "problems": []}
+        state = {"state": "ready", "version": "1", "problems": [], "blocked": []}
+        return {**self.outcome.description, **state}
 
     async def child_for_code(self):
         return self

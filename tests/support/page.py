@@ -53,4 +53,4 @@ def titles_of(caller):
 
 def merged(question):
     """The scripted flow's answer, whose rules are drawn and not written."""
-    return "".join(f"[{name}] {name}: {question}" for name in "cab")
+    return "".join(f"[{name}]{name}: {question}" for name in "cab")

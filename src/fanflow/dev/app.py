@@ -68,6 +68,7 @@ class DevApp:
 
     def _routes(self, service: Service) -> list[BaseRoute]:
         self._service, checked_file = service, checked_file_of(service.graph)
+        is_stored = service.settings.database_url != "memory"
         self.outcome = LoadOutcome(
             checked_file.warnings if checked_file else [],
             description={
@@ -75,7 +76,8 @@ class DevApp:
                 "graph": describe_graph(graph_model_of(service.graph)),
                 "maxBodyBytes": service.settings.max_body_bytes,
             },
-            storage=pickle.dumps((service.identity, service.settings)),
+            storage=pickle.dumps((service.identity, service.settings)) if is_stored else None,
+            holder=service.holder,
         )
         return RunRoutes(service).routes
 

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 
 from fanflow.dev.app import flow_app, stored_runs_app
 from fanflow.dev.guard import LocalOnly
+from fanflow.dev.heartbeat import Heartbeat
 from fanflow.dev.responses import LoadOutcome
 from fanflow.errors import FlowError
 from fanflow.log import show_logs
@@ -30,7 +31,7 @@ ORPHAN_WAIT_SECONDS = 5.0  # How long a child gets to shut down once its supervi
 Loading = AbstractAsyncContextManager[tuple[ASGIApp, LoadOutcome]]
 
 
-def serve(pipe: Connection, storage: bytes | None) -> None:
+def serve(pipe: Connection, heartbeat: Heartbeat, storage: bytes | None) -> None:
     """Send the outcome of loading through `pipe`, and serve until the supervisor closes it."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then ends the process with no traceback.
     server = _ChildServer(pipe)
@@ -39,7 +40,7 @@ def serve(pipe: Connection, storage: bytes | None) -> None:
         loading = _load_stored_runs(storage) if storage else _load_project()
         show_logs()
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
-            runner.run(server.serve_once_loaded(loading))
+            runner.run(server.serve_once_loaded(loading, heartbeat))
     except FlowError as error:
         server.report(LoadOutcome(error.problems))
 
@@ -63,12 +64,13 @@ class _ChildServer(uvicorn.Server):
         self._pipe = pipe
         self._has_loaded = self._is_retired = False
 
-    async def serve_once_loaded(self, loading: Loading) -> None:
+    async def serve_once_loaded(self, loading: Loading, heartbeat: Heartbeat) -> None:
         async with loading as (app, outcome):
             tune_garbage_collector()
             self.config.app = LocalOnly(app)
             with bind_listener("127.0.0.1", 0) as listener:
                 self._has_loaded = True
+                heartbeat.start()
                 self.report(replace(outcome, port=listener.getsockname()[1]))
                 await self.serve([listener])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from fanflow.graph.drawing.layout import Place, lay_out
 from fanflow.graph.fan_outs import find_fan_outs
-from fanflow.graph.model import GraphModel, Route, label
+from fanflow.graph.model import GraphModel, Route, arbiter_of, label
 from fanflow.server.a2a.agent_card import agent_card
 from fanflow.server.card import Card
 from fanflow.settings import Settings
@@ -19,10 +19,11 @@ def describe_card(card: Card, settings: Settings) -> dict[str, Any]:
 
 def describe_graph(model: GraphModel) -> dict[str, Any]:
     """Return the graph's nodes and edges, with their places in the drawing."""
-    layout = lay_out(model)
+    layout, fan_outs = lay_out(model), find_fan_outs(model)
+    arbiters = {arbiter_of(fan.policy) for fan in fan_outs}
     branches = {
         name: {"branch": head}
-        for fan in find_fan_outs(model)
+        for fan in fan_outs
         for head, names in fan.branches.items()
         for name in names
     }
@@ -31,7 +32,7 @@ def describe_graph(model: GraphModel) -> dict[str, Any]:
             {**_node(model, name), **branches.get(name, {}), "place": layout.places[name]}
             for name in model.order
         ],
-        "edges": [_edge(model, *arrow, path) for arrow, path in layout.paths.items()],
+        "edges": [_edge(model, *arrow, path, arbiters) for arrow, path in layout.paths.items()],
     }
 
 
@@ -40,7 +41,9 @@ def _node(model: GraphModel, name: str) -> dict[str, Any]:
     return {"name": name, "label": label(name), "kind": node.kind if node else "terminal"}
 
 
-def _edge(model: GraphModel, source: str, target: str, path: list[Place]) -> dict[str, Any]:
+def _edge(
+    model: GraphModel, source: str, target: str, path: list[Place], arbiters: set[str | None]
+) -> dict[str, Any]:
     link = model.link_between(source, target)
     if isinstance(link, Route):
         keys = [str(key) for key, to in link.choices.items() if to == target and key != target]
@@ -48,5 +51,5 @@ def _edge(model: GraphModel, source: str, target: str, path: list[Place]) -> dic
     else:
         kind, text = ("items", "each item") if link.items else ("plain", "")
     if model.is_standby(target):
-        kind, text = "routed", "standby"
+        kind, text = "routed", "arbiter" if target in arbiters else "standby"
     return {"source": source, "target": target, "kind": kind, "label": text, "path": path}

@@ -13,7 +13,13 @@ from starlette.responses import FileResponse, Response
 from fanflow.dev.responses import error_reply
 from fanflow.events import NodeEvent, TimedEvent
 from fanflow.runs.run import Run
-from fanflow.state.attachments import File, file_name_of, file_size_of, files_of, media_type_of
+from fanflow.state.attachments import (
+    File,
+    file_name_of,
+    file_size_of,
+    media_type_of,
+    split_files,
+)
 from fanflow.urls import is_http_url
 
 MAX_ARTIFACTS = 200
@@ -70,11 +76,11 @@ def artifact_reply(run: Run, name: str) -> Response:
 
 def _files_in(run: Run, events: Sequence[TimedEvent]) -> Iterator[File]:
     for message in run.messages:
-        yield from message.files
-    yield from files_of(run.output or {})
+        yield from message.files + split_files(message.data)[1]
+    yield from split_files(run.output)[1]
     for timed in events:
-        if isinstance(timed.event, NodeEvent):
-            yield from files_of(timed.event.details or {})
+        if isinstance(timed.event, NodeEvent) and (details := timed.event.details):
+            yield from split_files(details)[1] + details.get("data_files", [])
 
 
 def _key_of(file: File) -> str:

@@ -22,6 +22,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fanflow.dev.guard import LocalOnly
+from fanflow.dev.heartbeat import BEAT_SECONDS
 from fanflow.dev.markdown import views_of
 from fanflow.dev.responses import Json, LoadOutcome, error_reply
 from fanflow.dev.supervisor import Report, Supervisor, start_fork_server, stop_children
@@ -71,11 +72,17 @@ def proxy_app(supervisor: Supervisor) -> ASGIApp:
     async def flow(request: Request) -> Response:
         return Json(supervisor.describe())
 
+    async def stop_blocked(request: Request) -> Response:
+        for child in supervisor.blocked:
+            supervisor.kill(child)
+        return Json(None)
+
     routes = [
         Route("/", RedirectResponse("/dev"), methods=["GET"]),
         Route("/dev", _file),
         Route("/dev/page/{name}", _file),
         Route("/dev/flow", flow),
+        Route("/dev/stop-blocked", stop_blocked, methods=["POST"]),
         Route("/dev/markdown", _markdown, methods=["POST"]),
         Route("/{path:path}", _Relay(supervisor)),
     ]
@@ -104,15 +111,28 @@ class _Relay:
     async def _answer(self, request: Request, body: bytes, send: Send) -> None:
         is_short = len(body) <= MAX_RUN_REQUEST_BYTES
         if RUN_PATHS.fullmatch(request.url.path) or (is_short and RUN_METHODS.search(body)):
-            child = await self._supervisor.child_for_runs()
+            await self._answer_about_runs(request, body, send)
         else:
             child = await self._supervisor.child_for_code()
-        with child.in_use():
-            reply = await self._reply(child.outcome or LoadOutcome(), request, body)
-            if isinstance(reply, Response):
-                await reply(request.scope, request.receive, send)
-            else:
-                await _stream_response(reply, send)
+            with child.in_use():
+                reply = await self._reply(child.outcome or LoadOutcome(), request, body)
+                await _send_reply(reply, request, send)
+
+    async def _answer_about_runs(self, request: Request, body: bytes, send: Send) -> None:
+        """Relay a request that is safe to repeat, and try another child if this one blocks."""
+        while True:
+            child = await self._supervisor.child_for_runs()
+            with child.in_use():
+                outcome = child.outcome or LoadOutcome()
+                replying = asyncio.create_task(self._reply(outcome, request, body))
+                try:
+                    await asyncio.wait([replying], timeout=BEAT_SECONDS)
+                    while not (replying.done() or child.is_blocked):
+                        await asyncio.wait([replying], timeout=BEAT_SECONDS)
+                    if replying.done():
+                        return await _send_reply(replying.result(), request, send)
+                finally:
+                    replying.cancel()
 
     async def _reply(
         self, outcome: LoadOutcome, request: Request, body: bytes
@@ -131,7 +151,10 @@ class _Relay:
             return error_reply(503, "the flow's process has ended")
 
 
-async def _stream_response(reply: httpx.Response, send: Send) -> None:
+async def _send_reply(reply: httpx.Response | Response, request: Request, send: Send) -> None:
+    if isinstance(reply, Response):
+        await reply(request.scope, request.receive, send)
+        return
     headers = _end_to_end(reply.headers.raw)
     async with aclosing(reply):
         await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
@@ -171,5 +194,7 @@ class _ProxyServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Stop the children first, which ends the open streams."""
+        for child in self._supervisor.blocked:
+            child.kill()
         await asyncio.to_thread(stop_children)
         await super().shutdown(sockets)

@@ -9,12 +9,12 @@ from typing import Any
 
 from fanflow.dev.files import describe_artifacts, describe_file
 from fanflow.dev.responses import describe_problem
+from fanflow.dev.votes import describe_vote
 from fanflow.engine.fan_out.race import CANCELLED_BY_FIRST, CANCELLED_BY_UNTIL
 from fanflow.events import BranchEvent, Event, NodeEvent, TimedEvent
 from fanflow.graphfile.format.channels import VERDICTS, describe_verdict
-from fanflow.merges.vote_result import VoteResult
 from fanflow.runs.run import Message, Run, State
-from fanflow.state.attachments import File, file_name_of, files_of
+from fanflow.state.attachments import File, file_name_of, files_of, split_files
 from fanflow.state.json_values import as_json
 from fanflow.state.merging import data_of, runtime_output_text
 from fanflow.usage import Usage, total
@@ -68,6 +68,8 @@ def summarise(run: Run, caveats: Caveats) -> dict[str, Any]:
     return {
         "id": run.id,
         "conversation": run.context_id,
+        "messageId": run.messages[2 * run.resume_count].id,
+        "holder": run.holder,
         "created": run.created / 1000,
         "status": "warning" if caveats.summary else STATUSES[run.state],
         "title": title[:MAX_TITLE_LENGTH],
@@ -95,7 +97,7 @@ def describe_run(run: Run, caveats: Caveats) -> dict[str, Any]:
             for question, answer in zip_longest(dialogue[::2], dialogue[1::2])
         ],
         "answer": None if run.output is None else _answer(run.output, run),
-        "problem": run.problem and describe_problem(run.problem),
+        "problem": run.problem and describe_problem(run.problem, as_of=run.created / 10**6),
         "artifacts": describe_artifacts(run),
     }
 
@@ -116,7 +118,10 @@ def describe_event(timed: TimedEvent, run: Run) -> dict[str, Any]:
     if "usage" in details:
         details["usage"] = str(Usage(**details["usage"]))
     if isinstance(event, NodeEvent) and "data" in details:
-        details |= _content(*_with_verdicts(event.text, details["data"]), details["files"], run)
+        text, data = _with_verdicts(event.text, details["data"])
+        vote = describe_vote(details.get("vote", data))
+        details |= _content(text, data, details["files"], run, details.pop("data_files", ()))
+        details["vote"] = vote
     return fields | details
 
 
@@ -175,22 +180,25 @@ def _answer(output: Mapping[str, Any], run: Run) -> dict[str, Any]:
     text, data = runtime_output_text(output), data_of(output)
     if not text and data == NOTHING_MERGED:
         return {"silence": "No branch ran, so there was nothing to merge."}
-    return _content(text, data, files_of(output), run)
+    return _content(text, data, files_of(output), run) | {"vote": describe_vote(data)}
 
 
-def _content(text: str, data: Any, files: Sequence[File], run: Run) -> dict[str, Any]:
+def _content(
+    text: str, data: Any, files: Sequence[File], run: Run, data_files: Sequence[File] = ()
+) -> dict[str, Any]:
     """Describe a message or an answer. Data goes as text, as JavaScript rounds large integers."""
+    shown, inner = split_files(data)
     return {
-        "text": "" if _is_json_of(text, data) else text,
-        "data": None if data is None else as_json(data),
+        "text": "" if _is_json_of(text, shown) else text,
+        "data": None if data is None else as_json(shown),
         "files": [describe_file(file, run) for file in files],
-        "vote": _vote(data),
+        "dataFiles": [describe_file(e, run) for e in (*data_files, *inner) if e not in files],
     }
 
 
 def _is_json_of(text: str, data: object) -> bool:
     with suppress(ValueError, RecursionError):
-        return isinstance(data, dict | list) and json.loads(text) == data
+        return isinstance(data, dict | list) and split_files(json.loads(text))[0] == data
     return False
 
 
@@ -201,13 +209,3 @@ def _with_verdicts(text: str, written: Any) -> tuple[str, Any]:
     verdicts = "\n\n".join(map(describe_verdict, written.get(VERDICTS, {}).values()))
     own = {key: value for key, value in written.items() if not key.startswith("__fanflow")}
     return text or verdicts, own or None
-
-
-def _vote(data: object) -> dict[str, Any] | None:
-    """Describe a vote, its winning ballot first, or return None if the data is not a vote's."""
-    if not (result := VoteResult.read(data)):
-        return None
-    votes, winner = result.votes, result.winning_key
-    keys = sorted(votes, key=lambda key: (key != winner, -len(votes[key])))
-    ballots = [{"ballot": key, "voters": votes[key], "hasWon": key == winner} for key in keys]
-    return {"why": result.explain(), "ballots": ballots}

@@ -8,19 +8,36 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import httpx
+
+from fanflow.dev.heartbeat import Heartbeat
 from fanflow.dev.responses import LoadOutcome, describe_problem
 from fanflow.dev.watch import Snapshot, file_events
 from fanflow.errors import Problem
 from fanflow.log import log
 
 POLL_SECONDS = 0.03
+CANCEL_POLL_SECONDS = 0.3
 QUIT_WAIT_SECONDS = 5.0
 MAX_INTERRUPTED_LOADS = 5  # This many interrupted loads in a row count as a reload loop.
 MAX_NAMED_FILES = 5
+
+BLOCKED = Problem(
+    "BLOCKED",
+    "an async node has not awaited for some seconds, so no run can go on",
+    "have it await, as with `asyncio.sleep`, or make it a plain `def`",
+    severity="warning",
+)
+STILL_BLOCKED = Problem(
+    "BLOCKED",
+    "an async node is blocking the runs from before the last edit; new runs are not affected",
+    severity="warning",
+)
 
 # Windows cannot fork. On macOS, a forked child crashes in system libraries, as in a proxy look-up.
 if sys.platform == "linux":
@@ -38,7 +55,8 @@ class Supervisor:
         self._root, self._report = root, report
         self._snapshot = Snapshot(root)
         self._child = Child()
-        self._storage_child: Child | None = None  # Serves stored runs while the flow is not ready.
+        self._retired: list[Child] = []  # Earlier children, which are finishing their runs.
+        self._storage_child: Child | None = None  # Serves stored runs while `_child` cannot.
         self._outcome: LoadOutcome | None = None  # None while the latest code is loading.
         self._last_good = LoadOutcome()
         self._version = ""
@@ -49,50 +67,82 @@ class Supervisor:
     def _is_ready(self) -> bool:
         return bool(self._outcome and self._outcome.port)
 
+    @property
+    def _is_answering(self) -> bool:
+        return self._is_ready and not self._child.is_blocked
+
+    @property
+    def blocked(self) -> list["Child"]:
+        """The children whose event loop is blocked, with the latest code or earlier code."""
+        return [each for each in (*self._retired, self._child) if each.is_blocked]
+
     def describe(self) -> Mapping[str, Any]:
         """Return the flow and its state for the page. `version` changes with each reload."""
         outcome = self._outcome
+        state = "loading" if outcome is None else "ready" if outcome.port else "broken"
         return {
             **self._last_good.description,
-            "state": "loading" if outcome is None else "ready" if outcome.port else "broken",
+            "state": "blocked" if self._child.is_blocked else state,
+            "blocked": [each.describe_block() for each in self.blocked],
             "version": self._version,
             "problems": [*map(describe_problem, outcome.problems if outcome else ())],
         }
 
     async def child_for_code(self) -> "Child":
-        """Return the child that has every edit made so far, once it has loaded or failed to."""
+        """Return the child that has every edit made so far, once it has loaded or failed to.
+
+        While it is blocked the request waits here, so that it goes to a new child after a fix.
+        """
         self._reload_if_edited()
-        while not (self._outcome or self._is_stopping):  # noqa: ASYNC110
+        while (not self._outcome or self._child.is_blocked) and not self._is_stopping:  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
         self._has_served = self._is_ready
         return self._child
 
     async def child_for_runs(self) -> "Child":
-        """Return a child that can read and cancel runs, even while the project cannot be loaded."""
-        while self._last_good.storage and not (self._is_ready or self._is_stopping):
+        """Return a child that can read and cancel runs, even while the flow's own cannot."""
+        while self._last_good.storage and not (self._is_answering or self._is_stopping):
             self._storage_child = self._storage_child or Child(self._last_good.storage)
             self._storage_child.poll()
             if self._storage_child.outcome:
                 return self._storage_child
             await asyncio.sleep(POLL_SECONDS)
-        return self._child if self._outcome else await self.child_for_code()
+        return self._child if self._is_answering else await self.child_for_code()
+
+    def kill(self, child: "Child") -> None:
+        """Kill a blocked child, which cancels its runs, and replace it if it is the latest."""
+        log.warning("stopping a process that is blocked at %s", child.heartbeat.place or "?")
+        child.kill()
+        if child is self._child:
+            self._reload()
 
     async def run(self, should_stop: Callable[[], bool]) -> None:
         """Watch the files and the child until `should_stop()` is true."""
         async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(self._watch())
+            jobs = [tasks.create_task(job) for job in (self._watch(), self._enforce_cancels())]
             # This is checked first, as Ctrl-C ends the children too, which must not be reported.
             while not should_stop():
                 self._child.poll()
                 if self._child.outcome is not self._outcome:
                     self._accept_outcome()
                 await asyncio.sleep(POLL_SECONDS)
-            watching.cancel()
+            for job in jobs:
+                job.cancel()
         self._is_stopping = True
 
     async def _watch(self) -> None:
         async for _ in file_events(self._root):
             self._reload_if_edited()
+
+    async def _enforce_cancels(self) -> None:
+        """Kill a blocked child once one of its runs is cancelled, as it cannot stop the run."""
+        while True:
+            await asyncio.sleep(CANCEL_POLL_SECONDS)
+            if self.blocked and self._last_good.storage:
+                holders = await _holders_of_cancelled_runs(await self.child_for_runs())
+                for child in self.blocked:
+                    if child.outcome and child.outcome.holder in holders:
+                        self.kill(child)
 
     def _reload_if_edited(self) -> None:
         if not (changed := self._snapshot.update()) or self._is_stopping:
@@ -107,6 +157,7 @@ class Supervisor:
 
     def _reload(self) -> None:
         self._child.retire()
+        self._retired = [each for each in (*self._retired, self._child) if each.is_alive]
         self._child, self._outcome, self._has_served = Child(), None, False
 
     def _accept_outcome(self) -> None:
@@ -118,6 +169,7 @@ class Supervisor:
         if outcome.port:
             if self._storage_child:
                 self._storage_child.retire()
+                self._retired.append(self._storage_child)
             self._storage_child, self._last_good = None, outcome
             log.info("the flow is ready")
             return
@@ -133,14 +185,30 @@ class Child:
     def __init__(self, storage: bytes | None = None) -> None:
         self.outcome: LoadOutcome | None = None
         self._requests, self._is_retired = 0, False
+        self._started_at, self.heartbeat = time.time(), Heartbeat()
         self._pipe, child_end = PROCESSES.Pipe()
         with child_end:
-            self._process = PROCESSES.Process(target=_serve, args=(child_end, storage))
+            arguments = (child_end, self.heartbeat, storage)
+            self._process = PROCESSES.Process(target=_serve, args=arguments)
             self._process.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the process has loaded, and its event loop has stopped turning."""
+        return self.heartbeat.has_stopped and self.is_alive
+
+    def describe_block(self) -> dict[str, Any]:
+        """Return where the process is blocked, as a problem for the page."""
+        problem = replace(STILL_BLOCKED if self._is_retired else BLOCKED, at=self.heartbeat.place)
+        return describe_problem(problem, as_of=self._started_at)
 
     def poll(self) -> None:
         """Update `outcome`, if the process has reported on its load or has died."""
-        is_alive = self._process.is_alive()
+        is_alive = self.is_alive
         with suppress(EOFError, OSError):
             while self._pipe.poll():
                 self.outcome = self._pipe.recv()
@@ -164,10 +232,13 @@ class Child:
         self._is_retired = True
         self._close_pipe_if_done()
 
-    def abort(self, problem: Problem) -> None:
-        """Kill a process that is still loading, and make `problem` its outcome."""
+    def kill(self) -> None:
         self._process.kill()
         self._process.join()
+
+    def abort(self, problem: Problem) -> None:
+        """Kill a process that is still loading, and make `problem` its outcome."""
+        self.kill()
         self._pipe.close()
         self.outcome = LoadOutcome([problem])
 
@@ -199,10 +270,20 @@ def stop_children() -> None:
         child.join()
 
 
-def _serve(pipe: Connection, storage: bytes | None) -> None:
+async def _holders_of_cancelled_runs(reader: Child) -> set[str]:
+    """Ask a child for the holder of each run that has been cancelled, and has not yet stopped."""
+    if port := reader.outcome and reader.outcome.port:
+        with suppress(httpx.HTTPError):
+            async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+                reply = (await client.get(f"http://127.0.0.1:{port}/dev/runs")).raise_for_status()
+            return {run["holder"] for run in reply.json()["runs"] if run["status"] == "stopping"}
+    return set()
+
+
+def _serve(pipe: Connection, heartbeat: Heartbeat, storage: bytes | None) -> None:
     from fanflow.dev.child import serve  # Only the children import the runtime.
 
-    serve(pipe, storage)
+    serve(pipe, heartbeat, storage)
 
 
 def _reload_loop(changed: Collection[Path]) -> Problem:

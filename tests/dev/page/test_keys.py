@@ -159,3 +159,41 @@ def test_a_follow_up_to_an_earlier_turn_warns_of_a_later_one_that_waits(page, ca
     button(page, "Show its question").click()
 
     expect(page.get_by_label("What should a say?")).to_be_visible()
+
+
+def test_the_list_leads_back_to_a_half_typed_answer_in_three_keys(page, caller):
+    ask(page, "ask:a")
+    reply = page.get_by_label("What should a say?")
+    reply.fill("half")
+    for question in ("second", "third"):
+        ask(page, question)
+        expect_run(page, "ok")
+    expect(page.locator('#history a[tabindex="0"] span')).to_have_text(["third"])
+
+    page.get_by_role("link", name="third").press("ArrowDown")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(reply).to_be_focused()
+    page.keyboard.type(" and")
+    page.get_by_role("link", name="third").press("/")
+    page.keyboard.type(" half\n")
+
+    expect(card(page, "a")).to_contain_text("a: half and half")
+
+
+def test_back_visits_each_run_and_an_unknown_link_leaves_the_open_one_live(page, caller, stage):
+    ask(page, "first")
+    ask(page, "hold:a")
+    address = page.url
+    page.go_back()
+    expect(page.locator(".run h2")).to_have_text("first")
+    page.go_back()
+    expect(page.locator(".welcome")).to_be_visible()
+
+    page.goto(address)
+    expect_run(page, "running")
+    page.goto(f"{caller.url}/dev#unknown")
+    expect(page.locator("#notice")).to_contain_text("there is no such run")
+    stage.release("hold:a")
+    expect_run(page, "ok")
+    assert page.url == address

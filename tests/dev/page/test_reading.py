@@ -1,10 +1,14 @@
 """Answers and earlier runs can be read, at any width."""
 
+import asyncio
+import threading
+
 import pytest
 from playwright.sync_api import expect
 
-from fanflow import attachments, tagged
-from tests.support.graphs import answers, fan
+from fanflow import Join, attachments, tagged
+from fanflow.attempt import current_attempt
+from tests.support.graphs import answers, fan, wired
 from tests.support.page import MARKUP, answer, ask, button, card, expect_run
 
 pytestmark = pytest.mark.services
@@ -13,7 +17,7 @@ pytestmark = pytest.mark.services
 def test_markup_stays_text(page, caller):
     button(page, MARKUP).click()
 
-    expect(answer(page)).to_contain_text(f"a: {MARKUP.removesuffix('amp;')}")
+    expect(answer(page)).to_contain_text(f"a: {MARKUP}")
     for place in ("h1", ".description", ".run h2", "#history span"):
         expect(page.locator(place)).to_have_text(MARKUP)
     expect(page.locator('img[src="/x"], b:text("bold")')).to_have_count(0)
@@ -63,6 +67,32 @@ def test_an_answer_is_opened_large_copied_and_compared(page, show):
 
     page.keyboard.press("Escape")
     expect(button(page, "Open c")).to_be_focused()
+
+
+def test_what_was_streamed_can_still_be_read_and_copied_once_it_ends(page, show):
+    async def cut_short(state):
+        current_attempt.get().new_draft()("So far, so")
+        await asyncio.sleep(0)
+        raise ValueError("dropped")
+
+    async def merge(state):
+        current_attempt.get().new_draft()("All in")
+        await asyncio.to_thread(opened.wait, 60)
+        return {"output": {"output_text": "All in all."}}
+
+    opened = threading.Event()
+    show(wired("START x j last END, START y j", x=cut_short, j=merge, join=Join(require=1)))
+    ask(page, "hi")
+    button(page, "Copy x").click()
+    expect(button(page, "Copy x")).to_have_text("Copied")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == "ValueError: dropped\n\nIt had written:\nSo far, so"
+
+    button(page, "Open j").click()
+    expect(page.locator(".pane .said")).to_have_text("All in")
+    opened.set()
+    expect(card(page, "j")).to_have_count(0)
+    expect(page.locator(".pane .said")).to_have_text("All in all.")
 
 
 def test_files_go_in_and_come_out(page, show, tmp_path):

@@ -59,6 +59,16 @@ def build_graph(settings):
     builder = GraphBuilder().node("NAME", node, node_kind="llm")
     return builder.edge(START, "NAME").edge("NAME", END).build()
 """
+BLOCKING = """\
+import time
+from fanflow import END, START, GraphBuilder
+
+async def spin(state):
+    while True: time.sleep(0.1)
+
+def build_graph(settings):
+    return GraphBuilder().node("spin", spin).edge(START, "spin").edge("spin", END).build()
+"""
 SLOW = """\
 import os, time
 while not os.path.exists("imported"):
@@ -144,6 +154,26 @@ def test_while_a_file_is_broken_cancel_and_the_list_work_and_answer_says_why_not
     expect(page.locator("#notice")).to_be_hidden()
     page.keyboard.press("Enter")
     expect(card(page, "a")).to_contain_text("a: kept")
+
+
+def test_a_node_that_blocks_is_shown_and_can_be_fixed_and_cancelled(page, project, dev):
+    project.write("app/graph.py", BLOCKING)
+    ask(page, "stuck")
+    page.reload()
+    expect_server(page, "blocked")
+    expect(page.locator(".excerpt mark")).to_have_text("while True: time.sleep(0.1)")
+    expect(page.locator("#history span")).to_have_text(["stuck"])
+
+    page.get_by_label("Question").fill("queued")
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("or save a fix")
+    project.write("app/graph.py", GRAPH)
+    expect(answer(page)).to_contain_text("a: queued")
+
+    page.get_by_role("link", name="stuck").click()
+    button(page, "Cancel").click()
+    expect_run(page, "cancelled")
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_a_slow_import_is_visible_and_holds_one_run(page, project, dev):

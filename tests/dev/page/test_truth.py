@@ -13,8 +13,6 @@ from fanflow import (
     AIMessage,
     Card,
     Join,
-    Vote,
-    branch_results,
     call_agent,
     chain,
     tagged,
@@ -38,6 +36,8 @@ from tests.support.page import (
 )
 
 pytestmark = pytest.mark.services
+
+DOWN = AgentError("it is down")
 
 
 def test_a_quick_branch_is_visible_while_a_slow_one_runs(page, caller, stage):
@@ -108,17 +108,6 @@ def test_a_run_shows_what_it_used_then_and_later(page, monkeypatch):
         expect(page.locator(".usage dd").last).to_have_text("2 calls, cost unknown")
 
 
-def test_a_standby_that_never_started_is_shown_as_skipped(page, show):
-    standby = {"y": {"standby": True}}
-    show(fan(x=answers("x"), y=answers("y"), join=Join(first=1), options=standby))
-    ask(page, "hi")
-
-    expect_status(card(page, "y"), "skipped")
-    expect(card(page, "y")).to_contain_text("Skipped")
-    expect(page.locator('.edge[data-edge="p y"]')).to_have_text("standby")
-    expect(page.locator(".row .name")).to_have_text(["p", "x", "j"])
-
-
 def test_a_run_with_a_failed_branch_is_not_plainly_done(page, caller):
     ask(page, "down:a")
 
@@ -140,20 +129,22 @@ def test_a_failure_inside_a_branch_is_not_plainly_done(page, show):
 def judged(page, template, monkeypatch):
     """Run flow-research, whose judge takes these routes in turn, and then the last for ever."""
 
-    def run(*routes):
+    def run(*routes, status="ok"):
         verdict = {"reason": "It cites nothing.", "suggestions": ["Add sources."], "score": 0.5}
         script = {
             "plan": {"research_plan": "Look."},
             **{side: {f"{side}_notes": ["Seen."]} for side in ("background", "evidence", "risks")},
             "merge": "A report.",
-            "judge": Fake(*({**verdict, "route": route} for route in routes)),
+            "judge": Fake(
+                *(DOWN if each is DOWN else {**verdict, "route": each} for each in routes)
+            ),
             "revise": "A better report.",
         }
         with nobody_listening() as nowhere, fake_agents(script):
             monkeypatch.setenv("OLLAMA_HOST", nowhere)
             template("-t", "flow-research")
             ask(page, "Where to?")
-            expect(answer(page).locator(".prose")).to_have_text("A better report.")
+            expect_run(page, status)
 
     return run
 
@@ -161,16 +152,23 @@ def judged(page, template, monkeypatch):
 def test_a_loop_shows_each_pass(page, judged):
     judged("revise", "finalize")
 
-    expect_run(page, "ok")
+    expect(answer(page).locator(".prose")).to_have_text("A better report.")
     expect(page.locator('.node[data-node="judge"] .count')).to_have_text("×2")
     expect(page.locator('.row[data-node="judge"] .bar')).to_have_count(2)
     expect(page.locator(".edge:not([data-taken])")).to_have_count(0)
 
 
-def test_a_judge_that_never_passes_is_heard(page, judged):
-    judged("revise")
+def test_a_judge_that_fails_on_its_second_pass_has_a_card_for_it(page, judged):
+    judged("revise", DOWN, status="failed")
 
-    expect_run(page, "warning")
+    expect(card(page, "judge").locator("h3")).to_have_text(["judge, pass 1", "judge, pass 2"])
+    expect_status(card(page, "judge").last, "failed")
+    expect(card(page, "judge").last).to_contain_text("it is down")
+
+
+def test_a_judge_that_never_passes_is_heard(page, judged):
+    judged("revise", status="warning")
+
     expect(page.locator(".status")).to_have_text("Done: 1 warning")
     expect(page.locator(".run .problem")).to_contain_text(
         '"judge" still said "revise" in verdict 3'
@@ -280,31 +278,6 @@ def test_failed_items_come_first_with_their_inputs(page, template):
     expect(page.locator(".card")).to_have_count(40)
 
 
-def test_ballots_and_their_winner_are_shown_whatever_comes_after_the_merge(page, show):
-    nodes = {"x": answers("x", "No."), "y": answers("y", "Yes"), "z": answers("z", "yes.")}
-    nodes["j"] = lambda state: Vote().merge(branch_results(state))
-    nodes["last"] = lambda state: {"output": {"output_text": "Agreed."}}
-    show(wired("START x j last END, START y j, START z j", **nodes))
-    ask(page, "Shall we?")
-
-    expect(page.get_by_label("Ballots").locator("li")).to_have_text(
-        ["2 votesyeswony, z", "1 votenox"]
-    )
-    expect(page.locator(".card:has(.tag) h3")).to_have_text(["y", "z"])
-    expect(page.get_by_text('Decided by vote: "yes" ("no" by x; "yes" by y, z).')).to_be_visible()
-
-
-def test_a_person_settles_a_vote_and_the_page_says_so(page, show):
-    nodes = {"x": answers("x", "No."), "y": answers("y", "Yes"), "j": Vote(otherwise="ask")}
-    show(wired("START x j END, START y j", **nodes))
-    ask(page, "Shall we?")
-    page.get_by_label("Too few branches agree.").fill("yes")
-    page.keyboard.press("Enter")
-
-    expect(page.get_by_text('Decided by a person: "yes"')).to_be_visible()
-    expect(page.locator(".card:has(.tag) h3")).to_have_text(["y"])
-
-
 def test_data_is_exact_and_needs_no_text(page, show):
     number = 2**63 - 1
     output = {"output_data": {"id": number}}
@@ -327,20 +300,6 @@ def test_with_no_branch_selected_the_answer_says_so(page, template):
     ask(page, ";")
 
     expect(answer(page)).to_have_text("No branch ran, so there was nothing to merge.")
-
-
-def test_a_node_that_blocks_its_process_is_suspected(page, show):
-    async def blocking(state):
-        freed.wait(120)
-
-    freed = threading.Event()
-    show(fan(x=answers("x"), y=blocking))
-    page.keyboard.type("hi\n")
-
-    expect(page.locator("#notice")).to_contain_text("not answering")
-    freed.set()
-    expect_run(page, "ok")
-    expect(page.locator("#notice")).to_be_hidden()
 
 
 def test_a_card_counts_what_its_node_did_before_a_pause(page, show):

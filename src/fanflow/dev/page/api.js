@@ -7,14 +7,15 @@ export const getFlow = () => get("/dev/flow");
 export const getRuns = (count, stamp = "") => get("/dev/runs", { count, stamp });
 export const getRunUpdate = (id, cursor) => get(`/dev/runs/${encodeURIComponent(id)}`, cursor);
 export const getMarkdown = async (texts) => parse(await post("/dev/markdown", texts));
+export const stopBlocked = async () => parse(await post("/dev/stop-blocked", null));
 export const cancel = async (id) => parse(await call("CancelTask", { id }));
 
 /**
- * Sends a message, and returns its run's id. `fields` holds a `contextId` to follow up in a
- * conversation, or a `taskId` to answer a paused run.
+ * Sends a message, and returns its run's id. `fields` holds its `messageId`, and a `contextId` to
+ * follow up in a conversation, or a `taskId` to answer a paused run.
  */
 export async function send(parts, fields) {
-  const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts, ...fields };
+  const message = { role: "ROLE_USER", parts, ...fields };
   // Only a streaming request makes the run emit text as it is written. The run continues after
   // the stream is closed.
   const response = await call("SendStreamingMessage", { message });

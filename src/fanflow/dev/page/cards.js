@@ -4,43 +4,62 @@ import { h } from "./dom.js";
 import { messageView, sourceTextOf } from "./message.js";
 import { icon, textView, timeOf } from "./widgets.js";
 import { branchesOf, hasFailed, isRunning, spansByBranch } from "./run.js";
+import { roleTags, voteView, winTag } from "./vote.js";
 
 const MAX_CARDS = 12;
 const CALLER_KINDS = new Set(["registry_node", "llm"]);
 
-/** Returns a group for each stage of the run: its `cards`, and its `vote` if it had one. */
+/**
+ * Returns a group for each stage of the run: its `cards`, and its `vote` if it had one. A card that
+ * `isHidden` is not drawn, but stays readable for someone who opened it while it was.
+ */
 export function groupsOf(run, nodes) {
   const groups = run.stages.map((stage, index) => {
     if (stage.steps) return { cards: stepCards(stage, run, nodes) };
     const vote = voteOf(stage, [...(run.stages[index + 1]?.steps ?? []), run.answer]);
-    const winners = vote?.ballots.find((tally) => tally.hasWon)?.voters ?? [];
-    const cards = branchCards(stage, run, nodes);
-    return {
-      vote,
-      cards: cards.map((card) => ({ ...card, hasWon: winners.includes(card.name) })),
-    };
+    return { vote, cards: withRoles(branchCards(stage, run, nodes), vote) };
   });
   const cards = groups.flatMap((group) => group.cards);
   for (const [name, passes] of Map.groupBy(cards, (card) => card.name)) {
+    // Otherwise a node's earlier pass would stand for one that is running or was cut short.
+    const hasCard = passes.some((card) => !card.isHidden);
     passes.forEach((card, index) => {
       card.key = `${name} ${index}`;
       card.title = passes.length > 1 ? `${name}, pass ${index + 1}` : name;
+      card.isHidden &&= !hasCard || card.status === "ok";
     });
   }
   return groups;
 }
 
+/** Marks the arbiter among a fan-out's cards, and those whose ballot won. */
+function withRoles(cards, vote) {
+  const winners = vote?.ballots.find((each) => each.hasWon)?.voters ?? [];
+  // A join that does not wait for its vote names no arbiter, but a lone ruling gives it away.
+  const ruler = vote?.reason === "arbiter" && winners.length === 1 && winners[0];
+  const arbiter = cards.find((card) => card.arbiter)?.arbiter ?? ruler;
+  return cards.map((card) => ({
+    ...card,
+    isArbiter: card.name === arbiter,
+    wonBy: winners.includes(card.name) && vote.reason,
+  }));
+}
+
 /**
- * Returns the cards of nodes that ran outside a fan-out. A merge that calls a model gets no card if
- * that would only repeat the run's answer.
+ * Returns the cards of nodes that ran outside a fan-out. Only those that call out or fail are
+ * drawn, and not a merge that would repeat the run's answer.
  */
 function stepCards({ steps }, run, nodes) {
-  const isOwnAnswer = ({ text, draft }) => (text ? text !== run.answer?.text : draft);
-  const hasCard = (step) =>
+  const isOwnAnswer = ({ text, data, draft }) =>
+    text ? text !== run.answer?.text : draft || (data && data !== run.answer?.data);
+  const isDrawn = (step) =>
     CALLER_KINDS.has(step.kind ?? nodes.get(step.node)?.kind) ||
+    hasFailed(step) ||
     ((step.usage || step.draft) && isOwnAnswer(step));
-  const visits = steps.filter((step) => !step.isResumed);
-  return visits.map((step) => includingPauses(step, run)).filter(hasCard);
+  return steps
+    .filter((step) => !step.isResumed)
+    .map((step) => includingPauses(step, run))
+    .map((step) => ({ ...step, isHidden: !isDrawn(step) }));
 }
 
 /**
@@ -63,7 +82,9 @@ function branchCards(stage, run, nodes) {
     const last = spans.get(branch.name)?.at(-1);
     const pause = isRunning(branch) && last?.status === "paused" && last;
     const pausedState = pause ? { status: "paused", end: pause.end } : {};
-    return { ...last, ...branch, text: last?.text, ...pausedState };
+    const { status, hint } = branch;
+    const skip = status === "skipped" && hint && { hint: null, silence: `Not asked, as ${hint}.` };
+    return { ...last, ...branch, text: last?.text, ...pausedState, ...skip };
   });
 }
 
@@ -73,7 +94,8 @@ function voteOf({ branches }, laterAnswers) {
   return laterAnswers.map((answer) => answer?.vote).find(isForThisStage);
 }
 
-export function groupView({ cards, vote }, run, viewState) {
+export function groupView(group, run, viewState) {
+  const cards = group.cards.filter((card) => !card.isHidden);
   const isLong = cards.length > MAX_CARDS || cards.some((card) => "item" in card);
   const ordered = isLong
     ? cards.toSorted((one, other) => hasFailed(other) - hasFailed(one))
@@ -85,7 +107,7 @@ export function groupView({ cards, vote }, run, viewState) {
     {},
     shown.map((card) => cardView(card, run, viewState)),
     shown.length < cards.length && showAll,
-    vote && voteView(vote),
+    group.vote && voteView(group.vote, cards),
   );
 }
 
@@ -98,12 +120,13 @@ function cardView(card, run, viewState) {
       {},
       icon(card.status),
       h("h3.name", {}, card.title),
-      card.hasWon && h("span.tag", {}, "won"),
+      card.wonBy && winTag(card.wonBy, card.wonBy === "tie" ? "tie" : "won"),
       h("span.time", {}, timeOf(card, run)),
     ),
     inputView(card),
     messageView(card, viewState.markdown),
-    h("footer", {}, h("p.used", {}, card.usage), h("div", {}, actionsView(card, viewState))),
+    card.usage && h("p.used", {}, card.usage),
+    h("footer", {}, roleTags(card), h("div", {}, actionsView(card, viewState))),
   );
 }
 
@@ -123,22 +146,4 @@ export function actionsView(message, viewState) {
 export function copyButton(message, viewState) {
   const copy = { onclick: () => viewState.copy(message), "aria-label": `Copy ${message.title}` };
   return sourceTextOf(message) && h("button.plain", copy, viewState.copyLabelFor(message));
-}
-
-function voteView({ why, ballots }) {
-  const tallyView = ({ ballot, voters, hasWon }) =>
-    h(
-      "li",
-      {},
-      h("span.time", {}, `${voters.length} ${voters.length === 1 ? "vote" : "votes"}`),
-      h("div", {}, textView(ballot, hasWon ? "b.text" : "span.text")),
-      hasWon && h("span.tag", {}, "won"),
-      h("span.name.quiet", {}, voters.join(", ")),
-    );
-  return h(
-    "div.panel.ballots",
-    {},
-    h("p", {}, why),
-    h("ol", { "aria-label": "Ballots" }, ballots.map(tallyView)),
-  );
 }

@@ -1,6 +1,7 @@
 // The list of runs: newest conversation first, with each follow-up under its first turn.
 
-import { h } from "./dom.js";
+import { byId, h } from "./dom.js";
+import { focusOpenedRun } from "./focus.js";
 import { icon } from "./widgets.js";
 import { isRunning } from "./run.js";
 
@@ -10,6 +11,10 @@ export function historyView(session, filter) {
   const waiting = runs.filter((run) => run.status === "paused");
   const filterButton = { onclick: filter.toggle, "aria-pressed": String(filter.isOn) };
   const more = { key: "more", onclick: () => session.listMore() };
+  const conversations = conversationsOf(filter.isOn ? waiting : runs);
+  // The list is one stop for Tab, and the arrow keys move within it.
+  const listed = conversations.flat();
+  const tabStop = listed.find((run) => run.id === session.run?.id) ?? listed[0];
   return [
     h(
       "header",
@@ -20,16 +25,29 @@ export function historyView(session, filter) {
     ),
     staleReason &&
       h("p.quiet", {}, `${runs.length ? "Not up to date" : "Not known"}: ${staleReason}.`),
-    conversationsOf(filter.isOn ? waiting : runs).map((turns) =>
+    conversations.map((turns) =>
       h(
         "ol",
-        { key: turns[0].conversation },
-        turns.map((run) => link(run, session)),
+        { key: turns[0].conversation, onkeydown: moveFocus },
+        turns.map((run) => link(run, session, run === tabStop)),
       ),
     ),
+    total === undefined && !staleReason && h("p.quiet", {}, "Loading…"),
     total === 0 && h("p.quiet", {}, "None yet."),
     total > runs.length && !filter.isOn && h("button", more, `Show older (${total - runs.length})`),
+    h("p.keys", { key: "keys" }, keyHint("↑ ↓", "Move"), keyHint("/", "Go to the box")),
   ];
+}
+
+const keyHint = (keys, effect) => [h("kbd", {}, keys), effect];
+
+function moveFocus(event) {
+  const links = [...byId("history").querySelectorAll("a")];
+  const index = links.indexOf(event.target);
+  const next = { ArrowUp: index - 1, ArrowDown: index + 1, Home: 0, End: links.length - 1 };
+  if (!(event.key in next) || event.altKey) return;
+  event.preventDefault();
+  links[next[event.key]]?.focus();
 }
 
 /**
@@ -40,7 +58,8 @@ function conversationsOf(runs) {
   return [...Map.groupBy(oldestFirst, (run) => run.conversation).values()].reverse();
 }
 
-function link(run, session) {
+function link(run, session, isTabStop) {
+  const isOpen = run.id === session.run?.id;
   const created = new Date(run.created);
   const status = session.history.staleReason && isRunning(run) ? "lost" : run.status;
   return h(
@@ -48,7 +67,13 @@ function link(run, session) {
     { key: run.id },
     h(
       "a",
-      { href: `#${run.id}`, title: run.title, "aria-current": run.id === session.run?.id },
+      {
+        href: `#${run.id}`,
+        title: run.title,
+        tabindex: isTabStop ? 0 : -1,
+        "aria-current": isOpen,
+        onclick: isOpen ? () => setTimeout(focusOpenedRun) : null, // The address does not change.
+      },
       icon(status),
       h("span", {}, run.title),
       h("time", { datetime: created.toISOString() }, formatDate(created)),

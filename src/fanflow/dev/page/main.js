@@ -3,7 +3,7 @@
 import { groupsOf } from "./cards.js";
 import { Composer } from "./composer.js";
 import { byId, h, render } from "./dom.js";
-import { keepingFocus } from "./focus.js";
+import { focusOpenedRun, keepingFocus } from "./focus.js";
 import { graphView } from "./graph.js";
 import { historyView } from "./history.js";
 import { problemView } from "./widgets.js";
@@ -15,13 +15,14 @@ import { ViewState } from "./view_state.js";
 const SERVER_STATES = {
   loading: ["running", "Loading the flow…"],
   ready: ["ok", "Watching for edits"],
+  blocked: ["warning", "Blocked by a node"],
   broken: ["failed", "Waiting for a fix"],
   offline: ["cancelled", "flow dev is not running"],
 };
-const QUEUED_NOTICE = "Your message will be sent once the flow has loaded.";
-const STALLED_NOTICE =
-  "The flow's process is not answering, so this page may be out of date. " +
-  "If an async node blocks, as with time.sleep, make it a plain def or have it await.";
+const QUEUED_NOTICES = {
+  loading: "Your message will be sent once the flow has loaded.",
+  blocked: "Your message will be sent once the process is free, or you stop it or save a fix.",
+};
 
 const session = new Session(drawSoon);
 const composer = new Composer(session);
@@ -56,7 +57,7 @@ function draw() {
   render(panel, flow.graph && graphView(flow.graph, run, panel.clientWidth || innerWidth));
   render(byId("history"), historyView(session, waitingFilter));
   if (run) drawRun(run);
-  else render(byId("run"), welcome(flow));
+  else drawWelcome(flow);
   drawNotice(session);
 }
 
@@ -66,14 +67,18 @@ function drawRun(run) {
   const [groups, reader] = [groupsOf(run, nodes), byId("reader")];
   render(byId("run"), runView(session, groups, nodes, viewState));
   if (!viewState.openKeys.length) return reader.close();
-  const answers = [...groups.flatMap((group) => group.cards), answerOf(run)].filter(Boolean);
-  render(reader, readerView(answers, run, viewState));
+  const cards = [...groups.flatMap((group) => group.cards), answerOf(run)];
+  render(reader, readerView(cards, run, viewState));
   if (!reader.open) reader.showModal();
 }
 
-function drawNotice({ notice, isSending, isStalled, flow }) {
-  const isQueued = isSending && flow.state === "loading";
-  const text = notice?.text ?? (isQueued ? QUEUED_NOTICE : isStalled && STALLED_NOTICE);
+function drawWelcome(flow) {
+  render(byId("run"), welcome(flow));
+  byId("reader").close();
+}
+
+function drawNotice({ notice, isSending, flow }) {
+  const text = notice?.text ?? (isSending && QUEUED_NOTICES[flow.state]);
   const choice = ([label, onclick]) => h("button", { onclick }, label);
   const choices = Object.entries(notice?.choices ?? {}).map(choice);
   render(byId("notice"), text && h("p.text", {}, text), choices);
@@ -93,10 +98,12 @@ function masthead({ flow: { card, state }, reloadedAt }) {
 }
 
 function problems(flow) {
+  const stopButton = h("button", { onclick: () => session.stopBlocked() }, "Stop the blocked runs");
   return [
     flow.state === "broken" &&
       h("h2", {}, "The flow cannot be loaded. Save a fix, and it reloads."),
-    flow.problems.map(problemView),
+    flow.problems.map((problem) => problemView(problem)),
+    flow.blocked.map((problem) => problemView(problem, stopButton)),
   ];
 }
 
@@ -108,20 +115,18 @@ function welcome(flow) {
   );
 }
 
-/**
- * Opens the run whose id is in the URL's hash, so that it stays open when the page is refreshed.
- */
+/** Opens the run whose id is in the page's address, or none if that has no id. */
 async function openLinkedRun() {
-  const id = location.hash.slice(1);
-  if (!id) return;
+  const { activeElement } = document;
   session.setNotice(null);
-  await session.open(id);
+  await session.open(location.hash.slice(1) || null);
   drawNow();
   byId("question")?.scrollIntoView({ block: "nearest" });
+  if (activeElement === document.activeElement) focusOpenedRun();
 }
 
 byId("reader").onclose = () => viewState.openInReader([]);
 addEventListener("hashchange", openLinkedRun);
 addEventListener("resize", drawSoon);
 draw();
-openLinkedRun();
+if (location.hash) openLinkedRun();

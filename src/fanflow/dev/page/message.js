@@ -5,7 +5,13 @@ import { h } from "./dom.js";
 import { STATUS_LABELS, langOf, placeAndHint, textView } from "./widgets.js";
 import { hasEnded } from "./run.js";
 
-export const sourceTextOf = ({ text, data, error, draft }) => text || data || error || draft || "";
+const DRAFT_LABEL = "It had written:";
+
+/** Returns the text to copy for a message. That of a failure has its error, and any draft. */
+export function sourceTextOf({ text, data, error, draft }) {
+  if (error && draft) return `${error}\n\n${DRAFT_LABEL}\n${draft}`;
+  return text || data || error || draft || "";
+}
 
 /** Returns the view of a message. Without `markdown`, its text is shown unformatted. */
 export function messageView(message, markdown) {
@@ -20,14 +26,14 @@ export function messageView(message, markdown) {
     placeAndHint(message),
     text ? prose(text, markdown) : draft && draftView(draft, message),
     filesView(files),
-    data && (text ? h("details", {}, h("summary", {}, "Data"), dataView(data)) : dataView(data)),
+    text && data ? h("details", {}, h("summary", {}, "Data"), dataView(message)) : dataView(message),
     !(error || text || draft || data || files.length) && h("p.quiet", {}, placeholder),
   );
 }
 
 function draftView(draft, message) {
   return [
-    hasEnded(message) && h("p.quiet", {}, "It had written:"),
+    hasEnded(message) && h("p.quiet", {}, DRAFT_LABEL),
     textView(draft, "p.text.draft"),
   ];
 }
@@ -37,7 +43,9 @@ function prose(text, markdown) {
   return views?.length ? h("div.prose", { lang: langOf(text) }, views) : textView(text);
 }
 
-export const dataView = (json) => textView(json, "pre.data");
+export function dataView({ data, dataFiles }) {
+  return data && [filesView(dataFiles, "Files in the data"), textView(data, "pre.data")];
+}
 
 export function filesView(files, label = "Files") {
   return files.length > 0 && h("ul.files", { "aria-label": label }, files.map(fileView));

@@ -5,9 +5,10 @@ import { h } from "./dom.js";
 import { messageView } from "./message.js";
 import { icon, timeOf } from "./widgets.js";
 
-/** Returns the dialog's content. `answers` are all the answers that the user can choose from. */
-export function readerView(answers, run, viewState) {
+/** Returns the dialog's content. Of the `cards`, a hidden one is on offer only while it is open. */
+export function readerView(cards, run, viewState) {
   const { openKeys, isPlain } = viewState;
+  const answers = cards.filter(({ key, isHidden }) => !isHidden || openKeys.includes(key));
   const open = openKeys.map((key) => answers.find((each) => each.key === key)).filter(Boolean);
   const choose = (side) => (event) =>
     viewState.openInReader(Object.assign([...openKeys], { [side]: event.target.value }));

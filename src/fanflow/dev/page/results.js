@@ -31,12 +31,13 @@ export function runView(session, groups, nodes, viewState) {
 
 /**
  * Returns the run's answer in the shape of a card. Streamed text counts as the answer only if the
- * run then completes.
+ * run then completes. While there is none, the card `isHidden`.
  */
 export function answerOf(run) {
   const message = run.answer ?? (run.streamed && { draft: run.streamed });
   const title = run.answer || !hasEnded(run) ? "Answer" : "Unfinished answer";
-  return message && { ...message, key: "answer", title, status: run.answer ? "ok" : run.status };
+  const status = run.answer ? "ok" : run.status;
+  return { ...message, key: "answer", title, status, isHidden: !message };
 }
 
 function heading(session) {
@@ -48,15 +49,19 @@ function heading(session) {
     "header",
     {},
     h("h2.text", { id: "question", tabindex: 0, lang: langOf(question) }, question),
-    h("p.status", { role: "status" }, icon(run.status), text),
-    h("span.time", {}, !run.isUntimed && run.spans.length > 0 && duration(run.elapsed)),
-    canCancel && h("button", { onclick: () => session.cancel() }, "Cancel"),
+    h(
+      "div.standing",
+      {},
+      h("p.status", { role: "status" }, icon(run.status), text),
+      h("span.time", {}, !run.isUntimed && run.spans.length > 0 && duration(run.elapsed)),
+      canCancel && h("button", { onclick: () => session.cancel() }, "Cancel"),
+    ),
   );
 }
 
-function requestView({ data, files }) {
-  const folded = data && h("details", {}, h("summary", {}, "Data sent"), dataView(data));
-  return h("div.request", {}, filesView(files, "Files sent"), folded);
+function requestView(request) {
+  const folded = h("details", {}, h("summary", {}, "Data sent"), dataView(request));
+  return h("div.request", {}, filesView(request.files, "Files sent"), request.data && folded);
 }
 
 function exchangeView(exchange, session) {
@@ -80,6 +85,9 @@ function pauseView(exchange, session) {
     if (value.trim()) session.answer(exchange, value);
   };
   const onkeydown = onEnter((event) => event.target.form.requestSubmit());
+  const draftKey = `answer to ${exchange.id}`;
+  const oninput = (event) => sessionStorage.setItem(draftKey, event.target.value);
+  const box = { id: "reply", name: "text", rows: 1, onkeydown, oninput };
   const { notice, flow } = session;
   return h(
     "form.pause",
@@ -88,7 +96,7 @@ function pauseView(exchange, session) {
     h(
       "div.composer",
       {},
-      h("textarea", { id: "reply", name: "text", rows: 1, onkeydown }),
+      h("textarea", box, sessionStorage.getItem(draftKey)),
       h("button.primary", { "aria-disabled": String(!session.canSend) }, "Answer"),
     ),
     flow.state === "broken" && !notice && textView("You can answer once the flow loads."),
@@ -103,12 +111,14 @@ function reasonOf({ status, problem }) {
 
 function answerView(run, viewState) {
   const answer = answerOf(run);
-  if (!answer && !run.artifacts.length) return null;
+  if (answer.isHidden && !run.artifacts.length) return null;
   return h(
     "section.panel.answer",
     { "aria-label": "Answer" },
-    answer && h("header", {}, h("h3", {}, answer.title), actionsView(answer, viewState)),
-    answer && messageView(answer, viewState.markdown),
+    !answer.isHidden && [
+      h("header", {}, h("h3", {}, answer.title), actionsView(answer, viewState)),
+      messageView(answer, viewState.markdown),
+    ],
     run.artifacts.length > 0 && h("h3.artifacts", {}, "Artifacts"),
     filesView(run.artifacts, "Artifacts"),
   );

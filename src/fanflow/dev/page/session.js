@@ -4,29 +4,36 @@ import * as api from "./api.js";
 import { Run, hasEnded, isRunning } from "./run.js";
 
 const RUNS_PER_PAGE = 50;
-// These three times are in milliseconds.
+// These times are in milliseconds.
 const POLL_INTERVAL = 400;
 const FAST_POLL_INTERVAL = 100;
-const STALL_TIMEOUT = 2000;
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+/** Names a run in the page's address, so that a refresh keeps it open and Back returns to it. */
+function setAddress(id, method) {
+  const hash = id ? `#${id}` : "";
+  if (location.hash !== hash) window.history[method](null, "", location.pathname + hash);
+}
+
 export class Session {
-  /** The flow as it last loaded, and its `state`: "loading", "ready", "broken" or "offline". */
-  flow = { state: "loading", problems: [] };
+  /**
+   * The flow as it last loaded, and its `state`: "loading", "ready", "blocked", "broken" or
+   * "offline". `blocked` has a problem for each blocked process, which may be on earlier code.
+   */
+  flow = { state: "loading", problems: [], blocked: [] };
   reloadedAt = null;
   /** The list of runs. `staleReason` is set while the list cannot be refreshed. */
   history = { runs: [] };
   run = null;
-  isSending = false;
-  /** Whether the flow's process is slow to answer the page's requests. */
-  isStalled = false;
 
   #onChange;
   #notice = null;
   #lastSnapshot;
   #listLimit = RUNS_PER_PAGE;
-  #subscription; // Identifies the loop that polls the open run. Replacing it stops that loop.
+  #opening; // The latest request to open a run. The reply to an earlier one is ignored.
+  #sendingId; // The id of the message that holds back the next, until its run has opened.
+  #awaitedId; // The id of the last message sent, until its run has opened.
 
   constructor(onChange) {
     this.#onChange = onChange;
@@ -46,7 +53,9 @@ export class Session {
   }
 
   async #loadFlow() {
-    const flow = await api.getFlow().catch(() => ({ state: "offline", problems: [] }));
+    const flow = await api.getFlow().catch(() => ({ state: "offline", problems: [], blocked: [] }));
+    // A run can block its process before that has replied. The run is then found in the list.
+    if (flow.blocked.length > this.flow.blocked.length) this.#sendingId = null;
     if (this.flow.version && flow.version && flow.version !== this.flow.version) {
       this.reloadedAt = new Date();
     }
@@ -54,21 +63,14 @@ export class Session {
   }
 
   async #loadHistory() {
-    const isReady = () => this.flow.state === "ready";
-    const stallTimer = isReady() && setTimeout(() => this.#setStalled(isReady()), STALL_TIMEOUT);
     try {
       const changes = await api.getRuns(this.#listLimit, this.history.stamp);
       this.history = { ...this.history, ...changes, staleReason: null };
     } catch (error) {
       this.history = { ...this.history, staleReason: this.#reasonFor(error) };
     }
-    clearTimeout(stallTimer);
-    if (this.isStalled) this.#setStalled(false);
-  }
-
-  #setStalled(isStalled) {
-    this.isStalled = isStalled;
-    this.#onChange();
+    const sent = this.history.runs.find((run) => run.messageId === this.#awaitedId);
+    if (sent && !this.isSending) await this.open(sent.id);
   }
 
   listMore() {
@@ -76,55 +78,63 @@ export class Session {
     this.#loadHistory().then(this.#onChange);
   }
 
-  /** Shows a run, and polls it until it ends or another is opened. */
+  /** Shows a run, or with no `id`, none. If it cannot be shown, the open run stays open. */
   async open(id) {
-    const subscription = (this.#subscription = { id });
-    await this.#refreshRun(subscription);
-    this.#pollRun(subscription);
-  }
-
-  async #pollRun(subscription) {
-    while (subscription === this.#subscription && !subscription.isOver) {
-      await sleep(this.run && isRunning(this.run) ? FAST_POLL_INTERVAL : POLL_INTERVAL);
-      if (subscription === this.#subscription) await this.#refreshRun(subscription);
+    const opening = (this.#opening = { id });
+    this.#awaitedId = null;
+    const update = id && (await api.getRunUpdate(id).catch((error) => ({ error })));
+    if (opening !== this.#opening) return;
+    if (update?.error) {
+      this.#reportFailure("The run cannot be shown", update.error);
+      if (update.error.code === 404) return setAddress(this.run?.id, "replaceState");
+      setTimeout(() => opening === this.#opening && this.open(id), POLL_INTERVAL);
+      return;
     }
+    this.run = id ? new Run() : null;
+    this.run?.applyUpdate(update);
+    setAddress(id, "pushState");
+    this.#onChange();
+    if (id) this.#follow(this.run);
   }
 
-  async #refreshRun(subscription) {
-    const isOpen = this.run?.id === subscription.id;
-    const run = isOpen && this.run.status !== "lost" ? this.run : new Run();
-    const update = await api
-      .getRunUpdate(subscription.id, run.cursor)
-      .catch((error) => ({ error }));
-    if (subscription !== this.#subscription) return;
-    if (update.error) {
-      subscription.isOver = update.error.code === 404;
-      if (isOpen && subscription.isOver) this.run = null;
-      else if (isOpen && isRunning(this.run)) this.run.loseContact();
-      if (!isOpen || subscription.isOver) {
+  /** Polls a run until it ends or another is opened. */
+  async #follow(run) {
+    this.#loadHistory().then(this.#onChange);
+    while (run === this.run && (run.status === "lost" || !hasEnded(run))) {
+      await sleep(isRunning(run) ? FAST_POLL_INTERVAL : POLL_INTERVAL);
+      const next = run.status === "lost" ? new Run() : run;
+      const update = await api.getRunUpdate(run.id, next.cursor).catch((error) => ({ error }));
+      if (run !== this.run) return;
+      if (update.error?.code === 404) {
+        this.run = null;
         this.#reportFailure("The run cannot be shown", update.error);
+      } else if (update.error) {
+        if (isRunning(run)) run.loseContact();
+      } else {
+        (this.run = run = next).applyUpdate(update);
+        if (update.run) this.#loadHistory().then(this.#onChange);
       }
-    } else {
-      run.applyUpdate(update);
-      this.run = run;
-      subscription.isOver = hasEnded(run);
-      if (!isOpen) window.history.replaceState(null, "", `#${run.id}`);
-      if (update.run) this.#loadHistory().then(this.#onChange);
+      if (update.error || update.run || update.events.length || isRunning(run)) this.#onChange();
     }
-    if (update.error || update.run || update.events.length || isRunning(run)) this.#onChange();
+  }
+
+  get isSending() {
+    return Boolean(this.#sendingId);
   }
 
   /** Sends a message and opens its run. While one is being sent, a second Enter does nothing. */
   async send(parts, fields = {}) {
     if (this.isSending) return;
-    this.isSending = true;
+    const messageId = (this.#sendingId = this.#awaitedId = crypto.randomUUID());
+    const isAwaited = () => this.#sendingId === messageId || this.#awaitedId === messageId;
     this.setNotice(null);
     try {
-      await this.open(await api.send(parts, fields));
+      const id = await api.send(parts, { ...fields, messageId });
+      if (isAwaited()) await this.open(id);
     } catch (error) {
-      this.#reportFailure("Nothing was sent", error);
+      if (isAwaited()) this.#reportFailure("Nothing was sent", error);
     } finally {
-      this.isSending = false;
+      if (this.#sendingId === messageId) this.#sendingId = null;
       this.#onChange();
     }
   }
@@ -142,8 +152,12 @@ export class Session {
       .catch((error) => this.#reportFailure("The run was not cancelled", error));
   }
 
+  async stopBlocked() {
+    await api.stopBlocked().catch((error) => this.#reportFailure("Nothing was stopped", error));
+  }
+
   get canSend() {
-    return !this.isSending && (this.flow.state === "ready" || this.flow.state === "loading");
+    return !this.isSending && this.flow.state !== "broken" && this.flow.state !== "offline";
   }
 
   /** The unfinished run in the open conversation, which a follow-up would wait for or cancel. */

@@ -57,7 +57,9 @@ export function placeAndHint({ at, hint }) {
   return [at && h("p.place", {}, at), hint && h("p.hint", {}, h("b", {}, "Help: "), hint)];
 }
 
-export function problemView({ severity, code, message, at, hint, excerpt = [] }) {
+/** Returns the view of an error or a warning. `action` is a button that deals with it. */
+export function problemView(problem, action) {
+  const { severity, code, message, at, hint, excerpt = [], isEdited } = problem;
   const lines = excerpt.map(([number, line]) =>
     h(at.endsWith(`:${number}`) ? "mark" : "span", { "data-line": number }, line),
   );
@@ -65,9 +67,10 @@ export function problemView({ severity, code, message, at, hint, excerpt = [] })
     "article.problem",
     { "data-status": severity === "warning" ? "warning" : "failed" },
     h("p.text", {}, code && h("code", {}, code), message),
-    placeAndHint({ at }),
+    placeAndHint({ at: isEdited ? `${at}, before that file was last edited` : at }),
     lines.length > 0 && h("pre.excerpt", { tabindex: 0 }, lines),
     placeAndHint({ hint }),
+    action,
   );
 }
 
