@@ -26,6 +26,7 @@ def updates_after(builder):
         return updates, [caller.http.get(link).content for link in links]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bulk", [{"files": [PICTURE]}, {"notes": "long " * 50_000}], ids=["a picture", "a long text"]
 )
@@ -38,6 +39,7 @@ def test_ballots_outlast_a_large_answer(bulk):
     assert vote["ballots"] == [{"ballot": "cat", "voters": ["x", "y"], "hasWon": True}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "builder",
     [

@@ -68,9 +68,8 @@ class _ChildServer(uvicorn.Server):
         async with loading as (app, outcome):
             tune_garbage_collector()
             self.config.app = LocalOnly(app)
-            with bind_listener("127.0.0.1", 0) as listener:
+            with bind_listener("127.0.0.1", 0) as listener, heartbeat.beating():
                 self._has_loaded = True
-                heartbeat.start()
                 self.report(replace(outcome, port=listener.getsockname()[1]))
                 await self.serve([listener])
 

@@ -6,6 +6,8 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.sharedctypes import RawArray, RawValue
 
 from fanflow.project import location_in
@@ -24,7 +26,7 @@ class Heartbeat:
 
     @property
     def has_stopped(self) -> bool:
-        """Whether the loop has started, and has not run for BLOCKED_SECONDS."""
+        """Whether the loop should be running, and has not run for BLOCKED_SECONDS."""
         return self._silence > BLOCKED_SECONDS
 
     @property
@@ -32,10 +34,16 @@ class Heartbeat:
         """The `file:line` of the project's code at which the loop is blocked, if it is known."""
         return bytes(self._place.value).decode(errors="replace") or None
 
-    def start(self) -> None:
-        """In the child, beat on the running loop from now on."""
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """In the child, beat on the running loop until the `with` ends."""
         self._beat()
         threading.Thread(target=self._find_place, args=[threading.get_ident()], daemon=True).start()
+        try:
+            yield
+        finally:
+            self._next_beat.cancel()
+            self._beat_at.value = 0
 
     @property
     def _silence(self) -> float:
@@ -43,7 +51,7 @@ class Heartbeat:
 
     def _beat(self) -> None:
         self._beat_at.value, self._place.value = time.monotonic(), b""
-        asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        self._next_beat = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
 
     def _find_place(self, loop_thread: int) -> None:
         """Note the line once for each block, so that it does not jump about in a loop."""

@@ -32,6 +32,7 @@ _CODE_LINE = re.compile(
 # CommonMark, `**` may touch Chinese, Japanese or Korean letters, as particles follow with no space.
 _OPENER = re.compile(r"""(?<![^\s(\["'“‘—])\*(?=[\w"'“‘(\[`])|(?<![0-9A-Za-z)\]/])\*{2,3}[^\s/*]""")
 _CLOSER = re.compile(r"""(?<=[\w.!?:%)\]"'”’`])\*(?![\w*])|(?<=[^\s/])\*{2,3}(?![/*])""")
+_LANGUAGE = re.compile(r"[A-Za-z][\w+#-]*|", re.ASCII)
 _OPERATORS = re.compile(r"[=;/\\<>{}|^]")
 
 View = str | dict[str, Any]
@@ -84,6 +85,7 @@ def _section(part: str) -> View:
 def _rendered(text: str) -> list[View] | None:
     if _JSON.fullmatch(text):
         return [_element("pre", [text])]
+    text = re.sub(r"\A (?=\S)", "", text)  # Many models begin with a space, which is no indent.
     tree, lines = SyntaxTreeNode(_parser.parse(text)), re.split(r"\r\n?|\n", text)
     nodes = list(tree.walk(include_self=False))
     is_faithful = (
@@ -97,7 +99,8 @@ def _rendered(text: str) -> list[View] | None:
 def _is_unfenced_code(node: SyntaxTreeNode, lines: Sequence[str]) -> bool:
     """Return whether a block has indentation or signs that rendering would drop."""
     if node.type == "fence":
-        return " " in node.info.strip()  # The code began on the fence's own line.
+        # The rest of the opening line is not shown, so it may only name a language.
+        return not (node.content and _LANGUAGE.fullmatch(node.info.strip()))
     if not node.map or node.type in ("bullet_list", "ordered_list", "list_item", "blockquote"):
         return bool(node.map and node.level == 0 and lines[node.map[0]][:1].isspace())
     own = lines[slice(*node.map)]

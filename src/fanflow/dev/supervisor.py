@@ -29,13 +29,13 @@ MAX_NAMED_FILES = 5
 
 BLOCKED = Problem(
     "BLOCKED",
-    "an async node has not awaited for some seconds, so no run can go on",
-    "have it await, as with `asyncio.sleep`, or make it a plain `def`",
+    "a node is blocking the event loop, so no run can go on",
+    "if it is async, have it await, as with `asyncio.sleep`, or make it a plain `def`",
     severity="warning",
 )
 STILL_BLOCKED = Problem(
     "BLOCKED",
-    "an async node is blocking the runs from before the last edit; new runs are not affected",
+    "a node is blocking the runs from before the last edit; new runs are not affected",
     severity="warning",
 )
 

@@ -8,6 +8,7 @@ import { isRunning } from "./run.js";
 /** Returns the view of the list. While `filter.isOn`, only paused runs are listed. */
 export function historyView(session, filter) {
   const { runs, total, staleReason } = session.history;
+  const isKnown = total !== undefined && session.flow.state !== "blocked";
   const waiting = runs.filter((run) => run.status === "paused");
   const filterButton = { onclick: filter.toggle, "aria-pressed": String(filter.isOn) };
   const more = { key: "more", onclick: () => session.listMore() };
@@ -32,8 +33,7 @@ export function historyView(session, filter) {
         turns.map((run) => link(run, session, run === tabStop)),
       ),
     ),
-    total === undefined && !staleReason && h("p.quiet", {}, "Loading…"),
-    total === 0 && h("p.quiet", {}, "None yet."),
+    !runs.length && !staleReason && h("p.quiet", {}, isKnown ? "None yet." : "Not known yet."),
     total > runs.length && !filter.isOn && h("button", more, `Show older (${total - runs.length})`),
     h("p.keys", { key: "keys" }, keyHint("↑ ↓", "Move"), keyHint("/", "Go to the box")),
   ];

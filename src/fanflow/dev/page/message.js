@@ -26,7 +26,7 @@ export function messageView(message, markdown) {
     placeAndHint(message),
     text ? prose(text, markdown) : draft && draftView(draft, message),
     filesView(files),
-    text && data ? h("details", {}, h("summary", {}, "Data"), dataView(message)) : dataView(message),
+    text ? foldedData(message, "Data") : dataView(message),
     !(error || text || draft || data || files.length) && h("p.quiet", {}, placeholder),
   );
 }
@@ -43,7 +43,11 @@ function prose(text, markdown) {
   return views?.length ? h("div.prose", { lang: langOf(text) }, views) : textView(text);
 }
 
-export function dataView({ data, dataFiles }) {
+export function foldedData(message, label) {
+  return message.data && h("details", {}, h("summary", {}, label), dataView(message));
+}
+
+function dataView({ data, dataFiles }) {
   return data && [filesView(dataFiles, "Files in the data"), textView(data, "pre.data")];
 }
 

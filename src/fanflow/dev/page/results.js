@@ -2,7 +2,7 @@
 
 import { actionsView, groupView } from "./cards.js";
 import { h } from "./dom.js";
-import { dataView, filesView, messageView } from "./message.js";
+import { filesView, foldedData, messageView } from "./message.js";
 import { STATUS_LABELS, duration, icon, langOf, onEnter, problemView, textView } from "./widgets.js";
 import { hasEnded, isRunning } from "./run.js";
 import { timelineView } from "./timeline.js";
@@ -60,8 +60,8 @@ function heading(session) {
 }
 
 function requestView(request) {
-  const folded = h("details", {}, h("summary", {}, "Data sent"), dataView(request));
-  return h("div.request", {}, filesView(request.files, "Files sent"), request.data && folded);
+  const files = filesView(request.files, "Files sent");
+  return h("div.request", {}, files, foldedData(request, "Data sent"));
 }
 
 function exchangeView(exchange, session) {
