@@ -74,6 +74,7 @@ def test_it_scores_what_was_said_and_a_second_run_asks_only_what_failed(quiz):
 def test_ctrl_c_waits_for_the_calls_under_way_and_the_same_command_goes_on(quiz):
     with held_at_the_eleventh_case(quiz) as process:
         process.send_signal(signal.SIGINT)
+        assert "Making up to 60 calls: 3 for each of 20 cases" in process.stderr.readline()
         assert "Waiting for the calls under way (3)" in process.stderr.readline()
         quiz.held_from = None
         assert "the same command goes on" in process.stderr.read()
@@ -100,10 +101,12 @@ def test_max_cost_stops_it_and_the_same_command_goes_on(quiz):
     command = ["eval", "cases.csv", "--max-cost", "0.0329", "--concurrency", "1"]
 
     stopped = quiz.flow(*command)
-    assert (stopped.returncode, stopped.stdout.split()[:2]) == (1, ["11", "cases:"])
+    assert stopped.returncode == 1
+    assert stopped.stdout.startswith("Stopped early, with 9 still to run. 11 cases: ")
     assert "stopped by --max-cost at $0.033, after 11 of 20 cases" in stopped.stderr
 
-    assert quiz.flow(*command).returncode == 0
+    resumed = quiz.flow(*command)
+    assert (resumed.returncode, "Making up to 27 calls" in resumed.stderr) == (0, True)
     assert sorted(quiz.asked) == EVERY_REQUEST
 
 
@@ -171,12 +174,12 @@ def test_the_demos_have_cases_on_which_they_differ(tmp_path, merge):
 @pytest.mark.parametrize(
     ("options", "paid", "note"),
     [
-        (["-t", "parallel"], 4, "No answer is right"),
-        (["-t", "parallel", "--merge", "synthesize"], 6, "No answer is right"),
+        (["-t", "parallel"], 4, "no answer is right"),
+        (["-t", "parallel", "--merge", "synthesize"], 6, "no answer is right"),
         (["-t", "sequential"], 4, "no branches side by side"),
-        (["-t", "route"], 6, "No answer is right"),
+        (["-t", "route"], 6, "no answer is right"),
         (["-t", "map"], 2, "no score for each part"),
-        (["-t", "research"], 12, "The answer is written after the merge"),
+        (["-t", "research"], 12, "the answer is written after the merge"),
     ],
 )
 def test_every_template_is_measured_and_replayed(tmp_path, options, paid, note):

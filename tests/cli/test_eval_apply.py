@@ -1,4 +1,4 @@
-"""`flow eval --apply` and `--from-runs`, as processes."""
+"""`flow eval --apply`, as a process."""
 
 import csv
 import os
@@ -23,8 +23,8 @@ STARTS = {
 PANELS = {
     "single": ({"a": 0.5, "b": 1, "c": 0.5, "d": 0.5}, {}, 30),
     "cascade": ({"a": 0.8, "b": 1, "c": 0.8, "d": 0.3}, {"b": 50, "d": 20}, 40),
-    "two of three": ({"b": 1, "a": 0.8, "c": 0.8, "d": 0.8}, {"b": 90, "a": 2}, 40),
-    "vote": (dict.fromkeys("abcde", 0.6), {}, 120),
+    "two of three": ({"b": 1, "a": 0.85, "c": 0.85, "d": 0.85}, {"b": 900, "a": 2}, 40),
+    "vote": (dict.fromkeys("abc", 1), {}, 60),
 }
 
 
@@ -38,7 +38,7 @@ def code_of(quiz):
         ("collect", "single"),
         ("collect", "cascade"),
         ("vote", "two of three"),
-        ("cascade", "vote"),
+        ("first", "vote"),
         ("cascade", "single"),
         ("route", "cascade"),
     ],
@@ -46,6 +46,10 @@ def code_of(quiz):
 def test_the_change_keeps_its_promise_and_passes_its_tests(tmp_path, start, panel):
     skills, prices, cases = PANELS[panel]
     with quiz_in(tmp_path, skills, prices=prices, cases=cases) as quiz:
+        if panel == "vote":  # Each is wrong in its turn, so only a vote is always right.
+            quiz.answers = [
+                {name: int(name == "abc"[n % 3]) for name in "abc"} for n in range(cases)
+            ]
         promised = quiz.create(*STARTS[start]).evaluate("--apply", "--yes")["recommended"]
         assert ("two of three" if promised["agree"] else promised["kind"]) == panel
         quiz.asked.clear()

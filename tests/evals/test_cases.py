@@ -17,7 +17,7 @@ def read(folder, content, name="cases.csv", **columns):
 def refusal(folder, content, name="cases.csv", **columns):
     with pytest.raises(FlowError) as raised:
         source, cases = read(folder, content, name, **columns)
-        source.check_expected(cases, is_needed=False)
+        source.check_expected(cases)
     return str(raised.value.problems[0])
 
 

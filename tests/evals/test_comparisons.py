@@ -57,7 +57,7 @@ async def test_a_reply_scores_the_same_with_the_vote_that_is_recommended(tmp_pat
     with fake_agents(default="Answer: Yes. It is in Lima."):
         graph = flow_of("abc", vote=vote)
         found = await evaluate(graph, {"q": "Lima"}, tmp_path, scorer=Scorer("contains"))
-    assert found["flow"]["score"] == found["recommended"]["score"] == 1
+    assert found["flow"]["score"] == found["branches"]["a"]["score"] == 1
 
 
 def reads_wrongly(field):

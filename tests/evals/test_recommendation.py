@@ -70,7 +70,8 @@ def test_cheap_branches_that_are_checked_by_a_dear_one_are_recommended():
     for each in combined:
         assert each["interval"][0] < each["score"] < each["interval"][1]
         rivals = (other for other in found["options"] if other is not each)
-        assert not any(o["score"] >= each["score"] and o["cost"] <= each["cost"] for o in rivals)
+        is_beaten = any(o["score"] >= each["score"] and o["cost"] <= each["cost"] for o in rivals)
+        assert not is_beaten or len(each["branches"]) == 4  # The flow as it is, is always listed.
 
 
 def test_a_wider_tolerance_buys_a_cheaper_option():
@@ -100,7 +101,7 @@ def test_a_cheaper_option_that_is_passed_over_is_called_lucky():
 
     chosen = found.advice.option
     assert chosen.arrangement == Arrangement(("dear",))
-    assert any(e.score >= chosen.score and e.price < chosen.price for e in found.options)
+    assert any(e.score >= chosen.score and e.cost < chosen.cost for e in found.options)
     assert found.advice.why.endswith("may only have been lucky.")
 
 

@@ -187,7 +187,7 @@ async def test_a_flow_inside_a_branch_pays_only_for_what_it_would_start(tmp_path
     assert found["flow"]["calls"] == 7
 
 
-async def test_a_pause_fails_its_case_unless_the_flow_would_not_have_come_to_it(tmp_path, calls):
+async def test_a_case_is_asked_unless_the_flow_would_not_have_come_to_it(tmp_path, calls):
     def b(state):
         return interrupt("Which one?")
 
@@ -196,7 +196,7 @@ async def test_a_pause_fails_its_case_unless_the_flow_would_not_have_come_to_it(
     spared, paused = await measure(graph, {"x": "x", "-": "x"}, tmp_path, scorer=CONTAINS)
 
     assert (spared.flow.score, spared.branches["b"].error) == (1, "it paused to ask: Which one?")
-    assert (paused.flow.score, paused.flow.error) == (0, "it paused to ask: Which one?")
+    assert (paused.flow.score, paused.flow.question) == (0, "Which one?")
 
 
 async def test_a_relayed_question_is_a_pause(tmp_path):
@@ -207,7 +207,7 @@ async def test_a_relayed_question_is_a_pause(tmp_path):
         graph = flow_of("ab", a=books, b=lambda state: tagged("b", "x"))
         (measured,) = await measure(graph, {"?": "x"}, tmp_path)
 
-    assert measured.flow.error == "it paused to ask: Class?"
+    assert measured.flow.question == "Class?"
 
 
 async def test_nothing_is_stored_in_the_flows_own_checkpointer(tmp_path, calls):
@@ -252,8 +252,8 @@ async def test_worth_is_unknown_where_the_merge_asks_a_model(tmp_path, calls):
 async def test_no_branch_is_to_be_removed_for_an_outage(tmp_path, calls):
     found = await evaluate(flow_of("abc", vote=Vote()), {"xx-": "x", "yy-": "y"}, tmp_path)
 
-    assert found["recommended"]["apply"] == []
-    assert "But c failed on 2 of the cases" in found["recommended"]["why"]
+    assert found["recommended"] is None
+    assert "as c failed on 2 of the cases" in found["notes"][0]
 
 
 async def test_a_list_of_the_answers_is_not_blamed_for_matching_none(tmp_path, calls):
@@ -269,7 +269,7 @@ async def test_one_branch_is_compared_with_nothing(tmp_path, calls):
     found = await evaluate(flow_of("a", vote=Vote()), {"x": "x"}, tmp_path)
 
     assert (found["flow"]["score"], found["recommended"]) == (1, None)
-    assert found["notes"] == ["The flow has one branch, so there are no options."]
+    assert found["notes"] == ["No recommendation, as the flow has one branch."]
 
 
 async def test_a_judge_is_recorded_and_is_not_the_flows_cost(tmp_path, calls):

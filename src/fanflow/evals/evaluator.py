@@ -305,7 +305,7 @@ class CaseEvaluator:
         score_without: dict[str, float | None] = {}
         is_changed = False
         # A plain vote needs none of this, as the analysis works its scores out from the ballots.
-        is_unknown = not self.flow.is_plain_vote and result.flow.has_answer
+        is_unknown = not self.flow.is_plain_vote and result.flow.question is None
         if self._remerge and is_unknown and result.flow.score is not None:
             remerged = partial(self._score_remerged, self._remerge, run, fan_out)
             is_changed = await remerged(None) not in (result.flow.score, None)

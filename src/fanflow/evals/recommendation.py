@@ -78,7 +78,7 @@ def by_agreement(options: Sequence[Option], reference: Option, max_difference: f
             f"On at most {_exact(max_difference)} of inputs like these it will answer otherwise "
             f"than {name}, with {CONFIDENCE:.0%} confidence, at "
             f"{share_of(chosen.cost / reference.cost)} the cost. "
-            f"That is agreement, not truth: where {name} is wrong, so is it."
+            f"That is agreement, not truth: it repeats the mistakes of {name}."
         )
         return Advice(chosen, why, bounds[chosen])
     if not cheaper:
