@@ -1,12 +1,14 @@
-"""A pool of HTTP clients that are kept between calls, so that their connections are reused.
+"""HTTP connections that are kept between calls. Each event loop has its own, as they work in one.
 
 On every request, httpx's own pool does work for each pair of its connections. At 64 concurrent
-calls, that costs several times as much as the calls. So each call borrows a small client instead.
+calls, that costs several times as much as the calls. So each call to an agent borrows a small
+client instead.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import httpx
 
@@ -34,11 +36,31 @@ async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.As
     await pool.put(origin, client)
 
 
+class PerLoopTransport:
+    """A transport of httpx or httpx2 that passes each request to one made for the running loop.
+
+    A model's client outlives any one loop, as each `invoke` of a graph starts another.
+    """
+
+    def __init__(self, new_transport: Callable[[], Any]) -> None:
+        self._new_transport = new_transport
+
+    async def handle_async_request(self, request: object) -> Any:
+        transports = (await _pool_of_this_loop()).transports
+        if self not in transports:
+            transports[self] = self._new_transport()
+        return await transports[self].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        """Do nothing, as each loop closes its own."""
+
+
 class _ClientPool:
-    """One event loop's idle clients, each with the origin that it was last used for."""
+    """One event loop's idle clients, each with its latest origin, and its transports."""
 
     def __init__(self) -> None:
         self.clients: list[tuple[Hashable, httpx.AsyncClient]] = []
+        self.transports: dict[PerLoopTransport, Any] = {}
         self.closer = self._close_with_loop()
 
     def take(self, origin: Hashable) -> httpx.AsyncClient | None:
@@ -59,6 +81,8 @@ class _ClientPool:
         finally:
             while self.clients:
                 await self.clients.pop()[1].aclose()
+            while self.transports:
+                await self.transports.popitem()[1].aclose()
 
 
 def _new_client(name: str) -> httpx.AsyncClient:

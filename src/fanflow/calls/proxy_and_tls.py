@@ -51,12 +51,17 @@ def connection_error(name: str, error: BaseException, hint: str) -> HttpFailure:
     return HttpFailure(problem, hint=hint, connected=False)
 
 
+def proxy_variables() -> list[str]:
+    """Return the names of the proxy variables that are set."""
+    return [f"{scheme.upper()}_PROXY" for scheme in _PROXY_SCHEMES if scheme in getproxies()]
+
+
 def proxy_hint() -> str:
     """Return a suffix for a hint, naming the proxy variables that are set.
 
     A proxy that is down cannot be told from a server that is down.
     """
-    names = [f"{scheme.upper()}_PROXY" for scheme in _PROXY_SCHEMES if scheme in getproxies()]
+    names = proxy_variables()
     return f"; check {' and '.join(names)} too, or add its host to NO_PROXY" if names else ""
 
 

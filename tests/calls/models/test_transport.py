@@ -28,7 +28,7 @@ from fanflow import (
 from fanflow.testing import Fake, fake_agents
 from tests.support.agents import nobody_listening
 from tests.support.models import CHAT, PATHS, calls, relay_to, says
-from tests.support.scripted import DROP, Response, Stream
+from tests.support.scripted import DROP, Response, Stream, scripted_in_thread
 
 KEY = "sk-key-of-the-door"
 ADDRESSES = {
@@ -398,3 +398,16 @@ async def test_a_real_model_is_cut_off_at_its_servers_limit(service, name, path)
     with pytest.raises(AgentError) as raised:
         await call_llm(agent, "Write a long story.")
     assert raised.value.code == "CUT_OFF"
+
+
+def test_an_openai_model_keeps_its_connection_in_each_event_loop():
+    async def twice():
+        for _ in range(2):
+            await call_llm(agent, "?")
+
+    with scripted_in_thread() as model:
+        model.on(CHAT, says("ok"))
+        agent = Agent("tiny", provider="openai", base_url=model.url)
+        for _ in range(2):
+            asyncio.run(twice())
+    assert (len(model.seen[CHAT]), model.connections) == (4, 2)

@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
@@ -14,7 +13,12 @@ from pydantic import SecretStr
 from fanflow.calls.models import provider_errors
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
 from fanflow.calls.models.provider_errors import PromptTooLong
-from fanflow.calls.proxy_and_tls import connection_error, environment_error, proxy_hint
+from fanflow.calls.proxy_and_tls import (
+    connection_error,
+    environment_error,
+    proxy_hint,
+    proxy_variables,
+)
 from fanflow.calls.retry import HttpFailure
 from fanflow.calls.sanitize import error_message_in, quote_reason
 from fanflow.errors import AgentError
@@ -25,8 +29,11 @@ from fanflow.urls import display_address, is_http_url, secrets_in
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-# A model may be used from several event loops, and a pooled connection works in only one.
+# A model may be used from several event loops, and a connection works in only one. So a client
+# that is not our own must keep none.
 _NO_REUSE = {"Connection": "close"}
+# With any of these options, LangChain makes or is given the client of an `openai` model.
+_CLIENT_OPTIONS = {"async_client", "http_async_client", "http_socket_options", "openai_proxy"}
 
 _OPENAI = display_address(PROVIDERS["openai"].default_address)
 _AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
@@ -42,6 +49,9 @@ _KEY_OPTIONS = {
 _KEY_HEADERS = ("authorization", "x-api-key")
 _NO_KEY = "none"  # Given no key at all, a provider's package would look for its usual one.
 
+MAX_CHAT_MODELS = 64
+
+_chat_models: dict[HostedModel, BaseChatModel] = {}
 _import_lock = threading.Lock()
 
 
@@ -73,6 +83,10 @@ class OwnModel:
 
     chat: BaseChatModel = field(repr=False)
     address: str | None = field(repr=False)
+
+    def connected(self) -> BaseChatModel:
+        """Return the same as `connect`, which is never slow for such a model."""
+        return self.connect()
 
     def connect(self) -> BaseChatModel:
         """Return the model, with our defaults for the stream options that its user did not set.
@@ -119,6 +133,10 @@ class HostedModel:
     def name(self) -> str:
         return f"the {self.provider.name} model {self.model}"
 
+    def connected(self) -> BaseChatModel | None:
+        """Return the chat model if `connect` has already made it."""
+        return _chat_models.get(self)
+
     def connect(self) -> BaseChatModel:
         """Return the chat model. The first call is slow, as it imports the provider's package."""
         # A self-hosted server, such as vLLM, often needs no key.
@@ -136,7 +154,9 @@ class HostedModel:
             raise AgentError(f"{self.name} has no valid address", hint=hint)
         try:
             with _import_lock:
-                return _chat_model(self)
+                if len(_chat_models) > MAX_CHAT_MODELS:
+                    del _chat_models[next(iter(_chat_models))]
+                return self.connected() or _chat_models.setdefault(self, _chat_model(self))
         except ImportError as error:
             package = f"langchain-{self.provider.name}"
             problem, hint = f"{self.name} needs the package {package}", f"run `uv add {package}`"
@@ -260,7 +280,6 @@ def _own_headers(options: Mapping[str, Any]) -> Mapping[str, str]:
     return next(filter(None, places), {})
 
 
-@lru_cache(maxsize=64)
 def _chat_model(hosted: HostedModel) -> BaseChatModel:
     # The address and the key go in under one name each, so that no other option can override them.
     replaced = (*ADDRESS_FIELDS, *_KEY_OPTIONS)
@@ -296,10 +315,17 @@ def _ollama_model(
 
 
 def _openai_model(hosted: HostedModel, options: dict[str, Any]) -> BaseChatModel:
-    from fanflow.calls.models.openai_style import OpenAIStyleChat
+    from fanflow.calls.models.openai_style import OpenAIStyleChat, pooled_client
 
     # A call has its own timeout, and a model may think for minutes before its first word.
     options = {"stream_chunk_timeout": None, "stream_usage": True, **options}
+    if not (
+        options.keys() & _CLIENT_OPTIONS or proxy_variables() or os.environ.get("OPENAI_PROXY")
+    ):
+        options |= {
+            "http_async_client": pooled_client(),
+            "default_headers": _own_headers(hosted.options),
+        }
     chat = OpenAIStyleChat(model=hosted.model, **options)
     # Only OpenAI itself is sure to know the newer name.
     is_at_openai = display_address(hosted.address or _OPENAI) == _OPENAI

@@ -5,20 +5,35 @@ signature in `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI
 """
 
 import re
+import socket
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
+import openai
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
+from fanflow.calls.connections import KEEP_ALIVE, MAX_IDLE_CLIENTS, PerLoopTransport
 from fanflow.calls.models.prices import FLOW_CALLS
 from fanflow.calls.models.streams import condensed
+from fanflow.calls.proxy_and_tls import ssl_context
 
 _TEXT_FIELDS = ("text", "summary")
+# A model may think in silence for longer than a NAT gateway remembers a connection.
+_TCP_KEEPALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), 60)
+        for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE")  # The second is its name on macOS.
+        if hasattr(socket, name)
+    ),
+]
 
 # What a server says as it refuses a request, and the fields that make the request one it takes.
 _REMEDIES: dict[str, dict[str, Any]] = {
@@ -103,6 +118,16 @@ class OpenAIStyleChat(ChatOpenAI):
             if sent.get("tool_calls"):
                 _restore_extras(sent, message.additional_kwargs)
         return payload
+
+
+def pooled_client() -> Any:
+    """Return an HTTP client for the openai package that keeps its connections between calls."""
+    # The package's own HTTP library: httpx2, or before openai 3, httpx.
+    http = import_module(type(openai.DEFAULT_CONNECTION_LIMITS).__module__)
+    limits = http.Limits(max_keepalive_connections=MAX_IDLE_CLIENTS, keepalive_expiry=KEEP_ALIVE)
+    options = {"verify": ssl_context(), "limits": limits, "socket_options": _TCP_KEEPALIVE}
+    transport: Any = PerLoopTransport(partial(http.AsyncHTTPTransport, **options))
+    return openai.DefaultAsyncHttpxClient(transport=transport)
 
 
 def _keep_extras(received: Mapping[str, Any], message: BaseMessage) -> None:

@@ -46,7 +46,7 @@ class ModelTransport(Transport):
     async def prepare(self, request: Request) -> None:
         assert isinstance(request.callee, Agent)
         self._model = chat_model_of(request.callee)
-        self._chat = await in_thread(self._model.connect)
+        self._chat = self._model.connected() or await in_thread(self._model.connect)
 
     async def send(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         agent = request.callee
