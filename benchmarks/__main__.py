@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, create, evals, graphs, hedging, items, limits, serving, storage
+from benchmarks import calls, chat, create, evals, graphs, hedging, items, limits, serving, storage
 
 BENCHMARKS = {
     "create": create.measure,
@@ -13,10 +13,12 @@ BENCHMARKS = {
     "branches": graphs.measure_empty_branches,
     "items": items.measure,
     "calls": calls.measure,
+    "models": chat.measure_calls,
     "hedging": hedging.measure,
     "limits": limits.measure,
     "evals": evals.measure,
     "serving": serving.measure_cpu,
+    "endpoint": chat.measure_endpoint,
     "load": serving.measure_load,
     "storage": storage.measure,
 }

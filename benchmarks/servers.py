@@ -7,7 +7,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,33 +23,53 @@ from starlette.types import ASGIApp
 import fanflow
 
 PER_SECOND = 20
+REPLY = "The app crashes, so it is a fault.\nAnswer: bug"
+
+
+def running(kind: str, **env: str) -> AbstractContextManager[tuple[str, int]]:
+    """Start one of SERVERS, and give its URL and process id."""
+    script = [sys.executable, str(Path(__file__).resolve()), kind]
+    return started(lambda port, _: [*script, str(port)], "/.well-known/agent-card.json", **env)
 
 
 @contextmanager
-def running(kind: str) -> Iterator[tuple[str, int]]:
-    """Start one of SERVERS, and give its URL and process id."""
+def started(
+    command: Callable[[int, Path], list[str]], ready_path: str, **env: str
+) -> Iterator[tuple[str, int]]:
+    """Start a server, and give its URL and process id. `command` gets its port and its folder."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, str(Path(__file__).resolve()), kind, str(port)]
     with (
         TemporaryDirectory() as folder,
         Path(folder, "log").open("w") as log,  # Three lines a request would bury the table.
-        subprocess.Popen(command, cwd=folder, stderr=log) as server,
+        subprocess.Popen(
+            command(port, Path(folder)), cwd=folder, env=os.environ | env, stdout=log, stderr=log
+        ) as server,
     ):
         try:
-            _wait_for(f"{url}/.well-known/agent-card.json")
+            _wait_for(url + ready_path, server)
             yield url, server.pid
         finally:
             server.kill()
 
 
-def _wait_for(url: str) -> None:
-    for _ in range(300):
+def model_at(url: str) -> fanflow.Agent:
+    """Return the Agent for the server `model`."""
+    instructions = 'Sort this ticket. End with a line "Answer: …".'
+    return fanflow.Agent(
+        "tiny", provider="openai", base_url=url, instructions=instructions, price=(1, 4)
+    )
+
+
+def _wait_for(url: str, server: subprocess.Popen[bytes]) -> None:
+    for _ in range(900):
         try:
-            httpx.get(url).raise_for_status()
+            httpx.get(url, verify=False).raise_for_status()  # Loading certificates is slow.
             return
         except httpx.TransportError:
+            if server.poll() is not None:
+                break
             time.sleep(0.1)
     raise TimeoutError(f"{url} did not answer")
 
@@ -167,12 +187,65 @@ def _limited_model(url: str) -> Starlette:
     return Starlette(routes=[Route("/chat/completions", chat, methods=["POST"]), count])
 
 
-SERVERS = {"bare": _bare_agent, "by hand": _by_hand, "flow": _flow, "limited": _limited_model}
+def _instant_model(url: str) -> Starlette:
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": REPLY},
+        "finish_reason": "stop",
+    }
+    usage = {"prompt_tokens": 40, "completion_tokens": 12, "total_tokens": 52}
+    ids = {"id": "reply", "object": "chat.completion", "created": 1, "model": "tiny"}
+
+    async def chat(request: Request) -> JSONResponse:
+        await request.body()
+        return JSONResponse({**ids, "choices": [choice], "usage": usage})
+
+    return Starlette(routes=[Route("/{any:path}", chat, methods=["GET", "POST"])])
+
+
+def _cascade(url: str) -> ASGIApp:
+    """Return the flow that `flow new --merge cascade --choices …` writes for three models."""
+    model = model_at(os.environ["MODEL_URL"])
+    vote = fanflow.Vote(arbiter="strong", choices=["refund", "bug", "other"])
+
+    def asks(source: str) -> object:
+        async def node(state: fanflow.FlowState) -> fanflow.Update:
+            text, attached = fanflow.build_agent_context(state), fanflow.attachments(state)
+            return fanflow.tagged(
+                source, await fanflow.call_llm(model, text, state=state, **attached)
+            )
+
+        return node
+
+    def merge(state: fanflow.FlowState) -> fanflow.Update:
+        return vote.merge(fanflow.branch_results(state))
+
+    join = fanflow.Join(require=1, until=vote.decided)
+    builder = fanflow.GraphBuilder().node("merge", merge, node_kind="merge", join=join)
+    for name in ("nano", "mini", "strong"):
+        builder.node(name, asks(name), standby=name == "strong")
+        builder.edge(fanflow.START, name).edge(name, "merge")
+    builder.node("business_logic", lambda state: {"output": state["output"]})
+    builder.edge("merge", "business_logic").edge("business_logic", fanflow.END)
+    return fanflow.create_app(lambda settings: builder.build(), fanflow.Card("cascade", "Sorts."))
+
+
+SERVERS = {
+    "model": _instant_model,
+    "cascade": _cascade,
+    "bare": _bare_agent,
+    "by hand": _by_hand,
+    "flow": _flow,
+    "limited": _limited_model,
+}
 
 if __name__ == "__main__":
     kind, port = sys.argv[1], int(sys.argv[2])
     app = SERVERS[kind](f"http://127.0.0.1:{port}")
-    if kind == "flow":  # A project's main.py does the same, which tunes the garbage collector.
+    if kind in (
+        "flow",
+        "cascade",
+    ):  # A project's main.py does the same, which tunes the garbage collector.
         os.environ["FLOW_PORT"] = str(port)
         fanflow.serve(app)
     else:

@@ -411,3 +411,14 @@ def test_an_openai_model_keeps_its_connection_in_each_event_loop():
         for _ in range(2):
             asyncio.run(twice())
     assert (len(model.seen[CHAT]), model.connections) == (4, 2)
+
+
+async def test_an_openai_reply_is_read_whatever_its_content_type(server):
+    choice = {"message": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}
+    plain = {"Content-Type": "text/plain"}
+    server.on(CHAT, Response({"choices": [choice]}, headers=plain), Response(b"Log in", 200, plain))
+    agent = Agent("tiny", provider="openai", base_url=server.url)
+    assert await call_llm(agent, "?") == {"output_text": "ok"}
+    with pytest.raises(AgentError) as raised:
+        await call_llm(agent, "?")
+    assert "Log in" in raised.value.hint

@@ -4,9 +4,11 @@ Along with a tool's result, DeepSeek needs its `reasoning_content` sent back, Ge
 signature in `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
 """
 
+import json
 import re
 import socket
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from itertools import groupby
@@ -55,9 +57,25 @@ class OpenAIStyleChat(ChatOpenAI):
         untried = dict(_REMEDIES)
         while True:
             try:
-                return await super()._agenerate(*args, **kwargs)
+                return await self._generate_once(*args, **kwargs)
             except APIStatusError as refusal:
                 self._adapt_or_raise(refusal, untried)
+
+    async def _generate_once(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        """Send one request. A plain reply is read from its JSON.
+
+        ChatOpenAI would make objects of it, and then in another thread turn those back into JSON.
+        """
+        payload = self._get_request_payload(messages, stop=stop, **kwargs)
+        if "response_format" in payload or self._use_responses_api(payload):
+            return await super()._agenerate(messages, stop, run_manager, **kwargs)
+        reply = await self.async_client.with_raw_response.create(**payload)
+        body = reply.text  # ChatOpenAI's error quotes a body that is not JSON.
+        with suppress(ValueError):
+            body = json.loads(body)
+        return self._create_chat_result(body)
 
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
         untried = dict(_REMEDIES)

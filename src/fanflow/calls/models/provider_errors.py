@@ -35,7 +35,8 @@ _NUMERIC_CODE = re.compile(r"""['"](?:code|status)['"]: ['"]?([45]\d\d)\b""")
 
 _PROMPT_TOO_LONG = re.compile(
     r"(prompt|input|message|request)s? (is )?too (long|large)|context[ _](length|window|size)"
-    r"|maximum prompt length|token count .{0,40}exceeds|reduce the length|model token limit",
+    r"|maximum prompt length|token count .{0,40}exceeds|reduce the length|model token limit"
+    r"|ContextWindowExceeded|tokens exceed the configured limit",
     re.IGNORECASE,
 )
 
