@@ -5,7 +5,19 @@ import os
 import platform
 import sys
 
-from benchmarks import calls, chat, create, evals, graphs, hedging, items, limits, serving, storage
+from benchmarks import (
+    batch,
+    calls,
+    chat,
+    create,
+    evals,
+    graphs,
+    hedging,
+    items,
+    limits,
+    serving,
+    storage,
+)
 
 BENCHMARKS = {
     "create": create.measure,
@@ -20,6 +32,8 @@ BENCHMARKS = {
     "serving": serving.measure_cpu,
     "endpoint": chat.measure_endpoint,
     "load": serving.measure_load,
+    "batch": batch.measure_cpu,
+    "batch-memory": batch.measure_memory,
     "storage": storage.measure,
 }
 

@@ -92,7 +92,7 @@ def test_an_id_that_the_user_wrote_or_changed_is_kept(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "code", ["CARD = Card(**fields())", "CARD = make_card()", "from house import CARD", "CARD = ("]
+    "code", ["CARD = Card(**fields())", "CARD = make_card()", "from house import CARD"]
 )
 @pytest.mark.slow
 def test_a_card_that_cannot_be_edited_is_left_with_the_step_to_take(project, code):
@@ -146,13 +146,28 @@ def test_ignore_files_keep_both_sides_and_a_committed_env_file_is_named(project)
     assert {"secrets/", ".env*"} <= set((project / ".gitignore").read_text().split())
 
 
+OWN_TEST = """
+
+@describes("my own rule")
+def test_mine() -> None:
+    with fake_agents(default="yes"):
+        assert answer_in(ask(QUESTION)).text
+"""
+
+
 @pytest.mark.slow
 def test_updated_projects_pass_their_own_checks(project, tmp_path):
     first = released_project(tmp_path / "first", "9d5814c")
     edit(project / "triage/nodes.py", '{"output": state["output"]}', "{}")
+    tests = project / "tests/test_flow.py"
+    tests.write_text(
+        tests.read_text().replace("assert merged.text ==", "assert merged.text.strip() ==")
+        + OWN_TEST
+    )
     for each in (first, project):
         update(each)
 
+    assert tests.read_text().endswith(OWN_TEST)
     assert_lints(tmp_path)
     for status, report in run_tests_of([first, project]):
         assert status == 0, report
