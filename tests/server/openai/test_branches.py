@@ -5,7 +5,9 @@ import pytest
 
 from fanflow import (
     Agent,
+    AgentError,
     Usage,
+    Vote,
     build_agent_context,
     call_llm,
     create_registry_node,
@@ -128,6 +130,10 @@ async def test_a_flow_is_a_model_whose_own_cost_counts(client, model):
         reply = await call_llm(as_model(client, price=(0, 0)), "a")
     assert (reply["output_text"], meter.total) == ("It is a refund.", Usage(1, 1000, 100, 0.003))
 
+    with Meter() as meter, pytest.raises(AgentError, match="no good"):
+        await call_llm(as_model(client), "fail")
+    assert meter.total == Usage(1, 1000, 100, 0.003)
+
     model.on(CHAT, says('{"answer": 7}'))
     assert (await call_llm(as_model(client, output=int), "a"))["output_data"] == 7
 
@@ -135,9 +141,10 @@ async def test_a_flow_is_a_model_whose_own_cost_counts(client, model):
 @pytest.mark.slow
 def test_its_cost_counts_in_a_stream_too(serve, client):
     outer = serve(wired("START a END", a=asks(as_model(client)))).caller
-    with outer.stream("a") as events:
-        *_, last = events
-    assert last["statusUpdate"]["metadata"]["usage"]["cost"] == 0.003
+    for text in ("a", "fail"):
+        with outer.stream(text) as events:
+            *_, last = events
+        assert last["statusUpdate"]["metadata"]["usage"]["cost"] == 0.003
 
 
 @pytest.mark.slow
@@ -167,3 +174,26 @@ def test_a_cycle_of_flows_as_models_is_stopped(serve):
     with pytest.raises(openai.APIStatusError, match="a cycle"):
         send(clients[0], CHAT_SO_FAR)
     assert [each.caller.call("ListTasks")["totalSize"] for each in clients] == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_vote_on_choices_answers_a_response_format_with_a_winning_reply(serve):
+    def replies(name, kind):
+        return lambda state: tagged(name, f'{{"kind": "{kind}", "by": "{name}"}}')
+
+    def overrule(state):
+        is_overruled = extract_query(state) == "overrule"
+        return {"output": state["output"] | ({"output_text": "refund"} if is_overruled else {})}
+
+    branches = {"a": replies("a", "refund"), "b": replies("b", "bug"), "c": replies("c", "bug")}
+    paths = "START a j last END, START b j, START c j"
+    client = serve(wired(paths, **branches, j=Vote(choices=["refund", "bug"]), last=overrule))
+
+    def ask(text):
+        wanted = {"messages": [{"role": "user", "content": text}], "model": "any"}
+        reply = client.chat.completions.create(**wanted, response_format={"type": "json_object"})
+        return reply.choices[0].message.content
+
+    assert ask("sort") == '{"kind": "bug", "by": "b"}'
+    with pytest.raises(openai.APIStatusError, match="does not fit"):
+        ask("overrule")

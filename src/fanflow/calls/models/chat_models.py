@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from fanflow.calls.models import provider_errors
 from fanflow.calls.models.agent import ADDRESS_FIELDS, Agent, address_of
+from fanflow.calls.models.prices import usage_of_flow
 from fanflow.calls.models.provider_errors import PromptTooLong
 from fanflow.calls.proxy_and_tls import (
     connection_error,
@@ -184,6 +185,8 @@ class HostedModel:
             )
             failure.is_retryable |= status >= 500 or status in (408, 409)
             failure.may_be_accepted = False
+            if isinstance(body, dict):  # A served flow may have paid for calls before it failed.
+                vars(failure)["usage"] = usage_of_flow(body.get("usage"))
             return failure
         if provider_errors.is_unconnected(error):
             step = "check the network" if self.provider.needs_key else "run `ollama serve`"

@@ -22,7 +22,7 @@ def usage_of(agent: Agent, message: AIMessage | None) -> Usage:
 
     A served flow reports its own cost, which comes before both.
     """
-    if message and (used := _usage_of_flow(message.response_metadata.get("token_usage") or {})):
+    if message and (used := usage_of_flow(message.response_metadata.get("token_usage"))):
         return used
     tokens = message.usage_metadata if message else None
     # Some servers do not count tokens, and send zeros.
@@ -53,15 +53,16 @@ def _require_price(agent: Agent) -> None:
         )
 
 
-def _usage_of_flow(reported: Mapping[str, Any]) -> Usage | None:
-    """Return a flow's usage as that of one call. Another server's `cost` may be in any unit."""
+def usage_of_flow(reported: Any) -> Usage | None:
+    """Return a served flow's `usage` as that of one call, or None if it has no flow's cost.
+
+    Another server's `cost` is not used, as it may be in any unit.
+    """
     match reported:
-        case {
-            "cost": int() | float() as cost,
-            "prompt_tokens": int(taken),
-            "completion_tokens": int(given),
-        } if FLOW_CALLS in reported and 0 <= cost < math.inf:
-            return Usage(1, taken, given, cost, unpriced_calls=int("unpriced_calls" in reported))
+        case {"prompt_tokens": int(taken), "completion_tokens": int(given), "cost": cost}:
+            if FLOW_CALLS in reported and isinstance(cost, int | float) and 0 <= cost < math.inf:
+                is_partial = "unpriced_calls" in reported
+                return Usage(1, taken, given, cost, unpriced_calls=int(is_partial))
     return None
 
 

@@ -16,6 +16,7 @@ _BROKEN_CONNECTION = {"APIConnectionError", "NetworkError", "RemoteProtocolError
 
 # The types and codes that an error has in place of a status, when it comes after HTTP 200.
 _STATUS_BY_LABEL = {
+    "flow_error": 424,
     "insufficient_quota": 429,
     "rate_limit": 429,
     "RESOURCE_EXHAUSTED": 429,

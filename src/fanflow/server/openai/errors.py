@@ -50,23 +50,26 @@ def why_unanswered(run: Run) -> Refusal:
     return Refusal(RUN_FAILED, reason, code=problem.code)
 
 
-def error_body(refusal: Refusal) -> dict[str, Any]:
-    """Return a refusal as the JSON of a response, or of a stream's last event."""
+def error_body(refusal: Refusal, usage: object = None) -> dict[str, Any]:
+    """Return a refusal as the JSON of a response, or of a stream's last event.
+
+    The run's `usage` is left out unless it has failed, as a retry would report it again.
+    """
     other = "server_error" if refusal.status >= 500 else "invalid_request_error"
-    error = {
+    error: dict[str, Any] = {
         "message": repair_surrogates(refusal.reason),
         "type": _TYPES.get(refusal.status, other),
         "param": refusal.param,
         "code": refusal.code,
     }
-    return {"error": error}
+    return {"error": error | ({"usage": usage} if refusal.status == RUN_FAILED else {})}
 
 
-def error_response(refusal: Refusal) -> Response:
+def error_response(refusal: Refusal, usage: object = None) -> Response:
     """Return a refusal as a response, which says whether the same request may work later."""
     should_retry = {"x-should-retry": "true" if refusal.status == 503 else "false"}
     return JSONResponse(
-        error_body(refusal), refusal.status, {**should_retry, **(refusal.headers or {})}
+        error_body(refusal, usage), refusal.status, {**should_retry, **(refusal.headers or {})}
     )
 
 

@@ -19,7 +19,7 @@ from fanflow.runs.admission import RetryKey
 from fanflow.runs.run import TRACE_KEYS, Message, Run
 from fanflow.runs.service import Service
 from fanflow.server.guard import Guard, GuardedEndpoint, Refusal
-from fanflow.server.openai.completions import Completions, Json
+from fanflow.server.openai.completions import Completions, Json, usage_of_run
 from fanflow.server.openai.errors import bad_request, error_body, error_response, refusal_for
 from fanflow.server.openai.requests import ChatRequest
 
@@ -94,9 +94,10 @@ class _Model:
 
     async def _whole(self, run: Run, replies: Completions) -> Response:
         try:
-            return _json_response(replies.whole(await self._ended(run)))
+            run = await self._ended(run)
+            return _json_response(replies.whole(run))
         except Exception as error:
-            return error_response(refusal_for(error))
+            return error_response(refusal_for(error), usage_of_run(run))
 
     async def _events(self, run: Run, replies: Completions) -> AsyncIterator[str]:
         yield _event(replies.first_chunk(run))
@@ -104,9 +105,10 @@ class _Model:
         try:
             while not (await asyncio.wait([ended], timeout=PING_SECONDS))[0]:
                 yield ": ping\n\n"
-            ending = "".join(map(_event, replies.last_chunks(ended.result()))) + "data: [DONE]\n\n"
+            run = ended.result()
+            ending = "".join(map(_event, replies.last_chunks(run))) + "data: [DONE]\n\n"
         except Exception as error:  # A stream that only closed would be taken for a success.
-            ending = _event(error_body(refusal_for(error)))
+            ending = _event(error_body(refusal_for(error), usage_of_run(run)))
         finally:
             ended.cancel()  # The run itself goes on, for a retry to join.
         yield ending
