@@ -5,7 +5,19 @@ import os
 import platform
 import sys
 
-from benchmarks import batch, calls, create, evals, graphs, hedging, items, limits, serving, storage
+from benchmarks import (
+    batch,
+    calls,
+    chat,
+    create,
+    evals,
+    graphs,
+    hedging,
+    items,
+    limits,
+    serving,
+    storage,
+)
 
 BENCHMARKS = {
     "create": create.measure,
@@ -13,10 +25,12 @@ BENCHMARKS = {
     "branches": graphs.measure_empty_branches,
     "items": items.measure,
     "calls": calls.measure,
+    "models": chat.measure_calls,
     "hedging": hedging.measure,
     "limits": limits.measure,
     "evals": evals.measure,
     "serving": serving.measure_cpu,
+    "endpoint": chat.measure_endpoint,
     "load": serving.measure_load,
     "batch": batch.measure_cpu,
     "batch-memory": batch.measure_memory,

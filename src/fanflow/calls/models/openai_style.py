@@ -4,21 +4,38 @@ Along with a tool's result, DeepSeek needs its `reasoning_content` sent back, Ge
 signature in `extra_content`, and OpenRouter its `reasoning_details`. ChatOpenAI drops them all.
 """
 
+import json
 import re
+import socket
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
+import openai
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
+from fanflow.calls.connections import KEEP_ALIVE, MAX_IDLE_CLIENTS, PerLoopTransport
 from fanflow.calls.models.prices import FLOW_CALLS
 from fanflow.calls.models.streams import condensed
+from fanflow.calls.proxy_and_tls import ssl_context
 
 _TEXT_FIELDS = ("text", "summary")
+# A model may think in silence for longer than a NAT gateway remembers a connection.
+_TCP_KEEPALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), 60)
+        for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE")  # The second is its name on macOS.
+        if hasattr(socket, name)
+    ),
+]
 
 # What a server says as it refuses a request, and the fields that make the request one it takes.
 _REMEDIES: dict[str, dict[str, Any]] = {
@@ -40,9 +57,25 @@ class OpenAIStyleChat(ChatOpenAI):
         untried = dict(_REMEDIES)
         while True:
             try:
-                return await super()._agenerate(*args, **kwargs)
+                return await self._generate_once(*args, **kwargs)
             except APIStatusError as refusal:
                 self._adapt_or_raise(refusal, untried)
+
+    async def _generate_once(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        """Send one request. A plain reply is read from its JSON.
+
+        ChatOpenAI would make objects of it, and then in another thread turn those back into JSON.
+        """
+        payload = self._get_request_payload(messages, stop=stop, **kwargs)
+        if "response_format" in payload or self._use_responses_api(payload):
+            return await super()._agenerate(messages, stop, run_manager, **kwargs)
+        reply = await self.async_client.with_raw_response.create(**payload)
+        body = reply.text  # ChatOpenAI's error quotes a body that is not JSON.
+        with suppress(ValueError):
+            body = json.loads(body)
+        return self._create_chat_result(body)
 
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
         untried = dict(_REMEDIES)
@@ -103,6 +136,16 @@ class OpenAIStyleChat(ChatOpenAI):
             if sent.get("tool_calls"):
                 _restore_extras(sent, message.additional_kwargs)
         return payload
+
+
+def pooled_client() -> Any:
+    """Return an HTTP client for the openai package that keeps its connections between calls."""
+    # The package's own HTTP library: httpx2, or before openai 3, httpx.
+    http = import_module(type(openai.DEFAULT_CONNECTION_LIMITS).__module__)
+    limits = http.Limits(max_keepalive_connections=MAX_IDLE_CLIENTS, keepalive_expiry=KEEP_ALIVE)
+    options = {"verify": ssl_context(), "limits": limits, "socket_options": _TCP_KEEPALIVE}
+    transport: Any = PerLoopTransport(partial(http.AsyncHTTPTransport, **options))
+    return openai.DefaultAsyncHttpxClient(transport=transport)
 
 
 def _keep_extras(received: Mapping[str, Any], message: BaseMessage) -> None:

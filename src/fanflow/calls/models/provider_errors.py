@@ -16,6 +16,7 @@ _BROKEN_CONNECTION = {"APIConnectionError", "NetworkError", "RemoteProtocolError
 
 # The types and codes that an error has in place of a status, when it comes after HTTP 200.
 _STATUS_BY_LABEL = {
+    "flow_error": 424,
     "insufficient_quota": 429,
     "rate_limit": 429,
     "RESOURCE_EXHAUSTED": 429,
@@ -35,7 +36,8 @@ _NUMERIC_CODE = re.compile(r"""['"](?:code|status)['"]: ['"]?([45]\d\d)\b""")
 
 _PROMPT_TOO_LONG = re.compile(
     r"(prompt|input|message|request)s? (is )?too (long|large)|context[ _](length|window|size)"
-    r"|maximum prompt length|token count .{0,40}exceeds|reduce the length|model token limit",
+    r"|maximum prompt length|token count .{0,40}exceeds|reduce the length|model token limit"
+    r"|ContextWindowExceeded|tokens exceed the configured limit",
     re.IGNORECASE,
 )
 
