@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 
+import jinja2
 import pytest
 
 import fanflow  # noqa: F401  It configures the A2A SDK, which some tests import directly.
@@ -35,6 +36,22 @@ def pytest_configure():
         if signal.getsignal(number) is signal.SIG_IGN:
             is_ctrl_c = number == signal.SIGINT
             signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def templates_are_compiled_once():
+    """Copier compiles every template anew for each project, which is most of a test's time."""
+    compile_anew, compiled = jinja2.Environment.compile, {}
+
+    def compile_once(environment, *args, **options):
+        key = (type(environment), environment.trim_blocks, environment.autoescape, *args, *options)
+        if key not in compiled:
+            compiled[key] = compile_anew(environment, *args, **options)
+        return compiled[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jinja2.Environment, "compile", compile_once)
+        yield
 
 
 def pytest_collection_finish():

@@ -152,7 +152,7 @@ def test_a_no_or_a_file_saved_meanwhile_stops_a_removal(project, monkeypatch, ag
 
     add(project, "web")
     nodes = (project / NODES).read_text()
-    monkeypatch.setattr("fanflow.cli.commands.branch.on_terminal", lambda: True)
+    monkeypatch.setattr("fanflow.cli.review.on_terminal", lambda: True)
     monkeypatch.setattr("fanflow.cli.prompts.confirm", confirm)
 
     assert flow_here("branch", "remove", "web", cwd=project).returncode == 1

@@ -199,8 +199,8 @@ DEMOS: dict[str, Callable[[str], dict[str, Any]]] = {
     "demo:keywords": _keywords,
     "demo:stats": _stats,
     "demo:echo": _echo,
-    "demo:judge": _judge,
     "demo:mood-a": _FEELINGS_MOOD,
     "demo:mood-b": _SERVICE_MOOD,
     "demo:mood-c": _COMBINED_MOOD,
+    "demo:judge": _judge,
 }
