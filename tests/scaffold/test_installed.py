@@ -30,7 +30,7 @@ def requirement_of(project):
 
 def assert_installs_and_answers(project):
     assert run("uv", "run", "flow", "run", "Cats sleep.", cwd=project).startswith(ANSWER)
-    assert "3 passed" in run("uv", "run", "pytest", cwd=project)
+    assert "2 passed" in run("uv", "run", "pytest", cwd=project)
     assert_evaluates(project, "uv", "run", "flow")
 
 
@@ -94,7 +94,7 @@ def test_by_the_readmes_command_it_is_pushed_and_then_cloned_with_all_else_gone(
     [command] = re.findall(r"`(pip install .*?)`", (with_pip / "README.md").read_text())
     run(sys.executable, "-m", "venv", ".venv", cwd=with_pip)
     said = run("sh", "-c", f". .venv/bin/activate && {command} && pytest", cwd=with_pip)
-    assert "3 passed" in said
+    assert "2 passed" in said
     assert run(".venv/bin/flow", "run", "Cats sleep.", cwd=with_pip).startswith(ANSWER)
     assert_evaluates(with_pip, ".venv/bin/flow")
 
