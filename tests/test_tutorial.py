@@ -73,10 +73,10 @@ class Terminal:
             with pexpect.spawn(
                 "sh", ["-c", line], timeout=600, encoding="utf-8", **where
             ) as asking:
-                asking.expect_exact("Apply it?")
-                asking.sendline("y")
-                asking.expect_exact("The flow is now")
-                return asking.read()
+                tty.expect_exact("Apply it?")
+                tty.sendline("y")
+                tty.expect_exact("The flow is now")
+                return tty.read()
         else:
             done = subprocess.run(line, shell=True, capture_output=True, text=True, **where)
             assert done.returncode == 0, line + done.stdout + done.stderr

@@ -405,4 +405,5 @@ def test_every_code_of_graphs_and_graph_files_is_in_the_manual():
 def test_the_graphs_in_the_manual_are_valid():
     page = (ROOT / "docs" / "graph-files.md").read_text(encoding="utf-8")
     graphs = re.findall(r"```yaml\n(.*?)```", page, flags=re.DOTALL)
-    assert [problems(graph) for graph in graphs] == [[], [], []]
+    assert graphs
+    assert [each for graph in graphs for each in problems(graph)] == []

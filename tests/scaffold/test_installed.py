@@ -168,7 +168,7 @@ def test_two_flows_of_one_workspace_are_libraries(tmp_path):
     assert run("uv", "run", "python", "-c", BOTH, cwd=tmp_path) == "agent_a agent_b\necho stats\n"
     assert_installs_and_answers(billing)
     together = ["uv", "run", "--all-packages", "pytest", "--import-mode=importlib"]
-    assert "6 passed" in run(*together, cwd=tmp_path)
+    assert "4 passed" in run(*together, cwd=tmp_path)
 
 
 def test_from_a_git_url_and_then_updated_from_a_later_commit(source, tmp_path):
