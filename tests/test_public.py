@@ -84,9 +84,8 @@ def commands(command, path="flow"):
 
 def test_the_public_names():
     assert set(fanflow.__all__) == {*VALUES.split(), *(path.split(".")[0] for path in PARAMETERS)}
-    assert (
-        fanflow.testing.__all__ == "Call Fake FakeFlow FakeRun Sample fake_agents recorded".split()
-    )  # noqa: SIM905
+    fakes = {"Call", "Fake", "FakeFlow", "FakeRun", "Sample", "fake_agents", "recorded"}
+    assert set(fanflow.testing.__all__) == fakes
     assert all(getattr(fanflow, name) for name in fanflow.__all__)
     with pytest.raises(AttributeError):
         fanflow.GraphBilder  # noqa: B018

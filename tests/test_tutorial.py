@@ -70,9 +70,7 @@ class Terminal:
                 started("sh", "-c", line, saying=r"INFO (serv|open)", **where)
             )
         elif "--apply" in line and "--yes" not in line:
-            with pexpect.spawn(
-                "sh", ["-c", line], timeout=600, encoding="utf-8", **where
-            ) as asking:
+            with pexpect.spawn("sh", ["-c", line], timeout=600, encoding="utf-8", **where) as tty:
                 tty.expect_exact("Apply it?")
                 tty.sendline("y")
                 tty.expect_exact("The flow is now")
