@@ -74,6 +74,7 @@ def _parameters(server: Mcp) -> StdioServerParameters:
         problem = f"the MCP server {server} cannot be started, as there is no such program"
         raise AgentError(problem, hint="install it, or give its path")
     # On Windows, the mcp package ties the server to this process with a job object.
+    # It has no watchdog there, so nothing limits the size of its replies.
     if sys.platform != "win32":
         arguments = [watchdog.__file__, str(os.getpid()), str(MAX_REPLY_BYTES), *command]
         command = [sys.executable, "-I", "-S", *arguments]
