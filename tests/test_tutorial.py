@@ -45,7 +45,7 @@ for name, agent in list(globals().items()):
 """
 
 LABELS = ("refund", "bug", "other")
-MISTAKES = {"gpt-5.4-nano": 0.12, "gpt-5.4-mini": 0.08, "gpt-5.4": 0}
+MISTAKES = {"gpt-5.4-nano": 0.12, "gpt-5.4-mini": 0.01, "gpt-5.4": 0}
 WORDINGS = ("Answer: {}", "This is no praise.\n\n**Answer:** {}.", "Hm. The answer is **{}**.")
 
 
@@ -130,7 +130,7 @@ def test_the_readmes_story(tmp_path):
         rows = list(csv.DictReader(file))
     differing = sum(row["answer"] != LABELS[number % 3] for number, row in enumerate(rows))
     assert (len(rows), differing <= 100) == (2000, True)
-    assert Counter(each.body["model"] for each in models.seen[CHAT])["gpt-5.4"] < 400 + 500
+    assert Counter(each.body["model"] for each in models.seen[CHAT])["gpt-5.4"] == 400
 
 
 def test_the_tutorial(tmp_path):
