@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,6 +33,7 @@ from fanflow.evals.advice import Goal
 from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case
 from fanflow.evals.evaluator import CaseResult, Outcome
+from fanflow.evals.findings import Findings
 from fanflow.evals.runner import CaseRunner
 from fanflow.evals.scoring import Scorer
 from fanflow.row_inputs import RowInput
@@ -50,9 +52,16 @@ def measure() -> Iterator[Figure]:
     ):
         yield Figure(work, "s", _replay_seconds(graph), REPLAYED / 100, "100 a second", 1)
     results, model = _random_results(), graph_model_of(_vote_of(BRANCHES))
-    (seconds,) = medians(3, _timed(lambda: Analysis(model, results, MATCH, Goal()).findings()))
-    work = "`flow eval`, analysis of 12 branches by 10,000 cases"
-    yield Figure(work, "s", seconds, 10, "the limit", 1)
+
+    def analyse(goal: Goal) -> Findings:
+        return Analysis(model, results, MATCH, goal).findings()
+
+    for work, goal in (
+        ("`flow eval`, analysis of 12 branches by 10,000 cases", Goal()),
+        ("The same, against a reference", Goal(reference=str(BRANCHES - 1))),
+    ):
+        (seconds,) = medians(3, _timed(partial(analyse, goal)))
+        yield Figure(work, "s", seconds, 10, "the limit", 1)
 
 
 def _vote_of(branches: int) -> FlowGraph:

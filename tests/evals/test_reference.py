@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from langgraph.types import interrupt
 
-from fanflow import AgentError, Usage, Vote, branch_results, call_llm, create_registry_node
+from fanflow import AgentError, Join, Usage, Vote, branch_results, call_llm, create_registry_node
 from fanflow.evals import recommendation
 from fanflow.evals.options import Option
-from fanflow.evals.score_matrix import Arrangement
+from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
 from fanflow.evals.statistics import cases_to_bound, upper_bound
 from fanflow.testing import fake_agents
-from tests.support.evals import MODEL, evaluate, flow_of
+from tests.support.evals import MODEL, evaluate, flow_of, measure, retime
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* matched no call")
 
@@ -108,6 +108,7 @@ async def test_when_nothing_can_be_shown_the_reference_stands_alone(tmp_path, di
     best = found["recommended"]
     assert (best["kind"], best["branches"], best["difference_at_most"]) == ("single", ("dear",), 0)
     assert said in best["why"]
+    assert best["why"].endswith("It costs more than the flow does now: $0.20 against $0.020.")
 
 
 @pytest.mark.parametrize(
@@ -169,6 +170,55 @@ async def test_cases_that_go_to_a_person_are_shown_apart_and_not_traded(tmp_path
     flow = found["flow"]
     assert (flow["asked"], flow["failed"], flow["wrong"], flow["score"]) == (6, 0, 0, 1)
     assert found["recommended"]["kind"] == "keep"
+
+
+@pytest.mark.parametrize("scorer", [Scorer("match"), BY_DEAR])
+async def test_a_refusal_is_not_traded_for_a_wrong_answer(tmp_path, scorer):
+    def odd(name):
+        return lambda text: name if int(text) < 2 else text
+
+    with fake_agents({name: odd(name) for name in PRICES}):
+        graph = agents(vote=Vote(otherwise="fail"))
+        found = await evaluate(graph, LABELLED[:6], tmp_path, scorer=scorer, prices=PRICES)
+
+    assert (found["flow"]["failed"], found["recommended"]["kind"]) == (2, "keep")
+    assert found["recommended"]["why"].endswith("on the 2 cases that it refuses.")
+
+
+@pytest.mark.parametrize(("dear", "alone", "in_cascade"), [(1, 1, 1), (3, 1, 0.5), (5, 0, 0.5)])
+async def test_no_option_is_credited_with_an_answer_after_the_joins_timeout(
+    tmp_path, dear, alone, in_cascade
+):
+    graph = agents(**CASCADE, join=Join(until=CASCADE["vote"].decided, timeout=4))
+    with fake_agents({"a": wrong_on(0), "b": wrong_on(), "dear": wrong_on()}):
+        await measure(graph, LABELLED[:2], tmp_path)
+    retime(tmp_path, a=2, b=1, dear=dear)
+
+    results = await measure(graph, LABELLED[:2], tmp_path, offline=True)
+
+    matrix = ScoreMatrix(results, dict.fromkeys(PRICES, 1), timeout=4)
+    assert matrix.scores["dear"].mean() == alone
+    assert matrix.simulate(Arrangement(("a", "b"), "dear")).scores.mean() == in_cascade
+
+
+async def test_there_is_no_advice_while_the_merges_cost_or_a_reply_is_missing(tmp_path):
+    with fake_agents(default=wrong_on()):
+        unpriced = await evaluate(agents(merge=synthesize), LABELLED[:4], tmp_path, prices=PRICES)
+    prices = PRICES | {"merge": 0.01}
+    graph = agents(merge=synthesize)
+    partial = await evaluate(graph, LABELLED[:5], tmp_path, prices=prices, offline=True)
+
+    assert (unpriced["recommended"], partial["recommended"]) == (None, None)
+    assert "--price merge=DOLLARS" in unpriced["notes"][0]
+    assert "Run it without --offline" in partial["notes"][0]
+
+
+async def test_free_text_is_pointed_to_a_judge(tmp_path):
+    with fake_agents({name: f"In {name}'s words." for name in PRICES}):
+        found = await evaluate(agents(**CASCADE), inputs(2), tmp_path, scorer=BY_DEAR)
+
+    [warning] = found["warnings"]
+    assert warning["message"] == "the closest branch answers as dear does on 0.0% of the inputs"
 
 
 async def test_a_flow_that_always_asks_has_no_score(tmp_path):

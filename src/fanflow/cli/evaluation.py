@@ -24,9 +24,7 @@ from fanflow.evals.analysis import Analysis
 from fanflow.evals.cases import Case, distinct
 from fanflow.evals.costs import current_costs
 from fanflow.evals.evaluator import CaseResult
-from fanflow.evals.findings import (
-    Findings,
-)
+from fanflow.evals.findings import Findings
 from fanflow.evals.flow_under_test import FlowUnderTest
 from fanflow.evals.phrases import join_names, percent
 from fanflow.evals.replies import finish_fresh_run, open_replies
@@ -133,10 +131,8 @@ class Evaluation:
     def _for(self, flow: FlowUnderTest) -> "Evaluation":
         """Check the options against the flow, and return the evaluation with its reference."""
         branches = [*flow.fan.branches] if flow.fan else []
-        for flag, name in (
-            ("--reference", self.goal.reference),
-            *(("--price", n) for n in self.prices),
-        ):
+        priced = (name for name in self.prices if not (flow.fan and name == flow.fan.join))
+        for flag, name in (("--reference", self.goal.reference), *(("--price", n) for n in priced)):
             if name is not None and name not in branches:
                 hint = did_you_mean(name, branches) or f"choose from {', '.join(branches)}"
                 hint = hint if branches else f"drop it, as {flow.why_not_comparable}"
@@ -149,10 +145,10 @@ class Evaluation:
                 hint = "give them an `expected`, or name a branch that you trust with --reference"
                 raise UsageError("the cases have nothing to be scored against", hint=hint)
             return self
-        scorer, goal = (
-            replace(self.scorer, reference=reference),
-            replace(self.goal, reference=reference),
-        )
+        if has_expected:
+            warn("the cases' expected answers are not used: drop --reference to score by them")
+        scorer = replace(self.scorer, reference=reference)
+        goal = replace(self.goal, reference=reference)
         return replace(self, cases=distinct(self.cases), scorer=scorer, goal=goal)
 
     def _announce_calls(self, flow: FlowUnderTest, cases: int) -> None:
@@ -161,7 +157,8 @@ class Evaluation:
         if self.scorer.judge:
             answers = len(flow.fan.branches) if flow.fan else 0
             plan += f", and up to {(answers + 1) * cases:,} more to the judge"
-        err.print(f"{plan}. Tools, loops and retries add to that.", style="dim")
+        caveat = "A recorded reply needs no call. Tools, loops and retries add some."
+        err.print(f"{plan}. {caveat}", style="dim")
 
     async def _run(self, graph: FlowGraph) -> list[CaseResult]:
         if not self.offline:

@@ -13,7 +13,7 @@ from fanflow.evals.phrases import join_names
 from fanflow.evals.recommendation import Advice, by_agreement, by_score
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.statistics import upper_bound
-from fanflow.usage import Usage, total
+from fanflow.usage import Usage, dollars, total
 
 MAX_FAILED_SHARE = 0.25  # If a branch fails more often, its score shows only an outage.
 
@@ -73,18 +73,23 @@ class Adviser:
 
     @cached_property
     def unpriced(self) -> list[str]:
-        """The branches whose cost is unknown on most of the cases that they answer."""
+        """The branches, or else the merge, whose cost is unknown on most of their cases."""
 
         def is_unpriced(name: str) -> bool:
             outcomes = (each.branches.get(name) for each in self.results)
             usages = [each.usage for each in outcomes if each and each.error is None]
             return 2 * sum(map(_has_unknown_cost, usages)) > len(usages)
 
-        return list(filter(is_unpriced, self.matrix.names))
+        if branches := list(filter(is_unpriced, self.matrix.names)):
+            return branches
+        at_merge = sum(_has_unknown_cost(each.merge_usage) for each in self.results)
+        return [self.flow.fan.join] if self.flow.fan and 2 * at_merge > len(self.results) else []
 
     def advise(self) -> Advice | str:
         """Return the advice, or the reason why there is none."""
         everything = [*self.results, *self.left_out]
+        if any(each.missed for each in everything):
+            return "some replies are not recorded. Run it without --offline"
         for name in self.matrix.names:
             failed = sum(name in e.branches and bool(e.branches[name].error) for e in everything)
             if failed > MAX_FAILED_SHARE * len(everything):
@@ -95,9 +100,16 @@ class Adviser:
                 "price=(IN, OUT), in dollars a million tokens, or (0, 0) if you host it. For an "
                 f"agent or a tool, add --price {self.unpriced[0]}=DOLLARS for one call"
             )
-        advice = self._keep_asking() or self._best()
+        advice = self._keep_withholding() or self._best()
         if self.is_changed_after_merge and not advice.option.is_current:
-            return "a node after the merge changes the score, and the options leave that node out"
+            return (
+                "a node after the merge changes the score, and the options leave that node out. "
+                "Have it keep a vote's `output_data`, or take it out while you measure"
+            )
+        if advice.option.cost > self.current.cost:
+            now, then = dollars(self.current.cost), dollars(advice.option.cost)
+            dearer = f"It costs more than the flow does now: {then} against {now}."
+            return replace(advice, why=f"{advice.why} {dearer}")
         return advice
 
     @cached_property
@@ -110,26 +122,22 @@ class Adviser:
         [reference] = (o for o in self.options if o.arrangement == Arrangement((name,)))
         return by_agreement(self.options, reference, self.goal.max_difference)
 
-    def _keep_asking(self) -> Advice | None:
-        """Keep a flow that asks a person, unless the advice would be right in that person's place.
+    def _keep_withholding(self) -> Advice | None:
+        """Keep a flow that asks a person or refuses to answer, unless the advice is right there.
 
         A reference cannot show that, as it is taken to be right everywhere.
         """
-        if not (asked := int(self._asked.sum())):
+        withheld = self._asked | np.array([each.flow.is_refused for each in self.results])
+        if not (count := int(withheld.sum())):
             return None
-        cases = f"{asked:,} case{'s' * (asked > 1)}"
-        advice = Advice(
-            self.current, f"Another option would guess on the {cases} that it asks about."
-        )
+        verb = "asks about" if self._asked.any() else "refuses"
+        why = f"Another option would guess on the {count:,} case{'s' * (count > 1)} that it {verb}."
         if self.goal.reference:
-            differences = int((self.current.scores < 1).sum())
-            bound = upper_bound(differences, len(self.results) - asked, among=1)
-            return replace(advice, difference_at_most=bound)
-        other = self._best().option
-        is_safe = (
-            other.scores[self._asked] == 1
-        ).all() and other.score >= self.current.scores.mean()
-        return None if is_safe and not other.is_current else advice
+            differences, answered = int((self.current.scores < 1).sum()), int((~self._asked).sum())
+            return Advice(self.current, why, upper_bound(differences, answered, among=1))
+        other, not_wrong = self._best().option, np.maximum(self.current.scores, withheld).mean()
+        is_safe = (other.scores[withheld] == 1).all() and other.score >= not_wrong
+        return None if is_safe and not other.is_current else Advice(self.current, why)
 
 
 def _has_unknown_cost(usage: Usage) -> bool:

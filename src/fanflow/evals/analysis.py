@@ -10,7 +10,7 @@ import numpy as np
 
 from fanflow.errors import Problem
 from fanflow.evals.advice import Adviser, Goal
-from fanflow.evals.comparisons import as_text
+from fanflow.evals.comparisons import COMPARISONS, as_text
 from fanflow.evals.evaluator import ABSTAINS, CaseResult, Outcome
 from fanflow.evals.findings import BranchStats, Findings
 from fanflow.evals.flow_under_test import FlowUnderTest
@@ -42,15 +42,15 @@ class Analysis:
         vote = next((each.vote for each in results if each.vote), None)
         self._flow, self._scorer, self._goal = FlowUnderTest(model, vote), scorer, goal
         scored = [each for each in results if each.flow.score is not None]
-        self._is_scored, self._results, self._unfinished = (
-            bool(scored),
-            scored or results,
-            unfinished,
-        )
+        self._is_scored, self._results = bool(scored), scored or results
+        self._unfinished, fan = unfinished, self._flow.fan
         self._left_out = [each for each in results if scored and each.flow.score is None]
-        compared = self._flow.fan.branches if self._flow.fan else ()
-        weights = {name: model.by_name[name].weight for name in compared}
-        self._matrix = ScoreMatrix(self._results, weights, all_or_nothing=bool(goal.reference))
+        self._matrix = ScoreMatrix(
+            self._results,
+            {name: model.by_name[name].weight for name in (fan.branches if fan else ())},
+            all_or_nothing=bool(goal.reference),
+            timeout=fan.policy.timeout if fan else None,
+        )
         self._adviser = Adviser(self._flow, self._results, self._left_out, self._matrix, goal)
         self._current = self._adviser.current
 
@@ -140,10 +140,11 @@ class Analysis:
 
     def _scoring_warnings(self) -> Iterator[Problem]:
         """Yield a warning if so few answers are right that the score may be the wrong one."""
+        if self._goal.reference:
+            yield from self._agreement_warnings(self._goal.reference)
+            return
         answered = [each for each in self._results if each.flow.has_answer]
         wrong = [each for each in answered if each.flow.score == 0]
-        if self._goal.reference and self._lists_answers:
-            return
         if not wrong or len(wrong) < MOSTLY_WRONG * len(answered):
             return
         answer, case = wrong[0].flow.answer, wrong[0].case
@@ -154,6 +155,17 @@ class Analysis:
         if self._lists_answers:
             hint = "the flow lists every answer, and only --score contains finds one in that"
         yield Problem("MOSTLY_WRONG", message, hint, severity="warning")
+
+    def _agreement_warnings(self, reference: str) -> Iterator[Problem]:
+        """Yield a warning if no branch answers like the reference, as happens with free text."""
+        others = {name: each for name, each in self._matrix.scores.items() if name != reference}
+        if not (others and self._is_scored and self._scorer.name in COMPARISONS):
+            return
+        if (best := max(each.mean() for each in others.values())) <= 1 - MOSTLY_WRONG:
+            share = f"{percent(best)} of the inputs"
+            message = f"the closest branch answers as {reference} does on {share}"
+            hint = "if the answers are free text, add --score judge:PROVIDER:MODEL"
+            yield Problem("MOSTLY_WRONG", message, hint, severity="warning")
 
     def _warnings(self) -> Iterator[Problem]:
         scores, flow = self._matrix.scores, self._current.scores

@@ -37,6 +37,11 @@ class Case:
         """The question, or the request's data if it has no text."""
         return self.request.text or self.request.data or ""
 
+    @property
+    def request_key(self) -> str:
+        """A text that is the same for cases that ask the same, whatever their spacing."""
+        return repr((self.request.text.split(), self.request.data, self.request.files, self.chat))
+
     def as_dict(self) -> dict[str, Any]:
         """Return the case as a user's scoring function receives it."""
         return {**self.row, "id": self.id, "input": self.input, "expected": self.expected}
@@ -140,8 +145,7 @@ def distinct(cases: Sequence[Case]) -> list[Case]:
     """Return the first case with each request. A repeat would add confidence, and no evidence."""
     first: dict[str, Case] = {}
     for case in cases:
-        request = case.request
-        first.setdefault(repr((request.text.split(), request.data, request.files, case.chat)), case)
+        first.setdefault(case.request_key, case)
     return list(first.values())
 
 

@@ -1,5 +1,6 @@
 """Attributes the usage and time of one case's calls to the branches that made them."""
 
+import math
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -16,7 +17,8 @@ from fanflow.calls.request import OnChunk, Reply, Request, Transport
 from fanflow.calls.send import TransportWrapper
 from fanflow.errors import AgentTimeout
 from fanflow.graph.fan_outs import FanOut
-from fanflow.state.channels import BranchRecord
+from fanflow.graph.results import BranchResult
+from fanflow.state.channels import BranchRecord, results_of
 from fanflow.usage import Usage, as_fields, total
 
 BranchPath = tuple[str, ...]
@@ -47,6 +49,16 @@ class FanOutResult:
     """The branches that the fan-out's router picked, or all of them if it has none."""
     state: dict[str, Any]
     """The state before the writes of the branches' last step."""
+
+    @property
+    def results(self) -> list[BranchResult]:
+        """Each branch's result. One that was replayed may have outlasted the join's timeout."""
+        limit = self.fan.policy.timeout or math.inf
+        error = f"timed out after {limit:g} s"
+        return [
+            replace(each, status="timeout", error=error) if each.seconds > limit else each
+            for each in results_of(self.branches)
+        ]
 
 
 @dataclass

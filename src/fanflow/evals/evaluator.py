@@ -24,7 +24,7 @@ from fanflow.events import Watcher
 from fanflow.graph.results import BranchResult
 from fanflow.merges.ballots import Path as FieldPath
 from fanflow.merges.count import VoteCount
-from fanflow.merges.final_answer import final_answer
+from fanflow.merges.final_answer import final_answer, marked_answer
 from fanflow.merges.vote import Vote, observe_votes
 from fanflow.merges.vote_result import VoteResult
 from fanflow.project import location_of
@@ -52,6 +52,8 @@ class Outcome:
     error: str | None = None
     question: str | None = None
     """What the flow asked a person, if it paused."""
+    is_refused: bool = False
+    """Whether the flow failed on purpose, as its branches did not agree."""
     is_needed: bool = True
     """Whether the flow as it is built would have started this branch."""
     ballot: int = ABSTAINS
@@ -78,6 +80,8 @@ class CaseResult:
     """The outcome of each branch that the case reached."""
     shared: Usage = NO_USAGE
     """The usage of the nodes that every arrangement of the compared branches would keep."""
+    merge_usage: Usage = NO_USAGE
+    """The usage of a merge that is not a vote, which every other arrangement would save."""
     calls_after_merge: bool = False
     """Whether a node after the merge made a call."""
     is_changed_after_merge: bool = False
@@ -103,6 +107,7 @@ class CaseRun:
     costs: CaseCosts
     output: Output
     error: str | None
+    error_code: str | None
     branch_vote: Vote | None
     """The Vote that is declared for the last fan-out, or that merged its branches in this run."""
     output_vote: Vote | None
@@ -137,17 +142,18 @@ class CaseEvaluator:
     async def run(self, case: Case) -> CaseRun:
         """Run the flow on a case. The first Vote seen to merge the branches is kept in `flow`."""
         output: Output = {}
-        error = None
+        error = code = None
         with self._new_costs(may_send=self._may_send) as costs, _top_level_votes(costs) as counts:
             try:
                 output = await self._invoke(case)
             except Exception as failure:
-                at = None if isinstance(failure, FlowError) else location_of(failure)
+                code = failure.code if isinstance(failure, FlowError) else None
+                at = None if code else location_of(failure)
                 error = Watcher().describe(failure) + (f", at {at}" if at else "")
         branch_vote, output_vote = self._identify_votes(counts, output)
         if branch_vote and not self.flow.vote:
             self.flow = replace(self.flow, observed_vote=branch_vote)
-        return CaseRun(case, costs, output, error, branch_vote, output_vote)
+        return CaseRun(case, costs, output, error, code, branch_vote, output_vote)
 
     async def score(self, run: CaseRun) -> CaseResult:
         """Score the flow and its branches, under the flow's Vote even if this run did not vote."""
@@ -205,7 +211,7 @@ class CaseEvaluator:
 
     def _with_reference(self, run: CaseRun, reference: str) -> Case:
         """Return the case with the reference's answer as the expected one, if it gave any."""
-        compared = results_of(run.costs.compared.branches) if run.costs.compared else []
+        compared = run.costs.compared.results if run.costs.compared else []
         expected = None
         for each in (each for each in compared if each.source == reference):
             with suppress(FlowError):
@@ -236,6 +242,7 @@ class CaseEvaluator:
                 outcome = replace(outcome, why=vote_result.explain())
         else:
             outcome = self._failure(run.error, run.case)
+            outcome = replace(outcome, is_refused=run.error_code == "NO_AGREEMENT")
             if run.error.startswith(PAUSED):
                 outcome = replace(outcome, error=None, question=run.error.removeprefix(PAUSED))
         outcome = replace(outcome, usage=run.costs.flow.usage, seconds=run.costs.flow.seconds)
@@ -251,7 +258,8 @@ class CaseEvaluator:
         fields = self._scorer.fields(output, case, vote)
         is_read_already = fields or (vote and (vote.key or vote.choices))
         if self._scorer.name in ("match", "exact") and not is_read_already:
-            answer = final_answer(answer)
+            read = final_answer if self._scorer.name == "match" else marked_answer
+            answer = read(answer) or answer
         with self._new_costs(may_send=recorder.may_send) as judging:
             try:
                 score = await self._scorer.score(output, case, vote)
@@ -283,7 +291,7 @@ class CaseEvaluator:
     async def _with_compared_branches(
         self, result: CaseResult, run: CaseRun, fan_out: FanOutResult
     ) -> CaseResult:
-        fan, compared, charges = fan_out.fan, results_of(fan_out.branches), run.costs.flow.charges
+        fan, compared, charges = fan_out.fan, fan_out.results, run.costs.flow.charges
         count = VoteCount(run.branch_vote or Vote(), compared)
         outcomes = [await self._score_branch(each, run) for each in compared]
         paths = max((each.fields for each in outcomes), key=len) if count.is_by_field else ()
@@ -301,7 +309,7 @@ class CaseEvaluator:
                 field_ballots=tuple(numbers.get(each.source, ABSTAINS) for numbers in by_field),
             )
         later_callers = {name for name, _ in charges[run.costs.charges_at_join :]}
-        replaceable = {*fan.branches} if run.branch_vote else {*fan.branches, fan.join}
+        merge = None if run.branch_vote else fan.join
         score_without: dict[str, float | None] = {}
         is_changed = False
         # A plain vote needs none of this, as the analysis works its scores out from the ballots.
@@ -314,7 +322,8 @@ class CaseEvaluator:
         return replace(
             result,
             branches=branches,
-            shared=total(usage for name, usage in charges if name not in replaceable),
+            shared=total(usage for name, usage in charges if name not in (*fan.branches, merge)),
+            merge_usage=total(usage for name, usage in charges if name == merge),
             calls_after_merge=bool(later_callers - {fan.join}),
             is_changed_after_merge=is_changed,
             score_without=score_without,

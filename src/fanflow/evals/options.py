@@ -85,7 +85,7 @@ def arrangements_by_score(matrix: ScoreMatrix) -> Iterator[Arrangement]:
 def arrangements_before(matrix: ScoreMatrix, reference: str) -> Iterator[Arrangement]:
     """Yield the arrangements to try against a reference: those that could cost less than it.
 
-    Which they are depends on no answer, as the bound's correction requires.
+    They are picked by cost alone. Picking by agreement would make the bound's correction too small.
     """
     others = sorted((name for name in matrix.names if name != reference), key=matrix.cost_of)
     pool = matrix.as_declared(others[: BEST_TO_COMBINE + CHEAPEST_TO_COMBINE])

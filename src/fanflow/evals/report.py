@@ -59,6 +59,7 @@ def render_report(findings: Findings, results: Sequence[CaseResult], title: str)
         plot=plot_of(marks, is_priced=findings.is_priced and findings.flow.usage.cost is not None),
         differing=_differing(findings, results),
         notable=CaseList.of(notable, findings.compared),
+        all_cases=len(results),
     )
 
 

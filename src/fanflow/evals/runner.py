@@ -12,7 +12,6 @@ from fanflow.calls.recording.file import Recording
 from fanflow.calls.send import intercept
 from fanflow.engine.flow_graph import FlowGraph
 from fanflow.evals.cases import Case
-from fanflow.evals.comparisons import as_text
 from fanflow.evals.costs import charge_current_case
 from fanflow.evals.evaluator import CaseEvaluator, CaseResult, CaseRun
 from fanflow.evals.scoring import Scorer
@@ -88,7 +87,7 @@ class CaseRunner:
 
         async def work() -> None:
             for index, case in waiting:
-                async with locks[as_text(case.input)]:
+                async with locks[case.request_key]:
                     is_complete = await step(evaluator, index, case)
                 if self._recording.io_error:
                     raise self._recording.io_error

@@ -18,7 +18,7 @@ from fanflow.evals.statistics import Scores
 from fanflow.graph.results import BranchResult
 from fanflow.merges.count import VoteCount
 from fanflow.merges.vote import Vote
-from fanflow.usage import NO_USAGE, Usage, total
+from fanflow.usage import Usage, total
 
 _MAX_INT64_BRANCHES = 19  # With more branches, a pattern's number does not fit in 64 bits.
 
@@ -76,7 +76,7 @@ class ScoreMatrix:
     """Each compared branch's score, ballot and usage on every case, as arrays.
 
     `weights` has the branches in the order declared. With `all_or_nothing`, a record that has any
-    wrong field scores 0.
+    wrong field scores 0. So does a cascade on a case in which it outlasts the join's `timeout`.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class ScoreMatrix:
         weights: dict[str, float],
         *,
         all_or_nothing: bool = False,
+        timeout: float | None = None,
     ) -> None:
         self.names, self.weights, self._all_or_nothing = list(weights), weights, all_or_nothing
         self._shared = total(each.shared for each in results)
@@ -95,7 +96,8 @@ class ScoreMatrix:
         self.ballots = {n: np.array([e.ballot for e in outcomes[n]], np.int16) for n in weights}
         self.usage = {name: total(each.usage for each in outcomes[name]) for name in weights}
         self._usage_rows = {n: np.array([_as_row(e.usage) for e in outcomes[n]]) for n in weights}
-        self._decide = cache(_decide)
+        self._seconds = {n: np.array([e.seconds for e in outcomes[n]]) for n in weights}
+        self._timeout, self._decide = timeout, cache(_decide)
         records = [each for each in results if each.is_by_field]
         self.can_vote = all(any(e.fields for e in each.branches.values()) for each in records)
         """Whether a vote's score is known. A merged record's is, if it is scored by field."""
@@ -111,9 +113,8 @@ class ScoreMatrix:
     def simulate(self, arrangement: Arrangement) -> Simulation:
         """Return an arrangement's score on each case, and its total usage."""
         standby, arbiter = arrangement.standby, arrangement.arbiter
-        usage = total(
-            [self._shared, *(self.usage[n] for n in arrangement.branches if n != standby)]
-        )
+        at_once = [name for name in arrangement.branches if name != standby]
+        usage = total([self._shared, *(self.usage[name] for name in at_once)])
         if arrangement.kind == "single":
             return Simulation(self.scores[arrangement.branches[0]], usage)
         members = self.as_declared(arrangement.members)
@@ -126,8 +127,12 @@ class ScoreMatrix:
         if isinstance(rows, _FieldRows):
             scores, asked = rows.by_case(scores), [rows.by_case(each) > 0 for each in asked]
             scores = np.floor(scores) if self._all_or_nothing else scores
-        for name, is_asked in zip((standby, arbiter), asked, strict=True):
-            usage += _as_usage(is_asked @ self._usage_rows[name]) if name else NO_USAGE
+        in_turn = {name: each for name, each in zip((standby, arbiter), asked, strict=True) if name}
+        usage = total([usage, *(_as_usage(e @ self._usage_rows[n]) for n, e in in_turn.items())])
+        if self._timeout and arbiter:
+            seconds = np.max([self._seconds[name] for name in at_once], axis=0)
+            seconds = seconds + sum(each * self._seconds[name] for name, each in in_turn.items())
+            scores = scores * (seconds <= self._timeout)
         return Simulation(scores, usage, float(asked[1].mean()) if arbiter else None)
 
     def _decisions(
