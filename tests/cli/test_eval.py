@@ -366,3 +366,12 @@ def test_whole_replies_files_and_data_go_through_a_new_project(tmp_path):
     assert "Decided by vote: " in (project.folder / "report.html").read_text()
     told = model.seen[CHAT][0].body["messages"][0]["content"]
     assert told.startswith("Sort it. Reason first") and told.endswith("one of: Refund, Bug")
+
+
+def test_a_merge_can_be_priced_and_a_reference_says_that_it_passes_over_the_labels(tmp_path):
+    with quiz_in(tmp_path, {"a": 1, "b": 1}, cases=2) as quiz:
+        quiz.create("--merge", "synthesize", "--merge-with", "openai:a")
+        done = quiz.flow("eval", "cases.csv", "--json", "--reference=b", "--price=merge=0.5")
+
+    assert json.loads(done.stdout)["flow"]["cost"] == pytest.approx(1.004)
+    assert "expected answers are not used" in done.stderr

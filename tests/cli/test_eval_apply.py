@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+from itertools import combinations
 
 import pexpect
 import pytest
@@ -24,7 +25,7 @@ PANELS = {
     "single": ({"a": 0.5, "b": 1, "c": 0.5, "d": 0.5}, {}, 30),
     "cascade": ({"a": 0.8, "b": 1, "c": 0.8, "d": 0.3}, {"b": 50, "d": 20}, 40),
     "two of three": ({"b": 1, "a": 0.85, "c": 0.85, "d": 0.85}, {"b": 900, "a": 2}, 40),
-    "vote": (dict.fromkeys("abc", 1), {}, 60),
+    "vote": (dict.fromkeys("abcde", 1), {}, 40),
 }
 
 
@@ -46,10 +47,9 @@ def code_of(quiz):
 def test_the_change_keeps_its_promise_and_passes_its_tests(tmp_path, start, panel):
     skills, prices, cases = PANELS[panel]
     with quiz_in(tmp_path, skills, prices=prices, cases=cases) as quiz:
-        if panel == "vote":  # Each is wrong in its turn, so only a vote is always right.
-            quiz.answers = [
-                {name: int(name == "abc"[n % 3]) for name in "abc"} for n in range(cases)
-            ]
+        if panel == "vote":  # Each pair is wrong in its turn, so only a vote is always right.
+            pairs = [*combinations(skills, 2)] * 4
+            quiz.answers = [{name: int(name in pair) for name in skills} for pair in pairs]
         promised = quiz.create(*STARTS[start]).evaluate("--apply", "--yes")["recommended"]
         assert ("two of three" if promised["agree"] else promised["kind"]) == panel
         quiz.asked.clear()

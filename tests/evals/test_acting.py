@@ -1,6 +1,7 @@
 """Measuring repeats no action, and a replay gives the figures that a real run would."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 from langgraph.types import interrupt
@@ -21,6 +22,7 @@ from fanflow import (
     tagged,
 )
 from fanflow.budget import Budget
+from fanflow.calls.recording.file import Recording
 from fanflow.calls.send import intercept
 from fanflow.evals.replies import REPLIES, finish_fresh_run, open_replies
 from fanflow.evals.runner import CaseRunner
@@ -269,3 +271,17 @@ async def test_a_graph_files_node_with_side_effects_does_not_run(tmp_path):
 
     assert made == []
     assert any(note.startswith("Not run, as marked with side_effects") for note in found["notes"])
+
+
+async def test_cases_with_one_text_and_different_data_run_at_once(tmp_path):
+    both, case = asyncio.Barrier(2), cases_of([("Describe it.", "x")])[0]
+
+    async def a(state):
+        await asyncio.wait_for(both.wait(), 5)
+        return tagged("a", "x")
+
+    cases = [replace(case, request=replace(case.request, data={"n": n})) for n in range(2)]
+    with Recording(tmp_path / "replies.jsonl") as recording:
+        results = await CaseRunner(recording, Budget()).run(flow_of("a", a=a), cases, MATCH, 2)
+
+    assert [each.flow.error for each in results] == [None, None]

@@ -1,11 +1,14 @@
 """Cases with no expected answers: the reference, and the bound on differing from it."""
 
+import json
+
 import numpy as np
 import pytest
 from langgraph.types import interrupt
 
 from fanflow import AgentError, Join, Usage, Vote, branch_results, call_llm, create_registry_node
 from fanflow.evals import recommendation
+from fanflow.evals.answers_file import write_answers
 from fanflow.evals.options import Option
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.scoring import Scorer
@@ -227,3 +230,41 @@ async def test_a_flow_that_always_asks_has_no_score(tmp_path):
         found = await evaluate(graph, LABELLED[:3], tmp_path, prices=PRICES)
 
     assert (found["flow"]["asked"], found["flow"]["score"]) == (3, None)
+
+
+async def test_a_later_node_that_asks_does_not_hide_that_it_changes_other_answers(tmp_path):
+    def after(state):
+        if state["output"]["output_text"].endswith("0"):
+            interrupt("Go on?")
+        return {"output": {"output_text": "Something else."}}
+
+    with fake_agents(default=wrong_on()):
+        graph = agents(vote=Vote(), after={"fn": after})
+        found = await evaluate(graph, LABELLED[:3], tmp_path, prices=PRICES)
+
+    assert found["recommended"] is None
+    assert "a node after the merge changes the score" in found["notes"][0]
+
+
+async def test_the_answers_file_has_each_cases_data_and_no_score_for_a_question(tmp_path):
+    with fake_agents(default="x"):
+        graph = agents(vote=Vote(), after={"fn": lambda state: interrupt("Go on?")})
+        results = await measure(graph, [({"n": 1}, "x")], tmp_path)
+
+    write_answers(tmp_path / "all.jsonl", results, ["a"])
+
+    row = json.loads((tmp_path / "all.jsonl").read_text())
+    assert [row[key] for key in ("data", "score", "question", "a.score")] == [
+        {"n": 1},
+        None,
+        "Go on?",
+        1,
+    ]
+
+
+@pytest.mark.parametrize(("score", "shown"), [("match", "Oslo"), ("exact", "**Oslo**")])
+async def test_an_answer_is_shown_as_it_was_compared(tmp_path, score, shown):
+    with fake_agents(default="**Oslo**"):
+        [case] = await measure(agents(), [("?", "Oslo")], tmp_path, scorer=Scorer(score))
+
+    assert (case.branches["a"].answer, case.branches["a"].score) == (shown, shown == "Oslo")

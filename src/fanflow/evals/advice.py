@@ -66,9 +66,9 @@ class Adviser:
     @cached_property
     def is_changed_after_merge(self) -> bool:
         """Whether a node after the merge changes the score of any case."""
-        if self.current.arrangement and not self._asked.any():
+        if self.current.arrangement:
             at_merge = self.matrix.simulate(self.current.arrangement).scores
-            return not np.allclose(at_merge, self.current.scores)
+            return not (np.isclose(at_merge, self.current.scores) | self._asked).all()
         return any(each.is_changed_after_merge for each in self.results)
 
     @cached_property

@@ -6,8 +6,6 @@ from pathlib import Path
 from fanflow.evals.evaluator import CaseResult, Outcome
 from fanflow.row_writer import write_rows
 
-_OWN_COLUMNS = ("id", "input", "expected", "answer", "reply", "score", "error", "question")
-
 
 def write_answers(path: Path, results: Sequence[CaseResult], branches: Sequence[str]) -> None:
     """Write a row for each case. It may raise OSError."""
@@ -17,8 +15,17 @@ def write_answers(path: Path, results: Sequence[CaseResult], branches: Sequence[
 
 def _row(result: CaseResult, branches: Sequence[str]) -> dict[str, object]:
     case, flow = result.case, result.flow
-    own = (case.id, case.input, case.expected, flow.answer, flow.reply, flow.score, flow.error)
-    row = dict(zip(_OWN_COLUMNS, (*own, flow.question), strict=True))
+    row: dict[str, object] = {
+        "id": case.id,
+        "input": case.input,
+        "data": case.request.data,
+        "expected": case.expected,
+        "answer": flow.answer,
+        "reply": flow.reply,
+        "score": flow.score if flow.question is None else None,
+        "error": flow.error,
+        "question": flow.question,
+    }
     outcomes = {name: result.branches.get(name, Outcome()) for name in branches}
     # The short answers come first, side by side, as they are what people compare.
     row |= {name + ".answer" * (name in row): each.answer for name, each in outcomes.items()}
