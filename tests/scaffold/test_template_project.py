@@ -291,6 +291,16 @@ def test_a_commit_with_a_path_that_leads_out_is_refused(house, name):
     assert "could lead out of the project" in refused(house, template=f"house@{made}")
 
 
+def test_a_card_with_its_name_by_position_still_loads_and_is_named_to_change(house):
+    card = f'Card("House", "Does.", id="{read_record(house).answers.card_id}")'
+    (house / CARD).write_text(f"from fanflow import Card\n\nCARD = {card}\n")
+
+    assert "give the flow its own name" in new(commit(house), "billing").stderr
+
+    project = house.parent / "billing"
+    assert runpy.run_path(str(project / CARD))["CARD"].id == read_record(project).answers.card_id
+
+
 def test_a_house_from_a_newer_fanflow_is_refused(house):
     edit(house / RECORD, '"version": "', '"version": "1')
     assert "is from fanflow 10." in refused(commit(house))

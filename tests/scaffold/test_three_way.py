@@ -62,6 +62,30 @@ def test_changes_to_different_lines_are_all_taken():
         ("A = 1\nB = A\n", "A = 1\n", "C = 2\n", "C = 2\nA = 1\nB = A\n"),
         ("", "A = 1\n", "A = 2\n", ""),
         (
+            "print()\nfrom m import a\n\nB = a\n",
+            "from m import a\n\nB = a\n",
+            "from m import a\n\nA = a\nB = a\n",
+            "print()\nfrom m import a\n\nA = a\nB = a\n",
+        ),
+        (
+            "from m import a  # Why.\n\nA = a\n",
+            "from m import a\n\nA = a\n",
+            "from m import b\n\nA = b\n",
+            "# Why.\nfrom m import b\n\nA = b\n",
+        ),
+        (
+            "from m import A\n\nB = A\n",
+            "A = 1\nB = A\n",
+            "A = 2\nB = A\nC = 3\n",
+            "from m import A\n\nB = A\nC = 3\n",
+        ),
+        (
+            "B = 2\n# Old.\n# Mine.\nA = 1\n",
+            "B = 2\n# Old.\nA = 1\n",
+            "B = 2\n",
+            "B = 2\n# Mine.\n",
+        ),
+        (
             "import os\nimport sys\n\nA = os.sep\nB = sys.path\n",
             "import os\n\nA = os.sep\n",
             "from app import c\n\nA = c\n",

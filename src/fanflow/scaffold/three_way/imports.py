@@ -1,6 +1,7 @@
 """Merging the imports at the top of a module, so that they are those that its code needs."""
 
 import ast
+import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
@@ -69,7 +70,9 @@ def _statements(wanted: set[Import], yours: Sequence[Piece]) -> Iterable[tuple[I
         own = imports_in([piece])
         if group := _group_of(min(own), wanted, own):
             wanted = wanted - group
-            text = piece.code if group == own else _statement(group, "(\n" in piece.code)
+            text = piece.code
+            if group != own:  # It is written anew, so its comments move above it.
+                text = "\n".join([*re.findall(r"#.*", text), _statement(group, "(\n" in text)])
             yield min(group), piece.above.lstrip("\n") + text
     while wanted:
         wanted = wanted - (group := _group_of(min(wanted), wanted, {min(wanted)}))

@@ -44,6 +44,7 @@ class Module:
             for pair, piece in zip(pairwise(keys), [*pieces.values()][1:], strict=True)
         }
         """The blank lines between each two statements."""
+        self.imported = {each.binds for each in imports_in(self.imports)}
         self.used = {name for each in pieces.values() for name in names_used(each.node)}
         self.bound = {name for each in pieces.values() for name in names_bound(each.node)}
 
@@ -68,9 +69,11 @@ class PythonMerge:
     def merge(self, modules: Sides[Module]) -> str:
         """Return the merged text, and add to the findings."""
         bodies = modules.map(lambda each: each.body)
-        order = merged_order(bodies.map(iter))
+        order = [*dict.fromkeys([*_preamble(modules), *merged_order(bodies.map(iter))])]
         merged = {key: self._statement(_at(bodies, key)) for key in order}
-        body = _with_needed({key: each for key, each in merged.items() if each}, modules)
+        moved = self._moved_out(modules)
+        body = {key: each for key, each in merged.items() if each and key not in moved}
+        body = _with_needed(body, modules, moved | modules.theirs.imported)
         needed = _undefined(body.values())
         imports = merge_imports(
             modules.map(lambda each: each.imports),
@@ -78,14 +81,24 @@ class PythonMerge:
             once_used=modules.map(lambda each: each.used),
             own_modules=self.own_modules,
         )
-        importable = {each.binds for module in modules for each in imports_in(module.imports)}
+        importable = {name for each in modules for name in each.imported}
         excused = {name for each in modules for name in each.used - each.bound}
         for each in body.values():
             if each.uses & needed - importable - excused - vars(builtins).keys():
                 self.findings.conflicts.append(Place(self.path, each.piece.line, each.piece.key))
         texts = {DOCSTRING: "", _IMPORTS: imports.removesuffix("\n")}
-        texts |= {key: body[key].text for key in order if key in body}
+        texts |= {k: body[k].text if k in body else _own_comments(_at(bodies, k)) for k in order}
         return _joined({key: text for key, text in texts.items() if text}, body, modules)
+
+    def _moved_out(self, modules: Sides[Module]) -> set[str]:
+        """Return the names that `theirs` defines and that the owner imports instead."""
+        own = modules.yours.imported - modules.base.imported - modules.yours.body.keys()
+        moved = own & modules.theirs.body.keys()
+        for name in sorted(moved):
+            old = modules.base.body.get(name)
+            if not (old and old.is_like(modules.theirs.body[name])):
+                self.findings.kept.append(Place(self.path, name=name))
+        return moved
 
     def _statement(self, pieces: Sides[Piece | None]) -> _Statement | None:
         own = replace(self, findings=Findings())
@@ -120,7 +133,7 @@ class PythonMerge:
         known = yours or theirs
         assert known
         place = Place(self.path, yours.line if yours else None, known.key)
-        if place.is_named(self.rules.theirs_win):
+        if yours and place.is_named(self.rules.theirs_win):
             return codes.theirs
         if not yours:
             # An argument may only have moved, whereas a missing statement or node was deleted.
@@ -171,13 +184,22 @@ class PythonMerge:
         return laid_out(whole, merged, margin)
 
 
-def _with_needed(body: dict[str, _Statement], modules: Sides[Module]) -> dict[str, _Statement]:
+def _preamble(modules: Sides[Module]) -> list[str]:
+    """Return the keys of code that the owner put above a generated import. It stays first."""
+    keys = [*modules.yours.body]
+    while keys and not names_bound(modules.yours.body[keys[-1]].node) & modules.base.imported:
+        keys.pop()
+    return keys
+
+
+def _with_needed(
+    body: dict[str, _Statement], modules: Sides[Module], imported: set[str]
+) -> dict[str, _Statement]:
     """Restore the definitions that the merged code uses, and drop new ones that it does not."""
     for key in modules.theirs.body.keys() - modules.base.body.keys() - modules.yours.body.keys():
         if names_bound(modules.theirs.body[key].node) & modules.theirs.used:
             body.pop(key, None)  # It is restored below if it is still used.
     spare = {**modules.yours.body, **modules.theirs.body}
-    imported = {each.binds for each in imports_in(modules.theirs.imports)}
     while True:
         missing = _undefined(body.values()) - imported
         found = {k: e for k, e in spare.items() if k not in body and names_bound(e.node) & missing}
@@ -225,6 +247,12 @@ def _comments(comments: Sides[str], pieces: Sides[Piece | None]) -> str:
     if not (pieces.yours and pieces.theirs):
         return comments.yours if pieces.yours else comments.theirs
     return merge_lines(comments, take_yours)[0]
+
+
+def _own_comments(removed: Sides[Piece | None]) -> str:
+    """Return the comments that the owner wrote above a statement that the merge removes."""
+    yours, base, _ = removed.map(lambda each: _split_above(each)[1].splitlines() if each else [])
+    return "\n".join(line for line in yours if line.strip() and line not in base)
 
 
 def _marked(codes: Sides[str]) -> str:
