@@ -174,10 +174,51 @@ def test_instructions_that_cannot_follow_stay_as_they_are(tmp_path, own):
     edit(alone / CONFIG, '"Your role is: nano. Answer from that angle, briefly."', own)
     edit(shared / CONFIG, "INSTRUCTIONS = (", f"INSTRUCTIONS = {own}\n(")
 
-    assert "NANO_MODEL has instructions of its own" in set_merge(alone, "vote")
+    assert "NANO_MODEL does not use INSTRUCTIONS" in set_merge(alone, "vote")
     set_merge(shared, "collect")
 
     assert {config_of(each)["NANO_MODEL"].instructions for each in (alone, shared)} == {"Be brief."}
+
+
+def test_instructions_that_were_moved_to_a_module_stay_there(tmp_path):
+    project = project_with(tmp_path, "vote")
+    own = "from app.prompts import INSTRUCTIONS\n\n"
+    (project / CONFIG).write_text(re.sub(r"(?s)# What every.*?\n\n", own, text_of(project, CONFIG)))
+
+    for kind in ("cascade", "collect", "vote"):
+        set_merge(project, kind)
+        assert own in text_of(project, CONFIG)
+        assert "INSTRUCTIONS =" not in text_of(project, CONFIG)
+        assert text_of(project, CONFIG).count("instructions=INSTRUCTIONS") == len(MODELS)
+
+
+def test_the_owners_instructions_for_the_old_merge_are_named(tmp_path):
+    writes, votes = project_with(tmp_path / "a", "synthesize"), project_with(tmp_path / "b", "vote")
+    edit(writes / CONFIG, "Write one answer", "Write one poem")
+    edit(votes / CONFIG, "=INSTRUCTIONS", '="Be brief. " + INSTRUCTIONS')
+
+    assert "MERGE_MODEL keeps your instructions" in set_merge(writes, "best")
+    assert "still tells a model to end with" in set_merge(votes, "collect")
+
+
+@pytest.mark.parametrize("options", [{}, {"branches": ("a", "b"), "model": "openai:big"}])
+def test_a_new_judge_or_branch_is_on_the_host_that_the_owner_moved_to(tmp_path, options):
+    project, host = project_with(tmp_path, "collect", **options), "http://127.0.0.1:9/v1"
+    moved = re.sub(r'model="\w+"', f'model="own", base_url="{host}"', text_of(project, CONFIG))
+    (project / CONFIG).write_text(moved)
+
+    set_merge(project, "best")
+    add(project, "more", *(() if options else ("--model", "own")))
+
+    for name in ("MERGE_MODEL", "MORE_MODEL"):
+        model = config_of(project)[name]
+        assert (model.model, model.base_url) == ("own", host)
+
+
+def test_a_model_whose_host_is_computed_is_not_made_the_judge(tmp_path):
+    project = project_with(tmp_path, "collect")
+    edit(project / CONFIG, 'model="big"', 'model="big", base_url=own_host()')
+    assert "The merge is now best, by openai:mini." in set_merge(project, "best")
 
 
 def test_a_branch_that_was_written_by_hand_can_be_the_arbiter(tmp_path):
@@ -199,7 +240,7 @@ def test_an_owners_test_keeps_the_names_that_it_uses(tmp_path):
     (project / TESTS).write_text(text_of(project, TESTS) + OWN_TEST)
     set_merge(project, "collect")
     assert text_of(project, TESTS).endswith(OWN_TEST)
-    assert "import Fake, FakeFlow\n" in text_of(project, TESTS)
+    assert "import Fake, FakeFlow, Sample\n" in text_of(project, TESTS)
 
 
 @pytest.mark.parametrize(

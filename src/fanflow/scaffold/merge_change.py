@@ -4,9 +4,8 @@ import ast
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from fanflow.errors import FlowError, UsageError
+from fanflow.errors import UsageError
 from fanflow.project import RECORD
 from fanflow.scaffold.answers import Answers
 from fanflow.scaffold.branch.draft import Draft
@@ -16,6 +15,14 @@ from fanflow.scaffold.branch.python.source import definition
 from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.changes import CannotEdit, Change, Snapshot, diff
+from fanflow.scaffold.config_file import (
+    agents_in,
+    argument,
+    constants_in,
+    literal,
+    models_in,
+    with_written_default,
+)
 from fanflow.scaffold.record import Record, parse_record
 from fanflow.scaffold.render import encoded, render
 from fanflow.scaffold.three_way.files import Contents, Merged, merge_files
@@ -43,7 +50,7 @@ def plan_merge(files: Snapshot, change: Callable[[Answers], Answers]) -> MergePl
     record = _current_record(files)
     draft = Draft.load(files, record.answers.package)
     old = _as_written(record.answers, draft)
-    new = change(old)
+    new = replace(change(old), merge_with=change(_with_written_models(old, draft)).merge_with)
     if new.instructions is None and _has_unread_instructions(old, draft):
         new = new.with_instructions("")  # The models go on sharing them.
     base, rendered = encoded(render(old)), render(new)
@@ -89,10 +96,10 @@ def _as_written(answers: Answers, draft: Draft) -> Answers:
             for name in group.branches
             if name.isidentifier()
         )
-    constants = _constants_in(draft)
+    constants = constants_in(draft)
     if answers.merge_kind.votes:
-        choices = _literal(constants.get("CHOICES")) if answers.choices else None
-        agree = _literal(_argument(constants.get("VOTE"), "agree"))
+        choices = literal(constants.get("CHOICES")) if answers.choices else None
+        agree = literal(argument(constants.get("VOTE"), "agree"))
         answers = replace(answers, agree=agree if isinstance(agree, int) else None)
         if isinstance(choices, list) and all(isinstance(each, str) for each in choices):
             answers = replace(answers, choices=tuple(choices))
@@ -100,12 +107,21 @@ def _as_written(answers: Answers, draft: Draft) -> Answers:
     return answers if own is None else replace(answers, instructions=own)
 
 
+def _with_written_models(answers: Answers, draft: Draft) -> Answers:
+    """Return answers with only the models that config.py has now, to choose a writer or judge."""
+    answers, models = with_written_default(answers, draft), models_in(draft)
+    if answers.with_default_model("") not in models:
+        answers = replace(answers, runtime_source="registry")
+    names = (BranchSpec(each.name, python=True) for each in answers.branches)
+    return answers.with_branches([*models, *names])
+
+
 def _own_instructions(answers: Answers, draft: Draft) -> str | None:
     """Return the owner's part of INSTRUCTIONS, or None if the rest is not as it was generated."""
-    value = _constants_in(draft).get("INSTRUCTIONS")
+    value = constants_in(draft).get("INSTRUCTIONS")
     if answers.choices and isinstance(value, ast.BinOp) and "CHOICES" in ast.unparse(value.right):
         value = value.left
-    text = _literal(value)
+    text = literal(value)
     if answers.instructions is None or not isinstance(text, str):
         return None
     if not answers.answer_format:
@@ -115,8 +131,10 @@ def _own_instructions(answers: Answers, draft: Draft) -> str | None:
 
 
 def _has_unread_instructions(answers: Answers, draft: Draft) -> bool:
-    is_defined = answers.instructions is not None and "INSTRUCTIONS" in _constants_in(draft)
-    return is_defined and _own_instructions(answers, draft) is None
+    is_used = answers.instructions is not None and "INSTRUCTIONS" in draft.searchable_text(
+        draft.config
+    )
+    return is_used and _own_instructions(answers, draft) is None
 
 
 def _without_hand_written(new: Answers, recorded: Answers) -> Answers:
@@ -137,7 +155,7 @@ def _check_no_edit_is_in_the_way(merged: Merged, draft: Draft) -> None:
 
 def _check_result(before: Draft, after: Draft, old: Answers, new: Answers) -> None:
     """Refuse a result that merged cleanly, and yet would not run the new merge."""
-    for name in _constants_in(before).keys() - _constants_in(after).keys():
+    for name in constants_in(before).keys() - constants_in(after).keys():
         for at in after.mentions(rf"\bconfig(\.| import .*)\b{name}\b"):
             raise CannotEdit(f"your code uses `{name}`, which the new merge does not have", at=at)
     group, builder = _group_in(after, new), readable_builder(after)
@@ -171,34 +189,23 @@ def _notes(merged: Merged, after: Draft, old: Answers, new: Answers) -> Iterator
             yield f"kept `{place.name}` in {place.path}, as you have edited it"
     for path in dict.fromkeys(each.path for each in merged.conflicts):
         yield f"{path} may describe the old merge, as your edits there were kept"
-    if new.answer_format and not old.answer_format:
-        for name, value in _constants_in(after).items():
-            own = _argument(value, "instructions")
-            if own and ast.unparse(own) != "INSTRUCTIONS":
-                yield f'{name} has instructions of its own: have it end with "Answer: …"'
+    yield from _notes_on_instructions(after, old, new)
     if new.merge_with and new.merge_with.callee != (old.merge_with and old.merge_with.callee):
         yield from new.merge_with.kind.notes_on_branch(new.merge_with, new.branches)
 
 
-def _constants_in(draft: Draft) -> dict[str, ast.expr]:
-    """Return the value of each constant in config.py, or none if the file cannot be read."""
-    constants = {}
-    with suppress(SyntaxError, ValueError, FlowError):
-        for statement in ast.parse(draft[draft.config]).body:
-            match statement:
-                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                    ast.Name(name), _, value
-                ) if value:
-                    constants[name] = value
-    return constants
-
-
-def _argument(call: ast.expr | None, name: str) -> ast.expr | None:
-    keywords = call.keywords if isinstance(call, ast.Call) else []
-    return next((each.value for each in keywords if each.arg == name), None)
-
-
-def _literal(value: ast.expr | None) -> Any:
-    with suppress(ValueError, TypeError):
-        return value and ast.literal_eval(value)
-    return None
+def _notes_on_instructions(after: Draft, old: Answers, new: Answers) -> Iterator[str]:
+    """Name the instructions that are the owner's, and so were written for the old merge."""
+    prompts = {name: argument(call, "instructions") for name, call in agents_in(after).items()}
+    if old.merge_with:
+        own = prompts.pop(name := old.merge_with.constant, None)
+        wanted = new.merge_with and new.merge_with.instructions
+        if own and wanted and new.merge != old.merge and literal(own) != wanted:
+            yield f"{name} keeps your instructions: check that they suit {new.merge}"
+    if new.answer_format and not old.answer_format:
+        for name, own in prompts.items():
+            if not (own and ast.unparse(own) == "INSTRUCTIONS"):
+                yield f'{name} does not use INSTRUCTIONS: have it end with "Answer: …"'
+    asks_for_mark = "Answer:" in after.searchable_text(after.config)
+    if asks_for_mark and old.answer_format and not new.answer_format:
+        yield f'{after.config} still tells a model to end with "Answer: …", as a vote needed'

@@ -16,6 +16,7 @@ from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import Language, template_like
 from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
+from fanflow.scaffold.config_file import models_in, with_written_default
 from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.record import parse_record
 from fanflow.scaffold.render import encoded, fragments
@@ -71,7 +72,8 @@ class Project:
             template = template_like(language, "parallel")
             source = "local" if template.needs_model else answers.runtime_source
             answers = replace(answers, template=template.name, runtime_source=source)
-        self.answers = answers
+        is_python = language == "python"  # A graph file's nodes follow config.py by themselves.
+        self.answers = with_written_default(answers, self._draft) if is_python else answers
 
     def branches(self) -> list[BranchInfo]:
         return [
@@ -100,11 +102,10 @@ class Project:
         provider = PROVIDERS[providers.pop()]
         if provider.name != default.provider:
             default = BranchSpec("", provider=provider.name, model=provider.default_model)
-        hosts = {
-            (b.base_url, b.key_env)
-            for b in self.answers.branches
-            if b.callee in callees and b.provider
-        }
+        models = (
+            models_in(self._draft) if self._editor.language == "python" else self.answers.branches
+        )
+        hosts = {(b.base_url, b.key_env) for b in models if b.callee in callees and b.provider}
         if len(hosts) != 1:
             return default
         [(base_url, key_env)] = hosts
@@ -179,7 +180,8 @@ class Project:
                 files[change.path] = recorded[change.path]
             else:
                 del files[change.path]
-        record = replace(self._record, answers=self.answers.with_branches(branches), files=files)
+        answers = self._record.answers.with_branches(branches)
+        record = replace(self._record, answers=answers, files=files)
         plan.changes.append(record.as_change(self._recorded))
         return plan
 
