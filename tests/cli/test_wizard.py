@@ -9,9 +9,10 @@ from contextlib import contextmanager
 import pexpect
 import pytest
 
+from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.record import read_record
 from tests.support.commands import FLOW
-from tests.support.projects import files_without_id, flow_here
+from tests.support.projects import SPEC, commit, create, files_without_id, flow_here
 
 ENTER, DOWN, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x03", "\x04"
 
@@ -209,3 +210,22 @@ def test_a_vote_is_asked_for_its_choices_and_instructions(tmp_path):
     made = read_record(tmp_path / "p").answers
     assert (made.choices, made.instructions) == (("refund", "bug"), "Sort it.")
     assert "--choices 'refund, bug' --instructions 'Sort it.'" in terminal.shown
+
+
+@pytest.mark.slow
+def test_a_project_may_be_the_template(tmp_path):
+    house = create(tmp_path / "house", "--merge=vote", f"--runtime-spec={SPEC}")
+    (house / "own.txt").write_text("Ours.")
+    commit(house)
+    with wizard("new", "billing", f"--runtime-spec={SPEC}", cwd=tmp_path) as terminal:
+        terminal.answer("Template", DOWN * len(TEMPLATES) + ENTER)
+        terminal.answer("Its folder or git URL", f"hose{ENTER}")
+        terminal.answer("there is no such folder", "")
+        terminal.answer("Its folder or git URL", f"house{ENTER}")
+        terminal.answer("Create it?")
+        assert terminal.finish() == 0
+
+    made = read_record(tmp_path / "billing")
+    assert (made.answers.merge, made.source.location) == ("vote", "../house")
+    assert (tmp_path / "billing/own.txt").read_text() == "Ours."
+    assert "--template house" in terminal.shown
