@@ -30,7 +30,7 @@ def requirement_of(project):
 
 def assert_installs_and_answers(project):
     assert run("uv", "run", "flow", "run", "Cats sleep.", cwd=project).startswith(ANSWER)
-    assert "2 passed" in run("uv", "run", "pytest", cwd=project)
+    assert "3 passed" in run("uv", "run", "pytest", cwd=project)
     assert_evaluates(project, "uv", "run", "flow")
 
 
@@ -94,7 +94,7 @@ def test_by_the_readmes_command_it_is_pushed_and_then_cloned_with_all_else_gone(
     [command] = re.findall(r"`(pip install .*?)`", (with_pip / "README.md").read_text())
     run(sys.executable, "-m", "venv", ".venv", cwd=with_pip)
     said = run("sh", "-c", f". .venv/bin/activate && {command} && pytest", cwd=with_pip)
-    assert "2 passed" in said
+    assert "3 passed" in said
     assert run(".venv/bin/flow", "run", "Cats sleep.", cwd=with_pip).startswith(ANSWER)
     assert_evaluates(with_pip, ".venv/bin/flow")
 
@@ -168,7 +168,7 @@ def test_two_flows_of_one_workspace_are_libraries(tmp_path):
     assert run("uv", "run", "python", "-c", BOTH, cwd=tmp_path) == "agent_a agent_b\necho stats\n"
     assert_installs_and_answers(billing)
     together = ["uv", "run", "--all-packages", "pytest", "--import-mode=importlib"]
-    assert "4 passed" in run(*together, cwd=tmp_path)
+    assert "6 passed" in run(*together, cwd=tmp_path)
 
 
 def test_from_a_git_url_and_then_updated_from_a_later_commit(source, tmp_path):

@@ -23,8 +23,11 @@ from tests.support.branches import (
     remove,
     text_of,
 )
+from tests.support.callers import answer_of
+from tests.support.models import CHAT, says
 from tests.support.project_tests import assert_lints, run_tests_of
 from tests.support.projects import answers, edit, files_in, flow_here, write
+from tests.support.scripted import scripted_in_thread
 from tests.support.servers import Project
 
 CARD = "app/agent_card.py"
@@ -87,6 +90,7 @@ FAULTS = [
     ("synthesize", NODES, "MERGE_ID, build_agent_context(state)", "MERGE_ID, ''"),
     ("best", NODES, "return candidates[number]", "return answers[0]"),
     ("best", NODES, "best = answers[0]", "best = answers[-1]"),
+    ("collect", NODES, 'state["output"]}', 'state["outptu"]}'),
 ]
 
 
@@ -97,6 +101,17 @@ def test_their_own_tests_fail_when_the_decision_breaks(tmp_path):
         edit(folder / path, old, new)
     statuses = [status for status, _ in run_tests_of(folders)]
     assert statuses == [pytest.ExitCode.TESTS_FAILED] * len(FAULTS)
+
+
+@pytest.mark.slow
+def test_their_own_tests_pass_when_business_logic_reshapes_the_answer(tmp_path):
+    merges = ("collect", "first", "cascade", "best")
+    folders = [project_with(tmp_path / merge, merge) for merge in merges]
+    for folder in folders:
+        reshaped = '{"output_text": "Said: " + state["output"]["output_text"].upper()}'
+        edit(folder / NODES, 'state["output"]}', f"{reshaped}}}")
+    for status, report in run_tests_of(folders):
+        assert status == 0, report
 
 
 LABEL = """
@@ -159,6 +174,30 @@ def test_when_the_judge_fails_the_first_answer_stands_and_flow_run_says_so(tmp_p
         done = project.flow("run", "Hi.")
     assert done.out == "Summary: Hi.\n"
     assert "warning: The first answer stands, as the judge picked none" in done.err
+
+
+VERDICTS = {
+    "Candidate 1 errs, as 7 * 8 = 56.\n\n**Answer:** Candidate 2 (it gives 56)": True,
+    "Answer: 2 - it is clearer than 1": True,
+    "Candidate 2 is best.": True,
+    "2": True,
+    "Only one of them says that there are 2 r's.": False,
+    "Candidate 2 is long, and candidate 1 is short.": False,
+}
+
+
+@pytest.mark.slow
+def test_a_judges_verdict_is_read_as_models_write_it(tmp_path):
+    with scripted_in_thread() as judge, closing(Project(tmp_path)) as project:
+        judge.on(CHAT, *map(says, VERDICTS))
+        options = {"merge_with": "openai:judge", "base_urls": [f"merge={judge.url}"]}
+        project.folder = project_with(tmp_path, "best", **options)
+        caller = project.serve().caller()
+        for verdict, names_one in VERDICTS.items():
+            task = caller.send("Hi.")
+            sent = judge.seen[CHAT][-1].body["messages"][-1]["content"]
+            assert ("judge picked none" in json.dumps(task)) != names_one, verdict
+            assert not names_one or f"Candidate 2:\n{answer_of(task)}\n" in sent
 
 
 def test_the_cards_example_suits_the_project(tmp_path):

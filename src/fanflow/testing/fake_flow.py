@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -48,14 +48,20 @@ class FakeRun:
 
 
 class FakeFlow:
-    """A flow that runs on fakes, given its `build_graph`. Nodes with side effects are skipped.
+    """A flow that runs on fakes, given its `build_graph`.
 
+    Nodes with side effects are skipped, and so are any that `skip` names.
     `branches` names those of its first fan-out, with standbys last, or else the nodes that call an
     agent or a model. `shares` has each one's share of their total weight.
     """
 
-    def __init__(self, build_graph: Callable[[Settings], FlowGraph | Awaitable[FlowGraph]]) -> None:
-        self._build_graph = build_graph
+    def __init__(
+        self,
+        build_graph: Callable[[Settings], FlowGraph | Awaitable[FlowGraph]],
+        *,
+        skip: Collection[str] = (),
+    ) -> None:
+        self._build_graph, self._skip = build_graph, skip
         self._model = model = graph_model_of(asyncio.run(self._build()))
         fans = find_fan_outs(model)
         calling = [node.name for node in model.nodes if node.kind in ("registry_node", "llm")]
@@ -105,13 +111,17 @@ class FakeFlow:
         return Sampler(self._vote, next(typed, None))
 
     async def _run(self, question: str, script: "_Script") -> FakeRun:
+        skip = self._skip
+
         class FakingCompiler(Compiler):
             def runner_for(self, node: Node) -> NodeRunner:
                 gate = self.gate_by_branch_node.get(node.name)
                 is_whole_branch = gate and gate.fan.branches.get(node.name) == (node.name,)
                 if is_whole_branch and inspect.isfunction(node.action):
                     node = replace(node, action=script.faking(node.action))
-                return super().runner_for(node)
+                return super().runner_for(
+                    replace(node, side_effects=True) if node.name in skip else node
+                )
 
         graph = FakingCompiler.recompile(await self._build())
         with intercept_process(script.intercept), _without_side_effects() as folder:
