@@ -146,6 +146,12 @@ def test_ignore_files_keep_both_sides_and_a_committed_env_file_is_named(project)
     assert {"secrets/", ".env*"} <= set((project / ".gitignore").read_text().split())
 
 
+OWN_FILE = """from test_flow import branches
+
+
+def test_more() -> None:
+    assert branches()
+"""
 OWN_TEST = """
 
 @describes("my own rule")
@@ -164,6 +170,7 @@ def test_updated_projects_pass_their_own_checks(project, tmp_path):
         tests.read_text().replace("assert merged.text ==", "assert merged.text.strip() ==")
         + OWN_TEST
     )
+    (project / "tests/test_more.py").write_text(OWN_FILE)
     for each in (first, project):
         update(each)
 

@@ -3,14 +3,17 @@
 If the project's template is another project, both renderings have that project's edits in them.
 """
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from fanflow.project import RECORD
 from fanflow.scaffold.answers import Answers, random_id
+from fanflow.scaffold.branch.draft import Draft
 from fanflow.scaffold.changes import Change, Snapshot, read
 from fanflow.scaffold.dependency import (
     VENDOR,
@@ -27,7 +30,8 @@ from fanflow.scaffold.record import Record, read_record
 from fanflow.scaffold.render import render
 from fanflow.scaffold.template_merge import OWNERS_OWN, merge_template
 from fanflow.scaffold.template_project.upstream import Upstream
-from fanflow.scaffold.three_way.files import Merged
+from fanflow.scaffold.three_way.files import Contents, Merged
+from fanflow.scaffold.three_way.pieces import Text
 from fanflow.scaffold.three_way.sides import Rules
 from fanflow.scaffold.uv import (
     fanflow_paths_of_others,
@@ -81,7 +85,8 @@ def plan_update(root: Path, typed_spec: str | None, template: str | None = None)
     )
     new = Record(answers, render(answers), this_version(), upstream.source)
     base, theirs, template_warnings = upstream.renderings(new)
-    rules = Rules(yours_win=OWNERS_OWN, marks_conflicts=True)
+    used = {*_imports_of_own_files(Draft.load(files, answers.package), base)}
+    rules = Rules(yours_win=OWNERS_OWN, used_elsewhere=used, marks_conflicts=True)
     moves_to = moved.spec if moved else None
     merged, warnings = merge_template(files, base, theirs, rules, moves_to=moves_to)
     after = files.after(merged.changes)
@@ -100,6 +105,16 @@ def plan_update(root: Path, typed_spec: str | None, template: str | None = None)
     if new != old:
         plan.changes.append(new.as_change(files.read(RECORD)))
     return plan
+
+
+def _imports_of_own_files(draft: Draft, generated: Contents) -> Iterator[tuple[str, str]]:
+    """Yield the last name of the module, and the name, of each import in the owner's own files."""
+    paths = {at.rpartition(":")[0] for at in draft.mentions(r"^\s*from .* import ")}
+    for path in paths - generated.keys():
+        with suppress(SyntaxError, ValueError, RecursionError):
+            for node in ast.walk(Text(draft.searchable_text(path)).tree):
+                if isinstance(node, ast.ImportFrom) and node.module:
+                    yield from ((node.module.rpartition(".")[2], each.name) for each in node.names)
 
 
 def _move_to_this_copy(old_spec: str, root: Path) -> Dependency | None:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
+from pathlib import PurePosixPath
 
 from fanflow.scaffold.three_way.imports import imports_in, merge_imports
 from fanflow.scaffold.three_way.lines import merge_lines, take_yours, with_markers
@@ -73,7 +74,9 @@ class PythonMerge:
         merged = {key: self._statement(_at(bodies, key)) for key in order}
         moved = self._moved_out(modules)
         body = {key: each for key, each in merged.items() if each and key not in moved}
-        body = _with_needed(body, modules, moved | modules.theirs.imported)
+        stem = PurePosixPath(self.path).stem
+        exported = {name for module, name in self.rules.used_elsewhere if module == stem}
+        body = _with_needed(body, modules, exported, moved | modules.theirs.imported)
         needed = _undefined(body.values())
         imports = merge_imports(
             modules.map(lambda each: each.imports),
@@ -193,15 +196,15 @@ def _preamble(modules: Sides[Module]) -> list[str]:
 
 
 def _with_needed(
-    body: dict[str, _Statement], modules: Sides[Module], imported: set[str]
+    body: dict[str, _Statement], modules: Sides[Module], exported: set[str], imported: set[str]
 ) -> dict[str, _Statement]:
-    """Restore the definitions that the merged code uses, and drop new ones that it does not."""
+    """Restore the definitions that are used or exported, and drop new ones that are not."""
     for key in modules.theirs.body.keys() - modules.base.body.keys() - modules.yours.body.keys():
         if names_bound(modules.theirs.body[key].node) & modules.theirs.used:
             body.pop(key, None)  # It is restored below if it is still used.
     spare = {**modules.yours.body, **modules.theirs.body}
     while True:
-        missing = _undefined(body.values()) - imported
+        missing = (_undefined(body.values()) | exported) - imported
         found = {k: e for k, e in spare.items() if k not in body and names_bound(e.node) & missing}
         if not found:
             return body

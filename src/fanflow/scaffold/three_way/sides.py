@@ -44,6 +44,8 @@ class Rules:
     """Names of Python definitions and arguments, for which that side is taken with no conflict."""
     keeps_edited: bool = True
     """Whether a definition that `theirs` removes stays if `yours` has edited it."""
+    used_elsewhere: Collection[tuple[str, str]] = ()
+    """Definitions that other files import, and so must stay: pairs of a file's stem and a name."""
     marks_conflicts: bool = False
     """Whether a conflict is written with git's markers, and not as `yours`."""
 
