@@ -198,6 +198,7 @@ def test_a_judges_verdict_is_read_as_models_write_it(tmp_path):
             sent = judge.seen[CHAT][-1].body["messages"][-1]["content"]
             assert ("judge picked none" in json.dumps(task)) != names_one, verdict
             assert not names_one or f"Candidate 2:\n{answer_of(task)}\n" in sent
+        assert "it named no candidate" in project.flow("run", "Hi.").err  # The last one repeats.
 
 
 def test_the_cards_example_suits_the_project(tmp_path):
