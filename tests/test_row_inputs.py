@@ -49,6 +49,15 @@ def test_named_columns_are_the_requests_data(tmp_path):
     assert input_of(tmp_path, row, data_columns=["choices"]).data == {"choices": ["a", "b"]}
 
 
+def test_a_data_column_that_a_row_lacks_is_not_sent(tmp_path):
+    def data_of(row):
+        return input_of(tmp_path, row, data_columns=["tier"]).data
+
+    assert data_of({"input": "Which?"}) is None
+    assert data_of({"input": {"tier": "gold"}}) == {"tier": "gold"}
+    assert data_of({"input": "Which?", "tier": None}) == {"tier": None}
+
+
 @pytest.mark.parametrize(
     ("files", "names"),
     [

@@ -42,7 +42,11 @@ class InputFile(RowFile):
     def input_of(self, row: Row) -> RowInput:
         """Return a row's request. Raise a FlowError if it has none, or names a missing file."""
         value, files = row.values.get(column_key(self.input_column)), [*self._files_of(row)]
-        data = {name: parsed_cell(row.values.get(column_key(name))) for name in self.data_columns}
+        data = {
+            name: parsed_cell(row.values[key])
+            for name in self.data_columns
+            if (key := column_key(name)) in row.values
+        }
         if _is_chat(chat := parsed_cell(value)):
             return self._chat_input(chat, row, data, files)
         if type(value) in (int, float):
