@@ -48,18 +48,21 @@ def test_a_killed_batch_goes_on_from_the_call_that_was_under_way(on_each_databas
     ]
 
 
-@pytest.mark.parametrize(("presses", "status"), [(1, "ok"), (2, "failed")])
-def test_ctrl_c_waits_for_the_rows_under_way_and_writes_the_results(project, presses, status):
+@pytest.mark.parametrize(
+    ("stop", "presses", "status"),
+    [(signal.SIGINT, 1, "ok"), (signal.SIGINT, 2, "failed"), (signal.SIGTERM, 1, "ok")],
+)
+def test_a_stop_waits_for_the_rows_under_way_and_writes_the_results(project, stop, presses, status):
     write_inputs(project, "refund 1", "bug hold", "bug 3")
     command = project.start(*COMMAND, "--concurrency", "1")
     project.models.reached("bug hold")
-    command.signal(signal.SIGINT)
+    command.signal(stop)
     command.says(r"Waiting for the rows under way \(1\)")
     if presses == 2:
         command.signal(signal.SIGINT)
         command.says("Stopped")
     project.models.is_holding = False
-    assert (command.status, "Traceback" in command.err) == (130, False)
+    assert (command.status, "Traceback" in command.err) == (128 + stop, False)
     assert results_of(project, "status") == ["ok", status, "failed"]
     assert results_of(project, "error")[2].startswith("NOT_RUN")
 

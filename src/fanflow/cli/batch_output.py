@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from fanflow.cli.console import err, out, warn
 from fanflow.engine.flow_graph import check_prices
 from fanflow.errors import FlowError
 from fanflow.project import project_value
+from fanflow.runs.background import on_signals
 from fanflow.runs.service import open_flow
 from fanflow.settings import Settings
 from fanflow.usage import dollars
@@ -49,9 +51,11 @@ class Batch:
                 # What a node prints must not mix with the result on standard output.
                 with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
                     remaining = loop.run(self._run_rows(results, settings))
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, asyncio.CancelledError) as stop:
                 err.print(f"Stopped: {RESUME_HINT}.")
-                raise
+                if isinstance(stop, KeyboardInterrupt):
+                    raise
+                sys.exit(128 + signal.SIGTERM)
             out.print(f"{self.out_name}: {_statuses(store)}")
             self._check_ending(store, remaining, settings)
 
@@ -78,7 +82,9 @@ class Batch:
             )
             try:
                 async with progress.showing():
-                    await runner.run()
+                    rows = asyncio.create_task(runner.run())
+                    with on_signals(rows.cancel, signal.SIGTERM):  # Ctrl-C cancels it too.
+                        await rows
             finally:
                 results.write()
             await service.remove_expired()  # Not earlier, or it could take a person's answer.
@@ -118,7 +124,7 @@ def _tune_garbage_collector() -> None:
     """Skip what is loaded by now, and collect old garbage often enough to keep memory flat."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000, 1, 1)
+    gc.set_threshold(50_000, 1, 1)
 
 
 def _announce(total: int, kept: int, settings: Settings) -> None:
