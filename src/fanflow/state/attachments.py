@@ -120,7 +120,8 @@ def _checked_file(given: Mapping[str, str]) -> File:
         hint = "give a pathlib.Path, or a dict of strings with `base64` or `url`"
         raise _bad_file(f"a file cannot be given as this {type(given).__name__}", hint)
     try:
-        b64decode(given.get("base64", ""))
+        # Without `validate`, other characters are skipped, and the file's bytes come out wrong.
+        b64decode("".join(given.get("base64", "").split()), validate=True)
     except ValueError:
         problem = f"the `base64` of the file {file_name_of(given)} is not base64"
         raise _bad_file(problem, "encode its bytes in base64, or give a pathlib.Path") from None

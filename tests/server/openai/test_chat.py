@@ -180,6 +180,8 @@ def test_what_a_flow_cannot_do_is_refused_by_name_before_anything_is_paid(client
         ("messages.0.content.0.type", part("video_url", url="a")),
         ("messages", part("image_url", url="file:///picture.png")),
         ("messages", part("image_url", url="data:image/png;base64,a")),
+        ("messages", part("file", file_data="docs/a 1.pdf")),
+        ("messages", part("image_url", url="data:image/png;base64,aGk_-_-h")),
         ("messages", part("file", file_id="file-1")),
         ("response_format", {"response_format": {"type": "json_schema"}}),
         ("response_format", schema({"type": "thing"})),

@@ -198,9 +198,9 @@ def _turn_of(message: _Message) -> Turn:
 
 
 def _file_in(data: str) -> File:
-    """Return the file in a `data:` URL, or in plain base64."""
+    """Return the file in a `data:` URL or in plain base64, or a link to the one at a URL."""
     if not data.startswith("data:"):
-        return {"base64": data}
+        return {"url" if is_http_url(data) else "base64": data}
     header, _, content = data.removeprefix("data:").partition(",")
     if not header.endswith(";base64"):
         content = b64encode(unquote_to_bytes(content)).decode()
