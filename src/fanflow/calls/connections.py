@@ -2,15 +2,17 @@
 
 On every request, httpx's own pool does work for each pair of its connections. At 64 concurrent
 calls, that costs several times as much as the calls. So each call to an agent borrows a small
-client instead.
+client instead, and each call to a model a transport.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import httpx
+import httpx2
 
 from fanflow.calls.proxy_and_tls import environment_error, ssl_context
 
@@ -36,41 +38,55 @@ async def borrowed_client(origin: Hashable, name: str) -> AsyncIterator[httpx.As
     await pool.put(origin, client)
 
 
-class PerLoopTransport:
-    """A transport of httpx or httpx2 that passes each request to one made for the running loop.
+class BorrowingTransport:
+    """A transport of httpx or httpx2 that lends each request an idle transport, or a new one.
 
-    A model's client outlives any one loop, as each `invoke` of a graph starts another.
+    It works in any event loop, as it must: each `invoke` of a graph starts another.
     """
 
     def __init__(self, new_transport: Callable[[], Any]) -> None:
         self._new_transport = new_transport
 
     async def handle_async_request(self, request: object) -> Any:
-        transports = (await _pool_of_this_loop()).transports
-        if self not in transports:
-            transports[self] = self._new_transport()
-        return await transports[self].handle_async_request(request)
+        pool = await _pool_of_this_loop()
+        transport = pool.take(self) or self._new_transport()
+        response = await transport.handle_async_request(request)  # A failure closes the connection.
+        response.stream = _ReleasingStream(response.stream, partial(pool.put, self, transport))
+        return response
 
     async def aclose(self) -> None:
         """Do nothing, as each loop closes its own."""
 
 
+class _ReleasingStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
+    """A response body that calls `release` once it is closed."""
+
+    def __init__(self, body: httpx.AsyncByteStream, release: Callable[[], Awaitable[None]]) -> None:
+        self._body, self._release = body, release
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._body)
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+        await self._release()
+
+
 class _ClientPool:
-    """One event loop's idle clients, each with its latest origin, and its transports."""
+    """One event loop's idle clients and transports, each with the key that it is borrowed by."""
 
     def __init__(self) -> None:
-        self.clients: list[tuple[Hashable, httpx.AsyncClient]] = []
-        self.transports: dict[PerLoopTransport, Any] = {}
+        self.clients: list[tuple[Hashable, Any]] = []
         self.closer = self._close_with_loop()
 
-    def take(self, origin: Hashable) -> httpx.AsyncClient | None:
+    def take(self, key: Hashable) -> Any:
         for index in reversed(range(len(self.clients))):
-            if self.clients[index][0] == origin:
+            if self.clients[index][0] == key:
                 return self.clients.pop(index)[1]
         return None
 
-    async def put(self, origin: Hashable, client: httpx.AsyncClient) -> None:
-        self.clients.append((origin, client))
+    async def put(self, key: Hashable, client: Any) -> None:
+        self.clients.append((key, client))
         if len(self.clients) > MAX_IDLE_CLIENTS:
             await self.clients.pop(0)[1].aclose()
 
@@ -81,8 +97,6 @@ class _ClientPool:
         finally:
             while self.clients:
                 await self.clients.pop()[1].aclose()
-            while self.transports:
-                await self.transports.popitem()[1].aclose()
 
 
 def _new_client(name: str) -> httpx.AsyncClient:

@@ -9,7 +9,9 @@ import threading
 import httpx
 import pytest
 from langchain.chat_models import init_chat_model
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool
 from pydantic import SecretStr
 
@@ -26,6 +28,7 @@ from fanflow import (
     call_llm,
 )
 from fanflow.testing import Fake, fake_agents
+from fanflow.usage import Meter, Usage
 from tests.support.agents import nobody_listening
 from tests.support.models import CHAT, PATHS, calls, relay_to, says
 from tests.support.scripted import DROP, Response, Stream, scripted_in_thread
@@ -411,6 +414,23 @@ def test_an_openai_model_keeps_its_connection_in_each_event_loop():
         for _ in range(2):
             asyncio.run(twice())
     assert (len(model.seen[CHAT]), model.connections) == (4, 2)
+
+
+async def test_an_openai_call_is_the_same_with_a_callback_handler_which_sees_it(server):
+    class Replies(BaseCallbackHandler):
+        def on_llm_end(self, response, **details):
+            seen.append(response.generations[0][0].text)
+
+    async def ask(text):
+        with Meter() as meter:
+            return await call_llm(agent, text), meter.total
+
+    server.on(CHAT, says("ok", tokens=(1000, 100)))
+    seen, agent = [], Agent("tiny", provider="openai", base_url=server.url, price=(2, 10))
+    watched = await RunnableLambda(ask).ainvoke("?", {"callbacks": [Replies()]})
+    assert watched == await ask("?") == ({"output_text": "ok"}, Usage(1, 1000, 100, 0.003))
+    assert seen == ["ok"]
+    assert server.seen[CHAT][0].body == server.seen[CHAT][1].body
 
 
 async def test_an_openai_reply_is_read_whatever_its_content_type(server):

@@ -12,16 +12,18 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import openai
+from langchain_core.callbacks import AsyncCallbackManager
 from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.runnables import ensure_config
 from langchain_openai import ChatOpenAI
 from openai import APIStatusError
 
-from fanflow.calls.connections import KEEP_ALIVE, MAX_IDLE_CLIENTS, PerLoopTransport
+from fanflow.calls.connections import KEEP_ALIVE, BorrowingTransport
 from fanflow.calls.models.prices import FLOW_CALLS
 from fanflow.calls.models.streams import condensed
 from fanflow.calls.proxy_and_tls import ssl_context
@@ -52,6 +54,14 @@ class OpenAIStyleChat(ChatOpenAI):
     """Whether to send the limit as `max_tokens`, which ChatOpenAI would rename."""
     was_sent_to_responses: bool = False
     """Whether the server, and not the user, chose the Responses API."""
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> AIMessage:
+        """Answer as ChatOpenAI does. For plain text, skip its callbacks if none has a handler."""
+        callbacks = ensure_config(config).get("callbacks")
+        manager = AsyncCallbackManager.configure(callbacks, self.callbacks, self.verbose)
+        if manager.handlers or kwargs or not _is_plain_text(input):
+            return await super().ainvoke(input, config, **kwargs)
+        return cast(AIMessage, (await self._agenerate_with_cache(input)).generations[0].message)
 
     async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
         untried = dict(_REMEDIES)
@@ -142,10 +152,17 @@ def pooled_client() -> Any:
     """Return an HTTP client for the openai package that keeps its connections between calls."""
     # The package's own HTTP library: httpx2, or before openai 3, httpx.
     http = import_module(type(openai.DEFAULT_CONNECTION_LIMITS).__module__)
-    limits = http.Limits(max_keepalive_connections=MAX_IDLE_CLIENTS, keepalive_expiry=KEEP_ALIVE)
+    limits = http.Limits(keepalive_expiry=KEEP_ALIVE)
     options = {"verify": ssl_context(), "limits": limits, "socket_options": _TCP_KEEPALIVE}
-    transport: Any = PerLoopTransport(partial(http.AsyncHTTPTransport, **options))
+    transport: Any = BorrowingTransport(partial(http.AsyncHTTPTransport, **options))
     return openai.DefaultAsyncHttpxClient(transport=transport)
+
+
+def _is_plain_text(messages: object) -> bool:
+    """Return whether this is a list of messages that LangChain would send without converting."""
+    return isinstance(messages, list) and all(
+        isinstance(each, BaseMessage) and isinstance(each.content, str) for each in messages
+    )
 
 
 def _keep_extras(received: Mapping[str, Any], message: BaseMessage) -> None:
