@@ -124,6 +124,8 @@ class Run:
     max_cost: float | None = None
     """The dollars after which no call starts, counted over all of `usage`."""
     streams: bool = False
+    stores_events: bool = True
+    """False if the caller's protocol has no use for events. An answer to a pause sets it again."""
     trace: dict[str, str] = field(default_factory=dict)
     tries: int = 0
     """How many times the run was started from `checkpoint` without ending or being released."""
@@ -165,10 +167,8 @@ class Run:
 
     def answered(self, answer: Message, *, holder: str) -> "Run":
         """Return a copy of this paused run that has its answer, and is ready to continue."""
-        messages = [*self.messages, answer]
-        return replace(
-            self, state="working", messages=messages, holder=holder, tries=0, checkpoint=None
-        )
+        run = replace(self, messages=[*self.messages, answer], stores_events=True)
+        return replace(run, state="working", holder=holder, tries=0, checkpoint=None)
 
     def cancelled(self, reason: str | None = None) -> "Run":
         """Return a cancelled copy of the run."""

@@ -131,7 +131,8 @@ class Service:
         """Store a new run, or for a retry, return the run that the first request started.
 
         A retry is known by its `key`, or else by its message.
-        `fields` are the run's `streams`, `trace` and `max_cost`, by default FLOW_MAX_COST.
+        `fields` are the run's `streams`, `stores_events`, `trace` and `max_cost`, which is by
+        default FLOW_MAX_COST.
         """
         if self.inputs is not None:
             check_inputs(message.data, self.inputs)

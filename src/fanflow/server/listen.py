@@ -19,7 +19,7 @@ from fanflow.runs.background import CANCEL_WAIT_SECONDS
 from fanflow.server.guard import check_listen_address
 from fanflow.settings import Settings, load_settings
 
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def serve(app: ASGIApp) -> None:

@@ -1,5 +1,8 @@
 """What a chat request's branches are sent, and a flow as another flow's model."""
 
+import sqlite3
+from contextlib import closing
+
 import openai
 import pytest
 
@@ -8,6 +11,7 @@ from fanflow import (
     AgentError,
     Usage,
     Vote,
+    attachments,
     build_agent_context,
     call_llm,
     create_registry_node,
@@ -119,6 +123,36 @@ def test_images_and_files_of_every_turn_become_the_requests_files(client, model)
         {"type": "image_url", "image_url": {"url": PNG}},
         link,
     ]
+
+
+@pytest.mark.slow
+def test_a_file_that_is_given_as_a_url_is_a_link(serve):
+    def echo(state):
+        return {"output": {"output_text": repr(attachments(state)["files"])}}
+
+    file = {"filename": "a.pdf", "file_data": "https://files.example/a.pdf"}
+    messages = [{"role": "user", "content": [{"type": "file", "file": file}]}]
+    client = serve(wired("START a END", a=echo))
+    reply = client.chat.completions.create(model="any", messages=messages)
+    linked = {"filename": "a.pdf", "url": "https://files.example/a.pdf"}
+    assert reply.choices[0].message.content == repr([linked])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_dev", [False, True])
+def test_a_chats_events_are_stored_only_for_the_page_or_after_a_pause(
+    serve, flow, tmp_path, is_dev
+):
+    def legs_with_events():
+        with closing(sqlite3.connect(tmp_path / "flow.db")) as database:
+            return {leg for (leg,) in database.execute("SELECT leg FROM flow_events")}
+
+    url, routes = f"sqlite:///{tmp_path}/flow.db", (lambda service: []) if is_dev else None
+    client = serve(flow.builder, database_url=url, local_routes=routes)
+    with pytest.raises(openai.APIStatusError) as paused:
+        send(client, [{"role": "user", "content": "pause"}])
+    client.caller.send("yes", task={"id": paused.value.request_id})
+    assert legs_with_events() == ({0, 1} if is_dev else {1})
 
 
 def as_model(client, **options):

@@ -61,6 +61,9 @@ class EventTable:
     @asynccontextmanager
     async def recording(self, run: Run) -> AsyncIterator[Callable[[Event], None]]:
         """Yield a listener that stores the run's events. All are stored before the block ends."""
+        if not run.stores_events:
+            yield lambda event: None
+            return
         pending: list[TimedEvent] = []
         arrived, ended = asyncio.Event(), asyncio.get_running_loop().create_future()
 

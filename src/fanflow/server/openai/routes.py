@@ -16,7 +16,7 @@ from starlette.routing import Route
 from fanflow.calls.retry import RETRY_COUNT
 from fanflow.engine.flow_graph import schema_of
 from fanflow.runs.admission import RetryKey
-from fanflow.runs.run import TRACE_KEYS, Message, Run
+from fanflow.runs.run import LOCAL, TRACE_KEYS, Message, Run
 from fanflow.runs.service import Service
 from fanflow.server.guard import Guard, GuardedEndpoint, Refusal
 from fanflow.server.openai.completions import Completions, Json, usage_of_run
@@ -90,7 +90,13 @@ class _Model:
         if message.files and "metadata" not in keys:
             raise bad_request("this flow takes no images or files", "messages")
         trace = {name: headers[name] for name in TRACE_KEYS if name in headers}
-        return await self.service.start(caller, message, key=_retry_key(headers, body), trace=trace)
+        return await self.service.start(
+            caller,
+            message,
+            key=_retry_key(headers, body),
+            trace=trace,
+            stores_events=caller == LOCAL,  # Only the page of `flow dev` shows a chat's events.
+        )
 
     async def _whole(self, run: Run, replies: Completions) -> Response:
         try:
