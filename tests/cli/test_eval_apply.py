@@ -109,7 +109,7 @@ def test_a_demo_project_shows_the_bound_and_applies_it_once_the_user_agrees(tmp_
     with (project / "inputs.csv").open("a") as inputs:
         inputs.write("The room  was great.\n")
     command = ["eval", "inputs.csv", "--reference", "agent_c", "--apply", "--answers", "all.csv"]
-    options = {"cwd": project, "env": os.environ | {"NO_COLOR": "1"}, "dimensions": (50, 300)}
+    options = {"cwd": project, "env": os.environ | {"NO_COLOR": "1", "COLUMNS": "300"}}
     with pexpect.spawn(FLOW, command, timeout=120, encoding="utf-8", **options) as terminal:
         terminal.expect_exact("Making up to 480 calls: 3 for each of 160 cases")
         terminal.expect_exact("On at most 5% of inputs like these it will answer otherwise")

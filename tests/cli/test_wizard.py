@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pexpect
 import pytest
 
+from fanflow.cli.wizard import OWN_PROJECT
 from fanflow.scaffold.catalog import TEMPLATES
 from fanflow.scaffold.record import read_record
 from tests.support.commands import FLOW
@@ -101,11 +102,10 @@ def test_it_asks_only_what_no_option_gave_and_no_makes_nothing(tmp_path):
 @pytest.mark.slow
 def test_a_template_that_does_not_fit_the_options_is_not_offered(tmp_path):
     with wizard("p", "--runtime-source", "registry", "--branch", "only", cwd=tmp_path) as terminal:
-        terminal.answer("Template")
-        terminal.answer("Create it?")
-        assert terminal.finish() == 0
+        terminal.answer(OWN_PROJECT, CTRL_C)
+        terminal.finish()
 
-    assert read_record(tmp_path / "p").answers.template == "flow-map"
+    assert ("flow-map" in terminal.shown, "flow-research" in terminal.shown) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -283,7 +283,7 @@ MODEL = Agent("tiny", base_url="{nowhere}", tools=[Mcp(["no-such-program"])])
 
     assert (status, lines["TOOLS"]) == (
         1,
-        f"ok the MCP server {url.removesuffix('/mcp')} (10 tools)",
+        f"ok the MCP server {url.removesuffix('/mcp')} (11 tools)",
     )
     assert lines["MISSPELT"].endswith('has no tool "shuot"; did you mean "shout"?')
     assert re.match(r"FAIL .* is unreachable; check its URL", lines["DOWN"])

@@ -25,7 +25,7 @@ def test_a_new_template_is_a_folder_and_needs_no_code(tmp_path):
 
     assert "flow-new" in run("templates", cwd=tmp_path)
     too_many = [f"--branch={name}" for name in "abcd"]
-    assert "takes 2 to 3 branches" in run("mine", "-t", "new", "-y", *too_many, cwd=tmp_path)
+    assert "takes 1 to 3 branches" in run("mine", "-t", "new", "-y", *too_many, cwd=tmp_path)
     assert "Created" in run("mine", "-t", "new", "-y", cwd=tmp_path)
     assert "Added keywords" in run("branch", "add", "keywords", "-y")
     assert "BRANCH_LIMIT" in run("branch", "add", "fourth", "-y")

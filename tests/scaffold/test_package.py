@@ -53,7 +53,7 @@ def test_every_command_follows_it(folder, tmp_path):
         assert answer_of(project.serve().caller().send("hi")).startswith("[agent_a]\nhi\n")
         assert "stats" in project.flow("graph", "show").out
         assert "STATS_ID" in project.flow("doctor").out
-        assert "in billing/nodes.py, make the body" in project.flow("eval", "cases.csv").out
+        assert "billing.scores:is_right" in project.flow("eval", "cases.csv", "--score", "x").err
         edit(folder / "billing/graph.py", "def build_graph", "def make")
         worker = project.flow(
             "worker", FLOW_TEMPORAL_ADDRESS="127.0.0.1:1", FLOW_DATABASE_URL="postgresql://"

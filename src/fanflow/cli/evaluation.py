@@ -105,7 +105,7 @@ class Evaluation:
         ).findings()
         missed = sum(each.missed for each in results)
         warnings = [*[stopped] * bool(unfinished), *_check_recorded(missed, findings)]
-        notes = [f"Repeated inputs count once: {len(self.cases) - len(plan.cases):,} are left out."]
+        notes = [f"Repeated inputs count once: {len(self.cases) - len(plan.cases):,} left out."]
         findings = replace(
             findings,
             warnings=[*warnings, *findings.warnings],
