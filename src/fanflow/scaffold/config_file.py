@@ -70,6 +70,17 @@ def with_written_default(answers: Answers, draft: Draft) -> Answers:
     return replace(answers, **_endpoint(models[-1]))
 
 
+def is_off_its_hosts(model: BranchSpec, draft: Draft) -> bool:
+    """Return whether a provider's models have a `base_url`, and none is known to be the model's."""
+    has_hosts = any(
+        literal(argument(call, "provider")) in (model.provider, None)
+        and any(each.arg in ("base_url", None) for each in call.keywords)
+        for call in agents_in(draft).values()
+    )
+    known = {(each.provider, each.base_url) for each in models_in(draft)}
+    return has_hosts and (model.provider, model.base_url) not in known
+
+
 def argument(call: ast.expr | None, name: str) -> ast.expr | None:
     """Return the value of a call's keyword argument, if it has it."""
     keywords = call.keywords if isinstance(call, ast.Call) else []

@@ -12,6 +12,7 @@ from tests.support.branches import (
     new_project,
     refusal,
     remove,
+    rewrite,
     text_of,
 )
 from tests.support.projects import answers, create, files_in, flow_here, write
@@ -113,3 +114,22 @@ def test_a_model_gets_the_provider_and_host_that_all_the_others_have(tmp_path, h
     added = read_record(project).answers.branches[-1]
     assert (added.callee, added.base_url) == ("openai:gpt-5.4-mini", next(iter(host), None))
     assert "ollama" not in said
+
+
+@pytest.mark.parametrize("computed", ["base_url=gateway()", "**GATEWAY"])
+@pytest.mark.parametrize("typed", [(), ("--model", "own")])
+def test_a_computed_host_is_not_guessed(tmp_path, computed, typed):
+    project = write(tmp_path, answers(branches=("a", "b"), model="openai:big"))
+    rewrite(project, CONFIG, lambda text: text.replace('"big"', f'"big", {computed}'))
+
+    assert "give --base-url URL" in refusal(project, "add", "c", "--yes", *typed, status=2)
+
+    add(project, "c", *typed, "--base-url", GROQ)
+    add(project, "d", *typed, "--provider", "openai")
+    assert [each.base_url for each in read_record(project).answers.branches[2:]] == [GROQ, None]
+
+
+def test_models_on_several_hosts_do_not_imply_the_providers_own(tmp_path):
+    urls = ("a=http://a.example", "b=http://b.example")
+    project = write(tmp_path, answers(branches=("a=openai:x", "b=openai:y"), base_urls=urls))
+    assert "give --base-url URL" in refusal(project, "add", "c", "--model", "own", status=2)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fanflow.errors import FlowError
+from fanflow.errors import FlowError, UsageError
 from fanflow.project import RECORD
 from fanflow.providers import PROVIDERS
 from fanflow.scaffold.branch.dependencies import add_variable, drop_variable
@@ -16,7 +16,7 @@ from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import Language, template_like
 from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
-from fanflow.scaffold.config_file import models_in, with_written_default
+from fanflow.scaffold.config_file import is_off_its_hosts, models_in, with_written_default
 from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.record import parse_record
 from fanflow.scaffold.render import encoded, fragments
@@ -110,6 +110,15 @@ class Project:
             return default
         [(base_url, key_env)] = hosts
         return replace(default, base_url=base_url, key_env=key_env)
+
+    def check_implied_host(self, branch: BranchSpec) -> None:
+        """Refuse to guess a model's host, as a wrong guess would send the flow's inputs there."""
+        is_python = self._editor.language == "python"
+        if is_python and branch.provider and is_off_its_hosts(branch, self._draft):
+            raise UsageError(
+                f"the models in {self._draft.config} do not show which host serves {branch.model}",
+                hint=f"give --base-url URL, or --provider {branch.provider} for its usual address",
+            )
 
     def plan_add(self, branch: BranchSpec, join: str | None = None) -> BranchPlan:
         """Plan a new branch. Among several fan-outs, `join` names the one to add it to."""
