@@ -6,6 +6,7 @@ import pytest
 
 from fanflow import FlowError
 from fanflow.row_inputs import InputFile, RowInput
+from fanflow.state.chat import Chat, Turn
 
 
 def input_of(folder, row, **columns):
@@ -28,11 +29,14 @@ PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk=
         (7, RowInput("7")),
         ("[1, 2]", RowInput("[1, 2]")),
         ({"n": 1}, RowInput("", {"n": 1})),
-        ([said("system", "Be brief."), said("user", "Hi?")], RowInput("Be brief.\n\nHi?")),
+        (
+            [said("system", "Be brief."), said("user", "Hi?")],
+            RowInput("Hi?", chat=Chat("Be brief.")),
+        ),
         (str([said("user", "Hi?")]), RowInput("Hi?")),
         (
             [said("user", "Hi."), said("assistant", "Yes?"), said("user", "Bye.")],
-            RowInput("User: Hi.\n\nAssistant: Yes?\n\nUser: Bye."),
+            RowInput("Bye.", chat=Chat(turns=[Turn("user", "Hi."), Turn("assistant", "Yes?")])),
         ),
         (
             [said("user", [{"type": "text", "text": "What?"}, PICTURE])],
@@ -79,8 +83,13 @@ def test_files_are_found_from_the_rows_own_folder(tmp_path, files, names):
     ("row", "problem"),
     [
         ({"input": []}, 'this row has no text as its "input"'),
-        ({"input": [said("system", "Be brief.")]}, "no message from the user"),
-        ({"input": [said("user", [{"type": "audio"}])]}, "neither text nor an image"),
+        ({"input": [said("system", "Be brief.")]}, "must end with a user's text"),
+        (
+            {"input": [said("user", [{"type": "audio"}])]},
+            "`messages.0.content.0.type` is not valid",
+        ),
+        ({"input": [said("human", "Hi?")]}, "`messages.0.role` is not valid: Input should be"),
+        ({"input": [said("assistant", "Hi.")]}, "must end with a user's text"),
         ({"input": "?", "files": "gone.pdf"}, "there is no file 'gone.pdf'"),
         ({"input": "?", "files": ".env"}, "is hidden, or outside the folder"),
         ({"input": "?", "files": "../secret.txt"}, "is hidden, or outside the folder"),

@@ -1,18 +1,22 @@
 """Reads what a row of a file sends to a flow: its text, data and files."""
 
+from __future__ import annotations
+
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanflow.rows import Row, RowFile, column_key, parsed_cell
 from fanflow.urls import begins_as_url
 
-FILES = "files"
+if TYPE_CHECKING:
+    from fanflow.state.chat import Chat
 
-_DATA_URL = re.compile(r"data:([\w/+.-]+);base64,(.*)", re.DOTALL)
+FILES = "files"
 
 GivenFile = Path | dict[str, str]
 
@@ -24,6 +28,7 @@ class RowInput:
     text: str
     data: Any = None
     files: tuple[GivenFile, ...] = ()
+    chat: Chat | None = None
     last_reply: str | None = None
     """The assistant's message, if the input is a chat that ends with one."""
 
@@ -61,31 +66,20 @@ class InputFile(RowFile):
     def _chat_input(
         self, chat: list[dict[str, Any]], row: Row, data: dict[str, Any], files: list[GivenFile]
     ) -> RowInput:
-        """Return a chat as one text, which every kind of branch can take."""
-        turns = []
-        for message in chat:
-            parts = [*self._parts_of(message.get("content"), row)]
-            files += [each for each in parts if not isinstance(each, str)]
-            turns.append((message["role"], "\n".join(e for e in parts if isinstance(e, str))))
-        last_reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
-        system = [text for role, text in turns if role in ("system", "developer")]
-        said = [(role, text) for role, text in turns if role not in ("system", "developer")]
-        if not said:
-            raise self.error("this chat has no message from the user", "add one", row.line)
-        lines = [f"{role.title()}: {text}" if said[1:] else text for role, text in said]
-        return RowInput("\n\n".join([*system, *lines]), data or None, tuple(files), last_reply)
+        """Read a chat as the OpenAI endpoint does, so that what is measured is what is served."""
+        # These are slow to import.
+        from fanflow.server.guard import Refusal
+        from fanflow.server.openai.requests import ChatRequest
 
-    def _parts_of(self, content: object, row: Row) -> Iterator[str | GivenFile]:
-        for part in content if isinstance(content, list) else [content]:
-            match part:
-                case str(text) | {"text": str(text)}:
-                    yield text
-                case {"image_url": {"url": str(url)} | str(url)}:
-                    inline = _DATA_URL.fullmatch(url)
-                    yield {"media_type": inline[1], "base64": inline[2]} if inline else {"url": url}
-                case _:
-                    problem = "a message of this chat has content that is neither text nor an image"
-                    raise self.error(problem, f'put files in a column "{FILES}"', row.line)
+        try:
+            request = ChatRequest.parse(json.dumps({"messages": chat}).encode())
+            is_answered = request.messages[-1].role == "assistant"
+            last_reply = request.messages.pop().text if is_answered else None
+            asked = request.run_message()
+        except Refusal as refusal:
+            hint = "write it as the `messages` of a Chat Completions request"
+            raise self.error(f"in this chat, {refusal.reason}", hint, row.line) from None
+        return RowInput(asked.text, data or None, (*files, *asked.files), asked.chat, last_reply)
 
     def _files_of(self, row: Row) -> Iterator[GivenFile]:
         cell = parsed_cell(row.values.get(FILES)) or []

@@ -1,4 +1,4 @@
-"""`flow eval --from-runs`, beside a live server."""
+"""`flow eval` asks what a live server is asked, from its runs or from a file."""
 
 import base64
 import json
@@ -20,6 +20,33 @@ CHATS = [
     [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Served?"}],
     [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}],
 ]
+
+
+def test_a_file_of_chats_is_measured_and_run_as_it_would_be_served(tmp_path):
+    turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Yes?"}]
+    chats = [*CHATS, [*turns, CHATS[0][1]], [CHATS[0][1]]]
+    (tmp_path / "chats.jsonl").write_text("\n".join(json.dumps({"input": each}) for each in chats))
+
+    def sent():
+        bodies = {json.dumps(each.body["messages"]) for each in model.seen[CHAT]}
+        model.seen[CHAT].clear()
+        return bodies
+
+    with scripted_in_thread() as model, closing(Project(tmp_path)) as project:
+        model.on(CHAT, says("Answer: yes"))
+        options = {"merge": "cascade", "model": "openai:tiny", "base_urls": (model.url,)}
+        project.folder = write(tmp_path / "own", answers("own", **options))
+        url = project.serve().says(r"(http://127.0.0.1:\d+)")[1]
+        for messages in chats:
+            body = {"model": "flow", "messages": messages}
+            httpx.post(f"{url}/v1/chat/completions", json=body, timeout=60).raise_for_status()
+        served = sent()
+        assert len(served) == 4
+
+        project.flow("eval", f"{tmp_path}/chats.jsonl")
+        assert sent() == served
+        project.flow("batch", f"{tmp_path}/chats.jsonl", "--out", "out.csv")
+        assert sent() == served
 
 
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.services)])

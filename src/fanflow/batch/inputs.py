@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from hashlib import sha256
 from itertools import islice
 
@@ -62,13 +62,15 @@ class BatchFile(InputFile):
             except FlowError:
                 yield "", row
             else:
-                request = json.dumps([message.text, message.data, message.files], sort_keys=True)
+                chat = [asdict(message.chat)] if message.chat else []
+                parts = [message.text, message.data, message.files, *chat]
+                request = json.dumps(parts, sort_keys=True)
                 yield sha256(request.encode()).hexdigest()[:32], row
 
     def message_of(self, row: Row) -> Message:
         """Return a row's request, with its files read. Raise a FlowError if it has none."""
         given = self.input_of(row)
-        return Message(given.text, given.data, as_files(given.files))
+        return Message(given.text, given.data, as_files(given.files), chat=given.chat)
 
     def _first_rows(self) -> Iterator[Row]:
         with closing(self.rows()) as rows:

@@ -97,7 +97,7 @@ async def _call(
 ) -> dict[str, Any]:
     _check_arguments(agent, text)
     if (chat := current_chat.get()) and not fields.get("task_id"):  # A task has had it already.
-        text = chat.text_for_agent(text)
+        text = chat.as_text_with(text)
     request = Request(
         callee=agent if isinstance(agent, Remote) else agent.strip(),
         messages=[HumanMessage(text)],

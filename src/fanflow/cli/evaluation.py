@@ -53,7 +53,7 @@ def stored_cases(settings: Settings, limit: int) -> list[Case]:
         hint = "serve it first, or set FLOW_DATABASE_URL to the database of its server"
         raise FlowError("the flow has no stored runs", code="BAD_CASES", hint=hint)
     return [
-        Case(run_id, RowInput(each.text, each.data, tuple(each.files)), None, 0, {}, chat=each.chat)
+        Case(run_id, RowInput(each.text, each.data, tuple(each.files), each.chat), None, 0, {})
         for run_id, each in requests.items()
     ]
 

@@ -1,19 +1,14 @@
 """Reads and checks the cases of `flow eval`, so that a bad one is found before any call is made."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanflow.evals import locales
 from fanflow.row_inputs import InputFile, RowInput
 from fanflow.rows import Row, column_key, quote_columns
-
-if TYPE_CHECKING:
-    from fanflow.state.chat import Chat
 
 MAX_CASES = 100_000
 
@@ -29,18 +24,18 @@ class Case:
     row: Mapping[str, Any]
     plain: str | None = None
     """An expected date or number in its plain spelling, which is right too."""
-    chat: Chat | None = None
-    """The system text and earlier turns of a stored run."""
 
     @property
     def input(self) -> str | dict[str, Any]:
-        """The question, or the request's data if it has no text."""
-        return self.request.text or self.request.data or ""
+        """The question with any chat before it, or the request's data if it has no text."""
+        text, chat = self.request.text, self.request.chat
+        return chat.as_text_with(text) if chat else text or self.request.data or ""
 
     @property
     def request_key(self) -> str:
         """A text that is the same for cases that ask the same, whatever their spacing."""
-        return repr((self.request.text.split(), self.request.data, self.request.files, self.chat))
+        request = self.request
+        return repr((request.text.split(), request.data, request.files, request.chat))
 
     def as_dict(self) -> dict[str, Any]:
         """Return the case as a user's scoring function receives it."""

@@ -196,10 +196,10 @@ class CaseEvaluator:
         text, data, files = case.request.text, case.request.data, as_files(case.request.files)
         thread = f"eval-{uuid.uuid4()}"  # Never stored, but agents' context ids derive from it.
         keys, inputs = self._schema.channels, inputs_of(self._graph)
-        token = current_chat.set(case.chat)
+        token = current_chat.set(case.request.chat)
         try:
             state = await self._graph.ainvoke(
-                graph_input_of(keys, text, data, files, inputs, chat=case.chat),
+                graph_input_of(keys, text, data, files, inputs, chat=case.request.chat),
                 {"configurable": {"thread_id": thread, "artifacts_dir": self._artifacts / thread}},
                 output_keys=[*self._graph.output_channels, *ANSWER_KEYS],
             )

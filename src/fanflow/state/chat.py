@@ -38,8 +38,8 @@ class Chat:
         system = [SystemMessage(self.instructions)] if self.instructions else []
         return [*system, *self.history()]
 
-    def text_for_agent(self, text: str) -> str:
-        """Return an agent's text with the chat before it, as A2A has no place for either."""
+    def as_text_with(self, text: str) -> str:
+        """Return the chat and its question as one text, as an A2A message has no other place."""
         turns = "\n\n".join(f"{turn.role.title()}: {turn.text}" for turn in self.turns)
         sections = {
             "Instructions": self.instructions,
