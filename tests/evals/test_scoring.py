@@ -1,14 +1,14 @@
 import pytest
 
 from fanflow import BranchResult, FlowError, Vote
-from fanflow.evals.scoring import Scorer
+from fanflow.evals.scoring import Scorer, answer_of
 from tests.support.evals import cases_of
 
 
 async def score(how, output, expected, vote=None):
     scorer = Scorer(how) if isinstance(how, str) else Scorer("mine", how)
     output = {"output_text": output} if isinstance(output, str) else output
-    return await scorer.score(output, cases_of({"?": expected})[0], vote)
+    return await scorer.score(output, answer_of(output, vote), cases_of({"?": expected})[0])
 
 
 @pytest.mark.parametrize(

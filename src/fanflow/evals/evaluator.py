@@ -254,18 +254,16 @@ class CaseEvaluator:
         Each output gets its own Recorder, so that equal outputs replay the same judge's reply.
         """
         recorder = current_costs.get().recorder
-        answer = as_text(answer_of(output, vote))
-        fields = self._scorer.fields(output, case, vote)
+        answer = answer_of(output, vote)
+        shown, fields = as_text(answer), self._scorer.fields(answer, case)
         is_read_already = fields or (vote and (vote.key or vote.choices))
         if self._scorer.name in ("match", "exact") and not is_read_already:
             read = final_answer if self._scorer.name == "match" else marked_answer
-            answer = read(answer) or answer
+            shown = read(shown) or shown
         with self._new_costs(may_send=recorder.may_send) as judging:
             try:
-                score = await self._scorer.score(output, case, vote)
-                return Outcome(
-                    score=score, answer=answer, reply=display_text(output), fields=fields
-                )
+                score = await self._scorer.score(output, answer, case)
+                return Outcome(score=score, answer=shown, reply=display_text(output), fields=fields)
             except AgentError as error:
                 return self._failure(f"it could not be scored: {error}", case)
             finally:

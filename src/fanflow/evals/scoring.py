@@ -65,32 +65,31 @@ class Scorer:
         """Return whether there is a function or an expected answer to score the case by."""
         return case.expected is not None or bool(self.function and not self.reference)
 
-    async def score(self, output: Output, case: Case, vote: Vote | None) -> float | None:
-        """Return an output's score, or None if the case cannot be scored.
+    async def score(self, output: Output, answer: object, case: Case) -> float | None:
+        """Return the score of an output and its `answer_of`, or None if the case has none.
 
         Raise AgentError if a model that scores it gives no answer.
         """
         if not self.can_score(case):
             return None
         if not self.reference:
-            return await self._grade(output, case, vote)
-        is_same = answer_of(output, vote) == case.expected
-        return float(is_same or await self._grade(output, case, vote) == 1)
+            return await self._grade(output, answer, case)
+        return float(answer == case.expected or await self._grade(output, answer, case) == 1)
 
-    async def _grade(self, output: Output, case: Case, vote: Vote | None) -> float:
+    async def _grade(self, output: Output, answer: object, case: Case) -> float:
         if self.function:
             return await self._call_function(self.function, output, case)
-        answer, compare = answer_of(output, vote), COMPARISONS.get(self.name, match)
+        compare = COMPARISONS.get(self.name, match)
         score = grade(compare, answer, case.expected, lists_answers=not self.reference)
         if case.plain and compare(answer, case.plain):
             score = 1
         return float(await self.judge.is_right(answer, case)) if self.judge and score < 1 else score
 
-    def fields(self, output: Output, case: Case, vote: Vote | None) -> dict[Path, bool]:
+    def fields(self, answer: object, case: Case) -> dict[Path, bool]:
         """Return whether each field is right, or nothing if the case is not scored by field."""
         if not (compare := COMPARISONS.get(self.name)):
             return {}
-        return field_grades(compare, answer_of(output, vote), case.expected)
+        return field_grades(compare, answer, case.expected)
 
     async def _call_function(
         self, function: Callable[..., Any], output: Output, case: Case
