@@ -34,6 +34,8 @@ PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk=
             RowInput("Hi?", chat=Chat("Be brief.")),
         ),
         (str([said("user", "Hi?")]), RowInput("Hi?")),
+        ([said("user", [{"type": "input_text", "text": "Hi?"}])], RowInput("Hi?")),
+        ([said("user", "Half an emoji: \ud83d")], RowInput("Half an emoji: \ufffd")),
         (
             [said("user", "Hi."), said("assistant", "Yes?"), said("user", "Bye.")],
             RowInput("Bye.", chat=Chat(turns=[Turn("user", "Hi."), Turn("assistant", "Yes?")])),

@@ -68,11 +68,13 @@ class InputFile(RowFile):
     ) -> RowInput:
         """Read a chat as the OpenAI endpoint does, so that what is measured is what is served."""
         # These are slow to import.
+        from fanflow.calls.sanitize import repair_surrogates
         from fanflow.server.guard import Refusal
         from fanflow.server.openai.requests import ChatRequest
 
+        body = repair_surrogates(json.dumps({"messages": chat}, ensure_ascii=False))
         try:
-            request = ChatRequest.parse(json.dumps({"messages": chat}).encode())
+            request = ChatRequest.parse(body.encode())
             is_answered = request.messages[-1].role == "assistant"
             last_reply = request.messages.pop().text if is_answered else None
             asked = request.run_message()

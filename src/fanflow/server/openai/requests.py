@@ -4,7 +4,7 @@ import json
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -30,6 +30,9 @@ _UNSUPPORTED = {
     "audio": "a flow answers in text",
 }
 
+# The last two are from the Responses API, in whose form files of chats are often kept.
+_TextType = Literal["text", "refusal", "input_text", "output_text"]
+
 
 class _Image(BaseModel):
     url: str
@@ -46,7 +49,7 @@ class _Audio(BaseModel):
 
 
 class _Part(BaseModel):
-    type: Literal["text", "refusal", "image_url", "file", "input_audio"]
+    type: Literal[_TextType, "image_url", "file", "input_audio"]
     text: str = ""
     refusal: str = ""
     image_url: Annotated[
@@ -90,7 +93,7 @@ class _Message(BaseModel):
 
     @cached_property
     def files(self) -> list[File]:
-        return [part.as_file() for part in self.content if part.type not in ("text", "refusal")]
+        return [part.as_file() for part in self.content if part.type not in get_args(_TextType)]
 
 
 class _JsonSchema(BaseModel):
