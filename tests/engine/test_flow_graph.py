@@ -67,6 +67,18 @@ async def test_a_run_can_be_stopped_before_a_node_and_edited():
     assert (await graph.ainvoke(None, THREAD))["log"] == ["p", "x", "y", "edit", "k"]
 
 
+async def test_an_update_as_a_branchs_node_is_refused_and_loses_nothing():
+    graph = wired("START p x j END, p y j", x=asks).build(InMemorySaver())
+    await graph.ainvoke({"log": []}, THREAD)
+
+    with pytest.raises(FlowError, match='cannot be "x", which is in a branch'):
+        await graph.aupdate_state(THREAD, {"log": ["edit"]}, as_node="x")
+    with pytest.raises(FlowError, match='cannot be "y", which is in a branch'):
+        graph.update_state(THREAD, {"log": ["edit"]}, as_node="y")
+
+    assert (await graph.ainvoke(Command(resume="yes"), THREAD))["log"] == ["p", "yes", "y", "j"]
+
+
 async def test_a_run_can_be_replayed_from_before_its_branches():
     graph = simple().build(InMemorySaver())
     await graph.ainvoke({"log": []}, THREAD)

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import StateSnapshot
+from langgraph.types import StateSnapshot, StateUpdate
 
 from fanflow.budget import require_price, run_budget
 from fanflow.engine.execution import EXECUTION, Execution
@@ -137,6 +137,20 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
             return state._replace(values=(await super().aget_state(state.config)).values)
         return state
 
+    def bulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        """Update a thread's state as LangGraph does, but never as a branch's node."""
+        _check_updates(supersteps, self._model)
+        return super().bulk_update_state(config, supersteps)
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        """Do the same as `bulk_update_state`."""
+        _check_updates(supersteps, self._model)
+        return await super().abulk_update_state(config, supersteps)
+
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
         """Return the graph as it was declared, without the hidden nodes that run it."""
         model, graph = self._model, Graph()
@@ -203,6 +217,17 @@ def _check_max_cost(max_cost: object) -> None:
     if not (isinstance(max_cost, int | float) and max_cost >= 0):
         message, hint = f"max_cost cannot be {max_cost!r}", "give a number of dollars, such as 0.05"
         raise FlowError(message, code="INVALID_ARGUMENT", hint=hint)
+
+
+def _check_updates(supersteps: Sequence[Sequence[StateUpdate]], model: GraphModel) -> None:
+    """Refuse an update as a branch's node, as the join would not take it for that one's answer."""
+    in_branches = {name for fan in find_fan_outs(model) for name in fan.members}
+    for update in (each for step in supersteps for each in step if each.as_node in in_branches):
+        raise FlowError(
+            f'`as_node` cannot be "{update.as_node}", which is in a branch',
+            code="INVALID_ARGUMENT",
+            hint="resume the branch with Command(resume=…), and give that the `update`",
+        )
 
 
 def _step_failed(state: StateSnapshot) -> bool:
