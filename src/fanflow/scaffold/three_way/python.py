@@ -175,13 +175,22 @@ class PythonMerge:
         if conflicts or more:
             return None
         items, inner = sides.map(lambda each: each.items), item_margin(yours, margin)
-        merged = []
+        merged: list[tuple[str, str, str]] = []
+        left_over: list[str] = []  # The owner's comments on removed items, which go to the next.
         for key in sorted(merged_order(items.map(iter)), key=lambda key: not key.isdigit()):
             item = _at(items, key)
-            if (text := self._piece(item, inner, may_keep=False)) is not None:
-                above = _comments(item.map(lambda each: each.above if each else ""), item)
-                after = item.map(lambda each: each.after if each else "").merged
-                merged.append((above, text, after))
+            if (text := self._piece(item, inner, may_keep=False)) is None:
+                left_over += _own_comments(item).splitlines()
+                continue
+            above = _comments(item.map(lambda each: each.above if each else ""), item)
+            after = item.map(lambda each: each.after if each else "").merged
+            merged.append(("\n".join([*left_over, above]), text, after))
+            left_over = []
+        if left_over:  # No item follows them, so they go above the last.
+            if not merged:
+                return None
+            above, text, after = merged.pop()
+            merged.append(("\n".join([*left_over, above]), text, after))
         has_item_lines = sides.map(lambda each: each.has_item_lines).merged
         whole = replace(yours, opening=opening, closing=closing, has_item_lines=has_item_lines)
         return laid_out(whole, merged, margin)
@@ -253,8 +262,10 @@ def _comments(comments: Sides[str], pieces: Sides[Piece | None]) -> str:
 
 
 def _own_comments(removed: Sides[Piece | None]) -> str:
-    """Return the comments that the owner wrote above a statement that the merge removes."""
-    yours, base, _ = removed.map(lambda each: _split_above(each)[1].splitlines() if each else [])
+    """Return the comments that the owner wrote above or after a piece that the merge removes."""
+    yours, base, _ = removed.map(
+        lambda each: [*_split_above(each)[1].splitlines(), each.after.strip()] if each else []
+    )
     return "\n".join(line for line in yours if line.strip() and line not in base)
 
 
