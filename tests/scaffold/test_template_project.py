@@ -326,3 +326,18 @@ def test_a_house_from_an_older_fanflow_gives_todays_project_with_its_edits(tmp_p
     assert_lints(project)
     [(status, report)] = run_tests_of([project])
     assert status == 0, report
+
+
+def test_a_new_branch_does_not_get_the_host_that_the_template_has_left(tmp_path):
+    house, host = tmp_path / "house", "http://127.0.0.1:9/v1"
+    create(house, f"--runtime-spec={SPEC}", "--model=openai:big")
+    moved = text_of(house, CONFIG).replace('"big",', f'"big",\n    base_url="{host}",')
+    (house / CONFIG).write_text(moved)
+    commit(house)
+
+    done = new(house, "billing", "--branch=c")
+    assert (done.returncode, "give --base-url URL" in done.stderr) == (2, True)
+    assert not (tmp_path / "billing").exists()
+
+    project = from_house(house, "billing", "--branch=c", f"--base-url=c={host}")
+    assert runpy.run_path(str(project / CONFIG))["C_MODEL"].base_url == host

@@ -53,6 +53,11 @@ class BranchSpec:
         return str(self.kind.callee(self))
 
     @property
+    def endpoint(self) -> tuple[str, str | None, str | None]:
+        """What the branch calls, at which host, and with which key."""
+        return self.callee, self.base_url, self.key_env
+
+    @property
     def command(self) -> list[str]:
         """The words of the MCP server's command, or an empty list if the server is a URL."""
         return [] if begins_as_url(self.mcp or "") else command_words(self.mcp or "")
@@ -221,7 +226,7 @@ class _ModelKind(BranchKind):
             yield f"To run, it needs {needs}: {step}.\nIts tests need no model."
 
     def notes_on_branch(self, branch: BranchSpec, others: Sequence[BranchSpec]) -> Iterator[str]:
-        if _endpoint(branch) not in map(_endpoint, others):
+        if all(branch.endpoint != each.endpoint for each in others):
             yield f"to run it, {_setup_step(branch)}"
 
 
@@ -303,10 +308,6 @@ def parse_branch(name: str, typed: str) -> BranchSpec:
 
 def _is_registry_id(reference: str) -> bool:
     return reference not in DEMOS and "://" not in reference
-
-
-def _endpoint(branch: BranchSpec) -> object:
-    return branch.callee, branch.base_url, branch.key_env
 
 
 def _setup_step(branch: BranchSpec) -> str:

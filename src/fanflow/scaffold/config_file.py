@@ -70,8 +70,8 @@ def with_written_default(answers: Answers, draft: Draft) -> Answers:
     return replace(answers, **_endpoint(models[-1]))
 
 
-def is_off_its_hosts(model: BranchSpec, draft: Draft) -> bool:
-    """Return whether a provider's models have a `base_url`, and none is known to be the model's."""
+def has_unknown_host(model: BranchSpec, draft: Draft) -> bool:
+    """Return whether config.py gives this provider a `base_url`, but not visibly the model's."""
     has_hosts = any(
         literal(argument(call, "provider")) in (model.provider, None)
         and any(each.arg in ("base_url", None) for each in call.keywords)

@@ -133,3 +133,11 @@ def test_models_on_several_hosts_do_not_imply_the_providers_own(tmp_path):
     urls = ("a=http://a.example", "b=http://b.example")
     project = write(tmp_path, answers(branches=("a=openai:x", "b=openai:y"), base_urls=urls))
     assert "give --base-url URL" in refusal(project, "add", "c", "--model", "own", status=2)
+
+
+def test_a_graph_files_node_does_not_leave_the_host_in_config(tmp_path):
+    project = write(tmp_path, answers(template="research", model="openai:big"))
+    rewrite(project, CONFIG, lambda text: text.replace('"big"', '"big", base_url=gateway()'))
+
+    assert "give --base-url URL" in refusal(project, "add", "c", "--model", "own", status=2)
+    assert "provider:" not in add(project, "c")

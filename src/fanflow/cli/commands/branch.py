@@ -89,15 +89,16 @@ def add(
     )
     settings = {"base_url": base_url, "key_env": key_env, "instructions": instructions}
     new = project.answers.new_branch(branch_name(name), callee)
-    is_bare_model = bool(model and callee != model and not provider)
-    if is_bare_model and not base_url:  # Use the project's own host.
+    uses_usual_host = bool(model and callee != model and not (provider or base_url))
+    if uses_usual_host:
         new = replace(new, base_url=usual.base_url, key_env=usual.key_env)
-    default = new
+    is_host_implied = uses_usual_host or (callee is None and not base_url)
     if callee is None and not (yes or (dry_run and not on_terminal())):
         # Plan once before asking, so that a refusal does not waste the user's answers.
         project.plan_add(replace(new, standby=standby), join)
-        new = _ask_callee(project.answers, new, settings)
-    if (is_bare_model or callee is None) and new is default and not base_url:
+        offered, new = new, _ask_callee(project.answers, new, settings)
+        is_host_implied &= new == offered
+    if is_host_implied:
         project.check_implied_host(new)
     new = replace(new.with_settings(**settings), weight=weight, standby=standby)
     plan = project.plan_add(new, join)

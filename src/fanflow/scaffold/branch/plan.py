@@ -16,7 +16,7 @@ from fanflow.scaffold.branch.python.read import callees
 from fanflow.scaffold.branch_kinds import BranchSpec
 from fanflow.scaffold.catalog import Language, template_like
 from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
-from fanflow.scaffold.config_file import is_off_its_hosts, models_in, with_written_default
+from fanflow.scaffold.config_file import has_unknown_host, models_in, with_written_default
 from fanflow.scaffold.options import Options, answers_to
 from fanflow.scaffold.record import parse_record
 from fanflow.scaffold.render import encoded, fragments
@@ -113,8 +113,10 @@ class Project:
 
     def check_implied_host(self, branch: BranchSpec) -> None:
         """Refuse to guess a model's host, as a wrong guess would send the flow's inputs there."""
-        is_python = self._editor.language == "python"
-        if is_python and branch.provider and is_off_its_hosts(branch, self._draft):
+        # In a graph file, a node of the default model names none, and so uses config.py's.
+        is_default = branch.endpoint == self.answers.with_default_model("").endpoint
+        uses_config = is_default and self._editor.language != "python"
+        if branch.provider and not uses_config and has_unknown_host(branch, self._draft):
             raise UsageError(
                 f"the models in {self._draft.config} do not show which host serves {branch.model}",
                 hint=f"give --base-url URL, or --provider {branch.provider} for its usual address",

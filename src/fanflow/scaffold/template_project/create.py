@@ -12,6 +12,7 @@ from fanflow.scaffold.changes import CannotEdit, Change, Snapshot
 from fanflow.scaffold.create import NewProject
 from fanflow.scaffold.dependency import with_extras_of
 from fanflow.scaffold.merge_change import plan_merge
+from fanflow.scaffold.names import branch_name
 from fanflow.scaffold.options import (
     Options,
     as_new_project,
@@ -99,6 +100,11 @@ def _with_options(files: Snapshot, record: Record, options: Options) -> Snapshot
         for place in (*merged.code_conflicts, *merged.kept):
             raise CannotEdit(f"both change `{place.name or place.path}`", at=place.at)
         files = files.after([*merged.changes, new.as_change(None)])
+    with_no_callee = {branch_name(each) for each in options.branches if "=" not in each}
     for branch in wanted.branches[count:]:
-        files = files.after(Project(files).plan_add(branch).changes)
+        project = Project(files)
+        is_host_given = options.named_provider or branch.base_url != record.answers.base_url
+        if branch.name in with_no_callee and not is_host_given:
+            project.check_implied_host(branch)
+        files = files.after(project.plan_add(branch).changes)
     return files
