@@ -44,6 +44,12 @@ class InputFile(RowFile):
         """The keys of the columns that reach the flow."""
         return [*map(column_key, (self.input_column, *self.data_columns)), FILES]
 
+    def require_sent_columns(self, keys: Sequence[str]) -> None:
+        """Raise a FlowError unless the input column and the data columns are among `keys`."""
+        self.require_column(self.input_column, keys, "--input-column")
+        for column in self.data_columns:
+            self.require_column(column, keys, "--data-column")
+
     def input_of(self, row: Row) -> RowInput:
         """Return a row's request. Raise a FlowError if it has none, or names a missing file."""
         value, files = row.values.get(column_key(self.input_column)), [*self._files_of(row)]

@@ -20,6 +20,11 @@ class Usage:
     unpriced_calls: int = field(default=0, kw_only=True, compare=False)
     """The number of calls that `cost` leaves out. It is 0 when `cost` is None."""
 
+    @property
+    def has_unknown_cost(self) -> bool:
+        """Whether the cost of any of its calls is unknown."""
+        return bool(self.unpriced_calls or (self.calls and self.cost is None))
+
     def __add__(self, other: "Usage") -> "Usage":
         if self is NO_USAGE:
             return other

@@ -44,10 +44,7 @@ class BatchFile(InputFile):
             columns |= row.written
         if not row:
             raise self.error("there are no rows", "write one input in each row, under the header")
-        keys = [column_key(each) for each in columns]
-        self.require_column(self.input_column, keys, "--input-column")
-        for column in self.data_columns:
-            self.require_column(column, keys, "--data-column")
+        self.require_sent_columns([column_key(each) for each in columns])
         is_csv = self.path.suffix.lower() == ".csv"
         return Layout(list(columns), (is_csv and row.delimiter) or ",")
 

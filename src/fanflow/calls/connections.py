@@ -1,4 +1,4 @@
-"""HTTP connections that are kept between calls. Each event loop has its own, as they work in one.
+"""HTTP connections that are kept between calls, by event loop, as each works in only one.
 
 On every request, httpx's own pool does work for each pair of its connections. At 64 concurrent
 calls, that costs several times as much as the calls. So each call to an agent borrows a small

@@ -1,7 +1,6 @@
 """Runs `flow batch` with its progress shown, and says how it ended."""
 
 import asyncio
-import gc
 import signal
 import sys
 from contextlib import redirect_stdout
@@ -21,6 +20,7 @@ from fanflow.errors import FlowError
 from fanflow.project import project_value
 from fanflow.runs.background import on_signals
 from fanflow.runs.service import open_flow
+from fanflow.server.listen import tune_garbage_collector
 from fanflow.settings import Settings
 from fanflow.usage import dollars
 
@@ -63,7 +63,7 @@ class Batch:
         """Run the rows, and write the file however that ends. Return how many had no turn."""
         store = results.store
         async with open_flow(project_value("graph", "build_graph"), settings) as service:
-            _tune_garbage_collector()
+            tune_garbage_collector()
             if has_budget := self.max_cost is not None:
                 check_prices(service.graph)
             check_flow(store, self.if_changed, (self.source.path.resolve(), self.out))
@@ -118,13 +118,6 @@ class Batch:
                 f'see the column "error" in {self.out_name}'
             )
             raise FlowError(problem, code="ROWS_UNANSWERED", hint="; ".join(hints))
-
-
-def _tune_garbage_collector() -> None:
-    """Skip what is loaded by now, and collect old garbage often enough to keep memory flat."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(50_000, 1, 1)
 
 
 def _announce(total: int, kept: int, settings: Settings) -> None:

@@ -79,7 +79,7 @@ class BatchProgress:
 
     def note_usage(self, usage: Usage) -> None:
         """Count what a row has used."""
-        if self._has_budget and _is_unpriced(usage) and not _is_unpriced(self._spent):
+        if self._has_budget and usage.has_unknown_cost and not self._spent.has_unknown_cost:
             warn("--max-cost cannot count the calls whose price is unknown")
         self._spent += usage
 
@@ -112,7 +112,3 @@ class BatchProgress:
                 warn(f"{count:,} {kind}")
         if self._spent.calls:
             err.print(f"Used: {self._spent}", style="dim")
-
-
-def _is_unpriced(usage: Usage) -> bool:
-    return bool(usage.unpriced_calls or (usage.calls and usage.cost is None))

@@ -89,7 +89,7 @@ class Evaluation:
         with redirect_stdout(sys.stderr), asyncio.Runner() as loop:
             graph = loop.run(load_flow(project_value("graph", "build_graph"), settings))
             model = graph_model_of(graph)
-            plan = self._for(FlowUnderTest(model))
+            plan = self._checked_against(FlowUnderTest(model))
             self.tools.expected += [*graph_file_tools(graph), *_declared_tools()]
             try:
                 results = loop.run(plan._run(graph))
@@ -128,7 +128,7 @@ class Evaluation:
             err.print(note, style="dim")
         err.print(self._usage_summary(), style="dim")
 
-    def _for(self, flow: FlowUnderTest) -> "Evaluation":
+    def _checked_against(self, flow: FlowUnderTest) -> "Evaluation":
         """Check the options against the flow, and return the evaluation with its reference."""
         branches = [*flow.fan.branches] if flow.fan else []
         priced = (name for name in self.prices if not (flow.fan and name == flow.fan.join))
@@ -176,8 +176,7 @@ class Evaluation:
             nonlocal has_warned
             used = self.budget.spent
             bar.update(task, advance=1, description=str(used) if used.calls else "")
-            is_unpriced = used.unpriced_calls or (used.calls and used.cost is None)
-            if self.budget.max_cost is not None and is_unpriced and not has_warned:
+            if self.budget.max_cost is not None and used.has_unknown_cost and not has_warned:
                 has_warned = True
                 warn("--max-cost cannot count the calls whose price is unknown")
 

@@ -13,7 +13,7 @@ from fanflow.evals.phrases import join_names
 from fanflow.evals.recommendation import Advice, by_agreement, by_score
 from fanflow.evals.score_matrix import Arrangement, ScoreMatrix
 from fanflow.evals.statistics import upper_bound
-from fanflow.usage import Usage, dollars, total
+from fanflow.usage import dollars, total
 
 MAX_FAILED_SHARE = 0.25  # If a branch fails more often, its score shows only an outage.
 
@@ -78,11 +78,11 @@ class Adviser:
         def is_unpriced(name: str) -> bool:
             outcomes = (each.branches.get(name) for each in self.results)
             usages = [each.usage for each in outcomes if each and each.error is None]
-            return 2 * sum(map(_has_unknown_cost, usages)) > len(usages)
+            return 2 * sum(each.has_unknown_cost for each in usages) > len(usages)
 
         if branches := list(filter(is_unpriced, self.matrix.names)):
             return branches
-        at_merge = sum(_has_unknown_cost(each.merge_usage) for each in self.results)
+        at_merge = sum(each.merge_usage.has_unknown_cost for each in self.results)
         return [self.flow.fan.join] if self.flow.fan and 2 * at_merge > len(self.results) else []
 
     def advise(self) -> Advice | str:
@@ -100,7 +100,7 @@ class Adviser:
                 "price=(IN, OUT), in dollars a million tokens, or (0, 0) if you host it. For an "
                 f"agent or a tool, add --price {self.unpriced[0]}=DOLLARS for one call"
             )
-        advice = self._keep_withholding() or self._best()
+        advice = self._keep_if_abstaining() or self._best()
         if self.is_changed_after_merge and not advice.option.is_current:
             return (
                 "a node after the merge changes the score, and the options leave that node out. "
@@ -122,7 +122,7 @@ class Adviser:
         [reference] = (o for o in self.options if o.arrangement == Arrangement((name,)))
         return by_agreement(self.options, reference, self.goal.max_difference)
 
-    def _keep_withholding(self) -> Advice | None:
+    def _keep_if_abstaining(self) -> Advice | None:
         """Keep a flow that asks a person or refuses to answer, unless the advice is right there.
 
         A reference cannot show that, as it is taken to be right everywhere.
@@ -138,7 +138,3 @@ class Adviser:
         other, not_wrong = self._best().option, np.maximum(self.current.scores, withheld).mean()
         is_safe = (other.scores[withheld] == 1).all() and other.score >= not_wrong
         return None if is_safe and not other.is_current else Advice(self.current, why)
-
-
-def _has_unknown_cost(usage: Usage) -> bool:
-    return bool(usage.unpriced_calls or (usage.calls and usage.cost is None))

@@ -64,9 +64,7 @@ class CaseFile(InputFile):
         if len(rows) > MAX_CASES:
             raise self.error(f"there are more than {MAX_CASES:,} cases", "use a sample of them")
         keys = list(dict.fromkeys(key for row in rows for key in row.values))
-        self.require_column(self.input_column, keys, "--input-column")
-        for column in self.data_columns:
-            self.require_column(column, keys, "--data-column")
+        self.require_sent_columns(keys)
         if self.expected_column:
             self.require_column(self.expected_column, keys, "--expected-column")
         cases = [self._case(number, row) for number, row in enumerate(rows, start=1)]

@@ -47,7 +47,7 @@ def by_score(options: Sequence[Option], tolerance: float) -> Advice:
     cross-validated, it beats the simpler options by more than chance. And each is taken to score
     one standard error less than it did.
     """
-    combined = [each for each in options if not _is_unpicked(each)]
+    combined = [each for each in options if not _is_prespecified(each)]
     leader = _best_of(options, size=1)
     target = leader.score - tolerance
     if combined:
@@ -59,7 +59,7 @@ def by_score(options: Sequence[Option], tolerance: float) -> Advice:
     floor = next(each for each in options if each.is_current).score - tolerance
 
     def is_enough(option: Option) -> bool:
-        doubt = 0 if _is_unpicked(option) else standard_error(option.scores - leader.scores)
+        doubt = 0 if _is_prespecified(option) else standard_error(option.scores - leader.scores)
         return min(option.score - doubt - target, option.score - floor) >= -1e-9
 
     listed = {*worth_listing(options), leader}
@@ -99,8 +99,8 @@ def _exact(share: float) -> str:
     return f"{share * 100:g}%"
 
 
-def _is_unpicked(option: Option) -> bool:
-    """Return whether an option was there before the cases were seen, and so owes them no luck."""
+def _is_prespecified(option: Option) -> bool:
+    """Return whether an option was fixed before the cases were seen, so has no selection bias."""
     return option.size == 1 or option.is_current
 
 

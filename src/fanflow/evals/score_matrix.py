@@ -195,7 +195,10 @@ def _patterns_of(ballots: Sequence[NDArray[np.int16]]) -> NDArray[np.int64]:
 def _decide(
     pattern: int, weights: tuple[float, ...], standby: int | None, arbiter: int | None
 ) -> tuple[int, bool, bool]:
-    """Return a pattern's winner, or one past the last if none, and who of the two is asked."""
+    """Return a pattern's winner, and whether the standby and the arbiter are each asked.
+
+    With no winner, the index is one past the last.
+    """
     results: list[BranchResult] = []
     for index, weight in enumerate(weights):
         pattern, digit = divmod(pattern, index + 2)

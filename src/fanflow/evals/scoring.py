@@ -66,7 +66,7 @@ class Scorer:
         return case.expected is not None or bool(self.function and not self.reference)
 
     async def score(self, output: Output, answer: object, case: Case) -> float | None:
-        """Return the score of an output and its `answer_of`, or None if the case has none.
+        """Score an output, given its `answer_of`. Return None if the case cannot be scored.
 
         Raise AgentError if a model that scores it gives no answer.
         """

@@ -108,12 +108,7 @@ class Service:
         self.graph, self.identity, self.settings, self.inputs = graph, identity, settings, inputs
         self.dispatcher = Dispatcher(storage, settings)
         self._runner = Runner(graph, storage, wants_drafts=wants_drafts, max_cost=settings.max_cost)
-        self._storage, self._runs, self._holder = storage, storage.runs, storage.database.holder
-
-    @property
-    def holder(self) -> str:
-        """The `holder` of the runs that this process executes."""
-        return self._holder
+        self._storage, self._runs, self.holder = storage, storage.runs, storage.database.holder
 
     def add_listener(self, listener: Callable[[Event], None]) -> None:
         """Call `listener` with each event of the runs that this process executes."""
@@ -137,7 +132,7 @@ class Service:
         if self.inputs is not None:
             check_inputs(message.data, self.inputs)
         context_id = conversation or new_id()
-        run = Run(caller=caller, context_id=context_id, messages=[message], holder=self._holder)
+        run = Run(caller=caller, context_id=context_id, messages=[message], holder=self.holder)
         fields = {"max_cost": self.settings.max_cost, **fields}
         run = self._join_call_chain(replace(run, flow=self._runs.flow, **fields))
         digest, is_new = idempotency_key(run, conversation, key), bool(key and not key.may_be_retry)
@@ -156,7 +151,7 @@ class Service:
         if run.state == "paused" and not is_retried_answer(run, message):
             if message.in_reply_to not in (None, run.messages[-1].id):
                 raise QuestionChanged("the answer was not used, as the run now asks something else")
-            answered = replace(run.answered(message, holder=self._holder), trace={})
+            answered = replace(run.answered(message, holder=self.holder), trace={})
             answered = self._join_call_chain(replace(answered, **fields))
             if stored := await self.dispatcher.admit(self._runs.save, answered):
                 return stored
@@ -182,7 +177,7 @@ class Service:
         """Claim an active run whose process has stopped. Return None if it is another's to run."""
         if run.holder.startswith(TEMPORAL) or await self._storage.is_alive(run.holder):
             return None
-        return await self._runs.save(replace(run, holder=self._holder))
+        return await self._runs.save(replace(run, holder=self.holder))
 
     async def follow(self, run: Run, *, events: bool = True) -> AsyncGenerator[Run | TimedEvent]:
         """Yield the run at each change of its state, and its events since its last pause.

@@ -56,7 +56,7 @@ class UpdatePlan:
     changes: list[Change] = field(default_factory=list)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    has_others_code: bool = False
+    has_unreviewed_code: bool = False
     """Whether it brings in commits of a template project, which nobody here has reviewed yet."""
 
     def add(self, change: Change, outcome: Outcome) -> None:
@@ -90,7 +90,7 @@ def plan_update(root: Path, typed_spec: str | None, template: str | None = None)
     moves_to = moved.spec if moved else None
     merged, warnings = merge_template(files, base, theirs, rules, moves_to=moves_to)
     after = files.after(merged.changes)
-    plan = UpdatePlan(has_others_code=upstream.has_changed)
+    plan = UpdatePlan(has_unreviewed_code=upstream.has_changed)
     plan.warnings += member_warnings(root, answers.package, relative_path_in(spec))
     plan.warnings += [*template_warnings, *warnings, *_what_was_kept(merged)]
     plan.warnings += () if old.answers.card_id else _missing_id(after, answers)

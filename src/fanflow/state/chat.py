@@ -39,7 +39,7 @@ class Chat:
         return [*system, *self.history()]
 
     def as_text_with(self, text: str) -> str:
-        """Return the chat and its question as one text, as an A2A message has no other place."""
+        """Return the chat and a question as one text, for a reader that takes no messages."""
         turns = "\n\n".join(f"{turn.role.title()}: {turn.text}" for turn in self.turns)
         sections = {
             "Instructions": self.instructions,

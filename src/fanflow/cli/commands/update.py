@@ -62,7 +62,7 @@ def _relock(root: Path, plan: UpdatePlan) -> None:
     if plan.outcomes.get(PYPROJECT) == "conflict":
         plan.warnings.append(f"{outdated} once the conflict is resolved")
         return
-    if plan.has_others_code:  # Locking runs the project's build backend, with any hooks.
+    if plan.has_unreviewed_code:  # Locking runs the project's build backend, with any hooks.
         plan.warnings.append(f"{outdated} once you have reviewed the changes")
         return
     try:
