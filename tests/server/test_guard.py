@@ -163,6 +163,19 @@ def test_without_keys_only_this_machine_is_served(keyless, headers, reason):
 
 
 @pytest.mark.parametrize(
+    ("version", "path", "status"),
+    [("1.0", "/v1/models", 403), ("1.0", "/healthz", 200), ("1.1", "/v1/models", 200)],
+)
+def test_without_keys_a_request_as_a_bare_nginx_sends_it_is_refused(keyless, version, path, status):
+    url = httpx.URL(keyless.url)
+    request = f"GET {path} HTTP/{version}\r\nHost: {url.host}\r\nConnection: close\r\n\r\n"
+    with socket.create_connection((url.host, url.port)) as connection:
+        connection.sendall(request.encode())
+        with connection.makefile("rb") as reply:
+            assert int(reply.readline().split()[1]) == status
+
+
+@pytest.mark.parametrize(
     "headers",
     [{"Host": "LOCALHOST"}, {"Host": "[::1]:9"}, {"Origin": "http://localhost:3000"}],
     ids=str,

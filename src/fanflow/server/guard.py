@@ -140,6 +140,8 @@ def why_not_local(scope: Scope) -> str | None:
     # These headers' values are not read, as a proxy may pass on whatever its caller wrote in them.
     if any(map(PROXY_HEADERS.fullmatch, headers)):
         return "this request came through a proxy"
+    if scope.get("http_version") == "1.0":  # Older nginx sends it, and by default adds no header.
+        return "this request is in HTTP/1.0, and so probably came through a proxy"
     # A Unix socket has no peer address, and nearly always has a proxy in front.
     if not (peer and (is_loopback(peer[0]) or peer in TEST_CLIENTS)):
         return "this request did not come from a loopback address"
